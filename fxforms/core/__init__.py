@@ -1,0 +1,1 @@
+"""Levels, primitives, dispatch, pytrees and errors: what every other layer stands on."""

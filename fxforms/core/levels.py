@@ -1,0 +1,158 @@
+"""Interpreters, and the tracers that they tag.
+
+Each call of a transform enters one interpreter, whose level is higher than every level before it.
+A primitive goes to the highest level among its arguments (see `primitive.py`).
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Self
+
+from fxforms.core.errors import ConcretizationError, EscapedValueError
+from fxforms.core.types import DType, Shape, Value
+
+if TYPE_CHECKING:
+    from fxforms.core.primitive import Primitive
+
+# Levels are read off one clock, so they also tell whether a tensor is older than a transform.
+tick = itertools.count(1).__next__
+
+# Every primitive, by name. Tracers find their operators here, as ops/ is a layer above.
+PRIMITIVES: dict[str, Primitive] = {}
+
+_live: ContextVar[tuple[Interpreter, ...]] = ContextVar("fxforms_interpreters", default=())
+# The interpreters now running, outermost first: for what an op's arguments cannot tell.
+live_interpreters = _live.get
+
+
+class Interpreter:
+    """One running transform. It is live inside its `with` block, and dead for good after it."""
+
+    # Whether one run of the function stands for many, so that it may not write to older tensors.
+    isolates = False
+    # Whether ops on older tensors must come here too, because the code may never be run.
+    captures = False
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.level = tick()
+        self.live = False
+        self.outer = _live.get()
+
+    def __enter__(self) -> Self:
+        self.live = True
+        _live.set((*self.outer, self))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.live = False
+        _live.set(self.outer)
+
+    def process(self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
+        """Unwrap this level's tracers, apply the primitive's rule, and wrap the result."""
+        raise NotImplementedError
+
+    def lift(self, value: Value) -> Value:
+        """`value`, in the form that sends ops on it to this interpreter if that matters here."""
+        return value
+
+    def owns(self, value: Value) -> bool:
+        return isinstance(value, Tracer) and value.interpreter is self
+
+
+@contextmanager
+def below(interpreter: Interpreter) -> Iterator[None]:
+    """Hide `interpreter` and those inside it from ops that look at the live interpreters."""
+    live = _live.get()
+    _live.set(interpreter.outer)
+    try:
+        yield
+    finally:
+        _live.set(live)
+
+
+def _operator(name: str, reflected: bool = False) -> Any:
+    if reflected:
+        return lambda self, other: PRIMITIVES[name](other, self)
+    return lambda *operands: PRIMITIVES[name](*operands)
+
+
+class Tracer:
+    """An immutable value that belongs to one interpreter. Rules see tracers; users never do."""
+
+    __slots__ = ("dtype", "interpreter", "shape")
+    interpreter: Interpreter
+    shape: Shape
+    dtype: DType
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def primal(self) -> Value | None:
+        """The one value that this stands for on the levels below, if there is one."""
+        return None
+
+    # These let a rule read the same for tracers as for arrays.
+    __array_ufunc__ = None
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", reflected=True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", reflected=True)
+    __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", reflected=True)
+    __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", reflected=True)
+    __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", reflected=True)
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __neg__, __invert__ = _operator("negative"), _operator("invert")
+
+    def __bool__(self) -> bool:
+        raise TypeError("a rule may not branch on a tracer")
+
+    def __array__(self, *args: object, **kwargs: object) -> Any:
+        raise TypeError("a rule must use primitives, not NumPy functions, on a tracer")
+
+
+def without_dead_levels(value: Value) -> Value:
+    """What `value` acts as now: an escaped derivative is its primal, and others are errors."""
+    while isinstance(value, Tracer) and not value.interpreter.live:
+        primal = value.primal()
+        if primal is None:
+            name = value.interpreter.name
+            raise EscapedValueError(
+                f"a value made inside {name} was used after that call had ended, and has no "
+                f"meaning outside it. Return it from the function instead of storing it."
+            )
+        value = primal
+    return value
+
+
+def abstract_level(value: Value) -> Interpreter | None:
+    """The interpreter that keeps `value` from having one actual array, if any does."""
+    while isinstance(value := without_dead_levels(value), Tracer):
+        primal = value.primal()
+        if primal is None:
+            return value.interpreter
+        value = primal
+    return None
+
+
+def concrete(value: Value, use: str, advice: str) -> Value:
+    """The plain array that `value` stands for, which `use` needs, without its derivatives."""
+    if interpreter := abstract_level(value):
+        raise ConcretizationError(
+            f"{interpreter.name}: {use} needs one actual value, but this tensor stands for many. "
+            + advice
+        )
+    while isinstance(value, Tracer):
+        value = value.primal()
+    return value

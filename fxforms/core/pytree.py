@@ -1,0 +1,147 @@
+"""Pytrees, by optree. Dicts keep their order, and `None` is a node with no children."""
+
+import dataclasses
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import optree
+
+from fxforms.core.errors import TransformError
+
+Tree: TypeAlias = Any
+TreeSpec: TypeAlias = optree.PyTreeSpec
+Class = TypeVar("Class", bound=type)
+
+NAMESPACE = "fxforms"
+
+# Never exited: the setting holds for our namespace alone, and switching it is not thread-safe.
+_insertion_order = optree.dict_insertion_ordered(True, namespace=NAMESPACE)
+_insertion_order.__enter__()
+
+
+def flatten(tree: Tree, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], TreeSpec]:
+    try:
+        return optree.tree_flatten(tree, is_leaf, namespace=NAMESPACE)
+    except RecursionError:
+        raise TransformError(
+            "a pytree contains itself, or is nested too deeply to flatten. Pass only the "
+            "arrays that the function needs, in containers without cycles."
+        ) from None
+
+
+def flatten_like(spec: TreeSpec, tree: Tree, what: str, like: str) -> list[Any]:
+    """The leaves of `tree` in the order of `spec`, matching dicts by key."""
+    leaves, found = flatten(tree)
+    if found.num_leaves == spec.num_leaves and spec.is_prefix(found):
+        leaves = spec.flatten_up_to(tree)
+        if all(flatten(leaf)[1].is_leaf() for leaf in leaves):
+            return leaves
+    raise TransformError(
+        f"{what} must have the structure of {like}, {describe(spec)}, but got {describe(found)}."
+    )
+
+
+def broadcast_prefix(prefix: Tree, spec: TreeSpec, what: str, like: str) -> list[Any]:
+    """One entry of `prefix` for each leaf of `spec`. Here `None` is an entry like any other."""
+    _, prefix_spec = flatten(prefix, is_leaf=lambda entry: entry is None)
+    if prefix_spec.is_leaf():
+        return [prefix] * spec.num_leaves
+    entries: list[Any] = [None] * spec.num_leaves
+    try:
+        groups = prefix_spec.flatten_up_to(spec.unflatten(range(spec.num_leaves)))
+    except ValueError:
+        raise TransformError(
+            f"{what} must have the structure of {like}, {describe(spec)}, or of its outer "
+            f"containers, but got {prefix!r}."
+        ) from None
+    for entry, group in zip(prefix_spec.flatten_up_to(prefix), groups, strict=True):
+        for position in tree_leaves(group):
+            entries[position] = entry
+    return entries
+
+
+def describe(spec: TreeSpec) -> str:
+    """A structure as Python would print it, with `*` for each leaf."""
+    return str(spec).removeprefix("PyTreeSpec(").removesuffix(")").split(", namespace=")[0]
+
+
+def leaf_paths(spec: TreeSpec) -> list[str]:
+    """For each leaf, the code that reaches it from the root, such as `['layer'][0].bias`."""
+    return [accessor.codify("") for accessor in spec.accessors()]
+
+
+def exact_key(value: Any) -> Any:
+    """A key that tells apart what `==` does not: 1, 1.0 and True, or 0.0 and -0.0."""
+    if isinstance(value, tuple | list):
+        return (type(value), *map(exact_key, value))
+    if isinstance(value, frozenset):
+        return type(value), frozenset(map(exact_key, value))
+    if isinstance(value, float | complex) or getattr(value, "shape", None) == ():
+        return type(value), repr(value)
+    if dataclasses.is_dataclass(value) and type(value).__hash__ not in (None, object.__hash__):
+        fields = [field.name for field in dataclasses.fields(value) if field.compare]
+        return type(value), exact_key([getattr(value, name) for name in fields])
+    return type(value), value
+
+
+def structure_key(spec: TreeSpec) -> Hashable:
+    """An exact key for a structure. optree's own equality ignores the order and type of keys."""
+    leaves: list[Any] = [None] * spec.num_leaves
+    key: Hashable = spec.walk(
+        leaves,
+        lambda node_type, metadata, children: (node_type, exact_key(metadata), children),
+    )
+    return key
+
+
+def tree_leaves(tree: Tree) -> list[Any]:
+    """The leaves of `tree`, in the order of a graph's flat inputs."""
+    return flatten(tree)[0]
+
+
+def tree_map(f: Callable[..., Any], tree: Tree, *rest: Tree) -> Tree:
+    """`tree` with each leaf replaced by `f` of it and of the matching parts of `rest`."""
+    return optree.tree_map(f, tree, *rest, namespace=NAMESPACE)
+
+
+def register_dataclass(
+    cls: Class, data_fields: Sequence[str] | None = None, meta_fields: Sequence[str] | None = None
+) -> Class:
+    """Make a dataclass a pytree node. It can be used as a decorator.
+
+    Fields named in `meta_fields`, or declared with `field(metadata={"static": True})`, are part of
+    the structure and must be hashable. The others are children. Instances are rebuilt without
+    calling `__init__`, since transforms put other things than arrays in their fields.
+    """
+    if not (isinstance(cls, type) and dataclasses.is_dataclass(cls)):
+        raise TypeError(f"register_dataclass needs a class made by @dataclass, but got {cls!r}.")
+    fields = dataclasses.fields(cls)
+    names = [field.name for field in fields]
+    if meta_fields is None and data_fields is None:
+        meta_fields = [field.name for field in fields if field.metadata.get("static")]
+    if data_fields is None:
+        data_fields = [name for name in names if name not in (meta_fields or ())]
+    if meta_fields is None:
+        meta_fields = [name for name in names if name not in data_fields]
+    data, meta = tuple(data_fields), tuple(meta_fields)
+    if sorted(data + meta) != sorted(names):
+        raise ValueError(
+            f"register_dataclass({cls.__name__}): data_fields and meta_fields must name each of "
+            f"{names} once, but got {list(data)} and {list(meta)}."
+        )
+
+    def take_apart(node: Any) -> tuple[list[Any], tuple[Any, ...], tuple[str, ...]]:
+        children = [getattr(node, name) for name in data]
+        return children, tuple(getattr(node, name) for name in meta), data
+
+    def rebuild(metadata: Any, children: Any) -> Any:
+        node = object.__new__(cls)
+        for name, value in zip(data + meta, (*children, *metadata), strict=True):
+            object.__setattr__(node, name, value)
+        return node
+
+    node_type: Any = cls
+    optree.register_pytree_node(
+        node_type, take_apart, rebuild, path_entry_type=optree.GetAttrEntry, namespace=NAMESPACE
+    )
+    return cls

@@ -1,0 +1,74 @@
+"""What is known of a value without looking at its elements."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+# A tracer, an ndarray or a NumPy scalar, never written to. Elementwise primitives also take Python
+# scalars. NumPy's stubs cannot describe the operators of this union, hence Any.
+Value: TypeAlias = Any
+Shape: TypeAlias = tuple[int, ...]
+DType: TypeAlias = np.dtype[Any]
+Array: TypeAlias = np.ndarray[Any, Any]
+FlatFunction: TypeAlias = Callable[[list[Value]], Sequence[Value]]
+
+PYTHON_SCALARS = frozenset({bool, int, float, complex})
+
+
+class ArrayType(NamedTuple):
+    """A shape and a dtype."""
+
+    shape: Shape
+    dtype: DType
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+def type_of(value: Value) -> ArrayType:
+    if type(value) in PYTHON_SCALARS:
+        return ArrayType((), np.dtype(type(value)))
+    return ArrayType(value.shape, value.dtype)
+
+
+def shape_of(value: Value) -> Shape:
+    return getattr(value, "shape", ())
+
+
+def is_inexact(value: Value) -> bool:
+    """Whether `value` is real or complex floating point, and so can have a derivative."""
+    return value.dtype.kind in "fc"
+
+
+def is_complex(value: Value) -> bool:
+    return type_of(value).dtype.kind == "c"
+
+
+def promotion_kind(value: Value) -> Any:
+    """What promotion sees of `value`: its dtype, or its type if it is a weak Python scalar."""
+    kind = type(value)
+    if kind in PYTHON_SCALARS:
+        return np.dtype(bool) if kind is bool else kind
+    return value.dtype
+
+
+def same_bits(x: Array, y: Array) -> bool:
+    """Whether two arrays of one type are identical, NaNs and signs of zero included."""
+    if x.itemsize > 8 or x.size < 1024:
+        return x.tobytes() == y.tobytes()
+    unsigned = f"u{x.itemsize}"
+    return bool((x.view(unsigned) == y.view(unsigned)).all())
