@@ -1,0 +1,153 @@
+"""Elementwise arithmetic, rounding, conversion and the parts of complex numbers."""
+
+from typing import Any
+
+import numpy as np
+
+from fxforms import ops
+from fxforms.core.levels import Tracer
+from fxforms.core.primitive import Primitive
+from fxforms.core.types import ArrayType, DType, Value, is_complex, shape_of
+from fxforms.ops.families import common_dtype, elementwise, resolve_floating
+
+add = elementwise(np.add, lambda g: g, lambda g: g)
+subtract = elementwise(np.subtract, lambda g: g, lambda g: -g)
+negative = elementwise(np.negative, lambda g: -g)
+multiply = elementwise(np.multiply, lambda g, y: g * y, lambda g, x: g * x)
+divide = elementwise(np.divide, lambda g, y: g / y, lambda g, out, y: -g * (out / y))
+reciprocal = elementwise(np.reciprocal, lambda g, out: -g * out * out)
+square: Primitive = elementwise(np.square, lambda g, x: g * (2 * x))
+sqrt: Primitive = elementwise(np.sqrt, lambda g, out: g / (2 * out))
+cbrt = elementwise(np.cbrt, lambda g, out: g / (3 * out * out))
+
+
+def _power_by_base(g: Value, x: Value, y: Value) -> Value:
+    if isinstance(y, Tracer) or shape_of(y):
+        # Only 0 ** 0 is replaced: elsewhere the exponent keeps its own derivative.
+        return g * y * power(x, ops.where(ops.equal(x, 0) & ops.equal(y, 0), 1, y - 1))
+    if y == 0:
+        return None
+    return g * y * (x if y == 2 else power(x, y - 1))
+
+
+power = elementwise(
+    np.power,
+    _power_by_base,
+    lambda g, out, x: g * out * ops.log(ops.where(ops.equal(x, 0), 1, x)),
+)
+
+floor = elementwise(np.floor)
+ceil = elementwise(np.ceil)
+trunc = elementwise(np.trunc)
+rint = elementwise(np.rint)
+floor_divide = elementwise(np.floor_divide)
+remainder = elementwise(np.remainder, lambda g: g, lambda g, x, y: -g * floor_divide(x, y))
+fmod = elementwise(np.fmod, lambda g: g, lambda g, out, x, y: -g * rint((x - out) / y))
+nextafter = elementwise(np.nextafter, lambda g: g, None)
+
+# For real operands only: the sign of a complex number has a derivative.
+sign = elementwise(np.sign)
+copysign = elementwise(np.copysign, lambda g, out, x: g * sign(x) * sign(out), None)
+
+
+def _absolute_partial(g: Value, out: Value, x: Value) -> Value:
+    if is_complex(x):
+        return g * (conjugate(x) / ops.where(ops.equal(out, 0), 1, out))
+    return g * sign(x)
+
+
+absolute = elementwise(np.absolute, _absolute_partial)
+
+
+def _route_to_larger(g: Value, x: Value, y: Value) -> Value:
+    return ops.where(ops.less(x, y), 0, ops.where(ops.equal(x, y), g * 0.5, g))
+
+
+def _maximum_backward(g: Value, x: Value, y: Value) -> Value:
+    ties = np.equal(x, y)
+    return np.where(np.less(x, y), 0, np.where(ties, g * 0.5, g) if ties.any() else g)
+
+
+# g where x is the larger, half of it in a tie, and zero elsewhere even if g is infinite.
+maximum_backward: Primitive = elementwise(
+    _maximum_backward,
+    lambda g, y, z: maximum_backward(g, y, z),
+    None,
+    None,
+    name="maximum_backward",
+    resolve=resolve_floating,
+    decompose=_route_to_larger,
+)
+maximum = elementwise(
+    np.maximum, lambda g, x, y: maximum_backward(g, x, y), lambda g, x, y: maximum_backward(g, y, x)
+)
+minimum = elementwise(
+    np.minimum, lambda g, x, y: maximum_backward(g, y, x), lambda g, x, y: maximum_backward(g, x, y)
+)
+
+
+def _resolve_part(dtype: Any) -> tuple[DType, DType]:
+    whole = common_dtype(dtype)
+    return whole, np.empty(0, whole).real.dtype
+
+
+def _resolve_complex(*dtypes: Any) -> tuple[DType, ...]:
+    part = np.promote_types(common_dtype(*dtypes, float), np.float32)
+    return part, part, np.promote_types(part, np.complex64)
+
+
+def _make_complex(x: Value, y: Value) -> Value:
+    # Not x + 1j * y, which turns an infinite y into a NaN real part.
+    dtype = _resolve_complex(np.result_type(x, y))[-1]
+    out = np.empty(np.broadcast_shapes(np.shape(x), np.shape(y)), dtype)
+    out.real, out.imag = x, y
+    return out
+
+
+# Fitting a complex derivative to a real value takes its real part, which completes these rules.
+conjugate: Primitive = elementwise(np.conjugate, lambda g: conjugate(g))
+real = elementwise(np.real, lambda g: g, resolve=_resolve_part)
+imag = elementwise(np.imag, lambda g: g * -1j, resolve=_resolve_part)
+make_complex = elementwise(
+    _make_complex, lambda g: g, lambda g: g * 1j, name="make_complex", resolve=_resolve_complex
+)
+
+
+def _cast(x: Value, *, dtype: DType) -> Value:
+    return (x.real if x.dtype.kind == "c" and dtype.kind not in "cb" else x).astype(dtype)
+
+
+cast: Primitive = Primitive(
+    "cast",
+    _cast,
+    infer=lambda x, *, dtype: ArrayType(x.shape, dtype),
+    batch=lambda batch, x, *, dtype: cast(x, dtype=dtype),
+    jvp=lambda tangents, out, x, *, dtype: tangents[0],
+    vjp=lambda position, out, x, *, dtype: lambda g: g,
+    family="elementwise",
+)
+
+
+def _resolve_identity(dtype: Any) -> tuple[DType, DType]:
+    return common_dtype(dtype), common_dtype(dtype)
+
+
+# The same value in memory of its own, so that the original's may be donated.
+copy: Primitive = elementwise(
+    lambda x: x.copy(),
+    lambda g: g,
+    name="copy",
+    resolve=_resolve_identity,
+    jvp=lambda tangents, out, x: copy(tangents[0]),
+)
+stop_gradient = elementwise(lambda x: x, name="stop_gradient", resolve=_resolve_identity)
+
+
+def astype(x: Value, dtype: DType) -> Value:
+    """`x` as `dtype`. A complex value made real keeps its real part."""
+    return x if x.dtype == dtype else cast(x, dtype=dtype)
+
+
+def conj(x: Value) -> Value:
+    """The conjugate, at no cost for a real value."""
+    return conjugate(x) if x.dtype.kind == "c" else x

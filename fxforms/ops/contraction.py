@@ -1,0 +1,124 @@
+"""The one product of two arrays, which every `dot`, `matmul` and `einsum` comes down to."""
+
+import functools
+import math
+import string
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from fxforms.core.primitive import Batch, Primitive, Pullback
+from fxforms.core.types import ArrayType, Shape, Value
+from fxforms.ops.families import add_terms
+
+
+@functools.lru_cache(maxsize=4096)
+def parse_subscripts(subscripts: str) -> tuple[str, str, str]:
+    """The labels of the left operand, the right operand and the result."""
+    operands, out = subscripts.split("->")
+    left, right = operands.split(",")
+    return left, right, out
+
+
+def _label_sizes(subscripts: str, left_shape: Shape, right_shape: Shape) -> dict[str, int]:
+    left, right, _ = parse_subscripts(subscripts)
+    sizes = dict(zip(left, left_shape, strict=True))
+    for label, size in zip(right, right_shape, strict=True):
+        if sizes.setdefault(label, size) != size:
+            raise ValueError(
+                f"shapes {left_shape} and {right_shape} not aligned: {sizes[label]} "
+                f"(dim {left.index(label)}) != {size} (dim {right.index(label)})"
+            )
+    return sizes
+
+
+def _infer(x: ArrayType, y: ArrayType, *, subscripts: str) -> ArrayType:
+    sizes = _label_sizes(subscripts, x.shape, y.shape)
+    return ArrayType(tuple(sizes[label] for label in parse_subscripts(subscripts)[2]), x.dtype)
+
+
+@functools.lru_cache(maxsize=4096)
+def _plan(subscripts: str, x_shape: Shape, y_shape: Shape) -> Callable[[Value, Value], Value]:
+    """The fastest NumPy form: one broadcast product, or one `matmul` with free axes folded."""
+    left, right, out = parse_subscripts(subscripts)
+    sizes = _label_sizes(subscripts, x_shape, y_shape)
+    shared = [label for label in out if label in left and label in right]
+    rows = [label for label in out if label not in right]
+    columns = [label for label in out if label not in left]
+    summed = [label for label in left if label not in out]
+    if rows and columns and out.index(columns[0]) < out.index(rows[0]):
+        swapped = _plan(f"{right},{left}->{out}", y_shape, x_shape)
+        return lambda x, y: swapped(y, x)
+
+    def extent(labels: Sequence[str]) -> int:
+        return math.prod(sizes[label] for label in labels)
+
+    def arrange(labels: str, groups: Sequence[Sequence[str]]) -> Callable[[Value], Value]:
+        """The function that gives an operand one axis for each group of labels."""
+        axes = [labels.index(label) for group in groups for label in group]
+        shape = [extent(group) for group in groups]
+        return lambda x: x.transpose(axes).reshape(shape)
+
+    if out and extent(summed) == 1:
+
+        def spread(labels: str) -> Callable[[Value], Value]:
+            first, *rest = ([label] if label in labels else [] for label in out)
+            return arrange(labels, [first + summed, *rest])
+
+        spread_x, spread_y = spread(left), spread(right)
+        return lambda x, y: spread_x(x) * spread_y(y)
+
+    stack = [[label] for label in shared]
+    as_left = arrange(left, [*stack, rows, summed])
+    as_right = arrange(right, [*stack, summed, columns])
+    order = shared + rows + columns
+    shape, axes = [sizes[label] for label in order], [order.index(label) for label in out]
+    return lambda x, y: (
+        np.matmul(_packed(as_left(x)), _packed(as_right(y))).reshape(shape).transpose(axes)
+    )
+
+
+def _packed(x: Value) -> Value:
+    """`x` in a layout that BLAS takes. NumPy's own loop for the others is far slower."""
+    row, column = x.strides[-2:]
+    return x if x.itemsize in (row, column) and row > 0 and column > 0 else x.copy()
+
+
+def _jvp(tangents: Sequence[Value], out: Value, x: Value, y: Value, *, subscripts: str) -> Value:
+    dx, dy = tangents
+    return add_terms(
+        [
+            None if dx is None else contract(dx, y, subscripts=subscripts),
+            None if dy is None else contract(x, dy, subscripts=subscripts),
+        ]
+    )
+
+
+def _vjp(position: int, out: Value, x: Value, y: Value, *, subscripts: str) -> Pullback:
+    left, right, result = parse_subscripts(subscripts)
+    if position == 0:
+        return lambda g: contract(g, y, subscripts=f"{result},{right}->{left}")
+    return lambda g: contract(x, g, subscripts=f"{left},{result}->{right}")
+
+
+@functools.lru_cache(maxsize=4096)
+def _batched_subscripts(subscripts: str, mapped: tuple[bool, ...]) -> str:
+    left, right, out = parse_subscripts(subscripts)
+    label = next(letter for letter in reversed(string.ascii_letters) if letter not in subscripts)
+    return f"{label * mapped[0]}{left},{label * mapped[1]}{right}->{label}{out}"
+
+
+def _batch(batch: Batch, x: Value, y: Value, *, subscripts: str) -> Value:
+    return contract(x, y, subscripts=_batched_subscripts(subscripts, batch.mapped))
+
+
+# Like `einsum` for two operands of one dtype. A label is in at least two of the three terms, at
+# most once in each, and has one size.
+contract: Primitive = Primitive(
+    "contract",
+    lambda x, y, *, subscripts: _plan(subscripts, x.shape, y.shape)(x, y),
+    _infer,
+    _batch,
+    _jvp,
+    _vjp,
+)

@@ -1,0 +1,75 @@
+"""Running sums, products and recurrences along the last axis. They keep the operand's dtype."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fxforms import ops
+from fxforms.core.primitive import Primitive
+from fxforms.core.types import Value
+from fxforms.ops.families import add_terms, all_with_batch, linear, per_argument
+
+
+def flip(x: Value) -> Value:
+    """`x` with its last axis reversed."""
+    return ops.slice_axis(x, x.ndim - 1, range(x.shape[-1])[::-1])
+
+
+def shift_in(x: Value, fill: int) -> Value:
+    """`x` moved one place along its last axis, with `fill` coming in at the front."""
+    if x.shape[-1] == 0:
+        return x
+    front = ops.full((*x.shape[:-1], 1), fill, x.dtype)
+    last = x.ndim - 1
+    return ops.concatenate(front, ops.slice_axis(x, last, range(x.shape[-1] - 1)), axis=last)
+
+
+cumsum: Primitive = linear(
+    "cumsum",
+    lambda x: np.add.accumulate(x, -1, x.dtype.type),
+    lambda x: x,
+    transpose=lambda g, x: flip(cumsum(flip(g))),
+    batch=lambda batch, x: cumsum(x),
+)
+
+
+def _recurrence(factors: Value, terms: Value) -> Value:
+    # One step at a time: a doubling scheme multiplies factors together, which can overflow.
+    out = np.array(terms)
+    steps, scales = np.moveaxis(out, -1, 0), np.moveaxis(factors, -1, 0)
+    for i in range(1, len(steps)):
+        steps[i] += scales[i] * steps[i - 1]
+    return out
+
+
+def _run_backwards(factors: Value, g: Value) -> Value:
+    return flip(recurrence(shift_in(flip(factors), 0), flip(g)))
+
+
+def _recurrence_jvp(tangents: Sequence[Value], out: Value, factors: Value, terms: Value) -> Value:
+    from_factors = None if tangents[0] is None else tangents[0] * shift_in(out, 0)
+    return recurrence(factors, add_terms([from_factors, tangents[1]]))
+
+
+# out[i] = factors[i] * out[i - 1] + terms[i], from out[0] = terms[0], for operands of one type.
+# It gives `cumprod` derivatives of every order without dividing, so zeros do no harm.
+recurrence: Primitive = Primitive(
+    "recurrence",
+    _recurrence,
+    infer=lambda factors, terms: terms,
+    batch=lambda batch, *args: recurrence(*all_with_batch(batch, args)),
+    jvp=_recurrence_jvp,
+    vjp=per_argument(
+        lambda g, out, factors, terms: _run_backwards(factors, g) * shift_in(out, 0),
+        lambda g, out, factors, terms: _run_backwards(factors, g),
+    ),
+)
+
+cumprod: Primitive = Primitive(
+    "cumprod",
+    lambda x: np.multiply.accumulate(x, -1, x.dtype.type),
+    infer=lambda x: x,
+    batch=lambda batch, x: cumprod(x),
+    jvp=lambda tangents, out, x: recurrence(x, tangents[0] * shift_in(out, 1)),
+    vjp=per_argument(lambda g, out, x: _run_backwards(x, g) * shift_in(out, 1)),
+)

@@ -1,0 +1,157 @@
+"""Constructors that fill in the rules that a whole family of primitives shares."""
+
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fxforms import ops
+from fxforms.core.primitive import Batch, Family, Primitive, Pullback, Rule
+from fxforms.core.types import ArrayType, DType, Value, shape_of, type_of
+
+Resolver = Callable[..., tuple[DType, ...]]
+
+_PARTIAL_NAMES = ("out", "x", "y", "z")
+
+
+def elementwise(
+    impl: Rule,
+    *partials: Rule | None,
+    name: str | None = None,
+    resolve: Resolver | None = None,
+    jvp: Rule | None = None,
+    decompose: Rule | None = None,
+) -> Primitive:
+    """An op that broadcasts and promotes like a ufunc, which `impl` is unless `resolve` is given.
+
+    There is one partial per operand, or none at all. It multiplies its first parameter, a tangent
+    or a cotangent, by the derivative, or returns `None` for zero. Its other parameters are named
+    from `out`, `x`, `y` and `z` (the result and the operands), and only those are saved for it.
+    """
+    resolver = functools.cache(resolve or functools.partial(_resolve_ufunc, impl))
+    binders = [_binder(partial) for partial in partials]
+
+    def infer(*types: ArrayType) -> ArrayType:
+        shapes = {operand.shape for operand in types}
+        shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+        return ArrayType(shape, resolver(*(operand.dtype for operand in types))[-1])
+
+    def vjp(position: int, *values: Value) -> Pullback | None:
+        return binders[position](values)
+
+    def sum_of_partials(tangents: Sequence[Value], *values: Value) -> Value:
+        terms = []
+        for bind, tangent in zip(binders, tangents, strict=True):
+            if tangent is not None and (scale := bind(values)):
+                terms.append(scale(tangent))
+        return add_terms(terms)
+
+    primitive = Primitive(
+        name or impl.__name__,
+        impl,
+        infer,
+        batch=lambda batch, *args: primitive(*align_ranks(batch, args)),
+        jvp=jvp or (sum_of_partials if partials else None),
+        vjp=vjp if partials else None,
+        decompose=decompose,
+        family="elementwise",
+        resolve=resolver,
+    )
+    return primitive
+
+
+def _resolve_ufunc(ufunc: Any, *dtypes: Any) -> tuple[DType, ...]:
+    return tuple(ufunc.resolve_dtypes((*dtypes, None)))
+
+
+def common_dtype(*dtypes: Any) -> DType:
+    """The dtype that NumPy promotes to, where `int`, `float` and `complex` are weak."""
+    return np.result_type(*(kind() if isinstance(kind, type) else kind for kind in dtypes))
+
+
+def resolve_floating(*dtypes: Any) -> tuple[DType, ...]:
+    """The resolver of an op whose operands and result share one floating dtype."""
+    return (common_dtype(*dtypes, float),) * (len(dtypes) + 1)
+
+
+def _binder(partial: Rule | None) -> Callable[[Sequence[Value]], Pullback | None]:
+    """The function that closes `partial` over the values that it names."""
+    if partial is None:
+        return lambda values: None
+    wanted = [_PARTIAL_NAMES.index(name) for name in [*inspect.signature(partial).parameters][1:]]
+    if not wanted:
+        return lambda values: partial
+    pick = operator.itemgetter(*wanted)
+
+    def bind_one(values: Sequence[Value]) -> Pullback:
+        saved = pick(values)
+        return lambda g: partial(g, saved)
+
+    def bind_many(values: Sequence[Value]) -> Pullback:
+        saved = pick(values)
+        return lambda g: partial(g, *saved)
+
+    return bind_one if len(wanted) == 1 else bind_many
+
+
+def linear(
+    name: str, impl: Rule, infer: Rule, *, transpose: Rule, batch: Rule, family: Family = "other"
+) -> Primitive:
+    """An op that is linear in its one operand. `transpose(g, operand_type)` is its pullback."""
+
+    def vjp(position: int, out: Value, x: Value, **params: Any) -> Pullback:
+        operand = type_of(x)
+        return lambda g: transpose(g, operand, **params)
+
+    primitive = Primitive(
+        name,
+        impl,
+        infer,
+        batch,
+        jvp=lambda tangents, out, x, **params: primitive(tangents[0], **params),
+        vjp=vjp,
+        family=family,
+    )
+    return primitive
+
+
+def per_argument(*rules: Rule | None) -> Rule:
+    """A VJP rule made of one `rule(g, out, *args, **params)` per argument. It saves everything."""
+
+    def vjp(position: int, *values: Value, **params: Any) -> Pullback | None:
+        rule = rules[position]
+        return None if rule is None else lambda g: rule(g, *values, **params)
+
+    return vjp
+
+
+def add_terms(terms: Sequence[Value]) -> Value:
+    """The sum of the terms, where `None` stands for zero."""
+    present = [term for term in terms if term is not None]
+    return functools.reduce(operator.add, present) if present else None
+
+
+def align_ranks(batch: Batch, args: Sequence[Value]) -> list[Value]:
+    """The arguments, padded so that they broadcast sample by sample, with the batch in front."""
+    pairs = list(zip(args, batch.mapped, strict=True))
+    rank = max(len(shape_of(arg)) - mapped for arg, mapped in pairs)
+    return [pad_sample_rank(arg, rank) if mapped else arg for arg, mapped in pairs]
+
+
+def pad_sample_rank(x: Value, rank: int) -> Value:
+    """Batched `x` with axes of size 1 after the batch, until each sample has `rank` axes."""
+    missing = rank + 1 - x.ndim
+    return ops.reshape(x, shape=(x.shape[0], *(1,) * missing, *x.shape[1:])) if missing else x
+
+
+def with_batch(x: Value, mapped: bool, size: int) -> Value:
+    """`x` with the batch as axis 0, repeated if it is not `mapped` already."""
+    return x if mapped else ops.broadcast(x, shape=(size, *x.shape))
+
+
+def all_with_batch(batch: Batch, args: Sequence[Value]) -> list[Value]:
+    pairs = zip(args, batch.mapped, strict=True)
+    return [with_batch(arg, mapped, batch.size) for arg, mapped in pairs]

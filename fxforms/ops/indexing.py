@@ -1,0 +1,225 @@
+"""Reading and replacing parts of an array, by fixed windows and by arrays of indices.
+
+The two updates are pure. With `donate=True` the caller promises that nothing else holds the array,
+as is so for the unread result of another update, and NumPy then writes in place.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from fxforms import ops
+from fxforms.core.primitive import Batch, Primitive, Pullback
+from fxforms.core.types import Array, ArrayType, Shape, Value, type_of
+from fxforms.ops.cotangents import Buffer, Cotangent, dense
+from fxforms.ops.families import all_with_batch, linear, pad_sample_rank, with_batch
+
+Mode: TypeAlias = Literal["set", "add"]
+
+
+class Window(tuple[int | range, ...]):
+    """For each axis, the positions kept, or the one position of an axis that is dropped."""
+
+    @functools.cached_property
+    def key(self) -> tuple[int | slice, ...]:
+        return tuple(part if isinstance(part, int) else _as_slice(part) for part in self)
+
+    @functools.cached_property
+    def shape(self) -> Shape:
+        return tuple(len(part) for part in self if isinstance(part, range))
+
+    def __repr__(self) -> str:
+        return f"Window({list(self)})"
+
+
+def _as_slice(positions: range) -> slice:
+    if not positions:
+        return slice(0, 0)
+    return slice(positions.start, positions.stop if positions.stop >= 0 else None, positions.step)
+
+
+def _slice_transpose(g: Value, x: ArrayType, *, window: Window) -> Buffer:
+    def add_into(array: Value, donate: bool) -> Value:
+        return update_slice(array, g, window=window, mode="add", donate=donate)
+
+    return Buffer.of_part(x, g.size, add_into)
+
+
+take_slice: Primitive = linear(
+    "take_slice",
+    lambda x, *, window: x[window.key],
+    lambda x, *, window: ArrayType(window.shape, x.dtype),
+    transpose=_slice_transpose,
+    batch=lambda batch, x, *, window: take_slice(x, window=Window((range(batch.size), *window))),
+)
+
+
+def slice_axis(x: Value, axis: int, part: int | range) -> Value:
+    """`x` narrowed along one axis."""
+    window = Window(part if i == axis else range(size) for i, size in enumerate(x.shape))
+    return take_slice(x, window=window)
+
+
+def _writable(x: Value, donate: bool) -> Array:
+    return x if donate and type(x) is np.ndarray and x.flags.writeable else np.array(x, order="C")
+
+
+def _update_slice(x: Value, new: Value, *, window: Window, mode: Mode, donate: bool = False) -> Any:
+    out = _writable(x, donate)
+    if mode == "set":
+        out[window.key] = new
+    else:
+        out[window.key] += new
+    return out
+
+
+def _update_slice_batch(
+    batch: Batch, x: Value, new: Value, *, window: Window, mode: Mode, donate: bool = False
+) -> Value:
+    return update_slice(
+        *all_with_batch(batch, (x, new)),
+        window=Window((range(batch.size), *window)),
+        mode=mode,
+        donate=donate and batch.mapped[0],
+    )
+
+
+def _update(name: str, impl: Any, batch: Any, read_back: Any) -> Primitive:
+    """An op `(x, new, *where)` that sets part of `x` to `new`, or adds `new` to it.
+
+    `new` has exactly that part's shape, and the dtype of `x`. `read_back(g, *where, mode)` picks
+    the cotangent of `new`, in memory of its own.
+    """
+
+    def jvp(
+        tangents: Sequence[Value], out: Value, x: Value, new: Value, *where: Value, **p: Any
+    ) -> Value:
+        return primitive(*map(ops.or_zeros, tangents, (x, new)), *where, **p)
+
+    def vjp(
+        position: int,
+        out: Value,
+        x: Value,
+        new: Value,
+        *where: Value,
+        donate: bool = False,
+        **p: Any,
+    ) -> Pullback:
+        if position == 1:
+            return lambda g: read_back(dense(g), *where, **p)
+        if p["mode"] == "add":
+            return lambda g: g
+        whole, part = type_of(x), type_of(new)
+
+        # The tape runs this after the pullback to `new`, so it may reuse the cotangent's memory.
+        def clear_part(g: Cotangent) -> Buffer:
+            array = dense(g)
+            owned = isinstance(g, Buffer) and g.owned
+            cleared = primitive(array, ops.zeros(part), *where, donate=owned, **p)
+            return Buffer(whole, cleared, owned=True)
+
+        return clear_part
+
+    primitive = Primitive(name, impl, lambda x, *rest, **p: x, batch, jvp, vjp, family="update")
+    return primitive
+
+
+update_slice = _update(
+    "update_slice",
+    _update_slice,
+    _update_slice_batch,
+    read_back=lambda g, *, window, mode: ops.copy(take_slice(g, window=window)),
+)
+
+
+def _index_key(indices: Sequence[Value]) -> tuple[Array, ...]:
+    # As arrays, even scalar indices make NumPy copy.
+    return tuple(map(np.asarray, indices))
+
+
+def indexed_shape(shape: Shape, indices: Sequence[Value | ArrayType]) -> Shape:
+    """The shape of `gather(x, *indices)` for an `x` of this shape."""
+    shapes = [index.shape for index in indices]
+    try:
+        return (*np.broadcast_shapes(*shapes), *shape[len(indices) :])
+    except ValueError:
+        raise IndexError(
+            "shape mismatch: indexing arrays could not be broadcast together with shapes "
+            + " ".join(map(str, shapes))
+        ) from None
+
+
+def _gather_vjp(position: int, out: Value, x: Value, *indices: Value) -> Pullback:
+    whole = type_of(x)
+    return lambda g: Buffer.of_part(
+        whole, g.size, lambda array, donate: scatter(array, g, *indices, mode="add", donate=donate)
+    )
+
+
+def _batch_indices(
+    size: int, indices: Sequence[Value], mapped: Sequence[bool]
+) -> tuple[Value, list[Value]]:
+    """The index of each sample, and the given indices, all broadcasting with the batch in front."""
+    pairs = list(zip(indices, mapped, strict=True))
+    rank = max(index.ndim - is_mapped for index, is_mapped in pairs)
+    aligned = [pad_sample_rank(index, rank) if is_mapped else index for index, is_mapped in pairs]
+    return pad_sample_rank(np.arange(size), rank), aligned
+
+
+def _gather_batch(batch: Batch, x: Value, *indices: Value) -> Value:
+    if not any(batch.mapped[1:]):
+        out = gather(ops.moveaxis(x, 0, len(indices)), *indices)
+        return ops.moveaxis(out, max(index.ndim for index in indices), 0)
+    samples, aligned = _batch_indices(batch.size, indices, batch.mapped[1:])
+    return gather(x, samples, *aligned) if batch.mapped[0] else gather(x, *aligned)
+
+
+# x[indices]: one intp array for each leading axis. They broadcast together, a negative index counts
+# from the end, and one out of range raises IndexError.
+gather: Primitive = Primitive(
+    "gather",
+    lambda x, *indices: x[_index_key(indices)],
+    lambda x, *indices: ArrayType(indexed_shape(x.shape, indices), x.dtype),
+    _gather_batch,
+    jvp=lambda tangents, out, x, *indices: gather(tangents[0], *indices),
+    vjp=_gather_vjp,
+)
+
+
+def _scatter(x: Value, new: Value, *indices: Value, mode: Mode, donate: bool = False) -> Value:
+    out, key = _writable(x, donate), _index_key(indices)
+    if mode == "add":
+        np.add.at(out, key, new)
+    else:
+        # NumPy writes in memory order, and the last write in index order must win.
+        out[tuple(index.copy() for index in key)] = np.array(new, order="C", copy=None)
+    return out
+
+
+def _scatter_batch(
+    batch: Batch, x: Value, new: Value, *indices: Value, mode: Mode, donate: bool = False
+) -> Value:
+    samples, aligned = _batch_indices(batch.size, indices, batch.mapped[2:])
+    x, new = (
+        with_batch(x, batch.mapped[0], batch.size),
+        with_batch(new, batch.mapped[1], batch.size),
+    )
+    return scatter(x, new, samples, *aligned, mode=mode, donate=donate and batch.mapped[0])
+
+
+def _read_back_scattered(g: Value, *indices: Value, mode: Mode) -> Value:
+    picked = gather(g, *indices)
+    writes = ArrayType(indexed_shape((), indices), np.dtype(np.intp))
+    if mode == "add" or writes.size <= 1:
+        return picked
+    # Of several writes to one place, only the last has any effect.
+    order = np.arange(writes.size).reshape(writes.shape)
+    places = ops.full(g.shape[: len(indices)], 0, writes.dtype)
+    survives = ops.equal(gather(scatter(places, order, *indices, mode="set"), *indices), order)
+    survives = ops.reshape_to(survives, writes.shape + (1,) * (g.ndim - len(indices)))
+    return ops.where(survives, picked, 0)
+
+
+scatter = _update("scatter", _scatter, _scatter_batch, _read_back_scattered)

@@ -1,0 +1,204 @@
+"""Ops that rearrange, repeat, join and part arrays without computing on their elements."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fxforms import ops
+from fxforms.core.primitive import Batch, MultiPrimitive, Primitive, Pullback
+from fxforms.core.types import ArrayType, DType, Shape, Value, type_of
+from fxforms.ops.cotangents import Cotangent, dense
+from fxforms.ops.families import all_with_batch, linear, pad_sample_rank
+
+
+def _infer_reshape(x: ArrayType, *, shape: Shape) -> ArrayType:
+    if math.prod(shape) != x.size:
+        raise ValueError(f"cannot reshape array of size {x.size} into shape {shape}")
+    return ArrayType(shape, x.dtype)
+
+
+reshape: Primitive = linear(
+    "reshape",
+    lambda x, *, shape: x.reshape(shape),
+    _infer_reshape,
+    transpose=lambda g, x, *, shape: reshape(g, shape=x.shape),
+    batch=lambda batch, x, *, shape: reshape(x, shape=(batch.size, *shape)),
+    family="rearrange",
+)
+
+transpose: Primitive = linear(
+    "transpose",
+    lambda x, *, axes: x.transpose(axes),
+    lambda x, *, axes: ArrayType(tuple(x.shape[axis] for axis in axes), x.dtype),
+    transpose=lambda g, x, *, axes: transpose(g, axes=inverse_permutation(axes)),
+    batch=lambda batch, x, *, axes: transpose(x, axes=(0, *(axis + 1 for axis in axes))),
+    family="rearrange",
+)
+
+
+def _broadcast(x: Value, *, shape: Shape) -> Value:
+    if x.shape:
+        return np.broadcast_to(x, shape)
+    # Several times faster than np.broadcast_to, and read-only like it because bytes are.
+    return np.ndarray(shape, x.dtype, x.tobytes(), 0, (0,) * len(shape))
+
+
+def _infer_broadcast(x: ArrayType, *, shape: Shape) -> ArrayType:
+    if not broadcasts_to(x.shape, shape):
+        raise ValueError(f"could not broadcast input array from shape {x.shape} into shape {shape}")
+    return ArrayType(shape, x.dtype)
+
+
+broadcast: Primitive = linear(
+    "broadcast",
+    _broadcast,
+    _infer_broadcast,
+    transpose=lambda g, x, *, shape: g,
+    batch=lambda batch, x, *, shape: broadcast(
+        pad_sample_rank(x, len(shape)), shape=(batch.size, *shape)
+    ),
+    family="elementwise",
+)
+
+
+def _infer_concatenate(*parts: ArrayType, axis: int) -> ArrayType:
+    first = parts[0]
+    for part in parts:
+        if part.ndim != first.ndim or resized(part.shape, axis, 0) != resized(first.shape, axis, 0):
+            raise ValueError(
+                f"all the input array dimensions except for the concatenation axis must match "
+                f"exactly, but got shapes {first.shape} and {part.shape} for axis {axis}"
+            )
+    return ArrayType(resized(first.shape, axis, sum(p.shape[axis] for p in parts)), first.dtype)
+
+
+def _concatenate_vjp(needed: Sequence[bool], *parts: Value, axis: int) -> tuple[Any, Pullback]:
+    sizes = tuple(part.shape[axis] for part in parts)
+    return _concatenate(*parts, axis=axis), lambda gs: split(dense(gs[0]), sizes=sizes, axis=axis)
+
+
+# It has a list of one result so that one `split` gives the cotangents of all its many operands.
+_concatenate: MultiPrimitive = MultiPrimitive(
+    "concatenate",
+    lambda *parts, axis: [np.concatenate(parts, axis)],
+    lambda *parts, axis: [_infer_concatenate(*parts, axis=axis)],
+    batch=lambda batch, *parts, axis: (
+        _concatenate(*all_with_batch(batch, parts), axis=axis + 1),
+        [True],
+    ),
+    jvp=lambda tangents, *parts, axis: (
+        _concatenate(*parts, axis=axis),
+        _concatenate(*map(or_zeros, tangents, parts), axis=axis),
+    ),
+    vjp=_concatenate_vjp,
+)
+
+
+def concatenate(*parts: Value, axis: int) -> Value:
+    """Values of one dtype, joined along `axis`."""
+    return _concatenate(*parts, axis=axis)[0]
+
+
+def _split(x: Value, *, sizes: Shape, axis: int) -> list[Value]:
+    bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return [x[(slice(None),) * axis + (slice(start, stop),)] for start, stop in bounds]
+
+
+def _infer_split(x: ArrayType, *, sizes: Shape, axis: int) -> list[ArrayType]:
+    return [ArrayType(resized(x.shape, axis, size), x.dtype) for size in sizes]
+
+
+def _split_vjp(needed: Sequence[bool], x: Value, **params: Any) -> tuple[Any, Pullback]:
+    types = _infer_split(type_of(x), **params)
+
+    def pullback(gs: Sequence[Cotangent]) -> list[Value]:
+        return [concatenate(*map(or_zeros, map(dense, gs), types), axis=params["axis"])]
+
+    return split(x, **params), pullback
+
+
+def _split_batch(batch: Batch, x: Value, *, sizes: Shape, axis: int) -> tuple[Any, list[bool]]:
+    return split(x, sizes=sizes, axis=axis + 1), [True] * len(sizes)
+
+
+split: MultiPrimitive = MultiPrimitive(
+    "split",
+    _split,
+    _infer_split,
+    _split_batch,
+    jvp=lambda tangents, x, **params: (split(x, **params), split(tangents[0], **params)),
+    vjp=_split_vjp,
+)
+
+# Rows of the identity matrix, as the Jacobian transforms feed them in. A primitive of its own tells
+# the compiler that these zeros are structural, so that it may skip them.
+unit_rows: Primitive = Primitive(
+    "unit_rows",
+    lambda rows, *, size, dtype: np.equal.outer(rows, np.arange(size)).astype(dtype),
+    infer=lambda rows, *, size, dtype: ArrayType((*rows.shape, size), dtype),
+    batch=lambda batch, rows, **params: unit_rows(rows, **params),
+)
+
+
+def resized(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def inverse_permutation(axes: Sequence[int]) -> Shape:
+    return tuple(sorted(range(len(axes)), key=axes.__getitem__))
+
+
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    trailing = zip(shape[::-1], target[::-1], strict=False)
+    return len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in trailing)
+
+
+def full(shape: Shape, fill: complex, dtype: DType) -> Value:
+    """A constant that takes no memory."""
+    return broadcast_to(dtype.type(fill), shape)
+
+
+def zeros(like: Value | ArrayType) -> Value:
+    return full(like.shape, 0, like.dtype)
+
+
+def or_zeros(derivative: Value | None, like: Value | ArrayType) -> Value:
+    return zeros(like) if derivative is None else derivative
+
+
+def broadcast_to(x: Value, shape: Shape) -> Value:
+    return x if x.shape == shape else broadcast(x, shape=shape)
+
+
+def reshape_to(x: Value, shape: Shape) -> Value:
+    return x if x.shape == shape else reshape(x, shape=shape)
+
+
+def permute(x: Value, axes: Sequence[int]) -> Value:
+    axes = tuple(axes)
+    return x if axes == tuple(range(len(axes))) else transpose(x, axes=axes)
+
+
+def moveaxis(x: Value, source: int, destination: int) -> Value:
+    axes = list(range(x.ndim))
+    axes.insert(destination % x.ndim, axes.pop(source))
+    return permute(x, axes)
+
+
+def stack(parts: Sequence[Value]) -> Value:
+    """Values of one type, joined along a new first axis."""
+    return concatenate(*(reshape(part, shape=(1, *part.shape)) for part in parts), axis=0)
+
+
+def sum_to_size(x: Value, shape: Shape) -> Value:
+    """`x` summed over the axes along which `shape` broadcasts to its own. Booleans are or-ed."""
+    if x.shape == shape:
+        return x
+    padded = (1,) * (x.ndim - len(shape)) + shape
+    axes = tuple(axis for axis, size in enumerate(x.shape) if size != padded[axis])
+    if axes:
+        x = (ops.reduce_any if x.dtype.kind == "b" else ops.reduce_sum)(x, axes=axes)
+    return reshape_to(x, shape)

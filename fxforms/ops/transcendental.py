@@ -1,0 +1,109 @@
+"""Exponentials, logarithms, and circular and hyperbolic functions.
+
+Each derivative is written so that it keeps its relative accuracy far from zero.
+"""
+
+import math
+
+import numpy as np
+
+from fxforms import ops
+from fxforms.core.primitive import Primitive
+from fxforms.core.types import Value, is_complex
+from fxforms.ops.families import elementwise, resolve_floating
+
+exp = elementwise(np.exp, lambda g, out: g * out)
+exp2 = elementwise(np.exp2, lambda g, out: g * out * math.log(2))
+expm1 = elementwise(np.expm1, lambda g, x: g * exp(x))
+log = elementwise(np.log, lambda g, x: g / x)
+log2 = elementwise(np.log2, lambda g, x: g / x / math.log(2))
+log10 = elementwise(np.log10, lambda g, x: g / x / math.log(10))
+log1p = elementwise(np.log1p, lambda g, x: g / (1 + x))
+
+
+def _logistic(x: Value) -> Value:
+    # Neither exponential can overflow, and the lower tail keeps its subnormal values.
+    return ops.exp(ops.minimum(x, 0)) / (1 + ops.exp(-ops.absolute(x)))
+
+
+# 1 / (1 + exp(-x)), for real x.
+logistic: Primitive = elementwise(
+    _logistic,
+    lambda g, out, x: g * (out * logistic(-x)),
+    name="logistic",
+    resolve=resolve_floating,
+    decompose=_logistic,
+)
+
+
+def _share_of_sum(x: Value, y: Value) -> Value:
+    """exp(x) / (exp(x) + exp(y)), which is a half when both are the same infinity."""
+    same_infinity = ops.equal(x, y) & ops.isinf(x)
+    return logistic(ops.where(same_infinity, 0, x) - ops.where(same_infinity, 0, y))
+
+
+logaddexp = elementwise(
+    np.logaddexp, lambda g, x, y: g * _share_of_sum(x, y), lambda g, x, y: g * _share_of_sum(y, x)
+)
+
+sin = elementwise(np.sin, lambda g, x: g * cos(x))
+cos: Primitive = elementwise(np.cos, lambda g, x: -g * sin(x))
+tan = elementwise(np.tan, lambda g, x: g / ops.square(cos(x)))
+arcsin = elementwise(np.arcsin, lambda g, x: g / ops.sqrt((1 - x) * (1 + x)))
+arccos = elementwise(np.arccos, lambda g, x: -g / ops.sqrt((1 - x) * (1 + x)))
+arctan = elementwise(np.arctan, lambda g, x: g / (1 + x * x))
+
+
+def _over_squared_length(numerator: Value, x: Value, y: Value) -> Value:
+    length = hypot(x, y)
+    return numerator / length / length
+
+
+def _over_nonzero(numerator: Value, length: Value) -> Value:
+    return numerator / ops.where(ops.equal(length, 0), 1, length)
+
+
+arctan2 = elementwise(
+    np.arctan2,
+    lambda g, x, y: g * _over_squared_length(y, x, y),
+    lambda g, x, y: -g * _over_squared_length(x, x, y),
+)
+hypot = elementwise(
+    np.hypot,
+    lambda g, out, x: g * _over_nonzero(x, out),
+    lambda g, out, y: g * _over_nonzero(y, out),
+)
+
+sinh = elementwise(np.sinh, lambda g, x: g * cosh(x))
+cosh: Primitive = elementwise(np.cosh, lambda g, x: g * sinh(x))
+tanh = elementwise(np.tanh, lambda g, x: tanh_backward(g, x))
+arcsinh = elementwise(
+    np.arcsinh, lambda g, x: g / (ops.sqrt(1 + x * x) if is_complex(x) else hypot(1, x))
+)
+arccosh = elementwise(np.arccosh, lambda g, x: g / (ops.sqrt(x - 1) * ops.sqrt(x + 1)))
+arctanh = elementwise(np.arctanh, lambda g, x: g / ((1 - x) * (1 + x)))
+
+
+def _tanh_backward(g: Value, x: Value) -> Value:
+    if is_complex(x):
+        return _tanh_backward_by_exp(g, x)
+    with np.errstate(over="ignore"):
+        stretch = np.cosh(x)
+    return g / stretch / stretch
+
+
+def _tanh_backward_by_exp(g: Value, x: Value) -> Value:
+    # Not absolute(x), whose slope of 0 at 0 would spoil higher derivatives there.
+    decay = exp(-2 * ops.where(ops.less(ops.real(x) if is_complex(x) else x, 0), -x, x))
+    return g * (4 * decay / ops.square(1 + decay))
+
+
+# g / cosh(x)². It takes x because 1 - tanh(x)² is all rounding error once |x| passes about 9.
+tanh_backward: Primitive = elementwise(
+    _tanh_backward,
+    lambda g, y: tanh_backward(g, y),
+    lambda g, out, y: g * (-2 * out * tanh(y)),
+    name="tanh_backward",
+    resolve=resolve_floating,
+    decompose=_tanh_backward_by_exp,
+)
