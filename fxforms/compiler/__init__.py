@@ -1,0 +1,1 @@
+"""From a program to native code: rewrites, fused loop nests, LLVM, and the runtime."""

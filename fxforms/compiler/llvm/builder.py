@@ -1,0 +1,201 @@
+"""A small builder of LLVM IR text."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from fxforms.compiler.llvm.target import Target
+
+
+class Reg(NamedTuple):
+    """An SSA value or a literal. It formats as a typed operand, such as `i64 %3`."""
+
+    type: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+
+def vector(element: str, lanes: int) -> str:
+    """The type of `lanes` elements. One lane is a scalar."""
+    return element if lanes == 1 else f"<{lanes} x {element}>"
+
+
+def split_type(type: str) -> tuple[str, int]:
+    """The inverse of `vector`."""
+    if not type.startswith("<"):
+        return type, 1
+    lanes, element = type[1:-1].split(" x ")
+    return element, int(lanes)
+
+
+def literal(type: str, value: float) -> Reg:
+    """A number of a scalar type, or that number in every lane of a vector type."""
+    element, lanes = split_type(type)
+    if element == "float":
+        value = struct.unpack("f", struct.pack("f", value))[0]
+    floating = element in ("float", "double")
+    text = "0x" + struct.pack(">d", value).hex() if floating else str(int(value))
+    return Reg(type, text if lanes == 1 else f"splat ({element} {text})")
+
+
+def i64(value: int | Reg) -> Reg:
+    return value if isinstance(value, Reg) else Reg("i64", str(value))
+
+
+class Module:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._functions: list[Function] = []
+        self._declarations: dict[str, str] = {}
+        self._defined: dict[Hashable, Function] = {}
+
+    def function(
+        self,
+        name: str,
+        result: str,
+        parameters: Sequence[str],
+        linkage: str = "internal",
+        attributes: str = "nounwind",
+    ) -> Function:
+        """A new function. Unless it is external, its name is made unique."""
+        symbol = f"{name}.{len(self._functions)}" if linkage == "internal" else name
+        function = Function(self, symbol, result, parameters, linkage, attributes)
+        self._functions.append(function)
+        return function
+
+    def once(self, key: Hashable, build: Callable[[], Function]) -> Function:
+        """The function that `build` adds to this module, built once for each key."""
+        if key not in self._defined:
+            self._defined[key] = build()
+        return self._defined[key]
+
+    def declare(self, name: str, text: str) -> None:
+        """Add a line at the top level, such as a global, once for each name."""
+        self._declarations.setdefault(name, text)
+
+    def __str__(self) -> str:
+        header = f'target triple = "{self.target.triple}"'
+        return "\n".join([header, *self._declarations.values(), *map(str, self._functions)])
+
+
+class Function:
+    """A function being written. A parameter's type may be followed by its attributes."""
+
+    def __init__(
+        self,
+        module: Module,
+        name: str,
+        result: str,
+        parameters: Sequence[str],
+        linkage: str,
+        attributes: str,
+    ) -> None:
+        self.module = module
+        self.name = name
+        self.result = result
+        self.args = [
+            Reg(text[: text.index(">") + 1] if text[0] == "<" else text.split()[0], f"%a{i}")
+            for i, text in enumerate(parameters)
+        ]
+        listed = ", ".join(f"{text} %a{i}" for i, text in enumerate(parameters))
+        self._head = [f"define {linkage} {result} @{name}({listed}) {attributes} {{", "entry:"]
+        self._lines: list[str] = []
+        self._count = 0
+        self.block = "entry"
+
+    def fresh(self, prefix: str) -> str:
+        self._count += 1
+        return f"{prefix}{self._count}"
+
+    def do(self, instruction: str) -> None:
+        """Add an instruction with no result."""
+        self._lines.append(f"  {instruction}")
+
+    def op(self, type: str, instruction: str) -> Reg:
+        """Add an instruction whose result has this type."""
+        name = self.fresh("%v")
+        self._lines.append(f"  {name} = {instruction}")
+        return Reg(type, name)
+
+    def binary(self, opcode: str, x: Reg, y: Reg | float) -> Reg:
+        other = y if isinstance(y, Reg) else literal(x.type, y)
+        return self.op(x.type, f"{opcode} {x}, {other.name}")
+
+    def compare(self, opcode: str, x: Reg, y: Reg | float) -> Reg:
+        """`opcode` includes the predicate, as in `fcmp olt`."""
+        return Reg(vector("i1", split_type(x.type)[1]), self.binary(opcode, x, y).name)
+
+    def select(self, condition: Reg, x: Reg, y: Reg) -> Reg:
+        return self.op(x.type, f"select {condition}, {x}, {y}")
+
+    def convert(self, opcode: str, x: Reg, type: str) -> Reg:
+        return self.op(type, f"{opcode} {x} to {type}")
+
+    def call(self, callee: Function | str, args: Sequence[Reg], result: str = "void") -> Reg:
+        """Call a function of this module, or declare and call an outside one by its name."""
+        if isinstance(callee, Function):
+            result, callee = callee.result, callee.name
+        else:
+            types = ", ".join(arg.type for arg in args)
+            self.module.declare(callee, f"declare {result} @{callee}({types})")
+        instruction = f"call {result} @{callee}({', '.join(map(str, args))})"
+        if result != "void":
+            return self.op(result, instruction)
+        self.do(instruction)
+        return Reg("void", "")
+
+    def stack_slot(self, type: str, align: int = 64) -> Reg:
+        """Stack memory, reserved in the entry block so that loops reuse it."""
+        name = self.fresh("%s")
+        self._head.append(f"  {name} = alloca {type}, align {align}")
+        return Reg("ptr", name)
+
+    def start_block(self, label: str) -> None:
+        self._lines.append(f"{label}:")
+        self.block = label
+
+    @contextmanager
+    def when(self, condition: Reg) -> Iterator[None]:
+        then, after = self.fresh("then"), self.fresh("after")
+        self.do(f"br {condition}, label %{then}, label %{after}")
+        self.start_block(then)
+        yield
+        self.do(f"br label %{after}")
+        self.start_block(after)
+
+    @contextmanager
+    def loop(
+        self, start: int | Reg, stop: int | Reg, step: int = 1, carried: Sequence[Reg] = ()
+    ) -> Iterator[tuple[Reg, list[Reg]]]:
+        """A counted loop, as `with f.loop(0, n, carried=[zero]) as (i, state)`.
+
+        The body replaces the items of `state`, which after the loop holds the final values.
+        """
+        before, head, body, after = self.block, *map(self.fresh, ("head", "body", "done"))
+        initial = [i64(start), *carried]
+        phis = [Reg(value.type, self.fresh("%p")) for value in initial]
+        self.do(f"br label %{head}")
+        self.start_block(head)
+        phi_line = len(self._lines)
+        self._lines.append("")
+        more = self.compare("icmp slt", phis[0], i64(stop))
+        self.do(f"br {more}, label %{body}, label %{after}")
+        self.start_block(body)
+        state = phis[1:]
+        yield phis[0], state
+        following = [self.binary("add nsw", phis[0], step), *state]
+        self._lines[phi_line] = "\n".join(
+            f"  {phi.name} = phi {phi.type} [{old.name}, %{before}], [{new.name}, %{self.block}]"
+            for phi, old, new in zip(phis, initial, following, strict=True)
+        )
+        self.do(f"br label %{head}")
+        self.start_block(after)
+        state[:] = phis[1:]
+
+    def __str__(self) -> str:
+        return "\n".join([*self._head, *self._lines, "}"])

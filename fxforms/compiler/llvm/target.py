@@ -1,0 +1,37 @@
+"""What code generation needs to know about a CPU."""
+
+import functools
+from typing import NamedTuple
+
+
+class Target(NamedTuple):
+    triple: str
+    cpu: str
+    features: str  # as LLVM writes them: "+avx2,-avx512f"
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if self.has("avx512f") else 32 if self.has("avx2") else 16
+
+    @property
+    def vector_registers(self) -> int:
+        return 32 if self.is_arm or self.has("avx512f") else 16
+
+    @property
+    def has_fma(self) -> bool:
+        return self.is_arm or self.has("fma")
+
+
+@functools.cache
+def host_target() -> Target:
+    from llvmlite import binding
+
+    features = binding.get_host_cpu_features().flatten()
+    return Target(binding.get_process_triple(), binding.get_host_cpu_name(), features)

@@ -1,0 +1,53 @@
+"""Batching: a tracer looks like one sample, and holds all of them along axis 0."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fxforms.core.levels import Interpreter, Tracer, without_dead_levels
+from fxforms.core.primitive import Batch, Primitive
+from fxforms.core.types import FlatFunction, Value
+
+
+class BatchTracer(Tracer):
+    __slots__ = ("samples",)
+
+    def __init__(self, interpreter: "Batching", samples: Value) -> None:
+        self.interpreter = interpreter
+        self.samples = samples
+        self.shape = samples.shape[1:]
+        self.dtype = samples.dtype
+
+
+class Batching(Interpreter):
+    isolates = True
+
+    def __init__(self, name: str, size: int, randomness: str) -> None:
+        super().__init__(name)
+        self.size = size
+        self.randomness = randomness
+
+    def process(self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
+        values, mapped = self.unwrap(args)
+        out = primitive.batch(Batch(self.size, tuple(mapped), self.randomness), *values, **params)
+        return self.wrap(*out) if primitive.multiple else BatchTracer(self, out)
+
+    def wrap(self, values: Sequence[Value], mapped: Sequence[bool]) -> list[Value]:
+        pairs = zip(values, mapped, strict=True)
+        return [BatchTracer(self, value) if is_mapped else value for value, is_mapped in pairs]
+
+    def unwrap(self, args: Sequence[Value]) -> tuple[list[Value], list[bool]]:
+        values = list(args)
+        mapped = [False] * len(values)
+        for position, arg in enumerate(args):
+            if type(arg) is BatchTracer and arg.interpreter is self:
+                values[position], mapped[position] = arg.samples, True
+        return values, mapped
+
+
+def run_batched(
+    f: FlatFunction, args: Sequence[Value], batch: Batch, name: str = "vmap"
+) -> tuple[list[Value], list[bool]]:
+    """Run `f` on all samples at once. Return its outputs, and which have the batch as axis 0."""
+    with Batching(name, batch.size, batch.randomness) as interpreter:
+        outs = f(interpreter.wrap(args, batch.mapped))
+        return interpreter.unwrap([without_dead_levels(out) for out in outs])

@@ -1,0 +1,58 @@
+"""Forward mode: carry a tangent beside each value. A value whose tangent is zero is not wrapped."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fxforms import ops
+from fxforms.core.levels import Interpreter, Tracer, without_dead_levels
+from fxforms.core.primitive import Primitive
+from fxforms.core.types import FlatFunction, Value, is_inexact
+
+
+class ForwardTracer(Tracer):
+    __slots__ = ("tangent", "value")
+
+    def __init__(self, interpreter: "Forward", value: Value, tangent: Value) -> None:
+        self.interpreter = interpreter
+        self.value = value
+        self.tangent = tangent
+        self.shape = value.shape
+        self.dtype = value.dtype
+
+    def primal(self) -> Value:
+        return self.value
+
+
+class Forward(Interpreter):
+    def process(self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
+        values, tangents = self.unwrap(args)
+        rule = primitive.jvp
+        if rule is None or all(tangent is None for tangent in tangents):
+            return primitive(*values, **params)
+        if primitive.multiple:
+            return list(map(self.wrap, *rule(tangents, *values, **params)))
+        out = primitive(*values, **params)
+        return self.wrap(out, rule(tangents, out, *values, **params)) if is_inexact(out) else out
+
+    def wrap(self, value: Value, tangent: Value | None) -> Value:
+        if tangent is None or not is_inexact(value):
+            return value
+        tangent = ops.broadcast_to(ops.astype(tangent, value.dtype), value.shape)
+        return ForwardTracer(self, value, tangent)
+
+    def unwrap(self, args: Sequence[Value]) -> tuple[list[Value], list[Value | None]]:
+        values = list(args)
+        tangents: list[Value | None] = [None] * len(values)
+        for position, arg in enumerate(args):
+            if type(arg) is ForwardTracer and arg.interpreter is self:
+                values[position], tangents[position] = arg.value, arg.tangent
+        return values, tangents
+
+
+def push_forward(
+    f: FlatFunction, args: Sequence[Value], tangents: Sequence[Value | None], name: str = "jvp"
+) -> tuple[list[Value], list[Value | None]]:
+    """Run `f`, and return its outputs and their tangents. `None` stands for zero."""
+    with Forward(name) as interpreter:
+        outs = f([interpreter.wrap(*pair) for pair in zip(args, tangents, strict=True)])
+        return interpreter.unwrap([without_dead_levels(out) for out in outs])

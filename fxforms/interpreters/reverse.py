@@ -1,0 +1,200 @@
+"""Reverse mode: record a pullback for each op on a tape, then walk the tape backwards."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from fxforms.core.levels import Interpreter, Tracer, without_dead_levels
+from fxforms.core.primitive import Primitive, Pullback
+from fxforms.core.types import FlatFunction, Value, is_inexact
+from fxforms.ops.cotangents import STRUCTURED, Cotangent, Masked, accumulate, dense, fit
+
+
+class Node:
+    """A value's place on the tape. It does not hold the value: pullbacks keep what they need."""
+
+    __slots__ = ("dtype", "edges", "primitive", "shape")
+
+    def __init__(
+        self,
+        value: Value,
+        primitive: Primitive | None = None,
+        edges: Sequence[tuple["Node", Pullback]] = (),
+    ) -> None:
+        self.shape = value.shape
+        self.dtype = value.dtype
+        self.primitive = primitive
+        self.edges = edges
+
+    def pull(self, pending: dict["Node", Cotangent]) -> None:
+        """Hand this value's cotangent, if it has one, on to the values that it was made from."""
+        cotangent = pending.pop(self, None)
+        if cotangent is None:
+            return
+        if isinstance(cotangent, STRUCTURED):
+            self._pull_structured(cotangent, pending)
+            return
+        for source, pullback in self.edges:
+            source.receive(pullback(cotangent), pending)
+
+    def _pull_structured(self, cotangent: Cotangent, pending: dict["Node", Cotangent]) -> None:
+        family = self.primitive.family if self.primitive else "other"
+        through = _MASK_CARRIERS.get(family) if isinstance(cotangent, Masked) else None
+        if through is None and (family != "update" or isinstance(cotangent, Masked)):
+            cotangent = dense(cotangent)
+        for source, pullback in self.edges:
+            source.receive(
+                through(cotangent, pullback) if through else pullback(cotangent), pending
+            )
+
+    def receive(self, share: Cotangent, pending: dict["Node", Cotangent]) -> None:
+        if share is None:
+            return
+        if isinstance(share, STRUCTURED) or share.shape != self.shape or share.dtype != self.dtype:
+            share = fit(share, self.shape, self.dtype)
+        total = pending.get(self)
+        pending[self] = share if total is None else accumulate(total, share)
+
+
+_MASK_CARRIERS: dict[str, Callable[[Masked, Pullback], Cotangent]] = {
+    "elementwise": Masked.through_elementwise,
+    "rearrange": Masked.through_rearrangement,
+}
+
+
+class Junction:
+    """The tape's entry for an op with several results, which has one pullback for them all."""
+
+    __slots__ = ("primitive", "pullback", "results", "sources")
+
+    def __init__(
+        self,
+        primitive: Primitive,
+        sources: Sequence[tuple[int, Node]],
+        results: Sequence[Node],
+        pullback: Pullback,
+    ) -> None:
+        self.primitive = primitive
+        self.sources = sources
+        self.results = results
+        self.pullback = pullback
+
+    def pull(self, pending: dict[Node, Cotangent]) -> None:
+        cotangents = [pending.pop(result, None) for result in self.results]
+        if any(cotangent is not None for cotangent in cotangents):
+            shares = self.pullback(cotangents)
+            for position, source in self.sources:
+                source.receive(shares[position], pending)
+
+
+class ReverseTracer(Tracer):
+    __slots__ = ("node", "value")
+
+    def __init__(self, interpreter: "Reverse", value: Value, node: Node) -> None:
+        self.interpreter = interpreter
+        self.value = value
+        self.node = node
+        self.shape = node.shape
+        self.dtype = node.dtype
+
+    def primal(self) -> Value:
+        return self.value
+
+
+class Reverse(Interpreter):
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.tape: list[Node | Junction] = []
+
+    def process(self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
+        values = list(args)
+        sources = []
+        for position, arg in enumerate(args):
+            if type(arg) is ReverseTracer and arg.interpreter is self:
+                values[position] = arg.value
+                sources.append((position, arg.node))
+        rule = primitive.vjp
+        if rule is None or not sources:
+            return primitive(*values, **params)
+        if primitive.multiple:
+            return self._process_multiple(primitive, rule, values, sources, params)
+        out = primitive(*values, **params)
+        if out.dtype.kind not in "fc":
+            return out
+        edges = []
+        # Last operand first: an update's pullback to its target may reuse the cotangent's memory.
+        for position, source in reversed(sources):
+            if pullback := rule(position, out, *values, **params):
+                edges.append((source, pullback))
+        node = Node(out, primitive, edges)
+        self.tape.append(node)
+        return ReverseTracer(self, out, node)
+
+    def _process_multiple(
+        self,
+        primitive: Primitive,
+        rule: Callable[..., Any],
+        values: Sequence[Value],
+        sources: Sequence[tuple[int, Node]],
+        params: dict[str, Any],
+    ) -> list[Value]:
+        needed = [False] * len(values)
+        for position, _ in sources:
+            needed[position] = True
+        outs, pullback = rule(tuple(needed), *values, **params)
+        results = [Node(out) for out in outs]
+        self.tape.append(Junction(primitive, sources, results, pullback))
+        return [
+            ReverseTracer(self, out, node) if is_inexact(out) else out
+            for out, node in zip(outs, results, strict=True)
+        ]
+
+
+class Tape:
+    """The pullback of one run of a flat function."""
+
+    def __init__(
+        self,
+        entries: list[Node | Junction],
+        inputs: Sequence[Node | None],
+        outputs: Sequence[Node | None],
+    ) -> None:
+        self._entries = entries
+        self._inputs = inputs
+        self._outputs = outputs
+        # For each output, whether it was computed from a differentiated input.
+        self.connected = [node is not None for node in outputs]
+
+    def __call__(self, cotangents: Sequence[Cotangent], last_use: bool = False) -> list[Cotangent]:
+        """One cotangent per input from one per output; each may be `None` or structured.
+
+        With `last_use`, saved values are freed as the walk passes them.
+        """
+        pending: dict[Node, Cotangent] = {}
+        for node, cotangent in zip(self._outputs, cotangents, strict=True):
+            if node is not None:
+                node.receive(cotangent, pending)
+        entries = self._entries if last_use else self._entries.copy()
+        while entries:
+            entry = entries.pop()
+            entry.pull(pending)
+            if last_use and type(entry) is Node:
+                entry.edges = ()
+        return [None if node is None else pending.get(node) for node in self._inputs]
+
+
+def record(
+    f: FlatFunction, args: Sequence[Value], needed: Sequence[bool], name: str = "vjp"
+) -> tuple[list[Value], Tape]:
+    """Run `f`, and return its outputs and their pullback to the `needed` arguments."""
+    inputs = [Node(arg) if wanted else None for arg, wanted in zip(args, needed, strict=True)]
+    with Reverse(name) as interpreter:
+        tracers = [
+            arg if node is None else ReverseTracer(interpreter, arg, node)
+            for arg, node in zip(args, inputs, strict=True)
+        ]
+        outs = [without_dead_levels(out) for out in f(tracers)]
+    outputs = [out.node if interpreter.owns(out) else None for out in outs]
+    # An escaped tracer keeps its interpreter alive, but should not keep the whole tape.
+    entries, interpreter.tape = interpreter.tape, []
+    values = [out if node is None else out.value for out, node in zip(outs, outputs, strict=True)]
+    return values, Tape(entries, inputs, outputs)

@@ -1,0 +1,137 @@
+"""Tracing: record primitives in a program instead of running them."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fxforms import ops
+from fxforms.core.errors import TransformError
+from fxforms.core.levels import Interpreter, Tracer, live_interpreters, without_dead_levels
+from fxforms.core.primitive import Primitive
+from fxforms.core.types import (
+    PYTHON_SCALARS,
+    Array,
+    ArrayType,
+    FlatFunction,
+    Value,
+    promotion_kind,
+    same_bits,
+)
+from fxforms.ir.program import Atom, Const, Node, Program, Var, make_node
+
+_DEFAULT_NODE_LIMIT = 1_000_000
+
+
+class StagedTracer(Tracer):
+    __slots__ = ("atom",)
+
+    def __init__(self, interpreter: "Tracing", atom: Atom) -> None:
+        self.interpreter = interpreter
+        self.atom = atom
+        self.shape, self.dtype = atom.type
+
+
+class Tracing(Interpreter):
+    isolates = True
+
+    def __init__(self, name: str, captures: bool = False) -> None:
+        super().__init__(name)
+        self.captures = captures
+        self.nodes: list[Node] = []
+        # Values from outside that became inputs, by id. Holding them keeps those ids unique.
+        self.closure: dict[int, tuple[Value, Var]] = {}
+        self._constants: dict[tuple[Any, ...], Const] = {}
+        self._node_limit = _node_limit()
+
+    def process(self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
+        if primitive.resolve is not None:
+            inputs = self._promoted(primitive.resolve, args)
+        else:
+            inputs = [self.atom(arg) for arg in args]
+        if primitive.family == "update":
+            # Whoever runs the program decides what can be written in place.
+            params = {name: value for name, value in params.items() if name != "donate"}
+        outs = [StagedTracer(self, var) for var in self._emit(primitive, inputs, params)]
+        return outs if primitive.multiple else outs[0]
+
+    def lift(self, value: Value) -> Value:
+        return StagedTracer(self, self.atom(value))
+
+    def atom(self, value: Value) -> Atom:
+        """What stands for `value` in the program."""
+        value = without_dead_levels(value)
+        if isinstance(value, Tracer):
+            if isinstance(value, StagedTracer) and value.interpreter is self:
+                return value.atom
+            entry = value, Var(ArrayType(value.shape, value.dtype))
+            return self.closure.setdefault(id(value), entry)[1]
+        array = np.asarray(value)
+        return self._constant(array) if array.shape else Const(array)
+
+    def _constant(self, array: Array) -> Atom:
+        """A copy of `array` as it is now, shared with earlier uses unless it has changed since."""
+        core = array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
+        if core.size < array.size:
+            repeated = self.atom(core.reshape(()) if core.size == 1 else core)
+            return self._emit(ops.broadcast, [repeated], {"shape": array.shape})[0]
+        place = array.__array_interface__["data"][0], array.shape, array.strides, array.dtype
+        known = self._constants.get(place)
+        if known is None or not same_bits(known.value, array):
+            known = self._constants[place] = Const.copy_of(array)
+        return known
+
+    def _promoted(self, resolve: Any, args: Sequence[Value]) -> list[Atom]:
+        inputs = []
+        for arg, dtype in zip(args, resolve(*map(promotion_kind, args)), strict=False):
+            atom = Const(dtype.type(arg)) if type(arg) in PYTHON_SCALARS else self.atom(arg)
+            if atom.dtype != dtype:
+                (atom,) = self._emit(ops.cast, [atom], {"dtype": dtype})
+            inputs.append(atom)
+        return inputs
+
+    def _emit(
+        self, primitive: Primitive, inputs: Sequence[Atom], params: dict[str, Any]
+    ) -> tuple[Var, ...]:
+        if len(self.nodes) >= self._node_limit:
+            raise TransformError(
+                f"{self.name}: tracing passed the limit of {self._node_limit} ops. Python loops "
+                f"are unrolled, so write long ones with scan, fori_loop or while_loop, or raise "
+                f"the environment variable FXFORMS_MAX_NODES."
+            )
+        node = make_node(primitive, inputs, params)
+        self.nodes.append(node)
+        return node.outputs
+
+
+def _node_limit() -> int:
+    text = os.environ.get("FXFORMS_MAX_NODES", str(_DEFAULT_NODE_LIMIT))
+    if not text.isdecimal():
+        raise ValueError(f"FXFORMS_MAX_NODES must be a whole number, but it is {text!r}.")
+    return int(text)
+
+
+def trace(
+    f: FlatFunction, types: Sequence[ArrayType], name: str = "trace", captures: bool = False
+) -> tuple[Program, list[Value]]:
+    """The program that `f` runs on values of these types, and the outer tracers that it used.
+
+    The program takes those tracers first, then the arguments. `captures` is for the body of a loop
+    or a branch, which records even the ops on tensors from outside.
+    """
+    inputs = [Var(type) for type in types]
+    with Tracing(name, captures) as interpreter:
+        outs = f([StagedTracer(interpreter, var) for var in inputs])
+        outputs = tuple(interpreter.atom(out) for out in outs)
+    closure = interpreter.closure.values()
+    program = Program((*(var for _, var in closure), *inputs), tuple(interpreter.nodes), outputs)
+    return program, [value for value, _ in closure]
+
+
+def staged(value: Value) -> Value:
+    """`value`, such that ops on it are recorded by the innermost trace, if one is running."""
+    for interpreter in reversed(live_interpreters()):
+        if isinstance(interpreter, Tracing):
+            return interpreter.lift(value)
+    return value

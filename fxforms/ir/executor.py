@@ -1,0 +1,30 @@
+"""Running a program one primitive at a time: by NumPy on arrays, by its rules on tracers."""
+
+from collections.abc import Sequence
+
+from fxforms.core.types import Value
+from fxforms.ir.program import Atom, Const, Program
+
+
+def evaluate(program: Program, args: Sequence[Value]) -> list[Value]:
+    """The program's outputs. They may share memory with arguments, constants and each other."""
+    values: dict[Atom, Value] = dict(zip(program.inputs, args, strict=True))
+    unshared: set[Atom] = set()  # results of updates that nothing has read yet
+
+    def read(atom: Atom) -> Value:
+        return atom.value if isinstance(atom, Const) else values[atom]
+
+    for node, dying in zip(program.nodes, program.last_uses, strict=True):
+        primitive, params = node.primitive, node.params
+        if primitive.family == "update":
+            target, *rest = node.inputs
+            if target in unshared and target in dying and target not in rest:
+                params = {**params, "donate": True}
+            unshared.add(node.outputs[0])
+        unshared.difference_update(node.inputs)
+        result = primitive(*map(read, node.inputs), **params)
+        values.update(zip(node.outputs, result if primitive.multiple else (result,), strict=True))
+        del result
+        for var in dying:
+            del values[var]
+    return [read(atom) for atom in program.outputs]

@@ -1,0 +1,124 @@
+"""The data structure that tracing produces and that passes and the compiler read."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fxforms.core.primitive import Primitive
+from fxforms.core.types import ArrayType, Value, type_of
+
+
+class Var:
+    """An input of a program, or a result of one of its nodes. It is equal only to itself."""
+
+    __slots__ = ("dtype", "shape", "type")
+
+    def __init__(self, type: ArrayType) -> None:
+        self.type = type
+        self.shape, self.dtype = type
+
+    def __repr__(self) -> str:
+        return f"Var({self.type})"
+
+
+class Const:
+    """A value known when tracing: a NumPy scalar, or a read-only array that nothing else holds."""
+
+    __slots__ = ("dtype", "shape", "type", "value")
+
+    def __init__(self, value: Value) -> None:
+        self.value = value if value.shape else value[()]
+        self.type = type_of(value)
+        self.shape, self.dtype = self.type
+
+    @classmethod
+    def copy_of(cls, value: Value) -> Const:
+        array = np.array(value, order="C")
+        array.flags.writeable = False
+        return cls(array)
+
+    def __repr__(self) -> str:
+        return f"Const({self.type})" if self.shape else f"Const({self.value!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Const.copy_of, (self.value,)
+
+
+Atom: TypeAlias = Var | Const
+
+
+def atom_key(atom: Atom) -> Hashable:
+    """A key that is equal for the same variable or array, and for scalars with the same bits."""
+    if isinstance(atom, Const) and not atom.shape:
+        return atom.dtype, atom.value.tobytes()
+    return atom
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Node:
+    """One call of a primitive. The operands of an op that promotes already have their dtypes."""
+
+    primitive: Primitive
+    inputs: tuple[Atom, ...]
+    params: dict[str, Any]
+    outputs: tuple[Var, ...]
+
+    @property
+    def op(self) -> str:
+        return self.primitive.name
+
+    @property
+    def has_effects(self) -> bool:
+        return self.primitive.has_effects(self.params)
+
+    def subprograms(self) -> Iterator[tuple[str, Program]]:
+        """The parameters that are programs, by name."""
+        return ((name, p) for name, p in self.params.items() if isinstance(p, Program))
+
+
+def make_node(primitive: Primitive, inputs: Sequence[Atom], params: dict[str, Any]) -> Node:
+    """A node with fresh results of the types that the primitive infers."""
+    inferred = primitive.infer(*[atom.type for atom in inputs], **params)
+    outputs = tuple(map(Var, inferred)) if primitive.multiple else (Var(inferred),)
+    return Node(primitive, tuple(inputs), params, outputs)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Program:
+    """Nodes in an order that they can run in. A program reads nothing but inputs and constants."""
+
+    inputs: tuple[Var, ...]
+    nodes: tuple[Node, ...]
+    outputs: tuple[Atom, ...]
+
+    @property
+    def input_types(self) -> list[ArrayType]:
+        return [var.type for var in self.inputs]
+
+    @property
+    def output_types(self) -> list[ArrayType]:
+        return [atom.type for atom in self.outputs]
+
+    @functools.cached_property
+    def has_effects(self) -> bool:
+        return any(node.has_effects for node in self.nodes)
+
+    @functools.cached_property
+    def last_uses(self) -> list[list[Var]]:
+        """For each node, the variables that nothing reads after it."""
+        seen = set(self.outputs)
+        dying = []
+        for node in reversed(self.nodes):
+            atoms = dict.fromkeys((*node.inputs, *node.outputs))
+            dying.append([atom for atom in atoms if isinstance(atom, Var) and atom not in seen])
+            seen.update(atoms)
+        return dying[::-1]
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(str, t)) for t in (self.input_types, self.output_types))
+        return f"<Program ({inputs}) -> ({outputs}), {len(self.nodes)} nodes>"
