@@ -1,0 +1,81 @@
+"""The registry of library kernels: ops, such as convolution, that are not plain loop nests."""
+
+import functools
+import importlib
+import pkgutil
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias, TypeVar
+
+from fxforms.compiler import kernels
+from fxforms.compiler.llvm.builder import Function, Reg
+from fxforms.core.primitive import Primitive
+from fxforms.core.types import DType, Shape
+
+
+class Operand(NamedTuple):
+    """A strided array. Strides count elements and may be zero or negative."""
+
+    shape: Shape
+    dtype: DType
+    strides: Shape
+
+
+class CallSite(NamedTuple):
+    """The pointers that a kernel works on. All but `scratch` are aligned to an element only."""
+
+    operands: Sequence[Reg]  # each at the element whose indices are all zero; never written to
+    results: Sequence[Reg]  # C-contiguous, uninitialised, and overlapping nothing else
+    scratch: Reg  # `scratch_bytes` of uninitialised memory, aligned to 64
+    context: Reg  # for the runtime's services
+
+
+class LibraryKernel(NamedTuple):
+    """How to run one op on operands of known shapes and strides.
+
+    `emit` writes the body of a void function, less its `ret`. That is done once for all nodes that
+    agree in primitive, operands and parameters.
+    """
+
+    emit: Callable[[Function, CallSite], None]
+    work: int  # a rough count of operations
+    scratch_bytes: int = 0
+    worker_bytes: int = 0  # private memory for each thread, from `worker_scratch`
+    can_fail: bool = False  # whether it may record an error with `fail`
+
+
+# `lowering(operands, result_types, target, **params)`. It gives `None` to decline.
+Lowering: TypeAlias = Callable[..., LibraryKernel | None]
+_L = TypeVar("_L", bound=Lowering)
+
+
+class Entry(NamedTuple):
+    lowering: Lowering
+    contiguous: bool
+
+
+_REGISTRY: dict[str, Entry] = {}
+
+
+def library_kernel(*primitives: Primitive | str, contiguous: bool = False) -> Callable[[_L], _L]:
+    """Register a lowering. With `contiguous`, its operands are first copied to C order if need be.
+
+    It is asked only about ops whose results hold at least one element. If it declines strided
+    operands, it is asked again with contiguous ones.
+    """
+
+    def register(lowering: _L) -> _L:
+        _REGISTRY.update({str(primitive): Entry(lowering, contiguous) for primitive in primitives})
+        return lowering
+
+    return register
+
+
+@functools.cache
+def _import_kernels() -> None:
+    for module in pkgutil.iter_modules(kernels.__path__):
+        importlib.import_module(f"{kernels.__name__}.{module.name}")
+
+
+def find(primitive: Primitive) -> Entry | None:
+    _import_kernels()
+    return _REGISTRY.get(primitive.name)
