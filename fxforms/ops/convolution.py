@@ -1,0 +1,282 @@
+"""Convolution and its two gradients, each of which is `contract` with a sliding window.
+
+Three arrays take part: the image, the kernel and the response. Each primitive computes one from
+the other two, so together they are closed under differentiation. `labels` names the axes in front
+of each array's spatial ones, by the rules of `contract`: a plain layer is `("nc", "oc", "no")`.
+Groups and `vmap` only add labels.
+"""
+
+import functools
+import math
+import string
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from fxforms import ops
+from fxforms.core.primitive import Batch, Primitive, Pullback, Rule
+from fxforms.core.types import Array, ArrayType, Shape, Value
+from fxforms.ops.families import add_terms
+from fxforms.ops.windows import (
+    Padding,
+    Window,
+    image_shape,
+    kernel_shape,
+    make_window,
+    padding_pairs,
+    response_shape,
+    tap_regions,
+)
+
+Labels = tuple[str, str, str]  # of the image, the kernel and the response
+
+_SPATIAL_SHAPES = (image_shape, kernel_shape, response_shape)
+
+
+def convolution(
+    x: Value,
+    weight: Value,
+    *,
+    stride: Sequence[int],
+    padding: Padding,
+    dilation: Sequence[int],
+    groups: int = 1,
+    name: str = "convolution",
+) -> Value:
+    """Cross-correlate `x`, `(..., C, *image)`, with `weight`, `(O, C / groups, *kernel)`."""
+    rank = len(stride)
+    _check_operands(name, x, weight, rank, groups, transposed=False)
+    window = make_window(name, x.shape[-rank:], weight.shape[2:], stride, padding, dilation)
+    return _apply_in_groups(x, weight, window, groups, transposed=False)
+
+
+def transposed_convolution(
+    x: Value,
+    weight: Value,
+    *,
+    stride: Sequence[int],
+    padding: Padding,
+    output_padding: Sequence[int],
+    dilation: Sequence[int],
+    groups: int = 1,
+    name: str = "transposed_convolution",
+) -> Value:
+    """The transpose of `convolution`: `x` is `(..., O, *positions)`, with the same `weight`."""
+    rank = len(stride)
+    _check_operands(name, x, weight, rank, groups, transposed=True)
+    positions, kernel = x.shape[-rank:], weight.shape[2:]
+    image = []
+    for count, taps, step, pads, extra, gap in zip(
+        positions, kernel, stride, padding_pairs(padding), output_padding, dilation, strict=True
+    ):
+        if not 0 <= extra < max(step, gap, 1):
+            raise ValueError(
+                f"{name}: output_padding must be at least 0 and less than the stride "
+                f"{tuple(stride)} or the dilation {tuple(dilation)}, but got "
+                f"{tuple(output_padding)}"
+            )
+        image.append((count - 1) * step + (taps - 1) * gap + 1 + extra - sum(pads))
+    if min(*image, *positions) < 1:
+        raise ValueError(
+            f"{name}: an input of size {positions} with padding {tuple(padding)} leaves no "
+            f"output. Use a larger input or less padding."
+        )
+    slides = make_window(name, tuple(image), kernel, stride, padding, dilation)
+    window = tuple(s._replace(positions=n) for s, n in zip(slides, positions, strict=True))
+    return _apply_in_groups(x, weight, window, groups, transposed=True)
+
+
+def _check_operands(
+    name: str, x: Value, weight: Value, rank: int, groups: int, transposed: bool
+) -> None:
+    if weight.ndim != rank + 2 or x.ndim < rank + 1:
+        raise ValueError(
+            f"{name}: expected a weight with {rank + 2} axes and an input with at least "
+            f"{rank + 1}, but got shapes {weight.shape} and {x.shape}"
+        )
+    if groups < 1 or weight.shape[0] % groups:
+        raise ValueError(
+            f"{name}: groups must be positive and divide the first axis of the weight, but got "
+            f"groups={groups} and a weight of shape {weight.shape}"
+        )
+    channels = weight.shape[0] if transposed else weight.shape[1] * groups
+    if x.shape[-rank - 1] != channels:
+        raise ValueError(
+            f"{name}: a weight of shape {weight.shape} with groups={groups} expects {channels} "
+            f"input channels, but the input of shape {x.shape} has {x.shape[-rank - 1]}"
+        )
+
+
+def _apply_in_groups(
+    x: Value, weight: Value, window: Window, groups: int, transposed: bool
+) -> Value:
+    dtype = np.result_type(x.dtype, weight.dtype)
+    x, weight = ops.astype(x, dtype), ops.astype(weight, dtype)
+    front, spatial = x.shape[: -len(window) - 1], x.shape[-len(window) :]
+    samples, group = string.ascii_uppercase[: len(front)], "g" * (groups > 1)
+    if group:
+        x = ops.reshape(x, shape=(*front, groups, x.shape[len(front)] // groups, *spatial))
+        weight = ops.reshape(weight, shape=(groups, weight.shape[0] // groups, *weight.shape[1:]))
+    params = {
+        "labels": (f"{samples}{group}c", f"{group}oc", f"{samples}{group}o"),
+        "window": window,
+    }
+    out = convolve_to_image(weight, x, **params) if transposed else convolve(x, weight, **params)
+    channels = math.prod(out.shape[len(front) : -len(window)])
+    return ops.reshape_to(out, (*front, channels, *out.shape[-len(window) :]))
+
+
+def _unused_labels(labels: Labels) -> str:
+    return "".join(label for label in string.ascii_letters if label not in "".join(labels))
+
+
+def _label_sizes(labels: Sequence[str], *arrays: Value) -> dict[str, int]:
+    sizes: dict[str, int] = {}
+    for term, array in zip(labels, arrays, strict=True):
+        sizes.update(zip(term, array.shape, strict=False))
+    return sizes
+
+
+class _Patches(NamedTuple):
+    """The labels of the image's patches, through which NumPy convolves by one `contract`."""
+
+    taps: str
+    positions: str
+    channels: str  # in the image and the kernel only
+    order: str  # all of them, outermost in memory first
+    channels_last: bool
+
+
+def _patches(labels: Labels, window: Window, sizes: dict[str, int]) -> _Patches:
+    image, kernel, response = labels
+    spare, rank = _unused_labels(labels), len(window)
+    taps, positions = spare[:rank], spare[rank : 2 * rank]
+    channels = "".join(label for label in image if label not in response)
+    groups = "".join(label for label in image if label in response and label in kernel)
+    samples = "".join(label for label in image if label not in kernel)
+
+    def extent(term: str) -> int:
+        return math.prod(sizes[label] for label in term)
+
+    # Copying patches is quick in long runs, but runs of channels mean reordering the kernel too.
+    outputs = extent("".join(label for label in kernel if label not in image))
+    pixels = extent(samples) * math.prod(response_shape(window))
+    last = extent(channels) > 2 * window[-1].positions and pixels > outputs
+    rest = samples + positions + taps + channels if last else channels + taps + samples + positions
+    return _Patches(taps, positions, channels, groups + rest, last)
+
+
+def _zeros(shape: Shape, dtype: Any, term: str, patches: _Patches) -> Array:
+    """An image of zeros, laid out to match the patches."""
+    late = [term.index(label) for label in patches.channels] if patches.channels_last else []
+    axes = [axis for axis in range(len(shape)) if axis not in late] + late
+    return np.zeros([shape[axis] for axis in axes], dtype).transpose(ops.inverse_permutation(axes))
+
+
+def _unfold(image: Array, term: str, window: Window, patches: _Patches) -> Array:
+    """The patches of `image`, copied out in `patches.order`."""
+    front = image.shape[: len(term)]
+    if patches.channels_last or any(s.before or s.reach > s.length for s in window):
+        spatial = (max(s.reach, s.before + s.length) for s in window)
+        padded = _zeros((*front, *spatial), image.dtype, term, patches)
+        interior = [slice(s.before, s.before + s.length) for s in window]
+        padded[(slice(None),) * len(term) + tuple(interior)] = image
+        image = padded
+    steps = list(zip(window, image.strides[len(term) :], strict=True))
+    view = as_strided(
+        image,
+        (*front, *kernel_shape(window), *response_shape(window)),
+        (
+            *image.strides[: len(term)],
+            *(slide.dilation * step for slide, step in steps),
+            *(slide.stride * step for slide, step in steps),
+        ),
+    )
+    axes = term + patches.taps + patches.positions
+    return view.transpose([axes.index(label) for label in patches.order]).copy()
+
+
+def _response(image: Array, kernel: Array, *, labels: Labels, window: Window) -> Value:
+    patches = _patches(labels, window, _label_sizes(labels[:2], image, kernel))
+    subscripts = f"{patches.order},{labels[1]}{patches.taps}->{labels[2]}{patches.positions}"
+    unfolded = _unfold(image, labels[0], window, patches)
+    return np.ascontiguousarray(_multiply(unfolded, kernel, subscripts))
+
+
+def _multiply(unfolded: Array, other: Array, subscripts: str) -> Value:
+    """`contract`, with `other` put in the patches' order so that they are never copied again."""
+    order, term, out = ops.parse_subscripts(subscripts)
+    arranged, result = ("".join(sorted(labels, key=order.find)) for labels in (term, out))
+    other = other.transpose([term.index(label) for label in arranged])
+    product = ops.contract(other, unfolded, subscripts=f"{arranged},{order}->{result}")
+    return product.transpose([result.index(label) for label in out])
+
+
+def _kernel(image: Array, response: Array, *, labels: Labels, window: Window) -> Value:
+    patches = _patches(labels, window, _label_sizes(labels[::2], image, response))
+    subscripts = f"{patches.order},{labels[2]}{patches.positions}->{labels[1]}{patches.taps}"
+    unfolded = _unfold(image, labels[0], window, patches)
+    return np.ascontiguousarray(_multiply(unfolded, response, subscripts))
+
+
+def _image(kernel: Array, response: Array, *, labels: Labels, window: Window) -> Value:
+    sizes = _label_sizes(labels[1:], kernel, response)
+    patches = _patches(labels, window, sizes)
+    terms = f"{labels[1]}{patches.taps},{labels[2]}{patches.positions}"
+    unfolded = ops.contract(kernel, response, subscripts=f"{terms}->{patches.order}")
+    by_tap = unfolded.transpose(
+        [patches.order.index(label) for label in patches.taps + labels[0] + patches.positions]
+    )
+    shape = (*(sizes[label] for label in labels[0]), *image_shape(window))
+    image = _zeros(shape, kernel.dtype, labels[0], patches)
+    for tap, positions, elements in tap_regions(window):
+        image[elements] += by_tap[tap][positions]
+    return np.ascontiguousarray(image)
+
+
+@functools.lru_cache(maxsize=4096)
+def _batched_labels(labels: Labels, unmapped: tuple[int, ...]) -> Labels:
+    label = _unused_labels(labels)[-1]
+    image, kernel, response = (label * (i not in unmapped) + t for i, t in enumerate(labels))
+    return image, kernel, response
+
+
+def _computing(result: int, name: str, impl: Rule) -> Primitive:
+    """The primitive that computes array number `result` of the three from the others, in order."""
+    given = [role for role in range(3) if role != result]
+
+    def infer(x: ArrayType, y: ArrayType, *, labels: Labels, window: Window) -> ArrayType:
+        sizes = _label_sizes([labels[role] for role in given], x, y)
+        front = (sizes[label] for label in labels[result])
+        return ArrayType((*front, *_SPATIAL_SHAPES[result](window)), x.dtype)
+
+    def batch(batch: Batch, x: Value, y: Value, *, labels: Labels, window: Window) -> Value:
+        pairs = zip(given, batch.mapped, strict=True)
+        unmapped = tuple(role for role, mapped in pairs if not mapped)
+        return primitive(x, y, labels=_batched_labels(labels, unmapped), window=window)
+
+    def jvp(tangents: Sequence[Value], out: Value, x: Value, y: Value, **params: Any) -> Value:
+        dx, dy = tangents
+        return add_terms(
+            [
+                None if dx is None else primitive(dx, y, **params),
+                None if dy is None else primitive(x, dy, **params),
+            ]
+        )
+
+    def vjp(position: int, out: Value, *args: Value, **params: Any) -> Pullback:
+        transposed = (convolve_to_image, convolve_to_kernel, convolve)[given[position]]
+        other = args[1 - position]
+        if given[1 - position] < result:
+            return lambda g: transposed(other, g, **params)
+        return lambda g: transposed(g, other, **params)
+
+    primitive = Primitive(name, impl, infer, batch, jvp, vjp)
+    return primitive
+
+
+convolve_to_image: Primitive = _computing(0, "convolve_to_image", _image)
+convolve_to_kernel: Primitive = _computing(1, "convolve_to_kernel", _kernel)
+convolve: Primitive = _computing(2, "convolve", _response)

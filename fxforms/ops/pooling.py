@@ -1,0 +1,229 @@
+"""Pooling: the maximum or the sum under a window that slides over the last axes of an array.
+
+Padding takes no part. A NaN is the maximum of any window that holds it, and elements that tie for
+the maximum share its derivative evenly.
+"""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from fxforms import ops
+from fxforms.core.primitive import Primitive, Pullback, Rule
+from fxforms.core.types import Array, ArrayType, Shape, Value
+from fxforms.ops.families import all_with_batch, linear
+from fxforms.ops.windows import (
+    Padding,
+    Window,
+    image_shape,
+    make_window,
+    padding_pairs,
+    response_shape,
+    tap_regions,
+)
+
+
+def max_pool(
+    x: Value,
+    *,
+    size: Sequence[int],
+    stride: Sequence[int],
+    padding: Padding,
+    dilation: Sequence[int],
+    ceil_mode: bool = False,
+    name: str = "max_pool",
+) -> Value:
+    """The maximum under each window, over the last `len(size)` axes."""
+    if x.dtype.kind == "c":
+        raise TypeError(f"{name}: expected a real input, but got {x.dtype}")
+    return window_max(x, window=_pool_window(name, x, size, stride, padding, dilation, ceil_mode))
+
+
+def average_pool(
+    x: Value,
+    *,
+    size: Sequence[int],
+    stride: Sequence[int],
+    padding: Padding,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+    name: str = "average_pool",
+) -> Value:
+    """The mean under each window, over the last `len(size)` axes."""
+    window = _pool_window(name, x, size, stride, padding, [1] * len(size), ceil_mode)
+    if divisor_override == 0:
+        raise ValueError(f"{name}: divisor_override must not be zero")
+    x = ops.astype(x, np.result_type(x.dtype, 1.0))
+    counts = []
+    for slide, (before, after) in zip(window, padding_pairs(padding), strict=True):
+        low, high = (-before, slide.length + after) if count_include_pad else (0, slide.length)
+        starts = np.arange(slide.positions) * slide.stride - before
+        counts.append(np.minimum(starts + slide.taps, high) - np.maximum(starts, low))
+    divisor = np.asarray(divisor_override or functools.reduce(np.multiply.outer, counts), x.dtype)
+    return window_sum(x, window=window) / (divisor if np.ptp(divisor) else divisor.flat[0])
+
+
+def _pool_window(
+    name: str,
+    x: Value,
+    size: Sequence[int],
+    stride: Sequence[int],
+    padding: Padding,
+    dilation: Sequence[int],
+    ceil_mode: bool,
+) -> Window:
+    if x.ndim < len(size):
+        raise ValueError(f"{name}: expected at least {len(size)} axes, but got shape {x.shape}")
+    window = make_window(name, x.shape[-len(size) :], size, stride, padding, dilation, ceil_mode)
+    if not _always_meets_image(window):
+        raise ValueError(
+            f"{name}: with padding {tuple(padding)}, some windows of size {tuple(size)} would "
+            f"hold nothing but padding. Use less padding."
+        )
+    return window
+
+
+@functools.lru_cache(maxsize=1024)
+def _always_meets_image(window: Window) -> bool:
+    return all(
+        len(set().union(*map(slide.inside, range(slide.taps)))) == slide.positions
+        for slide in window
+    )
+
+
+def _pooled_shape(x: Array | ArrayType, window: Window) -> Shape:
+    return x.shape[: -len(window)] + response_shape(window)
+
+
+def _unpooled_shape(x: Array | ArrayType, window: Window) -> Shape:
+    return x.shape[: -len(window)] + image_shape(window)
+
+
+def _infer_pooled(x: ArrayType, *others: ArrayType, window: Window) -> ArrayType:
+    return ArrayType(_pooled_shape(x, window), x.dtype)
+
+
+def _infer_unpooled(x: ArrayType, *others: ArrayType, window: Window) -> ArrayType:
+    return ArrayType(_unpooled_shape(x, window), x.dtype)
+
+
+def _tiles_image(window: Window) -> bool:
+    """Whether every element lies under exactly one tap."""
+    return all(
+        (s.stride, s.dilation, s.before, s.length) == (s.taps, 1, 0, s.taps * s.positions)
+        for s in window
+    )
+
+
+def _unfold(x: Array, window: Window, fill: object) -> Array:
+    """What each tap meets, as `(tap, ..., *positions)`: NumPy is quick only on long runs."""
+    regions = tap_regions(window)
+    shape = (len(regions), *_pooled_shape(x, window))
+    padded = any(slide.before or slide.reach > slide.length for slide in window)
+    taps = np.full(shape, fill, x.dtype) if padded else np.empty(shape, x.dtype)
+    for tap, (_, positions, elements) in zip(taps, regions, strict=True):
+        tap[positions] = x[elements]
+    return taps
+
+
+def _fold(taps: Sequence[Array] | Array, like: Array, window: Window) -> Array:
+    """The transpose of `_unfold`."""
+    x = (np.empty if _tiles_image(window) else np.zeros)(_unpooled_shape(like, window), like.dtype)
+    overlapping = any(slide.stride <= (slide.taps - 1) * slide.dilation for slide in window)
+    for tap, (_, positions, elements) in zip(taps, tap_regions(window), strict=True):
+        if overlapping:
+            x[elements] += tap[positions]
+        else:
+            x[elements] = tap[positions]
+    return x
+
+
+def _window_max(x: Array, *, window: Window) -> Value:
+    kind = x.dtype.kind
+    lowest = -np.inf if kind == "f" else False if kind == "b" else np.iinfo(x.dtype).min
+    return _unfold(x, window, lowest).max(axis=0)
+
+
+def _maxima(x: Array, peak: Array, window: Window) -> tuple[Array, Array]:
+    """Which taps hold the maximum, and how many do at each position."""
+    chosen = _unfold(x, window, np.nan) == peak
+    if np.isnan(peak).any():
+        chosen |= _unfold(np.isnan(x), window, False)
+    ties = chosen.view(np.uint8).sum(axis=0, dtype=np.min_scalar_type(len(chosen)))
+    return chosen, ties.astype(x.dtype)
+
+
+def _only(chosen: Array, values: Array) -> Value:
+    """`where(chosen, values, 0)`, which a product gives much sooner if all are finite."""
+    return chosen * values if np.isfinite(values).all() else np.where(chosen, values, 0)
+
+
+def _mean_at_maxima(t: Array, x: Array, peak: Array, *, window: Window) -> Value:
+    chosen, ties = _maxima(x, peak, window)
+    return _only(chosen, _unfold(t, window, 0)).sum(axis=0) / ties
+
+
+def _share_among_maxima(g: Array, x: Array, peak: Array, *, window: Window) -> Value:
+    chosen, ties = _maxima(x, peak, window)
+    return _fold(_only(chosen, g / ties), g, window)
+
+
+def _at_maxima(name: str, impl: Rule, infer: Rule, transpose: Rule) -> Primitive:
+    """An op that is linear in its first operand. The others, `x` and its pool, only select."""
+
+    def jvp(tangents: Sequence[Value], out: Value, *args: Value, window: Window) -> Value:
+        return None if tangents[0] is None else primitive(tangents[0], *args[1:], window=window)
+
+    def vjp(
+        position: int, out: Value, first: Value, x: Value, peak: Value, *, window: Window
+    ) -> Pullback | None:
+        return None if position else lambda g: transpose(g, x, peak, window)
+
+    primitive = Primitive(
+        name,
+        impl,
+        infer,
+        lambda batch, *args, window: primitive(*all_with_batch(batch, args), window=window),
+        jvp,
+        vjp,
+    )
+    return primitive
+
+
+mean_at_maxima: Primitive = _at_maxima(
+    "mean_at_maxima",
+    _mean_at_maxima,
+    _infer_pooled,
+    lambda g, x, peak, window: share_among_maxima(g, x, peak, window=window),
+)
+share_among_maxima: Primitive = _at_maxima(
+    "share_among_maxima",
+    _share_among_maxima,
+    _infer_unpooled,
+    lambda t, x, peak, window: mean_at_maxima(t, x, peak, window=window),
+)
+window_max: Primitive = Primitive(
+    "window_max",
+    _window_max,
+    _infer_pooled,
+    batch=lambda batch, x, *, window: window_max(x, window=window),
+    jvp=lambda tangents, out, x, *, window: mean_at_maxima(tangents[0], x, out, window=window),
+    vjp=lambda _, out, x, *, window: lambda g: share_among_maxima(g, x, out, window=window),
+)
+
+window_sum: Primitive = linear(
+    "window_sum",
+    lambda x, *, window: _unfold(x, window, 0).sum(axis=0, dtype=x.dtype),
+    _infer_pooled,
+    transpose=lambda g, x, *, window: window_spread(g, window=window),
+    batch=lambda batch, x, *, window: window_sum(x, window=window),
+)
+window_spread: Primitive = linear(
+    "window_spread",
+    lambda g, *, window: _fold([g] * len(tap_regions(window)), g, window),
+    _infer_unpooled,
+    transpose=lambda t, g, *, window: window_sum(t, window=window),
+    batch=lambda batch, g, *, window: window_spread(g, window=window),
+)
