@@ -1,0 +1,1 @@
+"""Primitives that hold programs or functions. Their rules transform what they hold."""

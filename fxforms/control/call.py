@@ -1,0 +1,101 @@
+"""Primitives that run one program once: compiled, recomputed for its gradient, or as a region."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from fxforms.control.derived import (
+    Flags,
+    batched,
+    deinterleave,
+    interleave,
+    per_program,
+    present,
+    replay,
+    with_tangents,
+)
+from fxforms.control.halves import Saving, halves
+from fxforms.control.layouts import layout_of, pack, unpack
+from fxforms.core.primitive import Batch, MultiPrimitive, Pullback, Rule
+from fxforms.core.types import Value
+from fxforms.ir.executor import evaluate
+from fxforms.ir.program import Program
+from fxforms.ops.cotangents import Cotangent
+
+
+def _calling(
+    name: str, impl: Rule, saving: Saving = "work", run_backward: Rule | None = None
+) -> MultiPrimitive:
+    """An op that stays itself under every transform, holding the transformed program."""
+
+    def batch(batch: Batch, *args: Value, program: Program, **params: Any) -> tuple[Any, Flags]:
+        program, mapped = batched(program, batch)
+        return primitive(*args, program=program, **params), mapped
+
+    def jvp(tangents: Sequence[Value], *args: Value, program: Program, **params: Any) -> Any:
+        program, found = with_tangents(program, present(tangents))
+        outs = primitive(*interleave(args, tangents), program=program, **params)
+        return deinterleave(outs, found)
+
+    def vjp(needed: Flags, *args: Value, program: Program, **params: Any) -> tuple[Any, Pullback]:
+        split = halves(program, needed, saving)
+        outs = primitive(*args, program=split.forward, **params)
+        saved = split.saved(args, outs)
+
+        def pullback(cotangents: Sequence[Cotangent]) -> list[Cotangent]:
+            layout = split.relevant(layout_of(cotangents))
+            if not any(present(layout)):
+                return [None] * len(needed)
+            backward, found = split.backward(layout)
+            operands = [*pack(cotangents, layout, program.output_types), *saved]
+            shares = (run_backward or primitive)(*operands, program=backward, **params)
+            return unpack(iter(shares), found)
+
+        return outs[: len(program.outputs)], pullback
+
+    primitive = MultiPrimitive(
+        name,
+        impl,
+        lambda *types, program, **params: program.output_types,
+        batch,
+        jvp,
+        vjp,
+        decompose=lambda *args, program, **params: replay(program, args),
+        effects=lambda program, **params: program.has_effects,
+    )
+    return primitive
+
+
+@per_program
+def compiled(program: Program, compiler: Callable[[Program], Any]) -> Any:
+    """`compiler(program)`, made once."""
+    return compiler(program)
+
+
+def _evaluate(*args: Value, program: Program) -> list[Value]:
+    return evaluate(program, args)
+
+
+def _barrier_jvp(tangents: Sequence[Value], *args: Value) -> Any:
+    return deinterleave(barrier(*interleave(args, tangents)), present(tangents))
+
+
+def _barrier_vjp(needed: Flags, *args: Value) -> tuple[Any, Pullback]:
+    return barrier(*args), lambda cotangents: cotangents
+
+
+# Its results are its operands, but no pass may know that. So work that starts from them is neither
+# merged with the same work on the operands, nor begun before all the operands are ready.
+barrier: MultiPrimitive = MultiPrimitive(
+    "barrier",
+    lambda *args: list(args),
+    lambda *types: list(types),
+    batch=lambda batch, *args: (barrier(*args), batch.mapped),
+    jvp=_barrier_jvp,
+    vjp=_barrier_vjp,
+)
+
+call = _calling("call", lambda *args, program, compiler: list(compiled(program, compiler)(*args)))
+checkpoint = _calling(
+    "checkpoint", _evaluate, "effects", lambda *args, program: replay(program, barrier(*args))
+)
+differentiable = _calling("differentiable", _evaluate)

@@ -1,0 +1,157 @@
+"""`cond(pred, *operands, if_true, if_false)`: run one of two programs of the same type."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fxforms import ops
+from fxforms.control.derived import (
+    Flags,
+    batched,
+    deinterleave,
+    either,
+    interleave,
+    parts,
+    per_program,
+    present,
+    program_of,
+    replay,
+    share_closures,
+    stacked,
+    with_tangents,
+)
+from fxforms.control.halves import Halves, halves
+from fxforms.control.layouts import Layout, flat_types, join, layout_of, pack, unpack
+from fxforms.control.samples import one_by_one, only_calls_python, select, stand_in
+from fxforms.control.stepping import stepper
+from fxforms.core.primitive import Batch, MultiPrimitive, Pullback
+from fxforms.core.types import FlatFunction, Value, type_of
+from fxforms.interpreters.tracing import trace
+from fxforms.ir.program import Program
+from fxforms.ops.cotangents import Cotangent
+
+
+def branch(
+    pred: Value, if_true: FlatFunction, if_false: FlatFunction, operands: Sequence[Value]
+) -> list[Value]:
+    """`cond` of two flat functions, which may close over tracers."""
+    types = [*map(type_of, operands)]
+    (first, second), closure = share_closures(trace(if_true, types), trace(if_false, types))
+    outs: list[Value] = cond(pred, *closure, *operands, if_true=first, if_false=second)
+    return outs
+
+
+def _batch(
+    batch: Batch, pred: Value, *operands: Value, if_true: Program, if_false: Program
+) -> tuple[list[Value], Flags]:
+    inner = batch._replace(mapped=batch.mapped[1:])
+    if not batch.mapped[0]:
+        mapped = either(batched(if_true, inner)[1], batched(if_false, inner)[1])
+        first, second = (batched(program, inner, mapped)[0] for program in (if_true, if_false))
+        return cond(pred, *operands, if_true=first, if_false=second), mapped
+    mapped = (True,) * len(if_true.outputs)
+    if batch.size == 0 or only_calls_python(if_true, if_false):
+        args = [pred, *operands]
+        return one_by_one(
+            lambda a: cond(*a, if_true=if_true, if_false=if_false), batch, args
+        ), mapped
+
+    def run_for(active: Value, program: Program) -> Any:
+        run, skip = _for_active_samples(program, inner)
+        return cond(
+            ops.reduce_any(active, axes=(0,)), active, *operands, if_true=run, if_false=skip
+        )
+
+    pairs = zip(run_for(pred, if_true), run_for(~pred, if_false), strict=True)
+    return [select(pred, *pair) for pair in pairs], mapped
+
+
+@per_program
+def _for_active_samples(program: Program, batch: Batch) -> tuple[Program, Program]:
+    """Two programs of a mask and the operands: for when some sample is active, and when none is."""
+    whole, _ = batched(program, batch, (True,) * len(program.outputs))
+    types = [stacked(type_of(True), batch.size), *whole.input_types]
+    return (
+        program_of(lambda args: replay(whole, stand_in(args[0], args[1:], batch.mapped)), types),
+        program_of(lambda args: [*map(ops.zeros, whole.output_types)], types),
+    )
+
+
+def _jvp(
+    tangents: Sequence[Value], pred: Value, *operands: Value, if_true: Program, if_false: Program
+) -> Any:
+    given = present(tangents[1:])
+    found = either(with_tangents(if_true, given)[1], with_tangents(if_false, given)[1])
+    first, second = (with_tangents(program, given, found)[0] for program in (if_true, if_false))
+    outs = cond(pred, *interleave(operands, tangents[1:]), if_true=first, if_false=second)
+    return deinterleave(outs, found)
+
+
+@per_program
+def _forward_branches(if_true: Program, if_false: Program, needed: Flags) -> list[Program]:
+    """Each gives the outputs, then what the first saves and what the second does, or zeros."""
+    forwards = [halves(program, needed).forward for program in (if_true, if_false)]
+    count = len(if_true.outputs)
+
+    def padded(taken: int) -> Program:
+        def run(args: list[Value]) -> list[Value]:
+            outs, own = parts(replay(forwards[taken], args), count)
+            other = [*map(ops.zeros, forwards[1 - taken].output_types[count:])]
+            return outs + (other + own if taken else own + other)
+
+        return program_of(run, if_true.input_types)
+
+    return [padded(0), padded(1)]
+
+
+@per_program
+def _backward_branches(
+    if_true: Program, if_false: Program, needed: Flags, layout: Layout
+) -> tuple[list[Program], Layout]:
+    """Each takes the cotangents, then what the first saved and what the second did."""
+    backwards = [halves(program, needed).backward(layout) for program in (if_true, if_false)]
+    shared = tuple(map(join, backwards[0][1], backwards[1][1]))
+    count = len(flat_types(layout, if_true.output_types))
+    first_types, second_types = (backward.input_types for backward, _ in backwards)
+
+    def conformed(taken: int) -> Program:
+        def run(args: list[Value]) -> list[Value]:
+            cotangents, *saved = parts(args, count, len(first_types) - count)
+            backward, found = backwards[taken]
+            shares = unpack(iter(replay(backward, cotangents + saved[taken])), found)
+            return pack(shares, shared, if_true.input_types)
+
+        return program_of(run, first_types + second_types[count:])
+
+    return [conformed(0), conformed(1)], shared
+
+
+def _vjp(
+    needed: Flags, pred: Value, *operands: Value, if_true: Program, if_false: Program
+) -> tuple[list[Value], Pullback]:
+    needed, count = needed[1:], len(if_true.outputs)
+    splits: list[Halves] = [halves(program, needed) for program in (if_true, if_false)]
+    first, second = _forward_branches(if_true, if_false, needed)
+    results = cond(pred, *operands, if_true=first, if_false=second)
+    outs, *extras = parts(results, count, len(splits[0].forward.outputs) - count)
+    pairs = zip(splits, extras, strict=True)
+    saved = [value for split, extra in pairs for value in split.saved(operands, outs + extra)]
+
+    def pullback(cotangents: Sequence[Cotangent]) -> list[Cotangent]:
+        layout = layout_of(cotangents)
+        (first, second), found = _backward_branches(if_true, if_false, needed, layout)
+        packed = pack(cotangents, layout, if_true.output_types)
+        shares = cond(pred, *packed, *saved, if_true=first, if_false=second)
+        return [None, *unpack(iter(shares), found)]
+
+    return outs, pullback
+
+
+cond: MultiPrimitive = MultiPrimitive(
+    "cond",
+    lambda pred, *operands, if_true, if_false: stepper(if_true if pred else if_false)(*operands),
+    lambda *types, if_true, if_false: if_true.output_types,
+    _batch,
+    _jvp,
+    _vjp,
+    effects=lambda if_true, if_false: if_true.has_effects or if_false.has_effects,
+)

@@ -1,0 +1,131 @@
+"""Running a program on arrays many times over, as one generated Python function."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fxforms.control.derived import Flags, per_program
+from fxforms.core.types import Value
+from fxforms.ir.program import Atom, Const, Node, Program, Var
+
+Step: TypeAlias = Callable[..., list[Value]]
+
+# A smaller value is not worth a statement to free it early.
+_FREED_BYTES = 4096
+
+
+def _makes_new_memory(node: Node) -> bool:
+    return (
+        isinstance(node.primitive.impl, np.ufunc)
+        or node.primitive.family in ("update", "reduction")
+        or node.op in ("gather", "contract", "copy", "cast", "where")
+    )
+
+
+def _memory(program: Program) -> dict[Atom, set[Atom]]:
+    """For each variable, the atoms whose memory it may lie in."""
+    roots: dict[Atom, set[Atom]] = {var: {var} for var in program.inputs}
+    for node in program.nodes:
+        sources = () if _makes_new_memory(node) else node.inputs
+        shared = {root for atom in sources for root in roots.get(atom, [atom])}
+        roots.update((var, shared or {var}) for var in node.outputs)
+    return roots
+
+
+def _updates(program: Program) -> list[Node]:
+    return [node for node in program.nodes if node.primitive.family == "update"]
+
+
+def _in_place(program: Program, owned: Sequence[Var]) -> set[Node]:
+    """The updates whose target is ours to overwrite, and is not seen again."""
+    updates = _updates(program)
+    if not updates:
+        return set()
+    roots = _memory(program)
+    last_seen: dict[Atom, Node | None] = {}
+    for node in program.nodes:
+        last_seen.update((root, node) for atom in node.inputs for root in roots.get(atom, ()))
+    last_seen.update((root, None) for atom in program.outputs for root in roots.get(atom, ()))
+    ours = {*owned, *(node.outputs[0] for node in updates)}
+    return {
+        node
+        for node in updates
+        if (target := node.inputs[0]) in ours
+        and last_seen[target] is node
+        and not any(target in roots.get(atom, ()) for atom in node.inputs[1:])
+    }
+
+
+@per_program
+def stepper(program: Program, owned: tuple[Var, ...] = ()) -> Step:
+    """`program` as a function of arrays. It may overwrite the `owned` inputs."""
+    names: dict[Atom, str] = {}
+    scope: dict[str, Any] = {}
+
+    def hold(value: Any) -> str:
+        scope[name := f"k{len(scope)}"] = value
+        return name
+
+    def listed(atoms: Sequence[Atom]) -> str:
+        return "".join(
+            (hold(a.value) if isinstance(a, Const) else names.setdefault(a, f"v{len(names)}")) + ","
+            for a in atoms
+        )
+
+    in_place = _in_place(program, owned)
+    lines = [f"def step({listed(program.inputs)}):"]
+    for node, dying in zip(program.nodes, program.last_uses, strict=True):
+        params = {**node.params, "donate": True} if node in in_place else node.params
+        keywords = "".join(f"{name}={hold(value)}," for name, value in params.items())
+        results = listed(node.outputs)
+        target = f"[{results}]" if node.primitive.multiple else results[:-1]
+        lines.append(f" {target} = {hold(node.primitive.impl)}({listed(node.inputs)}{keywords})")
+        if large := [var for var in dying if var.type.nbytes >= _FREED_BYTES]:
+            lines.append(f" del {listed(large)}")
+    lines.append(f" return [{listed(program.outputs)}]")
+    exec(compile("\n".join(lines), "<fxforms program>", "exec"), scope)
+    step: Step = scope.pop("step")
+    return step
+
+
+@per_program
+def _owned_carries(body: Program, num_consts: int, num_carry: int) -> Flags:
+    """The carries that each step leaves in writable memory of their own."""
+    fresh = {node.outputs[0] for node in _updates(body)}
+    roots = _memory(body) if fresh else {}
+    return tuple(
+        out in fresh and sum(out in roots.get(atom, ()) for atom in body.outputs) == 1
+        for out in body.outputs[:num_carry]
+    )
+
+
+def loop_stepper(
+    body: Program, num_consts: int, carry: Sequence[Value]
+) -> tuple[Step, list[Value]]:
+    """A loop's body, and a first carry for it, such that writing one slot costs only that slot."""
+    owned = _owned_carries(body, num_consts, len(carry))
+    variables = tuple(body.inputs[num_consts + i] for i, flag in enumerate(owned) if flag)
+    pairs = zip(carry, owned, strict=True)
+    return stepper(body, variables), [np.array(c, order="C") if flag else c for c, flag in pairs]
+
+
+@per_program
+def hoisted(body: Program, num_consts: int) -> tuple[Program, Program]:
+    """The program that does once what is the same in every step, and the body that remains.
+
+    The first takes the loop's constants, and gives the constants of the second.
+    """
+    consts = body.inputs[:num_consts]
+    invariant: set[Atom] = set(consts)
+    once, each = [], []
+    for node in body.nodes:
+        if node.has_effects or any(isinstance(a, Var) and a not in invariant for a in node.inputs):
+            each.append(node)
+        else:
+            once.append(node)
+            invariant.update(node.outputs)
+    read = dict.fromkeys([*(atom for node in each for atom in node.inputs), *body.outputs])
+    passed = tuple(atom for atom in read if isinstance(atom, Var) and atom in invariant)
+    rest = Program((*passed, *body.inputs[num_consts:]), tuple(each), body.outputs)
+    return Program(consts, tuple(once), passed), rest

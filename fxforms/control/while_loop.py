@@ -1,0 +1,255 @@
+"""`while_loop(*consts, *carry, test, body, num_consts)`: repeat the body while the test holds."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fxforms import ops
+from fxforms.control.cond import branch
+from fxforms.control.derived import (
+    Flags,
+    batched,
+    deinterleave,
+    instantiated,
+    interleave,
+    parts,
+    per_program,
+    present,
+    replay,
+    share_closures,
+)
+from fxforms.control.layouts import layout_of, pack, unpack
+from fxforms.control.reverse_step import loop_halves, reverse_step
+from fxforms.control.samples import effects_in, one_by_one, only_calls_python, select, stand_in
+from fxforms.control.scan import batched_body, body_with_tangents, scan, widen
+from fxforms.control.stepping import loop_stepper, stepper
+from fxforms.core.errors import UnsupportedError
+from fxforms.core.levels import abstract_level, concrete, live_interpreters
+from fxforms.core.primitive import Batch, MultiPrimitive, Pullback
+from fxforms.core.types import FlatFunction, Value, type_of
+from fxforms.interpreters.reverse import record
+from fxforms.interpreters.tracing import staged, trace
+from fxforms.ir.executor import evaluate
+from fxforms.ir.passes import in_subprograms, remove_dead_code
+from fxforms.ir.program import Program, Var
+from fxforms.ops.cotangents import Cotangent
+from fxforms.ops.families import with_batch
+
+# How many past carries the backward pass holds at once. They suffice for 2 ** 31 steps.
+_SLOTS = 32
+_ZERO = np.intp(0)
+
+
+def repeat(
+    test: Callable[[list[Value]], Value], body: FlatFunction, carry: Sequence[Value]
+) -> list[Value]:
+    """`while_loop` of two flat functions, which may close over tracers."""
+    types = [*map(type_of, carry)]
+    programs, closure = share_closures(trace(lambda c: [test(c)], types), trace(body, types))
+    test_program, body_program = map(remove_dead_code, programs)
+    outs: list[Value] = while_loop(
+        *closure, *carry, test=test_program, body=body_program, num_consts=len(closure)
+    )
+    return outs
+
+
+def _while_loop(*args: Value, test: Program, body: Program, num_consts: int) -> list[Value]:
+    consts, carry = parts(args, num_consts)
+    holds = stepper(test)
+    step, carry = loop_stepper(body, num_consts, carry)
+    while holds(*consts, *carry)[0]:
+        carry = step(*consts, *carry)
+    return carry
+
+
+def _batch(
+    batch: Batch, *args: Value, test: Program, body: Program, num_consts: int
+) -> tuple[list[Value], Flags]:
+    num_carry = len(body.outputs)
+    together, inner, mapped = batched_body(body, batch, num_consts, num_carry)
+    shared_test, (disagree,) = batched(test, inner)
+    if not disagree:
+        operands = widen(args, batch, inner)
+        return while_loop(*operands, test=shared_test, body=together, num_consts=num_consts), mapped
+    mapped = (True,) * num_carry
+    if batch.size == 0 or only_calls_python(test, body):
+        run = functools.partial(while_loop, test=test, body=body, num_consts=num_consts)
+        return one_by_one(lambda sample: run(*sample), batch, args), mapped
+    inner = batch._replace(mapped=batch.mapped[:num_consts] + mapped)
+    test, body = batched(test, inner, (True,))[0], batched(body, inner, mapped)[0]
+    consts, carry = parts(widen(args, batch, inner), num_consts)
+
+    def step(state: list[Value]) -> list[Value]:
+        active, *old = state
+        operands = stand_in(active, consts + old, inner.mapped)
+        new = replay(body, operands)
+        (holds,) = replay(test, operands[:num_consts] + new)
+        return [active & holds, *(select(active, *pair) for pair in zip(new, old, strict=True))]
+
+    start = evaluate(test, consts + carry) + carry
+    return repeat(lambda state: ops.reduce_any(state[0], axes=(0,)), step, start)[1:], mapped
+
+
+@per_program
+def _ignoring_tangents(test: Program, given: Flags) -> Program:
+    unused = [Var(var.type) if flag else None for var, flag in zip(test.inputs, given, strict=True)]
+    return Program(tuple(interleave(test.inputs, unused)), test.nodes, test.outputs)
+
+
+def _jvp(
+    tangents: Sequence[Value], *args: Value, test: Program, body: Program, num_consts: int
+) -> Any:
+    body, given, found = body_with_tangents(body, present(tangents), num_consts, len(body.outputs))
+    outs = while_loop(
+        *interleave(args, instantiated(tangents, args, given)),
+        test=_ignoring_tangents(test, given),
+        body=body,
+        num_consts=num_consts + sum(given[:num_consts]),
+    )
+    return deinterleave(outs, found)
+
+
+def _counting(args: Sequence[Value], test: Program, body: Program, num_consts: int) -> list[Value]:
+    """The number of steps that the loop takes, and then its results."""
+    consts, carry = parts(args, num_consts)
+    return repeat(
+        lambda state: replay(test, consts + state[1:])[0],
+        lambda state: [state[0] + 1, *replay(body, consts + state[1:])],
+        [_ZERO, *carry],
+    )
+
+
+def _vjp(needed: Flags, *args: Value, test: Program, body: Program, num_consts: int) -> Any:
+    effects = test.has_effects or body.has_effects
+    isolated = any(interpreter.isolates for interpreter in live_interpreters())
+    if any(map(abstract_level, args)) or (effects and isolated):
+        return _vjp_by_checkpoints(needed, args, test, body, num_consts)
+
+    def actual(values: Sequence[Value]) -> list[Value]:
+        return [concrete(value, "while_loop", "") for value in values]
+
+    def unrolled(values: list[Value]) -> list[Value]:
+        consts, carry = parts(values, num_consts)
+        while evaluate(test, actual(consts + carry))[0]:
+            carry = evaluate(body, consts + carry)
+        return carry
+
+    def scanned(values: list[Value]) -> Any:
+        length = int(_counting(actual(values), test, body, num_consts)[0])
+        sizes = {"num_consts": num_consts, "num_carry": len(body.outputs)}
+        return scan(*values, body=body, length=length, reverse=False, **sizes)
+
+    # With actual values the number of steps can be had, unless counting them would repeat effects.
+    return record(unrolled if effects else scanned, args, needed)
+
+
+def _without_idle_effects(program: Program) -> Program:
+    """`program` without the nodes that no output depends on, even if they have effects."""
+    used, kept = set(program.outputs), []
+    for node in reversed(program.nodes):
+        if not used.isdisjoint(node.outputs):
+            kept.append(in_subprograms(node, _without_idle_effects))
+            used.update(node.inputs)
+    return Program(program.inputs, tuple(reversed(kept)), program.outputs)
+
+
+def _vjp_by_checkpoints(
+    needed: Flags, args: Sequence[Value], test: Program, body: Program, num_consts: int
+) -> tuple[list[Value], Pullback]:
+    steps, *outs = _counting(args, test, body, num_consts)
+    consts, first = parts(args, num_consts)
+    quiet = _without_idle_effects(body) if body.has_effects else body
+
+    def pullback(cotangents: Sequence[Cotangent]) -> list[Cotangent]:
+        if unrepeatable := effects_in(quiet) - {"opaque"}:
+            raise UnsupportedError(
+                f"the gradient of a while_loop under jit or vmap runs its steps again, but "
+                f"{min(unrepeatable)} would give other values then. Carry a key through the loop "
+                f"for random draws, or use scan, which saves what each step computed."
+            )
+        split = loop_halves(quiet, needed, num_consts, len(first), "nothing")
+        step = reverse_step(split, num_consts, split.relevant(layout_of(cotangents)), ())
+        state = pack([None] * num_consts + list(cotangents), step.state, body.input_types)
+        state = _walk_backwards(
+            steps,
+            lambda carry: replay(quiet, consts + carry),
+            first,
+            lambda carry, state: replay(step.program, state + split.saved(consts + carry, ())),
+            state,
+        )
+        return unpack(iter(state), step.state)
+
+    return outs, pullback
+
+
+def _walk_backwards(
+    steps: Value,
+    advance: FlatFunction,
+    first: Sequence[Value],
+    visit: Callable[[list[Value], list[Value]], list[Value]],
+    state: Sequence[Value],
+) -> list[Value]:
+    """`state = visit(carry, state)` for the carry before each step, from the last to the first.
+
+    A stack holds some past carries, and `marks` the step of each. The next one is made from the top
+    of the stack, by pushing the carry halfway there until the free slots can hold all that remain.
+    That takes O(n log n) steps, in memory whose size does not depend on n.
+    """
+
+    def push(target: Value, memory: list[Value]) -> list[Value]:
+        top, marks, *stack = memory
+        start = ops.gather(marks, top)
+        distance = target - start
+        stop = start + ops.where(distance < _SLOTS - top, 1, ops.floor_divide(distance + 1, 2))
+        end = ops.minimum(stop, steps)
+        _, *carry = repeat(
+            lambda moving: moving[0] < end,
+            lambda moving: [moving[0] + 1, *advance(moving[1:])],
+            [start, *(ops.gather(slots, top) for slots in stack)],
+        )
+        above = top + 1
+        pairs = zip([marks, *stack], [stop, *carry], strict=True)
+        return [above, *(ops.scatter(slots, value, above, mode="set") for slots, value in pairs)]
+
+    def undo_step(values: list[Value]) -> list[Value]:
+        (target,), memory, state = parts(values, 1, len(first) + 2)
+        top, marks, *stack = repeat(
+            lambda memory: ops.gather(memory[1], memory[0]) < target,
+            functools.partial(push, target),
+            memory,
+        )
+        carry = [ops.gather(slots, top) for slots in stack]
+        state = branch(target < steps, functools.partial(visit, carry), lambda same: same, state)
+        return [target - 1, top - 1, marks, *stack, *state]
+
+    (most,) = most_steps(steps)
+    stacks = [with_batch(staged(value), False, _SLOTS) for value in (_ZERO, *first)]
+    values = repeat(lambda values: values[0] >= 0, undo_step, [most - 1, _ZERO, *stacks, *state])
+    return values[len(values) - len(state) :]
+
+
+def _most_steps_batch(batch: Batch, steps: Value) -> tuple[list[Value], list[bool]]:
+    return most_steps(ops.reduce_max(steps, axes=(0,)) if batch.size else _ZERO), [False]
+
+
+# A number of steps, or under `vmap` the largest in the batch. With it, all the samples use the same
+# slots of the stack at the same time, and no step has to select between whole stacks.
+most_steps: MultiPrimitive = MultiPrimitive(
+    "most_steps",
+    lambda steps: [steps],
+    lambda steps: [steps],
+    _most_steps_batch,
+    decompose=lambda steps: [steps],
+)
+
+while_loop: MultiPrimitive = MultiPrimitive(
+    "while_loop",
+    _while_loop,
+    lambda *types, test, body, num_consts: body.output_types,
+    _batch,
+    _jvp,
+    _vjp,
+    effects=lambda test, body, num_consts: test.has_effects or body.has_effects,
+)
