@@ -28,6 +28,24 @@ class Target(NamedTuple):
     def has_fma(self) -> bool:
         return self.is_arm or self.has("fma")
 
+    @property
+    def runs_here(self) -> bool:
+        """Whether this process can load and run code made for this target."""
+        host = host_target()
+        needed = [feature[1:] for feature in self.features.split(",") if feature.startswith("+")]
+        return self.triple == host.triple and all(map(host.has, needed))
+
+
+_X86_TRIPLE = "x86_64-unknown-linux-gnu"
+_AVX2_FEATURES = "+sse3,+ssse3,+sse4.1,+sse4.2,+avx,+avx2,+fma,+f16c"
+_AVX512_FEATURES = f"{_AVX2_FEATURES},+avx512f,+avx512dq,+avx512bw,+avx512vl"
+
+# One of each kind of CPU that code generation tells apart.
+BASELINE_X86 = Target(_X86_TRIPLE, "x86-64", "+sse2")
+AVX2 = Target(_X86_TRIPLE, "x86-64", _AVX2_FEATURES)
+AVX512 = Target(_X86_TRIPLE, "x86-64", _AVX512_FEATURES)
+AARCH64 = Target("aarch64-unknown-linux-gnu", "generic", "+neon")
+
 
 @functools.cache
 def host_target() -> Target:

@@ -1,0 +1,137 @@
+"""From a module of LLVM IR to machine code, and from machine code to a loaded library."""
+
+import contextlib
+import ctypes
+import functools
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fxforms.compiler.llvm.builder import Module
+from fxforms.compiler.llvm.target import Target, host_target
+from fxforms.compiler.runtime.symbols import undefined_symbols
+
+# On x86, calls to outside functions must go through the table of addresses and not through stubs,
+# for which the loader reserves too little memory, and aborts. `nonlazybind` says so of our calls.
+_NO_STUBS = '!llvm.module.flags = !{!999999}\n!999999 = !{i32 7, !"RtLibUseGOT", i32 1}'
+
+
+@functools.cache
+def _llvm() -> Any:
+    from llvmlite import binding
+
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    # llvmlite takes this lock round each call. A child must not inherit it from another thread.
+    lock = binding.ffi.lib._lock
+    os.register_at_fork(
+        before=lock.__enter__, after_in_parent=lock.__exit__, after_in_child=lock.__exit__
+    )
+    return binding
+
+
+def _machine(target: Target, level: int) -> Any:
+    # The small code model reaches a constant with no extra instruction, which x86's few registers
+    # make worth having. llvmlite's own memory manager keeps the sections near enough for it.
+    model = {} if target.is_arm else {"reloc": "pic", "codemodel": "small"}
+    family = _llvm().Target.from_triple(target.triple)
+    return family.create_target_machine(target.cpu, target.features, level, **model)
+
+
+def _run_passes(parsed: Any, machine: Any) -> None:
+    """Tidy up. Kernels arrive vectorised and unrolled, so LLVM's costly passes have no work."""
+    llvm = _llvm()
+    with llvm.create_pipeline_tuning_options(speed_level=1) as options:
+        options.loop_unrolling = options.loop_interleaving = False
+        options.loop_vectorization = options.slp_vectorization = False
+        with llvm.create_pass_builder(machine, options) as builder:
+            passes = builder.getModulePassManager()
+            try:
+                passes.run(parsed, builder)
+            finally:
+                # `passes.close()` would leak the whole pipeline.
+                llvm.ffi.lib.LLVMPY_DisposeNewModulePassManger(passes)
+                passes.detach()
+
+
+@contextlib.contextmanager
+def _prepared(module: Module, optimize: bool) -> Iterator[tuple[Any, Any]]:
+    """A target machine and the parsed module. A context of its own takes its constants with it."""
+    llvm = _llvm()
+    flags = "" if module.target.is_arm else _NO_STUBS
+    with (
+        llvm.create_context() as context,
+        _machine(module.target, 2 if optimize else 0) as machine,
+        llvm.parse_assembly(f"{module}\n{flags}", context) as parsed,
+    ):
+        with machine.target_data as layout:
+            parsed.data_layout = str(layout)
+        parsed.verify()
+        if optimize:
+            _run_passes(parsed, machine)
+        for function in parsed.functions if flags else ():
+            if function.is_declaration:
+                function.add_function_attribute("nonlazybind")
+        yield machine, parsed
+
+
+def object_code(module: Module, optimize: bool = True) -> bytes:
+    """An object file for the module's target, which need not be this machine."""
+    with _prepared(module, optimize) as (machine, parsed):
+        return bytes(machine.emit_object(parsed))
+
+
+def assembly(module: Module) -> str:
+    with _prepared(module, optimize=True) as (machine, parsed):
+        return str(machine.emit_assembly(parsed))
+
+
+def provide(name: str, address: int) -> None:
+    """Let code that is loaded from now on call this address by name."""
+    _llvm().add_symbol(name, address)
+
+
+class Library:
+    """Loaded machine code. It is freed with this object, so hold that while the code may run."""
+
+    def __init__(self, code: bytes) -> None:
+        llvm = _llvm()
+        # An engine to itself is what lets the code be freed. The engine owns the target machine.
+        blank = llvm.parse_assembly("")
+        self._engine = llvm.create_mcjit_compiler(blank, _machine(host_target(), 0), use_lmm=True)
+        missing = sorted(
+            name for name in undefined_symbols(code) if not llvm.address_of_symbol(name)
+        )
+        if missing:  # LLVM would abort the process
+            raise RuntimeError(f"compiled code calls {', '.join(missing)}, which is not available.")
+        with llvm.ObjectFileRef.from_data(code) as file:
+            self._engine.add_object_file(file)
+        self._engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        address: int = self._engine.get_function_address(name)
+        if not address:
+            raise LookupError(f"the library has no external function named {name!r}.")
+        return address
+
+    def call(self, name: str, *args: Any, result: Any = None) -> Any:
+        """Call a function: arrays go as pointers, ints as i64 and floats as double.
+
+        `result` is the ctypes type of what it returns.
+        """
+        values = [_to_c(arg) for arg in args]
+        return ctypes.CFUNCTYPE(result, *map(type, values))(self.address(name))(*values)
+
+
+def _to_c(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return ctypes.c_void_p(value.ctypes.data)
+    return ctypes.c_double(value) if isinstance(value, float) else ctypes.c_int64(value)
+
+
+def load(module: Module) -> Library:
+    if not module.target.runs_here:
+        raise ValueError(f"code for {module.target} cannot run on this machine.")
+    return Library(object_code(module))

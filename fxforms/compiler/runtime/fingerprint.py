@@ -1,0 +1,105 @@
+"""Recognising a program that another process compiled, and storing what was made from it."""
+
+import hashlib
+import io
+import pickle
+from typing import Any
+
+import numpy as np
+
+from fxforms.ir.program import Atom, Const, Program
+
+_PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes, np.dtype, np.generic)
+# Parameters that are Python objects, but that the generated code doesn't depend on: they are only
+# for transforms, or are called when the code runs.
+_HANDED_THROUGH = {("call", "compiler")}
+
+
+class UnrecognisableError(Exception):
+    """The program holds an object whose meaning in another process cannot be known."""
+
+
+class Fingerprint:
+    """A digest of a program, and the objects in it that the digest stands for or leaves out.
+
+    What is stored refers to those objects by position. So the cache holds no copy of the program's
+    arrays, and the functions that are called are those of this process.
+    """
+
+    def __init__(self, program: Program) -> None:
+        self._objects: list[object] = []
+        self._positions: dict[int, int] = {}
+        self._digests: dict[Program, str] = {}
+        self.digest = self._of_program(program).encode()
+
+    def dumps(self, value: object) -> bytes:
+        positions = self._positions
+
+        class Pickler(pickle.Pickler):
+            def persistent_id(self, obj: object) -> int | None:
+                return positions.get(id(obj))
+
+        stream = io.BytesIO()
+        Pickler(stream, pickle.HIGHEST_PROTOCOL).dump(value)
+        return stream.getvalue()
+
+    def loads(self, payload: bytes) -> Any:
+        objects = self._objects
+
+        class Unpickler(pickle.Unpickler):
+            def persistent_load(self, pid: int) -> object:
+                return objects[pid]
+
+        return Unpickler(io.BytesIO(payload)).load()
+
+    def _position(self, value: object) -> int:
+        position = self._positions.setdefault(id(value), len(self._objects))
+        if position == len(self._objects):
+            self._objects.append(value)
+        return position
+
+    def _of_program(self, program: Program) -> str:
+        if program in self._digests:
+            return self._digests[program]
+        names: dict[Atom, str] = {var: f"a{i}" for i, var in enumerate(program.inputs)}
+
+        def name(atom: Atom) -> str:
+            if atom not in names:
+                assert isinstance(atom, Const)
+                names[atom] = self._of_constant(atom)
+            return names[atom]
+
+        lines = [" ".join([f"{var.dtype.str}{var.shape}" for var in program.inputs])]
+        for i, node in enumerate(program.nodes):
+            params = [
+                f"{key}=@{self._position(value)}"
+                if (node.op, key) in _HANDED_THROUGH and value is not None
+                else f"{key}={self._of_parameter(value)}"
+                for key, value in node.params.items()
+            ]
+            lines.append(" ".join([node.op, *map(name, node.inputs), *params]))
+            for j, var in enumerate(node.outputs):
+                names[var] = f"v{i}.{j}"
+        lines.append(" ".join(map(name, program.outputs)))
+        digest = self._digests[program] = hashlib.sha256("\n".join(lines).encode()).hexdigest()
+        return digest
+
+    def _of_constant(self, constant: Const) -> str:
+        value = constant.value
+        if not constant.shape:
+            return f"{constant.dtype.str}:{value.tobytes().hex()}"
+        content = hashlib.sha256(np.ascontiguousarray(value).data).hexdigest()
+        return f"{constant.dtype.str}{constant.shape}@{self._position(value)}:{content}"
+
+    def _of_parameter(self, value: object) -> str:
+        if isinstance(value, np.dtype):
+            return value.str
+        if isinstance(value, _PLAIN):
+            return repr(value)
+        if isinstance(value, tuple):
+            return f"({','.join(map(self._of_parameter, value))})"
+        if isinstance(value, slice | range):
+            return repr(value)
+        if isinstance(value, Program):
+            return self._of_program(value)
+        raise UnrecognisableError

@@ -1,0 +1,166 @@
+"""A whole program as a function that Python can call."""
+
+import contextlib
+import ctypes
+import functools
+import pickle
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from fxforms.compiler.llvm.builder import Module
+from fxforms.compiler.runtime import buffers, cache, engine, patterns, services, settings, startup
+from fxforms.compiler.runtime.callbacks import Callback, run_callback
+from fxforms.compiler.runtime.entry import Allocation, Plan, new_builtin
+from fxforms.compiler.runtime.fingerprint import Fingerprint, UnrecognisableError
+from fxforms.compiler.runtime.symbols import undefined_symbols
+from fxforms.core.types import Array, ArrayType, Value
+from fxforms.ir.program import Program
+
+__all__ = ["Callback", "Lowered", "NativeFunction", "load_program"]
+
+# Less work than this takes about as long as handing the GIL over and getting it back.
+_TINY_WORK = 20_000
+
+
+class Lowered(NamedTuple):
+    """A module that defines `i32 main(ptr buffers, ptr scratch, ptr context)`, and what it needs.
+
+    `buffers` holds the addresses of the inputs, then the outputs, then the constants. All are
+    C-contiguous and aligned for their elements, and only the outputs may be written. `scratch` is
+    aligned to 64 bytes. `main` returns zero unless it failed. `work` is a rough count of its ops.
+    """
+
+    module: Module
+    inputs: Sequence[ArrayType]
+    outputs: Sequence[ArrayType]
+    constants: Sequence[Array] = ()
+    callbacks: Sequence[Callback] = ()
+    scratch_bytes: int = 0
+    worker_bytes: int = 0
+    work: int = 0
+
+
+def _compiled(lowered: Lowered) -> tuple[bytes, Lowered]:
+    """Machine code, and the rest of `lowered` without the IR."""
+    module = lowered.module
+    if not module.target.runs_here:
+        raise ValueError(f"code for {module.target} cannot run on this machine.")
+    return engine.object_code(module), lowered._replace(module=Module(module.target))
+
+
+def _aligned(size: int) -> int:
+    return size + -size % buffers.ALIGNMENT
+
+
+def _allocation(type: ArrayType) -> Allocation:
+    if type.nbytes >= buffers.LARGE_BYTES:
+        return Allocation(make=functools.partial(buffers.shared_pool().empty, type))
+    return Allocation(dtype=type.dtype, ndim=type.ndim, shape=_table(ctypes.c_int64, type.shape))
+
+
+def _table(item_type: Any, items: Sequence[Any]) -> Any:
+    return (item_type * len(items))(*items)
+
+
+class NativeFunction:
+    """Takes arrays or scalars of the input types, and gives a tuple of fresh arrays.
+
+    It may be called from several threads at once, and from its own callbacks.
+    """
+
+    def __init__(self, code: bytes, lowered: Lowered) -> None:
+        self._definition = startup.entry_definition()
+        imports = undefined_symbols(code)
+        self._is_parallel = services.PARALLEL_FOR in imports
+        if self._is_parallel:
+            startup.load_thread_pool()
+        self._library = engine.Library(code)
+        self._lowered = lowered
+        self._is_tiny = lowered.work < _TINY_WORK and not self._is_parallel
+        self._is_tiny &= services.POLL not in imports
+        leaves = [patterns.leaf(slot, type) for slot, type in enumerate(lowered.inputs)]
+        self.entry = self.entry_for(leaves)
+
+    @classmethod
+    def of(cls, lowered: Lowered) -> Self:
+        return cls(*_compiled(lowered))
+
+    def __call__(self, *values: Value) -> tuple[Array, ...]:
+        results: tuple[Array, ...] = self.entry(*values)
+        if results is NotImplemented:
+            results = self.entry(*self._normalised(values))
+        return results
+
+    def entry_for(
+        self,
+        arguments: Sequence[patterns.Pattern],
+        finish: Callable[[tuple[Value, ...]], Any] | None = None,
+        scalars: bool = False,
+    ) -> Any:
+        """A builtin that runs the code if its arguments match, and else gives `NotImplemented`.
+
+        The patterns have one leaf for each input. `finish` is applied to the tuple of results, in
+        which, with `scalars`, NumPy scalars stand for arrays with no axes.
+        """
+        lowered = self._lowered
+        worker_offset, worker_bytes = (
+            _aligned(lowered.scratch_bytes),
+            _aligned(lowered.worker_bytes),
+        )
+        workers = settings.thread_count() if self._is_parallel else 1
+        scratch = ArrayType((worker_offset + workers * worker_bytes,), np.dtype(np.uint8))
+        scratch_is_large = scratch.nbytes >= buffers.LARGE_BYTES
+        allocated = [*lowered.outputs, scratch] if scratch_is_large else lowered.outputs
+        constants = [np.require(constant, None, ["C", "A"]) for constant in lowered.constants]
+        pattern = patterns.container(tuple, arguments)
+        plan = Plan(
+            main=self._library.address("main"),
+            arguments=ctypes.pointer(pattern),
+            inputs=len(lowered.inputs),
+            outputs=len(lowered.outputs),
+            slots=len(lowered.inputs) + len(allocated),
+            allocations=_table(Allocation, [_allocation(type) for type in allocated]),
+            constants=_table(ctypes.c_void_p, [constant.ctypes.data for constant in constants]),
+            constant_count=len(constants),
+            small_scratch_bytes=0 if scratch_is_large else scratch.nbytes,
+            worker_offset=worker_offset,
+            worker_bytes=worker_bytes,
+            releases_gil=not self._is_tiny,
+            returns_scalars=scalars,
+            run_callback=functools.partial(run_callback, lowered.callbacks),
+            raise_recorded=services.raise_recorded,
+            array_type=np.ndarray,
+            mismatch=NotImplemented,
+        )
+        if finish is not None:
+            plan.finish = finish
+        return new_builtin(self._definition, plan, (self._library, pattern, constants))
+
+    def _normalised(self, values: Sequence[Value]) -> list[Array]:
+        arrays = [np.asarray(value) for value in values]
+        types = [ArrayType(array.shape, array.dtype.newbyteorder("=")) for array in arrays]
+        if types != list(self._lowered.inputs):
+            expected, given = (", ".join(map(str, t)) for t in (self._lowered.inputs, types))
+            raise TypeError(f"this code was compiled for ({expected}), but was given ({given}).")
+        return [np.require(a, t.dtype, ["C", "A"]) for a, t in zip(arrays, types, strict=True)]
+
+
+def load_program(program: Program, lower: Callable[[Program], Lowered]) -> NativeFunction:
+    """The program as native code: from the disk cache, or else by `lower` and LLVM."""
+    try:
+        fingerprint = Fingerprint(program) if cache.is_on() else None
+    except UnrecognisableError:
+        fingerprint = None
+    if fingerprint is None:
+        return NativeFunction.of(lower(program))
+    key = cache.key_for(fingerprint.digest)
+    if (payload := cache.read(key)) is not None:
+        return NativeFunction(*fingerprint.loads(payload))
+    compiled = _compiled(lower(program))
+    function = NativeFunction(*compiled)
+    # These are how pickle refuses a callback that another process couldn't find.
+    with contextlib.suppress(pickle.PicklingError, AttributeError, TypeError):
+        cache.write(key, fingerprint.dumps(compiled))
+    return function

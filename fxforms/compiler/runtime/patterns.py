@@ -1,0 +1,134 @@
+"""Patterns that arguments must match, and the native function that matches them.
+
+Matching checks a whole tree of arguments and finds the data of its arrays, in tens of nanoseconds
+for each leaf. It reads NumPy's array struct, whose layout is part of NumPy 2's ABI.
+"""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fxforms.compiler.llvm.builder import Function, Module, Reg, i64, literal
+from fxforms.compiler.runtime.records import at, read, return_if, word, write
+from fxforms.core.types import ArrayType
+
+# Offsets in Python objects. A scalar's value and a tuple's length come straight after the header.
+_HEADER = object.__basicsize__
+_TYPE = _HEADER - 8
+ARRAY_DATA = _HEADER
+_ARRAY_NDIM, _ARRAY_SHAPE, _ARRAY_DTYPE, _ARRAY_FLAGS = (_HEADER + n for n in (8, 16, 40, 48))
+_C_CONTIGUOUS_AND_ALIGNED = 0x0001 | 0x0100
+_PY_EQ = 2
+
+_LEAF, _CONSTANT, _TUPLE, _LIST, _DICT = range(5)
+_NO, _YES = literal("i1", 0), literal("i1", 1)
+
+
+class Pattern(ctypes.Structure):
+    _fields_ = (
+        ("kind", ctypes.c_int64),
+        ("type", ctypes.py_object),  # exactly: a subclass doesn't match
+        ("scalar_type", ctypes.py_object),
+        ("value", ctypes.py_object),  # a leaf's dtype, or the constant
+        ("length", ctypes.c_int64),
+        ("items", ctypes.c_void_p),  # a leaf's shape, or the addresses of the children
+        ("slot", ctypes.c_int64),
+    )
+
+
+def _with_items(items: Sequence[int], children: Sequence[Pattern], **fields: Any) -> Pattern:
+    table = (ctypes.c_int64 * len(items))(*items)
+    pattern = Pattern(items=ctypes.addressof(table), **fields)
+    pattern.referents = table, tuple(children)
+    return pattern
+
+
+def leaf(slot: int, type: ArrayType, weak: bool = False) -> Pattern:
+    """An array or NumPy scalar (if `weak`, a Python float), to be the input in this position."""
+    scalar_type = None if type.shape else float if weak else type.dtype.type
+    types = {"type": None if weak else np.ndarray, "scalar_type": scalar_type}
+    return _with_items(
+        type.shape, (), kind=_LEAF, value=type.dtype, length=type.ndim, slot=slot, **types
+    )
+
+
+def constant(value: object) -> Pattern:
+    """This very object or, for an int or a str, an equal one."""
+    by_value = type(value) in (int, str)
+    return Pattern(kind=_CONSTANT, type=type(value) if by_value else None, value=value)
+
+
+def container(cls: type, children: Sequence[Pattern]) -> Pattern:
+    """A tuple, namedtuple, list or dict. A dict's children are each key and then its value."""
+    kind = _DICT if cls is dict else _LIST if cls is list else _TUPLE
+    addresses = [ctypes.addressof(child) for child in children]
+    return _with_items(addresses, children, kind=kind, type=cls, length=len(children))
+
+
+def child_pattern(f: Function, pattern: Reg, position: Reg) -> Reg:
+    return read(f, word(f, read(f, pattern, Pattern.items, "ptr"), position), type="ptr")
+
+
+def define_match(module: Module) -> Function:
+    """`i1 match(pattern, object, ptr buffers, ptr objects)`.
+
+    For each leaf it stores the address of the data in `buffers`, and a new reference in `objects`.
+    """
+    f = module.function("match", "i1", ["ptr"] * 4)
+    pattern, value, buffers, objects = f.args
+    kind, length = read(f, pattern, Pattern.kind), read(f, pattern, Pattern.length)
+    cls, wanted = read(f, value, _TYPE, "ptr"), read(f, pattern, Pattern.value, "ptr")
+
+    def require(opcode: str, x: Reg, y: Reg | int) -> None:
+        return_if(f, f.binary("xor", f.compare(opcode, x, y), _YES), _NO)
+
+    def require_equal(x: Reg) -> None:
+        equal = f.call("PyObject_RichCompareBool", [x, wanted, literal("i32", _PY_EQ)], "i32")
+        require("icmp eq", equal, 1)
+
+    def require_child(position: Reg, child: Reg) -> None:
+        matches = f.call(f, [child_pattern(f, pattern, position), child, buffers, objects])
+        require("icmp eq", matches, _YES)
+
+    def accept_leaf(condition: Reg, data: Reg) -> None:
+        with f.when(condition):
+            slot = read(f, pattern, Pattern.slot)
+            write(f, word(f, buffers, slot), 0, data)
+            write(f, word(f, objects, slot), 0, value)
+            f.call("Py_IncRef", [value])
+        return_if(f, condition, _YES)
+
+    is_scalar = f.compare("icmp eq", cls, read(f, pattern, Pattern.scalar_type, "ptr"))
+    accept_leaf(is_scalar, at(f, value, _HEADER))
+    is_constant = f.compare("icmp eq", kind, _CONSTANT)
+    return_if(f, f.binary("and", is_constant, f.compare("icmp eq", value, wanted)), _YES)
+    require("icmp eq", cls, read(f, pattern, Pattern.type, "ptr"))
+
+    with f.when(f.compare("icmp eq", kind, _LEAF)):
+        require("icmp eq", f.convert("sext", read(f, value, _ARRAY_NDIM, "i32"), "i64"), length)
+        flags = f.binary("and", read(f, value, _ARRAY_FLAGS, "i32"), _C_CONTIGUOUS_AND_ALIGNED)
+        require("icmp eq", flags, _C_CONTIGUOUS_AND_ALIGNED)
+        require_equal(read(f, value, _ARRAY_DTYPE, "ptr"))
+        shapes = read(f, value, _ARRAY_SHAPE, "ptr"), read(f, pattern, Pattern.items, "ptr")
+        with f.loop(0, length) as (axis, _):
+            require("icmp eq", *(read(f, word(f, shape, axis)) for shape in shapes))
+        accept_leaf(_YES, read(f, value, ARRAY_DATA, "ptr"))
+    with f.when(is_constant):
+        require_equal(value)
+    for sequence, get_item in ((_TUPLE, "PyTuple_GetItem"), (_LIST, "PyList_GetItem")):
+        with f.when(f.compare("icmp eq", kind, sequence)):
+            require("icmp eq", read(f, value, _HEADER), length)
+            with f.loop(0, length) as (position, _):
+                require_child(position, f.call(get_item, [value, position], "ptr"))
+    with f.when(f.compare("icmp eq", kind, _DICT)):
+        require("icmp eq", f.binary("mul", f.call("PyDict_Size", [value], "i64"), 2), length)
+        cursor, key, item = (f.stack_slot("i64", align=8) for _ in range(3))
+        write(f, cursor, 0, i64(0))
+        with f.loop(0, length, step=2) as (position, _):
+            f.call("PyDict_Next", [value, cursor, key, item], "i32")
+            require_child(position, read(f, key, type="ptr"))
+            require_child(f.binary("add", position, 1), read(f, item, type="ptr"))
+    f.do(f"ret {_YES}")
+    return f

@@ -1,0 +1,62 @@
+"""Records that Python and native code share, declared once as ctypes structures."""
+
+import ctypes
+from typing import Any
+
+from fxforms.compiler.llvm.builder import Function, Reg, i64
+
+NULL = Reg("ptr", "null")
+MAX_MESSAGE_VALUES = 4
+
+
+class Context(ctypes.Structure):
+    """The state of one call of compiled code. It starts as zeros, but for the first three."""
+
+    _fields_ = (
+        ("worker_scratch", ctypes.c_void_p),
+        ("worker_bytes", ctypes.c_int64),
+        ("run_callback", ctypes.c_void_p),
+        ("failed", ctypes.c_int64),  # whoever sets this records a message or an exception
+        ("message", ctypes.c_char_p),
+        ("values", ctypes.c_int64 * MAX_MESSAGE_VALUES),
+        ("exception", ctypes.c_void_p * 3),  # as PyErr_Fetch gives it
+        ("work_since_poll", ctypes.c_int64),
+        ("signals_checked_at", ctypes.c_int64),
+    )
+
+
+def at(f: Function, base: Reg, field: Any) -> Reg:
+    """The address of a field, such as `Context.failed`, or of a byte offset from `base`."""
+    offset = field if isinstance(field, int | Reg) else field.offset
+    return f.op("ptr", f"getelementptr i8, {base}, {i64(offset)}")
+
+
+def word(f: Function, base: Reg, index: int | Reg) -> Reg:
+    """The address of an item in an array of pointers or of i64."""
+    return f.op("ptr", f"getelementptr i64, {base}, {i64(index)}")
+
+
+def read(f: Function, base: Reg, field: Any = 0, type: str = "i64") -> Reg:
+    return f.op(type, f"load {type}, {at(f, base, field)}")
+
+
+def write(f: Function, base: Reg, field: Any, value: int | Reg) -> None:
+    f.do(f"store {i64(value)}, {at(f, base, field)}")
+
+
+def read_shared(f: Function, base: Reg, field: Any, order: str = "seq_cst") -> Reg:
+    """Read an i64 that other threads may be writing."""
+    return f.op("i64", f"load atomic i64, {at(f, base, field)} {order}, align 8")
+
+
+def update_shared(f: Function, operation: str, base: Reg, field: Any, value: int) -> Reg:
+    """Change an i64 atomically, by `add` or `xchg`, and give its old value."""
+    return f.op("i64", f"atomicrmw {operation} {at(f, base, field)}, i64 {value} seq_cst")
+
+
+def return_if(f: Function, condition: Reg, value: Reg | None = None) -> None:
+    leave, stay = f.fresh("leave"), f.fresh("stay")
+    f.do(f"br {condition}, label %{leave}, label %{stay}")
+    f.start_block(leave)
+    f.do(f"ret {value or 'void'}")
+    f.start_block(stay)

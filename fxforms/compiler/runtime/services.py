@@ -1,0 +1,188 @@
+"""What generated code can ask of the runtime. Each function emits the request into `f`.
+
+`context` is the third argument of `main`. A failure is recorded there, and the first one is raised
+when `main` returns, so a kernel or a task that fails needs no result of its own.
+"""
+
+import hashlib
+import time
+from collections.abc import Sequence
+from typing import NoReturn
+
+from fxforms.compiler.llvm.builder import Function, Module, Reg, i64, literal
+from fxforms.compiler.runtime.records import (
+    MAX_MESSAGE_VALUES,
+    Context,
+    at,
+    read,
+    read_shared,
+    return_if,
+    update_shared,
+    word,
+    write,
+)
+
+PARALLEL_FOR = "fxforms_parallel_for"
+POLL = "fxforms_poll"
+_FAIL = "fxforms_fail"
+_CALL_PYTHON = "fxforms_call_python"
+SERIAL_SERVICES = (POLL, _FAIL, _CALL_PYTHON)
+
+_WORK_BETWEEN_CLOCK_READINGS = 1 << 18
+# Checking for signals takes the GIL, which a busy thread gives up only after 5 ms.
+_NANOSECONDS_BETWEEN_SIGNAL_CHECKS = 100_000_000
+
+
+def parallel_for(
+    f: Function,
+    context: Reg,
+    task: Function,
+    closure: Reg,
+    count: int | Reg,
+    worker: int | Reg = 0,
+) -> None:
+    """Run `void task(ptr closure, i64 index, i64 worker, ptr context)` for each index below count.
+
+    No two tasks that run at once have the same worker number. A task that calls this passes on its
+    own. After a failure, the indices not yet started are skipped.
+    """
+    f.call(PARALLEL_FOR, [context, Reg("ptr", f"@{task.name}"), closure, i64(count), i64(worker)])
+
+
+def worker_scratch(f: Function, context: Reg, worker: int | Reg) -> Reg:
+    """The address of the `Lowered.worker_bytes` that belong to this worker."""
+    offset = f.binary("mul", read(f, context, Context.worker_bytes), i64(worker))
+    return at(f, read(f, context, Context.worker_scratch, "ptr"), offset)
+
+
+def fail(
+    f: Function, context: Reg, error: type[Exception], message: str, values: Sequence[Reg] = ()
+) -> None:
+    """Record an error, and carry on. The i64 `values` fill the `{}` in the message."""
+    text = f"{error.__module__}:{error.__qualname__} {message}".encode() + b"\0"
+    name = f"message.{hashlib.sha256(text).hexdigest()[:16]}"
+    escaped = "".join(f"\\{byte:02x}" for byte in text)
+    f.module.declare(name, f'@{name} = private constant [{len(text)} x i8] c"{escaped}"')
+    f.module.declare(_FAIL, f"declare void @{_FAIL}(ptr, ptr{', i64' * MAX_MESSAGE_VALUES}) cold")
+    padding = [i64(0)] * (MAX_MESSAGE_VALUES - len(values))
+    f.call(_FAIL, [context, Reg("ptr", f"@{name}"), *values, *padding])
+
+
+def raise_recorded(address: int) -> NoReturn:
+    """Raise what `fail` recorded in the context at this address."""
+    import pkgutil
+
+    context = Context.from_address(address)
+    recorded = context.message or b"builtins:RuntimeError compiled code failed."
+    error, _, message = recorded.decode().partition(" ")
+    raise pkgutil.resolve_name(error)(message.format(*context.values))
+
+
+def failed(f: Function, context: Reg) -> Reg:
+    return f.compare("icmp ne", read_shared(f, context, Context.failed, "monotonic"), 0)
+
+
+def return_if_failed(f: Function, context: Reg) -> None:
+    return_if(f, failed(f, context), None if f.result == "void" else literal(f.result, 1))
+
+
+def call_python(f: Function, context: Reg, callback: int, pointers: Sequence[Reg]) -> None:
+    """Run `Lowered.callbacks[callback]`, given the addresses of its inputs, then its outputs."""
+    table = f.stack_slot(f"[{len(pointers)} x ptr]", align=8)
+    for position, pointer in enumerate(pointers):
+        write(f, table, 8 * position, pointer)
+    f.call(_CALL_PYTHON, [context, i64(callback), table])
+
+
+def poll(f: Function, context: Reg, work: int) -> None:
+    """Count about `work` ops as done. Now and then handle signals, and return if one raised."""
+    step = min(max(work, 1), _WORK_BETWEEN_CLOCK_READINGS)
+    total = f.binary("add", read(f, context, Context.work_since_poll), step)
+    write(f, context, Context.work_since_poll, total)
+    with f.when(f.compare("icmp uge", total, _WORK_BETWEEN_CLOCK_READINGS)):
+        f.module.declare(POLL, f"declare void @{POLL}(ptr) cold")
+        f.call(POLL, [context])
+        return_if_failed(f, context)
+
+
+def nanoseconds(f: Function) -> Reg:
+    """A reading of the monotonic clock."""
+    timespec = f.stack_slot("[2 x i64]", align=8)
+    f.call("clock_gettime", [literal("i32", time.CLOCK_MONOTONIC), timespec], "i32")
+    return f.binary("add", f.binary("mul", read(f, timespec), 10**9), read(f, timespec, 8))
+
+
+def define_serial_services(module: Module) -> None:
+    """Add the functions that the requests above call, but for `parallel_for`."""
+    _define_fail(module)
+    keep_exception = _define_keep_exception(module)
+    _define_call_python(module, keep_exception)
+    _define_poll(module, keep_exception)
+
+
+def _is_first_failure(f: Function, context: Reg) -> Reg:
+    return f.compare("icmp eq", update_shared(f, "xchg", context, Context.failed, 1), 0)
+
+
+def _define_fail(module: Module) -> None:
+    f = module.function(_FAIL, "void", ["ptr", "ptr", *["i64"] * MAX_MESSAGE_VALUES], "external")
+    context, message, *values = f.args
+    with f.when(_is_first_failure(f, context)):
+        write(f, context, Context.message, message)
+        for position, value in enumerate(values):
+            write(f, context, Context.values.offset + 8 * position, value)
+    f.do("ret void")
+
+
+def _define_keep_exception(module: Module) -> Function:
+    """Move Python's pending exception, if there is one, to the context. It needs the GIL."""
+    f = module.function("keep_exception", "void", ["ptr"])
+    (context,) = f.args
+    pending = f.call("PyErr_Occurred", [], "ptr")
+    return_if(f, f.op("i1", f"icmp eq {pending}, null"))
+    with f.when(_is_first_failure(f, context)):
+        exception = at(f, context, Context.exception)
+        f.call("PyErr_Fetch", [word(f, exception, part) for part in range(3)])
+    f.call("PyErr_Clear", [])
+    f.do("ret void")
+    return f
+
+
+def call_with_integers(f: Function, function: Reg, integers: Sequence[Reg]) -> Reg:
+    """Call a Python function on some i64, with the GIL held. Gives a new reference, or null."""
+    name = f"integers.{len(integers)}"
+    text = f'[{len(integers) + 1} x i8] c"{"L" * len(integers)}\\00"'
+    f.module.declare(name, f"@{name} = private constant {text}")
+    f.module.declare("PyObject_CallFunction", "declare ptr @PyObject_CallFunction(ptr, ptr, ...)")
+    operands = ", ".join(map(str, [function, Reg("ptr", f"@{name}"), *integers]))
+    return f.op("ptr", f"call ptr (ptr, ptr, ...) @PyObject_CallFunction({operands})")
+
+
+def _define_call_python(module: Module, keep_exception: Function) -> None:
+    f = module.function(_CALL_PYTHON, "void", ["ptr", "i64", "ptr"], "external")
+    context, callback, table = f.args
+    return_if_failed(f, context)  # the operands may never have been computed
+    gil = f.call("PyGILState_Ensure", [], "i32")
+    run = read(f, context, Context.run_callback, "ptr")
+    f.call(
+        "Py_DecRef", [call_with_integers(f, run, [callback, f.convert("ptrtoint", table, "i64")])]
+    )
+    f.call(keep_exception, [context])
+    f.call("PyGILState_Release", [gil])
+    f.do("ret void")
+
+
+def _define_poll(module: Module, keep_exception: Function) -> None:
+    f = module.function(POLL, "void", ["ptr"], "external")
+    (context,) = f.args
+    write(f, context, Context.work_since_poll, 0)
+    now, before = nanoseconds(f), read(f, context, Context.signals_checked_at)
+    waited = f.binary("sub", now, before)
+    return_if(f, f.compare("icmp slt", waited, _NANOSECONDS_BETWEEN_SIGNAL_CHECKS))
+    write(f, context, Context.signals_checked_at, now)
+    return_if(f, f.compare("icmp eq", before, 0))  # the first reading only starts the clock
+    gil = f.call("PyGILState_Ensure", [], "i32")
+    f.call("PyErr_CheckSignals", [], "i32")
+    f.call(keep_exception, [context])
+    f.call("PyGILState_Release", [gil])
+    f.do("ret void")

@@ -1,0 +1,52 @@
+"""The environment variables that tune the runtime."""
+
+import contextlib
+import functools
+import math
+import os
+import sys
+from pathlib import Path
+
+_MEBIBYTE = 1 << 20
+
+
+def _whole_number(name: str, default: int, least: int = 0) -> int:
+    text = os.environ.get(name)
+    if not text:
+        return default
+    if not text.isdecimal() or int(text) < least:
+        raise ValueError(f"{name} must be a whole number, at least {least}, but it is {text!r}.")
+    return int(text)
+
+
+def _usable_cores() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    # A container sees all of the host's cores, even if its quota is worth only a few.
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores, math.ceil(quota / period))
+    return cores
+
+
+@functools.cache
+def thread_count() -> int:
+    """How many threads share a large kernel, the calling one included."""
+    return _whole_number("FXFORMS_NUM_THREADS", _usable_cores(), least=1)
+
+
+def pool_bytes() -> int:
+    """The most memory that dropped buffers may hold while they wait to be used again."""
+    return _whole_number("FXFORMS_POOL_MB", 512) * _MEBIBYTE
+
+
+def cache_bytes() -> int:
+    """The most that the disk cache may hold. Zero turns it off."""
+    return _whole_number("FXFORMS_CACHE_MB", 256) * _MEBIBYTE
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("FXFORMS_CACHE_DIR"):
+        return Path(chosen).expanduser()
+    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    return Path(os.environ.get("XDG_CACHE_HOME") or usual).expanduser() / "fxforms"

@@ -1,0 +1,59 @@
+"""Loading the runtime's own native code, once in each process and only when it is needed."""
+
+import ctypes
+import functools
+import os
+from collections.abc import Callable
+from typing import TypeVar
+
+from fxforms.compiler.llvm.builder import Module
+from fxforms.compiler.llvm.target import host_target
+from fxforms.compiler.runtime import cache, engine, entry, services, settings, threads
+
+T = TypeVar("T")
+
+
+def _immortal(value: T) -> T:
+    """Threads may be running this code as the interpreter exits, so it is never freed."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+    return value
+
+
+def _load(name: str, *definitions: Callable[[Module], None]) -> engine.Library:
+    key = cache.key_for(name.encode())
+    code = cache.read(key)
+    if code is None:
+        module = Module(host_target())
+        for define in definitions:
+            define(module)
+        # This is mostly calls to Python and libc, so optimising it would gain little.
+        code = engine.object_code(module, optimize=False)
+        cache.write(key, code)
+    return _immortal(engine.Library(code))
+
+
+@functools.cache
+def entry_definition() -> entry.MethodDef:
+    """Load the entry and the services. Threads that race here load copies that are all alike."""
+    for name, address in entry.numpy_functions().items():
+        engine.provide(name, address)
+    library = _load("entry", entry.define_entry, services.define_serial_services)
+    for name in services.SERIAL_SERVICES:
+        engine.provide(name, library.address(name))
+    return _immortal(entry.method_definition(library.address(entry.ENTRY)))
+
+
+_pools: dict[str, engine.Library] = {}
+
+
+@functools.cache
+def load_thread_pool() -> None:
+    library = _load("threads", threads.define_pool)
+    reset = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(library.address(threads.RESET))
+    count = settings.thread_count()
+    if reset(count):
+        raise MemoryError(f"there is no room for {count} threads: lower FXFORMS_NUM_THREADS.")
+    # A child has none of its parent's workers.
+    os.register_at_fork(after_in_child=functools.partial(reset, count))
+    first = _pools.setdefault("shared", library)  # threads that race here agree on one pool
+    engine.provide(services.PARALLEL_FOR, first.address(services.PARALLEL_FOR))

@@ -1,0 +1,231 @@
+"""The one native thread pool, behind `services.parallel_for`.
+
+One caller at a time owns the pool; any other, and any nested call, runs its tasks itself. The owner
+opens a job, works on it, closes it, and waits only for the workers that joined in. So a worker that
+is asleep or descheduled never delays a job that it has no part in.
+
+Each thread starts on its own contiguous share of the indices, which keeps its data in its cache
+from one kernel to the next, and then helps with the other shares.
+"""
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from fxforms.compiler.llvm.builder import Function, Module, Reg, i64, literal
+from fxforms.compiler.runtime import services
+from fxforms.compiler.runtime.records import (
+    NULL,
+    at,
+    read,
+    read_shared,
+    return_if,
+    update_shared,
+    write,
+)
+
+RESET = "fxforms_reset_pool"
+
+_CACHE_LINE = 128
+_STACK_BYTES = 16 << 20
+# Long enough to bridge the serial work between two kernels, and short enough not to slow another
+# pool, such as that of the BLAS, when the two take turns.
+_SPIN_NANOSECONDS = 150_000
+_PAUSES_BETWEEN_YIELDS = 128
+_NAP_MICROSECONDS = 50
+
+
+def _line(name: str) -> tuple[str, Any]:
+    """A field that has a cache line to itself. That is also room for any pthread type."""
+    return name, ctypes.c_char * _CACHE_LINE
+
+
+class _Pool(ctypes.Structure):
+    """Followed by a cache line for each thread: the next index of its share, and the end."""
+
+    _fields_ = (
+        _line("owned"),
+        _line("generation"),  # odd while a job is open
+        _line("joined"),
+        _line("sleepers"),
+        _line("mutex"),
+        _line("wake"),
+        ("threads", ctypes.c_int64),
+        ("started", ctypes.c_int64),
+        ("task", ctypes.c_void_p),
+        ("closure", ctypes.c_void_p),
+        ("context", ctypes.c_void_p),
+    )
+
+
+_SHARES = -(-ctypes.sizeof(_Pool) // _CACHE_LINE) * _CACHE_LINE
+_POOL_POINTER = Reg("ptr", "@pool")
+
+
+def define_pool(module: Module) -> None:
+    """Add `parallel_for`, and `i64 RESET(i64 threads)`, to be called first and after a fork."""
+    module.declare("pool", "@pool = internal global ptr null")
+    work = _define_work(module)
+    _define_parallel_for(module, work, _define_start(module, _define_worker(module, work)))
+    _define_reset(module)
+
+
+def _the_pool(f: Function) -> Reg:
+    return read(f, _POOL_POINTER, type="ptr")
+
+
+def _share(f: Function, pool: Reg, thread: Reg) -> Reg:
+    return at(f, pool, f.binary("add", f.binary("mul", thread, _CACHE_LINE), _SHARES))
+
+
+@contextmanager
+def _repeat(f: Function) -> Iterator[str]:
+    """A loop with no end of its own. Gives the label that `_leave_if` jumps to."""
+    top, after = f.fresh("repeat"), f.fresh("left")
+    f.do(f"br label %{top}")
+    f.start_block(top)
+    yield after
+    f.do(f"br label %{top}")
+    f.start_block(after)
+
+
+def _leave_if(f: Function, condition: Reg, label: str) -> None:
+    stay = f.fresh("stay")
+    f.do(f"br {condition}, label %{label}, label %{stay}")
+    f.start_block(stay)
+
+
+@contextmanager
+def _spin_until(f: Function, pool: Reg, field: Any, predicate: str, value: Reg) -> Iterator[None]:
+    """Wait for a field to compare so with `value`. The body runs each time spinning is given up."""
+    start = services.nanoseconds(f)
+    with _repeat(f) as done:
+        with f.loop(0, _PAUSES_BETWEEN_YIELDS):
+            _leave_if(f, f.compare(predicate, read_shared(f, pool, field), value), done)
+            if f.module.target.is_arm:
+                f.call("llvm.aarch64.hint", [literal("i32", 1)])
+            else:
+                f.call("llvm.x86.sse2.pause", [])
+        f.call("sched_yield", [], "i32")
+        waited = f.binary("sub", services.nanoseconds(f), start)
+        with f.when(f.compare("icmp sgt", waited, _SPIN_NANOSECONDS)):
+            yield
+
+
+@contextmanager
+def _locked(f: Function, pool: Reg) -> Iterator[None]:
+    mutex = at(f, pool, _Pool.mutex)
+    f.call("pthread_mutex_lock", [mutex], "i32")
+    yield
+    f.call("pthread_mutex_unlock", [mutex], "i32")
+
+
+def _define_work(module: Module) -> Function:
+    """Run tasks of the open job until none is left."""
+    f = module.function("work", "void", ["i64"], attributes="noinline nounwind")
+    (worker,) = f.args
+    pool = _the_pool(f)
+    task, closure, context = (
+        read(f, pool, field, "ptr") for field in (_Pool.task, _Pool.closure, _Pool.context)
+    )
+    threads = read(f, pool, _Pool.threads)
+    with f.loop(0, threads) as (step, _):
+        share = _share(f, pool, f.binary("urem", f.binary("add", worker, step), threads))
+        with _repeat(f) as done:
+            index = update_shared(f, "add", share, 0, 1)
+            _leave_if(f, f.compare("icmp sge", index, read(f, share, 8)), done)
+            services.return_if_failed(f, context)
+            f.do(f"call void {task.name}({closure}, {index}, {worker}, {context})")
+    f.do("ret void")
+    return f
+
+
+def _define_worker(module: Module, work: Function) -> Function:
+    f = module.function("worker", "ptr", ["ptr"])
+    pool = _the_pool(f)
+    with _repeat(f):
+        update_shared(f, "add", pool, _Pool.joined, 1)
+        # Read after joining: if the job is open now, its owner will wait for this thread.
+        seen = read_shared(f, pool, _Pool.generation)
+        with f.when(f.convert("trunc", seen, "i1")):
+            f.call(work, [f.convert("ptrtoint", f.args[0], "i64")])
+        update_shared(f, "add", pool, _Pool.joined, -1)
+        last_closed = f.binary("and", f.binary("add", seen, 1), -2)
+        with _spin_until(f, pool, _Pool.generation, "icmp sgt", last_closed), _locked(f, pool):
+            update_shared(f, "add", pool, _Pool.sleepers, 1)
+            with f.when(f.compare("icmp sle", read_shared(f, pool, _Pool.generation), last_closed)):
+                sleep = [at(f, pool, _Pool.wake), at(f, pool, _Pool.mutex)]
+                f.call("pthread_cond_wait", sleep, "i32")
+            update_shared(f, "add", pool, _Pool.sleepers, -1)
+    f.do("unreachable")
+    return f
+
+
+def _define_start(module: Module, worker: Function) -> Function:
+    """Start the workers. The others do the share of any that the system refuses."""
+    f = module.function("start_workers", "void", ["ptr"])
+    (pool,) = f.args
+    attributes, thread = f.stack_slot(f"[{_CACHE_LINE} x i8]"), f.stack_slot("ptr")
+    f.call("pthread_attr_init", [attributes], "i32")
+    f.call("pthread_attr_setstacksize", [attributes, i64(_STACK_BYTES)], "i32")
+    with f.loop(1, read(f, pool, _Pool.threads)) as (number, _):
+        run = [Reg("ptr", f"@{worker.name}"), f.convert("inttoptr", number, "ptr")]
+        f.call("pthread_create", [thread, attributes, *run], "i32")
+    f.call("pthread_attr_destroy", [attributes], "i32")
+    write(f, pool, _Pool.started, 1)
+    f.do("ret void")
+    return f
+
+
+def _define_parallel_for(module: Module, work: Function, start: Function) -> None:
+    f = module.function(services.PARALLEL_FOR, "void", ["ptr"] * 3 + ["i64"] * 2, "external")
+    context, task, closure, count, worker = f.args
+    pool = _the_pool(f)
+    threads = read(f, pool, _Pool.threads)
+    alone = f.fresh("alone")
+    for number in (threads, count):
+        _leave_if(f, f.compare("icmp sle", number, 1), alone)
+    _leave_if(f, f.compare("icmp ne", update_shared(f, "xchg", pool, _Pool.owned, 1), 0), alone)
+
+    for field, value in ((_Pool.task, task), (_Pool.closure, closure), (_Pool.context, context)):
+        write(f, pool, field, value)
+    with f.loop(0, threads, carried=[i64(0)]) as (thread, begin):
+        end = f.binary("udiv", f.binary("mul", f.binary("add", thread, 1), count), threads)
+        write(f, _share(f, pool, thread), 0, begin[0])
+        write(f, _share(f, pool, thread), 8, end)
+        begin[0] = end
+    update_shared(f, "add", pool, _Pool.generation, 1)
+    with f.when(f.compare("icmp eq", read(f, pool, _Pool.started), 0)):
+        f.call(start, [pool])
+    with f.when(f.compare("icmp ne", read_shared(f, pool, _Pool.sleepers), 0)):
+        with _locked(f, pool):
+            pass  # a sleeper that has been counted is now either waiting or awake
+        f.call("pthread_cond_broadcast", [at(f, pool, _Pool.wake)], "i32")
+    f.call(work, [i64(0)])
+    update_shared(f, "add", pool, _Pool.generation, 1)
+    with _spin_until(f, pool, _Pool.joined, "icmp eq", i64(0)):
+        f.call("usleep", [literal("i32", _NAP_MICROSECONDS)], "i32")
+    update_shared(f, "xchg", pool, _Pool.owned, 0)
+    f.do("ret void")
+
+    f.start_block(alone)
+    with f.loop(0, count) as (index, _):
+        services.return_if_failed(f, context)
+        f.do(f"call void {task.name}({closure}, {index}, {worker}, {context})")
+    f.do("ret void")
+
+
+def _define_reset(module: Module) -> None:
+    """Make a pool with no workers yet. It is never freed, as they wait on it until the exit."""
+    f = module.function(RESET, "i64", ["i64"], "external")
+    (threads,) = f.args
+    size = f.binary("add", f.binary("mul", threads, _CACHE_LINE), _SHARES)
+    pool = f.call("aligned_alloc", [i64(_CACHE_LINE), size], "ptr")
+    return_if(f, f.compare("icmp eq", pool, NULL), i64(1))
+    f.call("memset", [pool, literal("i32", 0), size], "ptr")
+    f.call("pthread_mutex_init", [at(f, pool, _Pool.mutex), NULL], "i32")
+    f.call("pthread_cond_init", [at(f, pool, _Pool.wake), NULL], "i32")
+    write(f, pool, _Pool.threads, threads)
+    write(f, _POOL_POINTER, 0, pool)
+    f.do("ret i64 0")
