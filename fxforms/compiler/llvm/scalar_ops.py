@@ -1,0 +1,168 @@
+"""The elementwise primitives as LLVM instructions on scalars or vectors, with NumPy's semantics.
+
+No value of an operand traps or gives poison, so lanes that are masked off may hold any number.
+"""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from fxforms.compiler.llvm.builder import Function, Reg, split_type, vector
+from fxforms.compiler.llvm.maths import exact, lanes
+from fxforms.compiler.llvm.maths.lanes import BOOL, Lanes, constant, register_type
+from fxforms.core.primitive import primitive_named
+from fxforms.core.types import DType
+
+__all__ = [
+    "can_lower",
+    "constant",
+    "cost",
+    "emit",
+    "from_memory",
+    "has_type",
+    "memory_type",
+    "register_type",
+    "to_memory",
+]
+
+
+class _Lowering(NamedTuple):
+    emit: Callable[..., Lanes]
+    cost: int = 1  # in additions
+
+
+def _from_libm(name: str) -> _Lowering:
+    return _Lowering(functools.partial(lanes.libm, name), 200)
+
+
+def _power(x: Lanes, y: Lanes) -> Lanes:
+    if y.known == -1:
+        return 1 / x
+    if y.known in (0, 1, 2, 3):
+        return exact.whole_power(x, int(y.known))
+    return lanes.libm("pow", x, y) if x.is_floating else exact.integer_power(x, y)
+
+
+_LOWERINGS = {
+    **dict.fromkeys(["copy", "stop_gradient", "real", "conjugate"], _Lowering(lambda x: x, 0)),
+    "imag": _Lowering(lambda x: x.like(0), 0),
+    "add": _Lowering(exact.add),
+    "subtract": _Lowering(operator.sub),
+    "negative": _Lowering(operator.neg),
+    "multiply": _Lowering(exact.multiply),
+    "square": _Lowering(lambda x: x * x),
+    "divide": _Lowering(operator.truediv, 6),
+    "reciprocal": _Lowering(exact.reciprocal, 6),
+    "sqrt": _Lowering(lanes.sqrt, 8),
+    "floor_divide": _Lowering(exact.floor_divide, 30),
+    "remainder": _Lowering(exact.remainder, 20),
+    "fmod": _Lowering(exact.fmod, 15),
+    **{name: _Lowering(exact.rounding(name)) for name in ("floor", "ceil", "trunc", "rint")},
+    "sign": _Lowering(exact.sign, 3),
+    "copysign": _Lowering(lanes.copysign),
+    "absolute": _Lowering(abs),
+    "maximum": _Lowering(exact.maximum, 2),
+    "minimum": _Lowering(exact.minimum, 2),
+    "maximum_backward": _Lowering(exact.maximum_backward, 4),
+    "equal": _Lowering(exact.comparison(Lanes.equals)),
+    "not_equal": _Lowering(exact.comparison(Lanes.differs)),
+    "less": _Lowering(exact.comparison(operator.lt)),
+    "less_equal": _Lowering(exact.comparison(operator.le)),
+    "greater": _Lowering(exact.comparison(operator.gt)),
+    "greater_equal": _Lowering(exact.comparison(operator.ge)),
+    "isnan": _Lowering(exact.isnan),
+    "isinf": _Lowering(exact.isinf),
+    "isfinite": _Lowering(exact.isfinite),
+    "signbit": _Lowering(lanes.is_negative),
+    "bitwise_and": _Lowering(operator.and_),
+    "bitwise_or": _Lowering(operator.or_),
+    "bitwise_xor": _Lowering(operator.xor),
+    "invert": _Lowering(operator.invert),
+    "left_shift": _Lowering(exact.left_shift),
+    "right_shift": _Lowering(exact.right_shift),
+    "where": _Lowering(lanes.where),
+    "power": _Lowering(_power, 50),
+    **{
+        name: _from_libm(name.replace("arc", "a"))
+        for name in [
+            "exp",
+            "exp2",
+            "expm1",
+            "log",
+            "log2",
+            "log10",
+            "log1p",
+            "sin",
+            "cos",
+            "tan",
+            "arcsin",
+            "arccos",
+            "arctan",
+            "arctan2",
+            "hypot",
+            "sinh",
+            "cosh",
+            "tanh",
+            "arcsinh",
+            "arccosh",
+            "arctanh",
+            "cbrt",
+            "nextafter",
+        ]
+    },
+}
+
+
+def has_type(dtype: DType) -> bool:
+    """Whether compiled code can hold this dtype. float16 and complex are left to NumPy."""
+    return dtype.kind in "biu" or (dtype.kind == "f" and dtype.itemsize in (4, 8))
+
+
+def memory_type(dtype: DType, lanes: int = 1) -> str:
+    """As `register_type`, except that a bool is a byte."""
+    return vector("i8", lanes) if dtype == BOOL else register_type(dtype, lanes)
+
+
+def from_memory(f: Function, loaded: Reg, dtype: DType) -> Reg:
+    return f.compare("icmp ne", loaded, 0) if dtype == BOOL else loaded
+
+
+def to_memory(f: Function, value: Reg, dtype: DType) -> Reg:
+    if dtype != BOOL:
+        return value
+    return f.convert("zext", value, memory_type(dtype, split_type(value.type)[1]))
+
+
+def can_lower(
+    name: str, operand_dtypes: Sequence[DType], result_dtype: DType, constants: Sequence[Any] = ()
+) -> bool:
+    """Whether `emit` knows the op. `constants` has each operand's value if known, else `None`."""
+    if not all(map(has_type, (*operand_dtypes, result_dtype))):
+        return False
+    if name == "power" and result_dtype.kind == "i" and operand_dtypes[1].kind == "i":
+        # A negative exponent must raise.
+        return bool(constants and constants[1] is not None and constants[1] >= 0)
+    return name == "cast" or name in _LOWERINGS
+
+
+def cost(name: str, result_dtype: DType) -> int:
+    """Roughly how many additions the op is worth."""
+    base = _LOWERINGS[name].cost if name in _LOWERINGS else 1
+    return base * 3 // 2 if result_dtype.itemsize == 8 and base > 4 else base
+
+
+def emit(
+    f: Function,
+    name: str,
+    operands: Sequence[Reg],
+    operand_dtypes: Sequence[DType],
+    result_dtype: DType,
+) -> Reg:
+    """Add the op to `f`, perhaps in several blocks. All operands have the same number of lanes."""
+    values = [Lanes(f, reg, dtype) for reg, dtype in zip(operands, operand_dtypes, strict=True)]
+    if name == "cast":
+        return exact.cast(values[0], result_dtype).reg
+    resolve = primitive_named(name).resolve
+    assert resolve is not None
+    return _LOWERINGS[name].emit(*map(exact.cast, values, resolve(*operand_dtypes))).reg
