@@ -109,7 +109,7 @@ class Halves:
         return tuple(form if connected else None for form, connected in pairs)
 
     def backward(self, layout: Layout) -> tuple[Program, Layout]:
-        """The half from packed cotangents of the outputs to those of the inputs, and their layout."""
+        """The half from packed cotangents of outputs to those of inputs, and their layout."""
         types = flat_types(layout, self.program.output_types)
         return self.cut(layout, types, _through(layout, self.program))
 
