@@ -23,6 +23,7 @@ from fxforms.ops.windows import (
     Padding,
     Window,
     image_shape,
+    is_padded,
     kernel_shape,
     make_window,
     padding_pairs,
@@ -178,7 +179,7 @@ def _zeros(shape: Shape, dtype: Any, term: str, patches: _Patches) -> Array:
 def _unfold(image: Array, term: str, window: Window, patches: _Patches) -> Array:
     """The patches of `image`, copied out in `patches.order`."""
     front = image.shape[: len(term)]
-    if patches.channels_last or any(s.before or s.reach > s.length for s in window):
+    if patches.channels_last or is_padded(window):
         spatial = (max(s.reach, s.before + s.length) for s in window)
         padded = _zeros((*front, *spatial), image.dtype, term, patches)
         interior = [slice(s.before, s.before + s.length) for s in window]

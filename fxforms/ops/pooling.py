@@ -17,6 +17,7 @@ from fxforms.ops.windows import (
     Padding,
     Window,
     image_shape,
+    is_padded,
     make_window,
     padding_pairs,
     response_shape,
@@ -109,7 +110,7 @@ def _infer_unpooled(x: ArrayType, *others: ArrayType, window: Window) -> ArrayTy
     return ArrayType(_unpooled_shape(x, window), x.dtype)
 
 
-def _tiles_image(window: Window) -> bool:
+def tiles_image(window: Window) -> bool:
     """Whether every element lies under exactly one tap."""
     return all(
         (s.stride, s.dilation, s.before, s.length) == (s.taps, 1, 0, s.taps * s.positions)
@@ -121,8 +122,7 @@ def _unfold(x: Array, window: Window, fill: object) -> Array:
     """What each tap meets, as `(tap, ..., *positions)`: NumPy is quick only on long runs."""
     regions = tap_regions(window)
     shape = (len(regions), *_pooled_shape(x, window))
-    padded = any(slide.before or slide.reach > slide.length for slide in window)
-    taps = np.full(shape, fill, x.dtype) if padded else np.empty(shape, x.dtype)
+    taps = np.full(shape, fill, x.dtype) if is_padded(window) else np.empty(shape, x.dtype)
     for tap, (_, positions, elements) in zip(taps, regions, strict=True):
         tap[positions] = x[elements]
     return taps
@@ -130,7 +130,7 @@ def _unfold(x: Array, window: Window, fill: object) -> Array:
 
 def _fold(taps: Sequence[Array] | Array, like: Array, window: Window) -> Array:
     """The transpose of `_unfold`."""
-    x = (np.empty if _tiles_image(window) else np.zeros)(_unpooled_shape(like, window), like.dtype)
+    x = (np.empty if tiles_image(window) else np.zeros)(_unpooled_shape(like, window), like.dtype)
     overlapping = any(slide.stride <= (slide.taps - 1) * slide.dilation for slide in window)
     for tap, (_, positions, elements) in zip(taps, tap_regions(window), strict=True):
         if overlapping:

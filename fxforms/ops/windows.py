@@ -51,6 +51,10 @@ def response_shape(window: Window) -> Shape:
     return tuple(slide.positions for slide in window)
 
 
+def is_padded(window: Window) -> bool:
+    return any(slide.before or slide.reach > slide.length for slide in window)
+
+
 def padding_pairs(padding: Padding) -> list[tuple[int, int]]:
     return [(pad[0], pad[1]) if isinstance(pad, Sequence) else (pad, pad) for pad in padding]
 

@@ -1,0 +1,200 @@
+"""Emitting a planned product: the loops over blocks and tiles round the shared functions."""
+
+import functools
+import hashlib
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fxforms.compiler.kernels.products import instructions as ins
+from fxforms.compiler.kernels.products.instructions import Int
+from fxforms.compiler.kernels.products.jobs import run_jobs
+from fxforms.compiler.kernels.products.packing import Move, move_function
+from fxforms.compiler.kernels.products.planning import (
+    A,
+    Axis,
+    B,
+    Blocks,
+    C,
+    Plan,
+    merged,
+    plan_product,
+    run_length,
+)
+from fxforms.compiler.kernels.products.tiles import tile_function
+from fxforms.compiler.llvm.builder import Function, Module, Reg, i64, literal
+from fxforms.compiler.llvm.target import Target
+
+_LONGEST_CONSTANT_TABLE = 2048
+
+
+class Product:
+    """`c = sum(a * b)` over the axes along which `c` does not move. Its strides are positive."""
+
+    def __init__(self, axes: Iterable[Axis], itemsize: int, target: Target) -> None:
+        axes = tuple(axes)
+        self.plan = plan = plan_product(axes, itemsize, target)
+        self.work = math.prod(axis.size for axis in axes)
+        self.worker_bytes = plan.panel_bytes + plan.buffer_bytes
+        self.scratch_bytes = 0
+        self._span = 1 + sum((axis.size - 1) * axis.c for axis in axes)
+        self._total: Product | None = None
+        if plan.parts > 1:  # adding up the parts is a product too, with ones
+            kept = [Axis(axis.size, 0, axis.c, axis.c) for axis in axes if axis.c]
+            self._total = Product([*kept, Axis(plan.parts, 0, self._span, 0)], itemsize, target)
+            self.scratch_bytes = plan.parts * self._span * itemsize + self._total.scratch_bytes
+            self.worker_bytes = max(self.worker_bytes, self._total.worker_bytes)
+
+    def emit(self, f: Function, a: Reg, b: Reg, c: Reg, scratch: Reg, context: Reg) -> None:
+        plan = self.plan
+        pointers = [*((b, a) if plan.swapped else (a, b)), scratch if self._total else c]
+        job = functools.partial(_emit_job, plan, self._span)
+        run_jobs(f, context, pointers, math.prod(plan.job_counts), plan.cycles, job)
+        if self._total:
+            element = ins.ELEMENTS[plan.itemsize]
+            one = _constant(f.module, str(literal(element, 1)))
+            rest = ins.advance(f, scratch, plan.parts * self._span, element)
+            self._total.emit(f, one, scratch, c, rest, context)
+
+
+def _constant(module: Module, value: str) -> Reg:
+    name = "@table." + hashlib.blake2b(value.encode(), digest_size=8).hexdigest()
+    module.declare(name, f"{name} = private unnamed_addr constant {value}")
+    return Reg("ptr", name)
+
+
+def _constant_table(module: Module, pairs: Sequence[tuple[int, int]]) -> Reg:
+    steps = [np.arange(size, dtype=np.int64) * stride for size, stride in pairs]
+    offsets = functools.reduce(np.add.outer, steps).ravel().tolist()
+    return _constant(module, f"[{len(offsets)} x i64] [i64 {', i64 '.join(map(str, offsets))}]")
+
+
+class _Block(NamedTuple):
+    """The block of some axes that begins at the flat index `start`."""
+
+    blocks: Blocks
+    start: Int
+    length: Int
+
+    @staticmethod
+    def numbered(f: Function, blocks: Blocks, number: Int) -> "_Block":
+        start = ins.times(f, number, blocks.size)
+        if blocks.total % blocks.size == 0:
+            return _Block(blocks, start, blocks.size)
+        return _Block(blocks, start, ins.least(f, ins.minus(f, blocks.total, start), blocks.size))
+
+    def locate(self, f: Function, base: Reg, operand: int, itemsize: int) -> tuple[Reg, Reg]:
+        """A pointer, and the table of the block's offsets from it in bytes."""
+        pairs = [(size, stride * itemsize) for size, stride in merged(self.blocks.axes, operand)]
+        sizes, strides = zip(*pairs, strict=True)
+        if len(pairs) == 1:
+            base = ins.advance(f, base, ins.times(f, self.start, strides[0]))
+            return base, _constant_table(f.module, [(self.blocks.size, strides[0])])
+        if self.blocks.total <= _LONGEST_CONSTANT_TABLE:
+            return base, ins.advance(f, _constant_table(f.module, pairs), self.start, "i64")
+        table = f.stack_slot(f"[{self.blocks.size} x i64]")
+        with f.loop(0, self.length) as (i, _):
+            offset = ins.dot(f, ins.unravel(f, ins.plus(f, self.start, i), sizes), strides)
+            f.do(f"store {i64(offset)}, {ins.advance(f, table, i, 'i64')}")
+        return base, table
+
+    def runs(self, f: Function, operand: int, skip: Int = 0) -> list[Int]:
+        """The length of the operand's runs, and how far into one the index `skip` lies."""
+        run = run_length(self.blocks.axes, operand)
+        return [run, ins.remainder(f, ins.plus(f, self.start, skip), run)]
+
+
+def _emit_job(
+    plan: Plan, part_stride: int, f: Function, pointers: Sequence[Reg], job: Int, memory: Reg
+) -> None:
+    itemsize, element = plan.itemsize, ins.ELEMENTS[plan.itemsize]
+    *batch, part, row_number, column_number = ins.unravel(f, job, plan.job_counts)
+    a, b, c = (
+        ins.advance(f, pointer, ins.dot(f, batch, (axis[operand] for axis in plan.batch)), element)
+        for pointer, operand in zip(pointers, (A, B, C), strict=True)
+    )
+    c = ins.advance(f, c, ins.times(f, part, part_stride), element)
+    rows = _Block.numbered(f, plan.rows, row_number)
+    columns = _Block.numbered(f, plan.columns, column_number)
+    a, a_rows = rows.locate(f, a, A, itemsize)
+    c, c_rows = rows.locate(f, c, C, itemsize)
+    if plan.unpack:
+        sums = ins.advance(f, memory, plan.panel_bytes)
+        sum_rows = _constant_table(f.module, [(plan.rows.size, plan.buffer_step)])
+    else:
+        sums, sum_rows = ins.advance(f, c, columns.start, element), c_rows
+    if plan.pack:
+        b, b_columns = columns.locate(f, b, B, itemsize)
+
+    share = -(-plan.depth.number // plan.parts)
+    first = ins.times(f, part, share)
+    with ins.repeat(f, ins.least(f, ins.minus(f, plan.depth.number, first), share)) as step:
+        depth = _Block.numbered(f, plan.depth, ins.plus(f, first, step))
+        left, a_steps = depth.locate(f, a, A, itemsize)
+        if plan.pack:
+            right = _pack(f, plan, plan.pack, memory, b, b_columns, depth, columns)
+        else:
+            ((_, stride),) = merged(plan.depth.axes, B)
+            corner = ins.plus(f, ins.times(f, depth.start, stride), columns.start)
+            right = _Panels(ins.advance(f, b, corner, element), stride * itemsize, itemsize)
+        accumulate = f.compare("icmp ne", i64(step), 0)
+        with ins.repeat(f, rows.length, plan.height) as row:
+            tile_a_rows, tile_c_rows = (ins.advance(f, t, row, "i64") for t in (a_rows, sum_rows))
+            remaining = ins.minus(f, rows.length, row)
+
+            def tile(column: Int, width: int) -> None:
+                panel = ins.advance(f, right.first, ins.times(f, column, right.column_bytes))
+                corner = ins.advance(f, sums, column, element)
+                arguments: list[Int] = [left, tile_a_rows, a_steps, panel, right.step]
+                arguments += [corner, tile_c_rows, remaining, depth.length, accumulate]
+                _call(f, tile_function(f.module, itemsize, plan.height, width), arguments)
+
+            if plan.columns.total >= plan.width:
+                with ins.repeat(f, ins.minus(f, columns.length, plan.width - 1), plan.width) as j:
+                    tile(j, plan.width)
+            if edge := plan.columns.total % plan.width:
+                ragged = i64(ins.remainder(f, columns.length, plan.width))
+                with f.when(f.compare("icmp ne", ragged, 0)):
+                    tile(ins.minus(f, columns.length, edge), edge)
+
+    if plan.unpack:
+        c, c_columns = columns.locate(f, c, C, itemsize)
+        runs = (columns if plan.unpack is Move.COPY else rows).runs(f, C)
+        block = [sums, plan.buffer_step, c, c_rows, c_columns, rows.length, columns.length, *runs]
+        _call(f, move_function(f.module, itemsize, plan.unpack, packing=False), block)
+
+
+class _Panels(NamedTuple):
+    """Where tiles read `b`: the panel that begins at column `j` is at `j * column_bytes`."""
+
+    first: Reg
+    step: int  # bytes from one row of a panel to the next
+    column_bytes: int
+
+
+def _pack(
+    f: Function,
+    plan: Plan,
+    move: Move,
+    memory: Reg,
+    b: Reg,
+    b_columns: Reg,
+    depth: _Block,
+    columns: _Block,
+) -> _Panels:
+    panels = _Panels(memory, plan.width * plan.itemsize, plan.depth.size * plan.itemsize)
+    b, b_steps = depth.locate(f, b, B, plan.itemsize)
+    with ins.repeat(f, columns.length, plan.width) as column:
+        panel = ins.advance(f, memory, ins.times(f, column, panels.column_bytes))
+        count = ins.least(f, ins.minus(f, columns.length, column), plan.width)
+        runs = columns.runs(f, B, column) if move is Move.COPY else depth.runs(f, B)
+        offsets = ins.advance(f, b_columns, column, "i64")
+        block = [panel, panels.step, b, b_steps, offsets, depth.length, count, *runs]
+        _call(f, move_function(f.module, plan.itemsize, move, packing=True), block)
+    return panels
+
+
+def _call(f: Function, callee: Function, arguments: Sequence[Int]) -> None:
+    f.call(callee, [i64(argument) for argument in arguments])

@@ -1,0 +1,49 @@
+"""`contract` as a tiled product."""
+
+from collections.abc import Sequence
+
+from fxforms import ops
+from fxforms.compiler.kernels.products.blocking import Product
+from fxforms.compiler.kernels.products.instructions import is_supported
+from fxforms.compiler.kernels.products.planning import Axis
+from fxforms.compiler.library import CallSite, LibraryKernel, Operand, library_kernel
+from fxforms.compiler.llvm.builder import Function
+from fxforms.compiler.llvm.target import Target
+from fxforms.core.types import ArrayType, Shape
+
+
+def dense_strides(shape: Sequence[int]) -> Shape:
+    """The strides of a C-contiguous array, in elements."""
+    strides = [1]
+    for size in shape[::-1]:
+        strides.insert(0, strides[0] * size)
+    return tuple(strides[1:])
+
+
+def labelled_axes(*views: tuple[str, Shape, Shape]) -> list[Axis]:
+    """One axis for each label of `a`, `b` and `c`, given as `(labels, shape, strides)`."""
+    sizes = {k: n for labels, shape, _ in views for k, n in zip(labels, shape, strict=False)}
+    steps = [dict(zip(labels, strides, strict=False)) for labels, _, strides in views]
+    return [Axis(size, *(step.get(k, 0) for step in steps)) for k, size in sizes.items()]
+
+
+@library_kernel(ops.contract)
+def lower_contract(
+    operands: Sequence[Operand], results: Sequence[ArrayType], target: Target, *, subscripts: str
+) -> LibraryKernel | None:
+    (x, y), (out,) = operands, results
+    if not is_supported(out.dtype) or 0 in x.shape:
+        return None
+    left, right, result = ops.parse_subscripts(subscripts)
+    axes = labelled_axes(
+        (left, x.shape, x.strides),
+        (right, y.shape, y.strides),
+        (result, out.shape, dense_strides(out.shape)),
+    )
+    product = Product(axes, out.dtype.itemsize, target)
+
+    def emit(f: Function, site: CallSite) -> None:
+        a, b = site.operands
+        product.emit(f, a, b, site.results[0], site.scratch, site.context)
+
+    return LibraryKernel(emit, product.work, product.scratch_bytes, product.worker_bytes)

@@ -1,0 +1,230 @@
+"""Convolution and its gradients as tiled products. No matrix of patches is ever stored.
+
+Once an image is padded, its patches are a strided view of it in which positions and taps overlap.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fxforms.compiler.kernels.products import instructions as ins
+from fxforms.compiler.kernels.products.blocking import Product
+from fxforms.compiler.kernels.products.contraction import dense_strides, labelled_axes
+from fxforms.compiler.kernels.products.jobs import run_jobs
+from fxforms.compiler.kernels.products.planning import Axis
+from fxforms.compiler.library import CallSite, LibraryKernel, Operand, library_kernel
+from fxforms.compiler.llvm.builder import Function, Reg
+from fxforms.compiler.llvm.target import Target
+from fxforms.core.types import ArrayType, Shape
+from fxforms.ops.convolution import Labels, convolve, convolve_to_image, convolve_to_kernel
+from fxforms.ops.windows import Slide, Window
+
+_PADDING_JOB_BYTES = 8 << 10
+
+
+class _Padded:
+    """A contiguous operand with zeros round its last axes, so that each covers a range."""
+
+    def __init__(self, operand: Operand, ranges: Sequence[range]) -> None:
+        self._itemsize = operand.dtype.itemsize
+        front, self._inner = operand.shape[: -len(ranges)], operand.shape[-len(ranges) :]
+        self._planes = math.prod(front)
+        self._before = [max(0, -needed.start) for needed in ranges]
+        self._outer = tuple(
+            before + max(size, needed.stop)
+            for before, size, needed in zip(self._before, self._inner, ranges, strict=True)
+        )
+        self.strides = dense_strides(front + self._outer)
+        nbytes = self._planes * math.prod(self._outer) * self._itemsize
+        self.nbytes = 0 if self._outer == self._inner else nbytes
+
+    def emit(self, f: Function, source: Reg, scratch: Reg, context: Reg) -> Reg:
+        """Copy `source` into `scratch` if it needs padding. Give the place of its first element."""
+        if not self.nbytes:
+            return source
+        element = ins.ELEMENTS[self._itemsize]
+        inner = dense_strides((self._planes, *self._inner))
+        outer = dense_strides((self._planes, *self._outer))
+        origin = ins.dot(f, self._before, outer[1:])
+        share = max(1, _PADDING_JOB_BYTES // (outer[0] * self._itemsize))
+
+        def pad(f: Function, pointers: Sequence[Reg], job: ins.Int, memory: Reg) -> None:
+            first = ins.times(f, job, share)
+            planes = ins.least(f, ins.minus(f, self._planes, first), share)
+            source = ins.advance(f, pointers[0], ins.times(f, first, inner[0]), element)
+            target = ins.advance(f, pointers[1], ins.times(f, first, outer[0]), element)
+            ins.clear(f, target, ins.times(f, planes, outer[0] * self._itemsize))
+            with ins.nest(f, [planes, *self._inner[:-1]]) as row:
+                place = ins.plus(f, ins.dot(f, row, outer[:-1]), origin)
+                line = ins.advance(f, source, ins.dot(f, row, inner[:-1]), element)
+                nbytes = self._inner[-1] * self._itemsize
+                ins.copy(f, ins.advance(f, target, place, element), line, nbytes)
+
+        run_jobs(f, context, [source, scratch], -(-self._planes // share), self.nbytes / 8, pad)
+        return ins.advance(f, scratch, origin, element)
+
+
+class _Piece(NamedTuple):
+    """A product, and where its three views start: the padded operand, the other and the result."""
+
+    product: Product
+    offsets: Sequence[int]
+
+
+def _kernel(
+    padded: _Padded, which: int, pieces: Sequence[_Piece], out: ArrayType, has_gaps: bool = False
+) -> LibraryKernel:
+    """Pad operand number `which`, then run the products. Gaps between them are zero."""
+
+    def emit(f: Function, site: CallSite) -> None:
+        first = padded.emit(f, site.operands[which], site.scratch, site.context)
+        views = first, site.operands[1 - which], site.results[0]
+        if has_gaps:
+            ins.clear(f, site.results[0], out.nbytes)
+        for product, offsets in pieces:
+            a, b, c = (
+                ins.advance(f, view, offset * out.dtype.itemsize)
+                for view, offset in zip(views, offsets, strict=True)
+            )
+            product.emit(f, a, b, c, ins.advance(f, site.scratch, padded.nbytes), site.context)
+
+    products = [piece.product for piece in pieces]
+    return LibraryKernel(
+        emit,
+        work=out.size + sum(product.work for product in products),
+        scratch_bytes=padded.nbytes + max((p.scratch_bytes for p in products), default=0),
+        worker_bytes=max((product.worker_bytes for product in products), default=0),
+    )
+
+
+def _from_patches(
+    operands: Sequence[Operand],
+    out: ArrayType,
+    target: Target,
+    labels: Sequence[str],
+    window: Window,
+    sums_taps: bool,
+) -> LibraryKernel | None:
+    """The product of an image's patches with a kernel (over taps) or a response (positions)."""
+    image, other = operands
+    if not ins.is_supported(out.dtype) or 0 in image.shape:
+        return None
+    padded = _Padded(image, [range(-s.before, s.reach - s.before) for s in window])
+    strides = padded.strides, dense_strides(other.shape), dense_strides(out.shape)
+    axes = labelled_axes(*zip(labels, (image.shape, other.shape, out.shape), strides, strict=True))
+    start = 0
+    for slide, a, b, c in zip(window, *(s[-len(window) :] for s in strides), strict=True):
+        taps, positions = (slide.taps, slide.dilation * a), (slide.positions, slide.stride * a)
+        summed, kept = (taps, positions) if sums_taps else (positions, taps)
+        axes += [Axis(*summed, b, 0), Axis(*kept, 0, c)]
+        start -= slide.before * a
+    piece = _Piece(Product(axes, out.dtype.itemsize, target), (start, 0, 0))
+    return _kernel(padded, 0, [piece], out)
+
+
+@library_kernel(convolve, contiguous=True)
+def lower_convolve(
+    operands: Sequence[Operand],
+    results: Sequence[ArrayType],
+    target: Target,
+    *,
+    labels: Labels,
+    window: Window,
+) -> LibraryKernel | None:
+    return _from_patches(operands, results[0], target, labels, window, sums_taps=True)
+
+
+@library_kernel(convolve_to_kernel, contiguous=True)
+def lower_convolve_to_kernel(
+    operands: Sequence[Operand],
+    results: Sequence[ArrayType],
+    target: Target,
+    *,
+    labels: Labels,
+    window: Window,
+) -> LibraryKernel | None:
+    image, kernel, response = labels
+    order = image, response, kernel
+    return _from_patches(operands, results[0], target, order, window, sums_taps=False)
+
+
+class _Phase(NamedTuple):
+    """The elements `first + i + j * stride` of an axis, for `i < width` and `j < repeats`.
+
+    Each is met by the taps `i + taps[k]`, at the positions `j + positions[k]`.
+    """
+
+    first: int
+    width: int
+    repeats: int
+    taps: range
+    positions: range
+
+
+def _phases(slide: Slide) -> list[_Phase]:
+    """An axis parted so that no product is spent on the gaps that a stride leaves."""
+    common = math.gcd(slide.stride, slide.dilation)
+    phases: list[_Phase] = []
+    for first in range(min(slide.stride, slide.length)):
+        repeats = len(range(first, slide.length, slide.stride))
+        meetings = [
+            (tap, position)
+            for tap in range(slide.taps)
+            for position, gap in [divmod(first + slide.before - tap * slide.dilation, slide.stride)]
+            if not gap and -repeats < position < slide.positions
+        ]
+        if not meetings:
+            continue
+        (tap, position), (last_tap, last_position) = meetings[0], meetings[-1]
+        taps = range(tap, last_tap + 1, slide.stride // common)
+        positions = range(position, last_position - 1, -slide.dilation // common)
+        if phases and (last := phases[-1]).first + last.width == first:
+            follows = last.taps.start + last.width == tap
+            if follows and (last.repeats, last.positions) == (repeats, positions):
+                phases[-1] = last._replace(width=last.width + 1)
+                continue
+        phases.append(_Phase(first, 1, repeats, taps, positions))
+    return phases
+
+
+def _positions_read(phases: Sequence[_Phase]) -> range:
+    start = min((phase.positions[-1] for phase in phases), default=0)
+    return range(start, max((phase.positions[0] + phase.repeats for phase in phases), default=0))
+
+
+@library_kernel(convolve_to_image, contiguous=True)
+def lower_convolve_to_image(
+    operands: Sequence[Operand],
+    results: Sequence[ArrayType],
+    target: Target,
+    *,
+    labels: Labels,
+    window: Window,
+) -> LibraryKernel | None:
+    (kernel, response), (out,) = operands, results
+    if not ins.is_supported(out.dtype) or 0 in kernel.shape + response.shape:
+        return None
+    phases = [_phases(slide) for slide in window]
+    padded = _Padded(response, [_positions_read(along) for along in phases])
+    shapes = response.shape, kernel.shape, out.shape
+    strides: list[Shape] = [padded.strides, *map(dense_strides, shapes[1:])]
+    front = labelled_axes(*zip(labels[::-1], shapes, strides, strict=True))
+    spatial = [steps[-len(window) :] for steps in strides]
+    pieces = []
+    for choice in itertools.product(*phases):
+        axes, starts = list(front), []
+        for slide, phase, a, b, c in zip(window, choice, *spatial, strict=True):
+            axes += [
+                Axis(phase.repeats, a, 0, slide.stride * c),
+                Axis(phase.width, 0, b, c),
+                Axis(len(phase.taps), phase.positions.step * a, phase.taps.step * b, 0),
+            ]
+            starts.append((phase.positions.start * a, phase.taps.start * b, phase.first * c))
+        offsets = [sum(column) for column in zip(*starts, strict=True)]
+        pieces.append(_Piece(Product(axes, out.dtype.itemsize, target), offsets))
+    has_gaps = any(
+        sum(phase.width * phase.repeats for phase in along) < slide.length
+        for slide, along in zip(window, phases, strict=True)
+    )
+    return _kernel(padded, 1, pieces, out, has_gaps)

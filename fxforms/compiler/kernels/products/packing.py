@@ -1,0 +1,151 @@
+"""Moving a block between an array of any layout and a buffer whose rows are contiguous."""
+
+import enum
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from fxforms.compiler.kernels.products import instructions as ins
+from fxforms.compiler.llvm.builder import Function, Module, Reg
+
+_SQUARE = 8  # the side of the largest square that is transposed in registers
+
+# Packing may overwrite, and unpacking may read, this many rows after the last in the buffer.
+SPARE_ROWS = _SQUARE
+
+
+class Move(enum.Enum):
+    """How a block is moved, which depends on where the array has runs of adjacent elements."""
+
+    COPY = "copy"  # runs of columns
+    TRANSPOSE = "transpose"  # runs of rows
+    GATHER = "gather"  # none worth using
+
+
+def cheapest_move(lanes: int, row_run: int, column_run: int, columns: int) -> tuple[float, Move]:
+    """The best way, and about how many cycles it takes for each element."""
+    side = min(lanes, _SQUARE)
+    waste = -(-columns // side) * side / columns
+    column_run = min(column_run, columns)
+    return min(
+        ((2.5 * -(-column_run // lanes) + 2) / column_run, Move.COPY),
+        (waste * (3.0 * -(-row_run // side) + 1) / row_run, Move.TRANSPOSE),
+        (waste * 0.8, Move.GATHER),
+        key=lambda option: option[0],
+    )
+
+
+class _Block(NamedTuple):
+    """The arguments: `buffer[i * step][j]` is `array[row_offsets[i] + column_offsets[j]]`.
+
+    Runs are `run` long, and the block starts `phase` elements into one. Offsets count bytes.
+    """
+
+    buffer: Reg
+    step: Reg
+    array: Reg
+    row_offsets: Reg
+    column_offsets: Reg
+    rows: Reg
+    columns: Reg
+    run: Reg
+    phase: Reg
+
+
+def move_function(module: Module, itemsize: int, move: Move, packing: bool) -> Function:
+    """The function that packs a block into the buffer, or unpacks it. It takes a `_Block`."""
+
+    def build() -> Function:
+        name = f"{'pack' if packing else 'unpack'}_by_{move.value}"
+        parameters = ["ptr", "i64", "ptr", "ptr", "ptr", "i64", "i64", "i64", "i64"]
+        f = module.function(name, "void", parameters, attributes="noinline nounwind")
+        emit = {Move.COPY: _copy, Move.TRANSPOSE: _transpose, Move.GATHER: _gather}[move]
+        emit(f, _Block(*f.args), itemsize, packing)
+        f.do("ret void")
+        return f
+
+    return module.once((move, itemsize, packing), build)
+
+
+@contextmanager
+def _pieces(f: Function, block: _Block, count: Reg, lanes: int) -> Iterator[tuple[Reg, ins.Int]]:
+    """Loop over `range(count)` in pieces that lie within one run: yield each start and length."""
+    with f.loop(ins.minus(f, 0, block.phase), count, block.run) as (origin, _):
+        start = f.call("llvm.smax.i64", [origin, Reg("i64", "0")], "i64")
+        stop = ins.least(f, ins.plus(f, origin, block.run), count)
+        with f.loop(start, stop, lanes) as (index, _):
+            yield index, ins.least(f, ins.minus(f, stop, index), lanes)
+
+
+def _masks(f: Function, length: ins.Int, lanes: int) -> Iterator[Reg | None]:
+    """The masks to emit a piece with. Only AVX-512 makes a full mask as quick as none."""
+    if f.module.target.has("avx512f"):
+        yield ins.first_lanes(f, length, lanes)
+        return
+    assert isinstance(length, Reg)
+    with f.when(f.compare("icmp eq", length, lanes)):
+        yield None
+    with f.when(f.compare("icmp ne", length, lanes)):
+        yield ins.first_lanes(f, length, lanes)
+
+
+def _buffer_at(f: Function, block: _Block, row: ins.Int, column: ins.Int, itemsize: int) -> Reg:
+    line = ins.advance(f, block.buffer, ins.times(f, row, block.step))
+    return ins.advance(f, line, column, ins.ELEMENTS[itemsize])
+
+
+def _column_pointers(f: Function, block: _Block, first: Reg, count: int) -> list[Reg]:
+    """Columns past the end repeat the last one, so write them in reverse: its own value wins."""
+    last = ins.minus(f, block.columns, 1)
+    picks = [ins.least(f, ins.plus(f, first, j), last) for j in range(count)]
+    return [ins.advance(f, block.array, ins.entry(f, block.column_offsets, j)) for j in picks]
+
+
+def _copy(f: Function, block: _Block, itemsize: int, packing: bool) -> None:
+    lanes = f.module.target.vector_bytes // itemsize
+    type = ins.vector_of(itemsize, lanes)
+    with f.loop(0, block.rows) as (row, _):
+        line = ins.advance(f, block.array, ins.entry(f, block.row_offsets, row))
+        with _pieces(f, block, block.columns, lanes) as (column, length):
+            inside = _buffer_at(f, block, row, column, itemsize)
+            outside = ins.advance(f, line, ins.entry(f, block.column_offsets, column))
+            for mask in _masks(f, length, lanes):
+                if packing:
+                    ins.store(f, ins.load(f, type, outside, mask), inside)
+                else:
+                    ins.store(f, ins.load(f, type, inside), outside, mask)
+
+
+def _transpose(f: Function, block: _Block, itemsize: int, packing: bool) -> None:
+    side = min(f.module.target.vector_bytes // itemsize, _SQUARE)
+    type = ins.vector_of(itemsize, side)
+    with f.loop(0, block.columns, side) as (column, _):
+        columns = _column_pointers(f, block, column, side)
+        with _pieces(f, block, block.rows, side) as (row, length):
+            offset = ins.entry(f, block.row_offsets, row)
+            outside = [ins.advance(f, pointer, offset) for pointer in columns]
+            inside = [_buffer_at(f, block, row, column, itemsize)]
+            for _ in range(side - 1):
+                inside.append(ins.advance(f, inside[-1], block.step))
+            for mask in _masks(f, length, side):
+                sources, targets = (outside, inside) if packing else (inside, outside)
+                square = [ins.load(f, type, p, mask if packing else None) for p in sources]
+                for value, target in [*zip(ins.transposed(f, square), targets, strict=True)][::-1]:
+                    ins.store(f, value, target, None if packing else mask)
+
+
+def _gather(f: Function, block: _Block, itemsize: int, packing: bool) -> None:
+    count = min(f.module.target.vector_bytes // itemsize, _SQUARE)
+    element = ins.ELEMENTS[itemsize]
+    with f.loop(0, block.columns, count) as (column, _):
+        columns = _column_pointers(f, block, column, count)
+        with f.loop(0, block.rows) as (row, _):
+            offset = ins.entry(f, block.row_offsets, row)
+            line = _buffer_at(f, block, row, column, itemsize)
+            for j in reversed(range(count)):
+                inside, outside = (
+                    ins.advance(f, line, j, element),
+                    ins.advance(f, columns[j], offset),
+                )
+                source, target = (outside, inside) if packing else (inside, outside)
+                ins.store(f, ins.load(f, element, source), target)

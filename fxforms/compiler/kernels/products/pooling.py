@@ -1,0 +1,238 @@
+"""Pooling, vectorised across the positions in a row. Masks stand in for padding.
+
+With a stride, one wide load serves several taps: shuffles deal its lanes out among them.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from fxforms.compiler.kernels.products import instructions as ins
+from fxforms.compiler.kernels.products.contraction import dense_strides
+from fxforms.compiler.kernels.products.jobs import run_jobs
+from fxforms.compiler.library import CallSite, LibraryKernel, Operand, library_kernel
+from fxforms.compiler.llvm.builder import Function, Reg, i64
+from fxforms.compiler.llvm.target import Target
+from fxforms.core.primitive import Primitive
+from fxforms.core.types import ArrayType
+from fxforms.ops import pooling
+from fxforms.ops.windows import Window, image_shape, is_padded, kernel_shape, response_shape
+
+_WIDEST_STRIDE = 8  # beyond it, most of a wide load would be wasted
+_MOST_UNROLLED_TAPS = 12
+
+
+class _Load(NamedTuple):
+    """One wide stretch of a row. Lane `p * span + tap` is under `tap` at position `p`."""
+
+    offset: ins.Int
+    mask: Reg
+    taps: Sequence[int]
+
+
+class _Positions:
+    """One vector of positions, and what lies under the window at each."""
+
+    def __init__(
+        self, f: Function, window: Window, itemsize: int, lanes: int, corner: Sequence[ins.Int]
+    ) -> None:
+        self.f, self._window, self._corner, self._lanes = f, window, corner, lanes
+        self._element = ins.ELEMENTS[itemsize]
+        self.type = f"<{lanes} x {self._element}>"
+        self._span = _span(window)
+        self._wide = f"<{lanes * self._span} x {self._element}>"
+        self._place = ins.dot(f, corner, dense_strides(response_shape(window)))
+        remaining = ins.least(f, ins.minus(f, window[-1].positions, corner[-1]), lanes)
+        self._mask = ins.first_lanes(f, remaining, lanes)
+
+    def read(self, pooled: Reg) -> Reg:
+        pointer = ins.advance(self.f, pooled, self._place, self._element)
+        return ins.load(self.f, self.type, pointer, self._mask)
+
+    def write(self, pooled: Reg, value: Reg) -> None:
+        pointer = ins.advance(self.f, pooled, self._place, self._element)
+        ins.store(self.f, value, pointer, self._mask)
+
+    def fold(self, start: float, step: Callable[[Reg, _Load, int], Reg]) -> Reg:
+        """Reduce over the taps, by `step(total, load, tap)`."""
+        f = self.f
+        slot = f.stack_slot(self.type)
+        ins.store(f, ins.filled(self.type, start), slot)
+        for load in self.loads():
+            total = ins.load(f, self.type, slot)
+            for tap in load.taps:
+                total = step(total, load, tap)
+            ins.store(f, total, slot)
+        return ins.load(f, self.type, slot)
+
+    def loads(self) -> Iterator[_Load]:
+        """Every tap once: unrolled if they are few, and otherwise inside loops."""
+        *outer, last = self._window
+        if _is_unrolled(self._window):
+            offsets = range(0, last.taps * last.dilation, last.dilation)
+            for row in itertools.product(*(range(slide.taps) for slide in outer)):
+                for cell, group in itertools.groupby(offsets, lambda i: i - i % self._span):
+                    yield self._load(row, cell, [offset - cell for offset in group])
+        else:
+            with ins.nest(self.f, kernel_shape(self._window)) as taps:
+                yield self._load(taps[:-1], ins.times(self.f, taps[-1], last.dilation), [0])
+
+    def _load(self, row: Sequence[ins.Int], shift: ins.Int, taps: Sequence[int]) -> _Load:
+        f, (*outer, last) = self.f, self._window
+        shifts = [ins.times(f, tap, s.dilation) for tap, s in zip(row, outer, strict=True)]
+        index = [
+            ins.plus(f, ins.times(f, position, slide.stride), ins.minus(f, moved, slide.before))
+            for position, moved, slide in zip(
+                self._corner, [*shifts, shift], self._window, strict=True
+            )
+        ]
+        count = self._lanes * self._span
+        first = ins.splat(f, f.convert("trunc", i64(index[-1]), "i32"), count)
+        columns = f.binary("add", first, ins.constant_vector("i32", range(count)))
+        mask = ins.compare(f, "icmp ult", columns, ins.filled(columns.type, last.length))
+        for coordinate, slide in zip(index, outer, strict=False):
+            if slide.before or slide.reach > slide.length:
+                inside = f.compare("icmp ult", i64(coordinate), slide.length)
+                mask = f.select(inside, mask, Reg(mask.type, "zeroinitializer"))
+        return _Load(ins.dot(f, index, dense_strides(image_shape(self._window))), mask, taps)
+
+    def _deal(self, wide: Reg, tap: int) -> Reg:
+        return ins.shuffle(self.f, wide, wide, range(tap, self._lanes * self._span, self._span))
+
+    def under(self, image: Reg, load: _Load, tap: int, fill: float = 0) -> Reg:
+        pointer = ins.advance(self.f, image, load.offset, self._element)
+        return self._deal(ins.load(self.f, self._wide, pointer, load.mask, fill), tap)
+
+    def at_maxima(self, value: Reg, x: Reg, peak: Reg, load: _Load, tap: int) -> Reg:
+        """`value` where the tap holds the maximum, and zero elsewhere."""
+        f = self.f
+        element = self.under(x, load, tap)
+        equal = ins.compare(f, "fcmp oeq", element, peak)
+        chosen = f.binary("or", equal, ins.compare(f, "fcmp uno", element, element))
+        if is_padded(self._window):
+            chosen = f.binary("and", chosen, self._deal(load.mask, tap))
+        return f.select(chosen, value, ins.filled(self.type, 0))
+
+    def ties(self, x: Reg, peak: Reg) -> Reg:
+        one = ins.filled(self.type, 1)
+        return self.fold(
+            0,
+            lambda n, load, tap: self.f.binary("fadd", n, self.at_maxima(one, x, peak, load, tap)),
+        )
+
+    def spread(self, image: Reg, share: Callable[[_Load, int], Reg]) -> None:
+        """Add `share(load, tap)` to the elements under each tap."""
+        f, span, count = self.f, self._span, self._lanes * self._span
+        for load in self.loads():
+            wide = ins.filled(self._wide, 0)
+            for tap in load.taps:
+                part = share(load, tap)
+                if self._mask is not None:
+                    part = f.select(self._mask, part, ins.filled(self.type, 0))
+                stretched = ins.shuffle(f, part, part, [i // span for i in range(count)])
+                picks = [i + count * (i % span == tap) for i in range(count)]
+                wide = ins.shuffle(f, wide, stretched, picks)
+            pointer = ins.advance(f, image, load.offset, self._element)
+            if not (pooling.tiles_image(self._window) and _is_unrolled(self._window)):
+                wide = f.binary("fadd", ins.load(f, self._wide, pointer, load.mask), wide)
+            ins.store(f, wide, pointer, load.mask)
+
+
+def _span(window: Window) -> int:
+    """How many lanes of a load there are to each position."""
+    return window[-1].stride if window[-1].stride <= _WIDEST_STRIDE else 1
+
+
+def _is_unrolled(window: Window) -> bool:
+    return math.prod(kernel_shape(window)) <= _MOST_UNROLLED_TAPS
+
+
+def _lanes(window: Window, itemsize: int, target: Target) -> int:
+    last, native = window[-1], target.vector_bytes // itemsize
+    if last.stride > _WIDEST_STRIDE:
+        return 1
+    useful = min(native, 2 * last.positions - 1, max(1, 2 * native // last.stride))
+    return 1 << useful.bit_length() - 1
+
+
+def _pooling_kernel(
+    primitive: Primitive, spreads: bool = False
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Register `body(positions, *operands, result)`, which is given pointers to one plane each."""
+
+    def register(body: Callable[..., None]) -> Callable[..., None]:
+        @library_kernel(primitive, contiguous=True)
+        def lower(
+            operands: Sequence[Operand],
+            results: Sequence[ArrayType],
+            target: Target,
+            window: Window,
+        ) -> LibraryKernel | None:
+            (out,), rank = results, len(window)
+            if not ins.is_supported(out.dtype) or window[-1].reach + window[-1].length >= 2**30:
+                return None
+            itemsize, planes = out.dtype.itemsize, math.prod(out.shape[:-rank])
+            sizes = [math.prod(array.shape[-rank:]) * itemsize for array in (*operands, out)]
+            lanes = _lanes(window, itemsize, target)
+            *rows, columns = response_shape(window)
+            work = planes * math.prod(response_shape(window) + kernel_shape(window))
+
+            def plane(f: Function, pointers: Sequence[Reg], job: ins.Int, memory: Reg) -> None:
+                starts = [
+                    ins.advance(f, pointer, ins.times(f, job, size))
+                    for pointer, size in zip(pointers, sizes, strict=True)
+                ]
+                if spreads and not (pooling.tiles_image(window) and _is_unrolled(window)):
+                    ins.clear(f, starts[-1], sizes[-1])
+                with ins.nest(f, rows) as row, ins.repeat(f, columns, lanes) as column:
+                    body(_Positions(f, window, itemsize, lanes, [*row, column]), *starts)
+
+            def emit(f: Function, site: CallSite) -> None:
+                pointers = [*site.operands, *site.results]
+                run_jobs(f, site.context, pointers, planes, 4 * work / lanes, plane)
+
+            return LibraryKernel(emit, work)
+
+        return body
+
+    return register
+
+
+@_pooling_kernel(pooling.window_max)
+def _window_max(at: _Positions, x: Reg, out: Reg) -> None:
+    def larger(peak: Reg, load: _Load, tap: int) -> Reg:
+        element = at.under(x, load, tap, -math.inf)
+        wins = ins.compare(at.f, "fcmp ogt", element, peak)
+        wins = at.f.binary("or", wins, ins.compare(at.f, "fcmp uno", element, element))
+        return at.f.select(wins, element, peak)
+
+    at.write(out, at.fold(-math.inf, larger))
+
+
+@_pooling_kernel(pooling.mean_at_maxima)
+def _mean_at_maxima(at: _Positions, t: Reg, x: Reg, peaks: Reg, out: Reg) -> None:
+    peak = at.read(peaks)
+
+    def add(total: Reg, load: _Load, tap: int) -> Reg:
+        return at.f.binary("fadd", total, at.at_maxima(at.under(t, load, tap), x, peak, load, tap))
+
+    at.write(out, at.f.binary("fdiv", at.fold(0, add), at.ties(x, peak)))
+
+
+@_pooling_kernel(pooling.share_among_maxima, spreads=True)
+def _share_among_maxima(at: _Positions, g: Reg, x: Reg, peaks: Reg, out: Reg) -> None:
+    peak = at.read(peaks)
+    share = at.f.binary("fdiv", at.read(g), at.ties(x, peak))
+    at.spread(out, lambda load, tap: at.at_maxima(share, x, peak, load, tap))
+
+
+@_pooling_kernel(pooling.window_sum)
+def _window_sum(at: _Positions, x: Reg, out: Reg) -> None:
+    at.write(out, at.fold(0, lambda s, load, tap: at.f.binary("fadd", s, at.under(x, load, tap))))
+
+
+@_pooling_kernel(pooling.window_spread, spreads=True)
+def _window_spread(at: _Positions, g: Reg, out: Reg) -> None:
+    share = at.read(g)
+    at.spread(out, lambda load, tap: share)
