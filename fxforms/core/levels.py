@@ -43,23 +43,31 @@ class Interpreter:
         self.level = tick()
         self.live = False
         self.outer = _live.get()
+        # The innermost interpreter, this one included, that isolates, and the same that captures.
+        self.barrier: Interpreter | None = self.outer[-1].barrier if self.outer else None
+        self.capturer: Interpreter | None = self.outer[-1].capturer if self.outer else None
 
     def __enter__(self) -> Self:
         self.live = True
+        if self.isolates:
+            self.barrier = self
+        if self.captures:
+            self.capturer = self
         _live.set((*self.outer, self))
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.live = False
+        self.barrier = self.capturer = None
         _live.set(self.outer)
 
     def process(self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
         """Unwrap this level's tracers, apply the primitive's rule, and wrap the result."""
         raise NotImplementedError
 
-    def lift(self, value: Value) -> Value:
-        """`value`, in the form that sends ops on it to this interpreter if that matters here."""
-        return value
+    def capture(self, value: Value) -> Value:
+        """The value of an older tensor, as a tracer of this interpreter."""
+        raise NotImplementedError
 
     def owns(self, value: Value) -> bool:
         return isinstance(value, Tracer) and value.interpreter is self

@@ -86,12 +86,11 @@ def exact_key(value: Any) -> Any:
 
 def structure_key(spec: TreeSpec) -> Hashable:
     """An exact key for a structure. optree's own equality ignores the order and type of keys."""
-    leaves: list[Any] = [None] * spec.num_leaves
-    key: Hashable = spec.walk(
-        leaves,
+    walk: Callable[..., Hashable] = spec.walk
+    return walk(
+        [None] * spec.num_leaves,
         lambda node_type, metadata, children: (node_type, exact_key(metadata), children),
     )
-    return key
 
 
 def tree_leaves(tree: Tree) -> list[Any]:

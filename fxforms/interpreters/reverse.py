@@ -101,9 +101,11 @@ class ReverseTracer(Tracer):
 
 
 class Reverse(Interpreter):
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, lasting: bool) -> None:
         super().__init__(name)
         self.tape: list[Node | Junction] = []
+        self.lasting = lasting  # the tape outlives the call that made it
+        self.final_checks: list[Callable[[], None]] = []
 
     def process(self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
         values = list(args)
@@ -183,16 +185,22 @@ class Tape:
 
 
 def record(
-    f: FlatFunction, args: Sequence[Value], needed: Sequence[bool], name: str = "vjp"
+    f: FlatFunction,
+    args: Sequence[Value],
+    needed: Sequence[bool],
+    name: str = "vjp",
+    lasting: bool = False,
 ) -> tuple[list[Value], Tape]:
     """Run `f`, and return its outputs and their pullback to the `needed` arguments."""
     inputs = [Node(arg) if wanted else None for arg, wanted in zip(args, needed, strict=True)]
-    with Reverse(name) as interpreter:
+    with Reverse(name, lasting) as interpreter:
         tracers = [
             arg if node is None else ReverseTracer(interpreter, arg, node)
             for arg, node in zip(args, inputs, strict=True)
         ]
         outs = [without_dead_levels(out) for out in f(tracers)]
+    for check in interpreter.final_checks:
+        check()
     outputs = [out.node if interpreter.owns(out) else None for out in outs]
     # An escaped tracer keeps its interpreter alive, but should not keep the whole tape.
     entries, interpreter.tape = interpreter.tape, []

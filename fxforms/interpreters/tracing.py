@@ -56,8 +56,12 @@ class Tracing(Interpreter):
         outs = [StagedTracer(self, var) for var in self._emit(primitive, inputs, params)]
         return outs if primitive.multiple else outs[0]
 
-    def lift(self, value: Value) -> Value:
-        return StagedTracer(self, self.atom(value))
+    def capture(self, value: Value) -> Value:
+        return StagedTracer(self, self._closed_over(without_dead_levels(value)))
+
+    def _closed_over(self, value: Value) -> Var:
+        entry = value, Var(ArrayType(value.shape, value.dtype))
+        return self.closure.setdefault(id(value), entry)[1]
 
     def atom(self, value: Value) -> Atom:
         """What stands for `value` in the program."""
@@ -65,8 +69,7 @@ class Tracing(Interpreter):
         if isinstance(value, Tracer):
             if isinstance(value, StagedTracer) and value.interpreter is self:
                 return value.atom
-            entry = value, Var(ArrayType(value.shape, value.dtype))
-            return self.closure.setdefault(id(value), entry)[1]
+            return self._closed_over(value)
         array = np.asarray(value)
         return self._constant(array) if array.shape else Const(array)
 
@@ -115,10 +118,10 @@ def _node_limit() -> int:
 def trace(
     f: FlatFunction, types: Sequence[ArrayType], name: str = "trace", captures: bool = False
 ) -> tuple[Program, list[Value]]:
-    """The program that `f` runs on values of these types, and the outer tracers that it used.
+    """The program that `f` runs on values of these types, and the outer values that it used.
 
-    The program takes those tracers first, then the arguments. `captures` is for the body of a loop
-    or a branch, which records even the ops on tensors from outside.
+    The program takes those first, then the arguments. They are tracers and, with `captures`, the
+    values of all tensors from outside, even plain ones, whose ops are then recorded too.
     """
     inputs = [Var(type) for type in types]
     with Tracing(name, captures) as interpreter:
@@ -133,5 +136,5 @@ def staged(value: Value) -> Value:
     """`value`, such that ops on it are recorded by the innermost trace, if one is running."""
     for interpreter in reversed(live_interpreters()):
         if isinstance(interpreter, Tracing):
-            return interpreter.lift(value)
+            return StagedTracer(interpreter, interpreter.atom(value))
     return value

@@ -1,0 +1,217 @@
+"""From what user code holds to the values that primitives take, and back."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fxforms import ops
+from fxforms.core.errors import UnsupportedError
+from fxforms.core.levels import Tracer, abstract_level, live_interpreters, without_dead_levels
+from fxforms.core.primitive import Primitive
+from fxforms.core.types import PYTHON_SCALARS, Array, DType, Value, promotion_kind
+from fxforms.ops.families import common_dtype
+from fxforms.tensor.handle import READ_ONLY, Kind
+from fxforms.tensor.layout import Layout, layout_of
+from fxforms.tensor.snapshots import held
+from fxforms.tensor.tensor import Tensor
+
+NUMERIC_KINDS = "biufc"
+_WEAK_TYPES = {"i": int, "f": float, "c": complex}
+_LOOKALIKE_PACKAGES = ("pandas", "scipy", "xarray")
+
+
+def check_not_lookalike(x: Any) -> None:
+    """Refuse the array types whose operators mean something else than ndarray's."""
+    kind = type(x)
+    is_subclass = isinstance(x, np.ndarray) and kind is not np.ndarray
+    if (is_subclass and not isinstance(x, np.memmap)) or (
+        hasattr(x, "shape") and kind.__module__.partition(".")[0] in _LOOKALIKE_PACKAGES
+    ):
+        raise UnsupportedError(
+            f"a {kind.__module__}.{kind.__name__} cannot be used with a transform, which would "
+            f"lose what it adds to an ndarray. Convert it first: np.asarray(x), or x.filled() for "
+            f"a masked array, or x.toarray() for a sparse matrix."
+        )
+
+
+def plain_array(x: Any) -> Array:
+    """`x` as an ndarray in native byte order. It may share memory with `x`."""
+    if type(x) is not np.ndarray:
+        check_not_lookalike(x)
+        x = np.asarray(x)
+    array: Array = x if x.dtype.isnative else x.astype(x.dtype.newbyteorder("="))
+    return array
+
+
+def contains_tensor(x: Any) -> bool:
+    """Whether `x` is a tensor, or nested sequences or an object array with one inside."""
+    if isinstance(x, list | tuple):
+        return any(map(contains_tensor, x))
+    if type(x) is np.ndarray and x.dtype.kind == "O":
+        return any(map(contains_tensor, x.flat))
+    return type(x) is Tensor
+
+
+def value_of(x: Any, saved: bool = True) -> Value:
+    """The value of anything that NumPy takes as an array.
+
+    A plain array is protected from later writes, unless the caller knows that it is not `saved`.
+    """
+    if type(x) is Tensor:
+        return x._read()
+    if type(x) in PYTHON_SCALARS or isinstance(x, np.generic):
+        x = np.asarray(x)
+        if x.dtype.kind in NUMERIC_KINDS:
+            return x[()]
+    elif contains_tensor(x):
+        return _restack(x)
+    array = plain_array(x)
+    if array.dtype.kind == "O" and (retyped := np.array(array.tolist())).shape == array.shape:
+        array = retyped
+    if array.dtype.kind not in NUMERIC_KINDS:
+        raise UnsupportedError(
+            f"only booleans and numbers can be combined with tensors, but got {x!r:.60} "
+            f"(dtype {array.dtype})."
+        )
+    return held(array) if saved else array
+
+
+def _restack(x: Any) -> Value:
+    """One value from nested sequences, or an object array, of tensors and numbers."""
+    if isinstance(x, np.ndarray):
+        # NumPy turned the plain numbers into Python's when it made the array, so they are weak.
+        return ops.reshape_to(_stack(list(x.flat), weak=True), x.shape)
+    return _stack(x, weak=False)
+
+
+def _stack(items: Sequence[Any], weak: bool) -> Value:
+    values = [value_of(item, saved=False) for item in items]
+    if len(shapes := {value.shape for value in values}) > 1:
+        raise ValueError(
+            f"setting an array element with a sequence. The requested array has an inhomogeneous "
+            f"shape: its items have shapes {sorted(shapes)}."
+        )
+    dtype = result_dtype(*items) if weak else np.result_type(*{value.dtype for value in values})
+    return ops.stack([ops.astype(value, dtype) for value in values])
+
+
+def kind_of(x: Any) -> Kind:
+    if type(x) is Tensor:
+        return x._kind
+    if type(x) in PYTHON_SCALARS:
+        return Kind.WEAK
+    return Kind.SCALAR if isinstance(x, np.generic) else Kind.ARRAY
+
+
+def layout_of_any(x: Any) -> Layout:
+    if type(x) is Tensor:
+        return x._layout
+    return layout_of(x) if isinstance(x, np.ndarray) else None
+
+
+def make_tensor(value: Value, kind: Kind = Kind.ARRAY, layout: Layout = None) -> Tensor:
+    tensor = Tensor(value)
+    if kind is not Kind.ARRAY:
+        tensor._kind = kind
+    if layout is not None:
+        tensor._layout = layout
+    return tensor
+
+
+def result_tensor(value: Value) -> Tensor:
+    """A new tensor for a computed value. As in NumPy, one with no axes is a scalar."""
+    tensor = Tensor(value)
+    if not value.shape:
+        tensor._kind = Kind.SCALAR
+    return tensor
+
+
+def as_tensor(x: Any) -> Tensor:
+    """`x` itself if it is a tensor, and otherwise a tensor with its present value."""
+    if type(x) is Tensor:
+        return x
+    tensor = make_tensor(value_of(x), kind_of(x), layout_of_any(x))
+    if isinstance(x, np.ndarray):
+        tensor._refusal = READ_ONLY  # a write would not reach x
+    return tensor
+
+
+def apply(primitive: Primitive, *operands: Any, **params: Any) -> Any:
+    """Run a primitive on tensors or array-likes as they are, with no promotion."""
+    out = primitive(*map(value_of, operands), **params)
+    return list(map(result_tensor, out)) if primitive.multiple else result_tensor(out)
+
+
+def weak_kind(x: Any) -> Any:
+    """What promotion sees of `x`: a dtype, or `int`, `float` or `complex` if it is weak."""
+    if type(x) is Tensor:
+        dtype = x._value.dtype
+        return _WEAK_TYPES.get(dtype.kind, dtype) if x._kind is Kind.WEAK else dtype
+    return promotion_kind(x if type(x) in PYTHON_SCALARS else value_of(x, saved=False))
+
+
+def result_dtype(*operands: Any) -> DType:
+    """The dtype that NumPy promotes these array-likes to, with Python scalars weak."""
+    return common_dtype(*map(weak_kind, operands))
+
+
+def value_as(x: Any, dtype: DType, saved: bool = True) -> Value:
+    """The value of `x` in `dtype`. A Python int that does not fit raises, as in NumPy."""
+    if type(x) in PYTHON_SCALARS:
+        return dtype.type(x)
+    return ops.astype(value_of(x, saved), dtype)
+
+
+def promoted(*operands: Any, inexact: bool = False) -> list[Tensor]:
+    """The operands as tensors of their common dtype; with `inexact`, float64 in place of ints."""
+    dtype = result_dtype(*operands)
+    if inexact and dtype.kind not in "fc":
+        dtype = np.dtype(float)
+    return [result_tensor(value_as(operand, dtype)) for operand in operands]
+
+
+def is_traced(tensor: Tensor) -> bool:
+    """Whether ops on the tensor must go to an interpreter, rather than straight to NumPy."""
+    root = tensor._root
+    if isinstance(without_dead_levels(root._value), Tracer):
+        return True
+    if root is not tensor and isinstance(without_dead_levels(tensor._value), Tracer):
+        return True
+    live = live_interpreters()
+    return bool(live and (capturer := live[-1].capturer) and root._born < capturer.level)
+
+
+def is_abstract(x: Any) -> bool:
+    """Whether `x` is a tensor with no one actual value, as under `vmap` or `jit`."""
+    return type(x) is Tensor and abstract_level(x._read()) is not None
+
+
+def tensors_in(items: Iterable[Any]) -> Iterable[Tensor]:
+    for item in items:
+        if type(item) is Tensor:
+            yield item
+        elif isinstance(item, list | tuple):
+            yield from tensors_in(item)
+        elif type(item) is np.ndarray and item.dtype.kind == "O":
+            yield from tensors_in(item.flat)
+
+
+def map_nested(f: Any, x: Any) -> Any:
+    """`f` applied to what lies inside any lists, tuples and named tuples."""
+    if not isinstance(x, list | tuple):
+        return f(x)
+    items = [map_nested(f, item) for item in x]
+    return x._make(items) if hasattr(x, "_make") else type(x)(items)  # type: ignore[union-attr]
+
+
+def released(x: Any) -> Any:
+    """A result as user code should get it: outside every transform, tensors are plain again."""
+    return x if live_interpreters() else map_nested(_plain_if_untraced, x)
+
+
+def _plain_if_untraced(x: Any) -> Any:
+    if type(x) is not Tensor or is_traced(x):
+        return x
+    array = np.array(without_dead_levels(x._read()))
+    return array if x._kind is Kind.ARRAY else array[()]

@@ -1,0 +1,198 @@
+"""Aliasing and mutation over immutable values.
+
+A base holds a value, and a write rebinds it. A view holds its base and the steps that lead from it,
+and reads through them again when the base's generation has moved on.
+"""
+
+from __future__ import annotations
+
+import enum
+import weakref
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from fxforms import ops
+from fxforms.core.errors import MutationError
+from fxforms.core.levels import live_interpreters, tick
+from fxforms.core.types import Value
+from fxforms.tensor.layout import UNKNOWN, Layout, c_strides, strided
+from fxforms.tensor.snapshots import held
+from fxforms.tensor.views import Step, chain, read_through, write_through
+
+
+class Kind(enum.Enum):
+    """What plain NumPy code would hold in a tensor's place."""
+
+    ARRAY = enum.auto()
+    SCALAR = enum.auto()  # a NumPy scalar: immutable, so `+=` rebinds the name
+    WEAK = enum.auto()  # a Python scalar: immutable, and it gives way in promotion
+
+
+class Memory(enum.Enum):
+    """What is special about the memory behind a base's value."""
+
+    OWNED = enum.auto()  # nothing else holds it, so a write may reuse it
+    BORROWED = enum.auto()  # it is an array of the user's, which their code may overwrite
+    IN_DOUBT = enum.auto()  # an array that may or may not share it has been written to
+
+
+class Refusal(NamedTuple):
+    """Why a tensor cannot be written to."""
+
+    error: type[Exception]
+    message: str
+
+
+READ_ONLY = Refusal(ValueError, "assignment destination is read-only")
+
+
+class LayoutUses:
+    """Counts the moments when layout could change a result, so `jit` knows if a trace needs it."""
+
+    count = 0
+
+
+class Handle:
+    # Defaults live on the class: most tensors are results that never need another value.
+    _kind = Kind.ARRAY
+    _layout: Layout = None
+    _refusal: Refusal | None = None
+    _base: Handle | None = None
+    _steps: tuple[Step, ...] = ()
+    _generation = 0
+    _memory: Memory | None = None
+    _maybe_shares: list[weakref.ref[Handle]] | None = None
+
+    def __init__(self, value: Value) -> None:
+        self._value = value
+        self._born = tick()
+
+    @property
+    def _root(self) -> Handle:
+        return self if self._base is None else self._base
+
+    def _read(self) -> Value:
+        """The current value, which stays as it is whatever is written later."""
+        if self._base is not None:
+            if self._generation != self._base._generation:
+                self._value = self._base._read_part(self._steps, capture=False)
+                self._generation = self._base._generation
+        elif self._memory is not None:
+            self._settle()
+        live = live_interpreters()
+        if live and (capturer := live[-1].capturer) is not None and self._born < capturer.level:
+            return capturer.capture(self._value)
+        return self._value
+
+    def _settle(self) -> None:
+        """Make this base's value safe to hand out."""
+        if self._memory is Memory.IN_DOUBT:
+            raise MutationError(
+                "an array was reshaped, one of the two was then written to, and the other is "
+                "still in use. NumPy's reshape gives a view or a copy depending on a memory "
+                "layout that is not known here. Call .copy() on the array before you reshape it."
+            )
+        if self._memory is Memory.BORROWED:
+            array, self._value = self._value, held(self._value)
+            if self._value is array and array.flags.writeable:
+                return
+        self._memory = None
+
+    def _may_peek(self) -> bool:
+        """Whether to read parts of this base's memory without giving the whole of it away."""
+        if self._memory is None or self._memory is Memory.IN_DOUBT:
+            return False
+        live = live_interpreters()
+        # A trace that is younger than this tensor would keep all of the value as an input.
+        return not (live and (capturer := live[-1].capturer) and self._born < capturer.level)
+
+    def _read_part(self, steps: Sequence[Step], capture: bool = True) -> Value:
+        """The current value, read through `steps`."""
+        root = self._root
+        if root._may_peek():
+            part = read_through(root._value, chain(self._steps, steps))
+            if 2 * part.size <= root._value.size:
+                return ops.copy(part)
+        if capture:
+            return read_through(self._read(), steps)
+        root._settle()
+        return read_through(root._value, steps)
+
+    def _view(self, steps: Sequence[Step], value: Value = None) -> Self:
+        """The view that `steps` lead to. A caller that already has its value may pass that."""
+        root = self._root
+        path = chain(self._steps, steps)
+        generation = root._generation
+        if value is None and root._may_peek():
+            # Good for its shape alone: a view that is only written through should cost nothing.
+            value, generation = read_through(root._value, path), -1
+        elif value is None:
+            value = read_through(self._read(), steps)
+            generation = -1 if root._memory is Memory.BORROWED else generation
+        view = type(self)(value)
+        view._base, view._steps, view._generation = root, path, generation
+        view._refusal = self._refusal
+        if self._layout is UNKNOWN:
+            view._layout = UNKNOWN if value.size > 1 else None
+        else:
+            strides = self._layout or c_strides(self._value.shape)
+            for step in steps:
+                strides = step.strides(strides)
+            view._layout = strided(value.shape, strides)
+        return view
+
+    def _view_or_copy(self, steps: Sequence[Step]) -> Self:
+        """For when NumPy could give either. A write to one then makes the other unreadable."""
+        root = self._root
+        other = type(self)(read_through(self._read(), steps))
+        other._layout, other._refusal = UNKNOWN, self._refusal
+        group = root._maybe_shares = root._maybe_shares or [weakref.ref(root)]
+        if len(group).bit_count() == 1:
+            group[:] = [member for member in group if member() is not None]
+        group.append(weakref.ref(other))
+        other._maybe_shares = group
+        return other
+
+    def _check_writable(self) -> None:
+        if self._kind is not Kind.ARRAY:
+            raise TypeError(f"'numpy.{self._value.dtype}' object does not support item assignment")
+        if self._refusal is not None:
+            raise self._refusal.error(self._refusal.message)
+        live = live_interpreters()
+        if live and (barrier := live[-1].barrier) and self._root._born < barrier.level:
+            raise MutationError(
+                f"{barrier.name}: the function writes to a tensor that it closes over, but it runs "
+                f"only once to stand for many runs. Write to a copy, and return the new value."
+            )
+
+    def _write(self, new: Value, steps: Sequence[Step] = ()) -> None:
+        """Replace the part that `steps` lead to by `new`, which has that part's type."""
+        self._check_writable()
+        root = self._root
+        if root._memory is Memory.IN_DOUBT:
+            root._settle()
+        path = chain(self._steps, steps)
+        value, owned = write_through(root._value, path, new, root._memory is Memory.OWNED)
+        root._value, root._memory = value, Memory.OWNED if owned else None
+        root._generation += 1
+        LayoutUses.count += 1
+        for member in root._maybe_shares or ():
+            if (other := member()) is not None and other is not root:
+                other._memory = Memory.IN_DOUBT
+                other._generation += 1
+
+    def _overlaps(self, other: Handle) -> bool:
+        """Whether the two may have an element in common."""
+        root = self._root
+        if root is not other._root:
+            return (
+                root._maybe_shares is not None and root._maybe_shares is other._root._maybe_shares
+            )
+        places = np.arange(root._value.size).reshape(root._value.shape)
+        mine, theirs = (read_through(places, handle._steps) for handle in (self, other))
+        known: Any = np.ndarray | np.generic
+        if isinstance(mine, known) and isinstance(theirs, known):
+            return bool(np.isin(mine, theirs).any())
+        return True

@@ -1,0 +1,180 @@
+"""What Python and NumPy get when they ask a tensor for a plain value, or why they get none."""
+
+from __future__ import annotations
+
+import operator
+import warnings
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fxforms.core.errors import ConcretizationError, TransformError, UnsupportedError
+from fxforms.core.levels import Tracer, abstract_level, concrete, without_dead_levels
+from fxforms.core.types import Array, Value, type_of
+from fxforms.interpreters.batching import BatchTracer
+from fxforms.tensor.handle import LayoutUses
+from fxforms.tensor.layout import UNKNOWN, Strides, c_strides, is_f_contiguous
+
+if TYPE_CHECKING:
+    from fxforms.tensor.tensor import Tensor
+
+# An object array costs microseconds per element and op, and as many nodes in a trace.
+_SLOW_OBJECT_ARRAY_SIZE = 1000
+
+_STORING_ADVICE = (
+    "To store a tensor in an array, make that array with np.zeros_like(t, shape=n), or "
+    "`import fxforms.numpy as np`, whose np.zeros and np.array give tensors."
+)
+_INDEXING_ADVICE = (
+    "To index a plain array by it, use fxforms.numpy.take(array, index, axis=0), or pass the array "
+    "as an argument. To slice from it, write x[start + np.arange(length)]. Under jit, a size or an "
+    "axis must be a Python int."
+)
+
+
+def _current(tensor: Tensor) -> Value:
+    """The tensor's value, even inside a body that captures it."""
+    tensor._read()
+    return without_dead_levels(tensor._value)
+
+
+def untraced_array(tensor: Tensor, use: str) -> Array:
+    """The array behind a tensor, unless handing it out would drop a derivative or a batch."""
+    value = _current(tensor)
+    if not isinstance(value, Tracer):
+        return np.asarray(value)
+    if abstract := abstract_level(value):
+        raise ConcretizationError(
+            f"{abstract.name}: {use} needs one actual value, but this tensor stands for many, and "
+            f"stop_gradient would not change that. Use NumPy's functions on it (np.sin, not "
+            f"math.sin), and debug_print to look at it. {_STORING_ADVICE}"
+        )
+    raise ConcretizationError(
+        f"{value.interpreter.name}: {use} would drop this tensor's derivative. Use NumPy's "
+        f"functions on it (np.sin, not math.sin), or fxforms.stop_gradient(t) if a constant is "
+        f"what you mean. {_STORING_ADVICE}"
+    )
+
+
+def to_float(tensor: Tensor) -> float:
+    return float(untraced_array(tensor, "float()"))
+
+
+def to_complex(tensor: Tensor) -> complex:
+    return complex(untraced_array(tensor, "complex()"))
+
+
+def item(tensor: Tensor, *args: Any) -> Any:
+    return untraced_array(tensor, "item()").item(*args)
+
+
+def to_list(tensor: Tensor) -> Any:
+    return untraced_array(tensor, "tolist()").tolist()
+
+
+def to_bytes(tensor: Tensor) -> bytes:
+    return untraced_array(tensor, "tobytes()").tobytes()
+
+
+def to_bool(tensor: Tensor) -> bool:
+    advice = (
+        "Use np.where(test, a, b) or fxforms.cond in place of `if`, fxforms.while_loop in place of "
+        "`while`, and & or | in place of `and` or `or`."
+    )
+    return bool(concrete(_current(tensor), "Python's `if`, `while` or bool()", advice))
+
+
+def to_int(tensor: Tensor) -> int:
+    return int(concrete(_current(tensor), "int()", "Use t.astype(int). " + _STORING_ADVICE))
+
+
+def to_index(tensor: Tensor) -> int:
+    if tensor.dtype.kind not in "iu" or tensor.shape:
+        raise TypeError("only integer scalar arrays can be converted to a scalar index")
+    advice = _INDEXING_ADVICE + " To loop that many times, use fxforms.fori_loop."
+    return operator.index(concrete(_current(tensor), "using it as a Python int", advice))
+
+
+def to_array(tensor: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:
+    """A plain array if the tensor is untraced, and otherwise an object array of scalar tensors."""
+    value = _current(tensor)
+    if not isinstance(value, Tracer):
+        array = np.array(value, dtype, copy=copy or None).view()
+    elif tensor.dtype.kind not in "fc":
+        array = concrete(
+            value, "making a plain array of it", f"{_INDEXING_ADVICE} {_STORING_ADVICE}"
+        )
+    elif dtype is not None and dtype != np.dtype(object):
+        array = untraced_array(tensor, f"making a plain {np.dtype(dtype)} array")
+    else:
+        array = _object_array(tensor)
+    if not copy:
+        array.flags.writeable = False  # a write to it would not reach the tensor
+    return array
+
+
+def _object_array(tensor: Tensor) -> Array:
+    if tensor.size > _SLOW_OBJECT_ARRAY_SIZE:
+        warnings.warn(
+            f"NumPy is turning a tensor of {tensor.size} elements into an object array, which is "
+            f"slow. Use np.stack in place of np.array, or `import fxforms.numpy as np`.",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    array = np.empty(tensor.shape, object)
+    for index in np.ndindex(tensor.shape):
+        array[index] = tensor[index]
+    return array
+
+
+def formatted(tensor: Tensor, specification: str) -> str:
+    value = _current(tensor)
+    if specification and abstract_level(value) is None:
+        return format(concrete(value, "format()", ""), specification)
+    return str(tensor)
+
+
+def described(tensor: Tensor) -> str:
+    """The value if there is one (all samples of a batch), the type, and the levels."""
+    try:
+        value = _current(tensor)
+    except TransformError as error:
+        return f"Tensor({type_of(tensor._value)}, unusable: {type(error).__name__})"
+    levels = []
+    while isinstance(value, Tracer):
+        levels.append(value.interpreter.name)
+        value = value.samples if isinstance(value, BatchTracer) else value.primal()
+    parts = [] if value is None else [np.array2string(np.asarray(value), prefix="Tensor(")]
+    parts += [f"shape={tensor.shape}", f"dtype={tensor.dtype}", f"levels=[{', '.join(levels)}]"]
+    return f"Tensor({', '.join(parts)})"
+
+
+def known_strides(tensor: Tensor, use: str) -> Strides:
+    LayoutUses.count += 1
+    if tensor._layout is UNKNOWN:
+        raise UnsupportedError(
+            f"{use} depends on a memory layout that is not known for this tensor. Call .copy() on "
+            f"it first, which gives C order."
+        )
+    return tensor._layout or c_strides(tensor.shape)
+
+
+def strides(tensor: Tensor) -> tuple[int, ...]:
+    return tuple(round(step * tensor.itemsize) for step in known_strides(tensor, ".strides"))
+
+
+class _Flags(SimpleNamespace):
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self, name.lower())
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise UnsupportedError("the flags of a tensor cannot be changed inside a transform.")
+
+
+def flags(tensor: Tensor) -> _Flags:
+    return _Flags(
+        c_contiguous=tensor._layout is None,
+        f_contiguous=is_f_contiguous(tensor.shape, known_strides(tensor, ".flags")),
+        writeable=tensor._refusal is None,
+    )

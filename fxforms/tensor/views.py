@@ -1,0 +1,172 @@
+"""The steps from a base to a view of it, each of which can be read through and written through."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from fxforms import ops
+from fxforms.core.types import Shape, Value
+from fxforms.tensor.layout import Strides, reshaped_strides
+
+
+class Step:
+    # Whether the view has all the elements of its source, so that a write needs no old value.
+    whole: ClassVar[bool] = False
+
+    def read(self, source: Value) -> Value:
+        raise NotImplementedError
+
+    def write(self, source: Value, new: Value, donate: bool) -> Value:
+        """`source` with the viewed part replaced by `new`."""
+        raise NotImplementedError
+
+    def strides(self, source: Strides) -> Strides:
+        raise NotImplementedError
+
+
+@dataclass(slots=True)
+class Slice(Step):
+    window: ops.Window
+
+    def read(self, source: Value) -> Value:
+        return ops.take_slice(source, window=self.window)
+
+    def write(self, source: Value, new: Value, donate: bool) -> Value:
+        return ops.update_slice(source, new, window=self.window, mode="set", donate=donate)
+
+    def strides(self, source: Strides) -> Strides:
+        pairs = zip(source, self.window, strict=True)
+        return tuple(stride * part.step for stride, part in pairs if isinstance(part, range))
+
+    def then(self, inner: "Slice") -> "Slice":
+        keys = iter(inner.window.key)
+        parts = (part[next(keys)] if isinstance(part, range) else part for part in self.window)
+        return Slice(ops.Window(parts))
+
+
+@dataclass(slots=True)
+class Pick(Step):
+    """Indices into the leading axes. Only scalar ones make a view; arrays are for one write."""
+
+    indices: Sequence[Value]
+    mode: ops.Mode = "set"
+
+    def read(self, source: Value) -> Value:
+        return ops.gather(source, *self.indices)
+
+    def write(self, source: Value, new: Value, donate: bool) -> Value:
+        return ops.scatter(source, new, *self.indices, mode=self.mode, donate=donate)
+
+    def strides(self, source: Strides) -> Strides:
+        return source[len(self.indices) :]
+
+
+@dataclass(slots=True)
+class Transpose(Step):
+    axes: Shape
+    whole = True
+
+    def read(self, source: Value) -> Value:
+        return ops.permute(source, self.axes)
+
+    def write(self, source: Value, new: Value, donate: bool) -> Value:
+        return ops.permute(new, ops.inverse_permutation(self.axes))
+
+    def strides(self, source: Strides) -> Strides:
+        return tuple(source[axis] for axis in self.axes)
+
+
+@dataclass(slots=True)
+class Reshape(Step):
+    old: Shape
+    new: Shape
+    whole = True
+
+    def read(self, source: Value) -> Value:
+        return ops.reshape_to(source, self.new)
+
+    def write(self, source: Value, new: Value, donate: bool) -> Value:
+        return ops.reshape_to(new, self.old)
+
+    def strides(self, source: Strides) -> Strides:
+        empty = 0 in self.new
+        return (not empty and reshaped_strides(self.old, source, self.new)) or (1,) * len(self.new)
+
+
+@dataclass(slots=True)
+class Broadcast(Step):
+    """Views that take this step are read-only."""
+
+    old: Shape
+    new: Shape
+
+    def read(self, source: Value) -> Value:
+        return ops.broadcast_to(source, self.new)
+
+    def strides(self, source: Strides) -> Strides:
+        kept = [0 if size == 1 else step for size, step in zip(self.old, source, strict=True)]
+        return (0,) * (len(self.new) - len(self.old)) + tuple(kept)
+
+
+@dataclass(slots=True)
+class Diagonal(Step):
+    """The diagonal of the last two axes, which have one size."""
+
+    size: int
+
+    def _steps(self, source: Value) -> list[Step]:
+        *stack, _, _ = source.shape
+        window = ops.Window((*map(range, stack), range(0, self.size**2, self.size + 1)))
+        return [Reshape(source.shape, (*stack, self.size**2)), Slice(window)]
+
+    def read(self, source: Value) -> Value:
+        return read_through(source, self._steps(source))
+
+    def write(self, source: Value, new: Value, donate: bool) -> Value:
+        return write_through(source, self._steps(source), new, donate)[0]
+
+    def strides(self, source: Strides) -> Strides:
+        return (*source[:-2], source[-2] + source[-1])
+
+
+@dataclass(slots=True)
+class ComplexPart(Step):
+    part: Literal["real", "imag"]
+
+    def read(self, source: Value) -> Value:
+        return ops.real(source) if self.part == "real" else ops.imag(source)
+
+    def write(self, source: Value, new: Value, donate: bool) -> Value:
+        if self.part == "real":
+            return ops.make_complex(new, ops.imag(source))
+        return ops.make_complex(ops.real(source), new)
+
+    def strides(self, source: Strides) -> Strides:
+        return tuple(2 * stride for stride in source)
+
+
+def chain(outer: Sequence[Step], inner: Sequence[Step]) -> tuple[Step, ...]:
+    """One chain after another. Slices of slices become one, so a slot costs only its own size."""
+    if outer and inner and isinstance(outer[-1], Slice) and isinstance(inner[0], Slice):
+        return (*outer[:-1], outer[-1].then(inner[0]), *inner[1:])
+    return (*outer, *inner)
+
+
+def read_through(base: Value, steps: Sequence[Step]) -> Value:
+    for step in steps:
+        base = step.read(base)
+    return base
+
+
+def write_through(
+    base: Value, steps: Sequence[Step], new: Value, donate: bool
+) -> tuple[Value, bool]:
+    """`base` with the viewed part replaced by `new`, and whether nothing else holds the result."""
+    partial = [position for position, step in enumerate(steps) if not step.whole]
+    sources = [base]
+    for step in steps[: partial[-1] if partial else 0]:
+        sources.append(step.read(sources[-1]))
+    for position in reversed(range(len(steps))):
+        source = sources[position] if position < len(sources) else None
+        new = steps[position].write(source, new, donate and partial[:1] == [position])
+    return new, bool(partial) and not isinstance(steps[partial[0]], ComplexPart)
