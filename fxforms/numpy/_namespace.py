@@ -1,0 +1,111 @@
+"""The versions of NumPy's functions that see tensors wherever they are, and that make tensors."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fxforms.core.levels import live_interpreters
+from fxforms.numpy._copies import astype, full_like
+from fxforms.numpy._registry import run_untraced, tensor_from_numpy
+from fxforms.tensor.convert import (
+    as_tensor,
+    contains_tensor,
+    make_tensor,
+    map_nested,
+    released,
+    value_of,
+)
+from fxforms.tensor.handle import Kind
+from fxforms.tensor.tensor import FUNCTIONS, Tensor
+
+# These take no array that NumPy would dispatch on. (The others have `_implementation`.)
+_CONSTRUCTORS = frozenset(
+    "arange array asanyarray asarray asarray_chkfinite ascontiguousarray asfortranarray bartlett "
+    "blackman empty eye fftfreq fromfunction fromiter full hamming hanning identity indices kaiser "
+    "ones rfftfreq tri zeros".split()
+)
+
+
+def tensor_aware(function: Any) -> Any:
+    """`function`, from one of NumPy's namespaces, as `fxforms.numpy` offers it."""
+    name = getattr(function, "__name__", None)
+    if name not in _CONSTRUCTORS and not hasattr(function, "_implementation"):
+        return function
+
+    @functools.wraps(function)
+    def aware(*args: Any, **kwargs: Any) -> Any:
+        given = (*args, *kwargs.values())
+        if contains_tensor(given):
+            return FUNCTIONS.get(function, functools.partial(run_untraced, function))(
+                *args, **kwargs
+            )
+        result = function(*args, **kwargs)
+        return map_nested(lambda x: _if_new(x, given), result) if live_interpreters() else result
+
+    aware.__module__ = "fxforms." + function.__module__.removesuffix(".helper")
+    return aware
+
+
+def _if_new(x: Any, given: tuple[Any, ...]) -> Any:
+    """A tensor for a new array. A view of an argument stays plain, so that it remains a view."""
+    if type(x) is not np.ndarray or not x.dtype.isnative:
+        return x
+    if x.base is not None and not isinstance(x.base, np.ndarray):
+        return x
+    if any(np.may_share_memory(x, arg) for arg in given if isinstance(arg, np.ndarray)):
+        return x
+    return tensor_from_numpy(x)
+
+
+def _array(
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: str | None = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+    like: Any = None,
+) -> Any:
+    is_array = type(object) is Tensor and object._kind is Kind.ARRAY
+    x = object if is_array else make_tensor(value_of(object))
+    result = astype(x, x.dtype if dtype is None else dtype, order, copy=bool(copy))
+    if copy is False and result is not object:
+        raise ValueError("Unable to avoid copy while creating an array as requested.")
+    return released(result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result)
+
+
+def _asarray(
+    a: Any,
+    dtype: Any = None,
+    order: str | None = None,
+    *,
+    device: Any = None,
+    copy: bool | None = None,
+    like: Any = None,
+) -> Any:
+    return _array(a, dtype, copy=copy, order=order).to_device(device or "cpu")
+
+
+def _in_order(order: str) -> Callable[..., Any]:
+    return lambda a, dtype=None, *, like=None: _array(a, dtype, copy=None, order=order, ndmin=1)
+
+
+def _full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", **kwargs: Any) -> Any:
+    kwargs.pop("like", None)
+    model = as_tensor(fill_value)
+    return released(full_like(model, fill_value, dtype, order, shape=shape, **kwargs))
+
+
+FUNCTIONS.update(
+    {
+        np.array: _array,
+        np.asarray: _asarray,
+        np.asanyarray: _asarray,
+        np.ascontiguousarray: _in_order("C"),
+        np.asfortranarray: _in_order("F"),
+        np.full: _full,
+    }
+)

@@ -1,0 +1,118 @@
+"""Python's operators: ufuncs, except that Python scalars stay weak and are never written to."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fxforms.core.types import PYTHON_SCALARS
+from fxforms.numpy._registry import store
+from fxforms.tensor.convert import check_not_lookalike, kind_of, make_tensor, value_as
+from fxforms.tensor.handle import Kind
+from fxforms.tensor.tensor import FUNCTIONS, Tensor
+
+_ARRAY_LIKE = frozenset({Tensor, np.ndarray, list, tuple, range, *PYTHON_SCALARS})
+_WEAK = Kind.WEAK
+# On Python's bools these give bools, and every other operator treats them as ints.
+_BOOLEAN = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
+
+
+def _is_array_like(x: Any) -> bool:
+    if isinstance(x, np.generic | int | float | complex):
+        return True
+    check_not_lookalike(x)
+    return isinstance(x, np.ndarray | list | tuple)
+
+
+def _on_python_scalars(ufunc: np.ufunc, *operands: Any) -> Any:
+    if ufunc not in _BOOLEAN:
+        operands = tuple(_bool_as_int(operand) for operand in operands)
+    if ufunc is np.power and type(operands[1]) is int and operands[1] < 0:
+        operands = (operands[0], float(operands[1]))
+    result = FUNCTIONS[ufunc](*operands)
+    if type(result) is Tensor:
+        result._kind = _WEAK
+    return result
+
+
+def _bool_as_int(x: Any) -> Any:
+    if type(x) is Tensor and x.dtype.kind == "b":
+        return make_tensor(value_as(x, np.dtype(int)), _WEAK)
+    return int(x) if type(x) is bool else x
+
+
+def _binary(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
+    def call(x: Any, y: Any) -> Any:
+        tensor, other = (x, y) if type(x) is Tensor else (y, x)
+        if type(other) not in _ARRAY_LIKE and not _is_array_like(other):
+            return NotImplemented
+        if tensor._kind is _WEAK and kind_of(other) is _WEAK:
+            return _on_python_scalars(ufunc, x, y)
+        return FUNCTIONS[ufunc](x, y)
+
+    return call
+
+
+def _unary(ufunc: np.ufunc) -> Callable[[Tensor], Any]:
+    return lambda x: _on_python_scalars(ufunc, x) if x._kind is _WEAK else FUNCTIONS[ufunc](x)
+
+
+def _in_place(function: Any, ufunc: np.ufunc) -> Callable[[Tensor, Any], Any]:
+    def call(x: Tensor, y: Any) -> Any:
+        result = FUNCTIONS[function](x, y)
+        if result is NotImplemented or x._kind is not Kind.ARRAY:
+            return result
+        return store(x, result, f"ufunc {ufunc.__name__!r}")
+
+    return call
+
+
+_ufunc: Any
+for _function, _augmented, _ufunc in (
+    (operator.add, operator.iadd, np.add),
+    (operator.sub, operator.isub, np.subtract),
+    (operator.mul, operator.imul, np.multiply),
+    (operator.truediv, operator.itruediv, np.divide),
+    (operator.floordiv, operator.ifloordiv, np.floor_divide),
+    (operator.mod, operator.imod, np.remainder),
+    (operator.pow, operator.ipow, np.power),
+    (operator.matmul, operator.imatmul, np.matmul),
+    (operator.and_, operator.iand, np.bitwise_and),
+    (operator.or_, operator.ior, np.bitwise_or),
+    (operator.xor, operator.ixor, np.bitwise_xor),
+    (operator.lshift, operator.ilshift, np.left_shift),
+    (operator.rshift, operator.irshift, np.right_shift),
+):
+    FUNCTIONS[_function] = _binary(_ufunc)
+    FUNCTIONS[_augmented] = _in_place(_function, _ufunc)
+
+FUNCTIONS.update(
+    {
+        operator.lt: _binary(np.less),
+        operator.le: _binary(np.less_equal),
+        operator.gt: _binary(np.greater),
+        operator.ge: _binary(np.greater_equal),
+        operator.eq: _binary(np.equal),
+        operator.ne: _binary(np.not_equal),
+        operator.neg: _unary(np.negative),
+        operator.pos: _unary(np.positive),
+        operator.abs: _unary(np.absolute),
+        operator.invert: _unary(np.invert),
+        divmod: lambda x, y: (x // y, x % y),
+    }
+)
+
+_general_power = FUNCTIONS[operator.pow]
+
+
+def _power(x: Any, y: Any) -> Any:
+    # ndarray's ** takes these short cuts too, and they differ from power at -0.0 and -inf.
+    if type(y) is int and y == 2 and x._kind is not _WEAK and x.dtype.kind != "b":
+        return FUNCTIONS[np.square](x)
+    if type(y) is float and y == 0.5 and x._kind is Kind.ARRAY and x.dtype.kind in "fc":
+        return FUNCTIONS[np.sqrt](x)
+    return _general_power(x, y)
+
+
+FUNCTIONS[operator.pow] = _power

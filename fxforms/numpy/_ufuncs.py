@@ -1,0 +1,192 @@
+"""Calling a ufunc on tensors: promotion, its keyword arguments, and the table of definitions."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fxforms import ops
+from fxforms.core.levels import PRIMITIVES, Tracer, live_interpreters
+from fxforms.core.primitive import Primitive
+from fxforms.core.types import PYTHON_SCALARS, DType, Value, shape_of
+from fxforms.numpy._registry import Function, name_of, run_untraced, store, unsupported_argument
+from fxforms.tensor.convert import (
+    as_tensor,
+    layout_of_any,
+    make_tensor,
+    map_nested,
+    released,
+    result_tensor,
+    value_as,
+    value_of,
+    weak_kind,
+)
+from fxforms.tensor.handle import Kind
+from fxforms.tensor.layout import elementwise_layout, packed, unknown_unless_flat
+from fxforms.tensor.tensor import FUNCTIONS, Tensor
+
+_WEAK, _SCALAR = Kind.WEAK, Kind.SCALAR
+
+
+def elementwise_function(primitive: Primitive) -> Callable[..., Any]:
+    """The function that promotes its operands as NumPy does, and applies `primitive` to them."""
+    resolve: Any = primitive.resolve
+    saved = primitive.vjp is not None and primitive not in (ops.add, ops.subtract)
+
+    # Every eager op passes through here, so the common cases are spelled out.
+    def call(*operands: Any) -> Any:
+        values, kinds = [], []
+        c_contiguous = True
+        for operand in operands:
+            if type(operand) is Tensor:
+                value = operand._read()
+                kinds.append(weak_kind(operand) if operand._kind is _WEAK else value.dtype)
+                c_contiguous = c_contiguous and operand._layout is None
+            elif type(operand) is float or type(operand) is int or type(operand) is complex:
+                value = operand
+                kinds.append(type(operand))
+            else:
+                value = value_of(operand, saved)
+                kinds.append(value.dtype)
+                c_contiguous = c_contiguous and layout_of_any(operand) is None
+            values.append(value)
+        dtypes = resolve(*kinds)
+        for position, kind in enumerate(kinds):
+            if kind is not dtypes[position]:
+                values[position] = _converted(values[position], dtypes[position])
+        out = primitive(*values)
+        tensor = Tensor(out)
+        if not out.shape:
+            tensor._kind = _SCALAR
+        elif not c_contiguous and len(out.shape) > 1:
+            layouts = zip(map(shape_of, values), map(layout_of_any, operands), strict=True)
+            tensor._layout = elementwise_layout(out.shape, layouts)
+        return tensor if isinstance(out, Tracer) or live_interpreters() else released(tensor)
+
+    return call
+
+
+def _converted(value: Value, dtype: DType) -> Value:
+    return dtype.type(value) if type(value) in PYTHON_SCALARS else ops.astype(value, dtype)
+
+
+def implements_ufunc(*ufuncs: np.ufunc | str) -> Callable[[Function], Function]:
+    """Register what these ufuncs do. One of SciPy's is given as a name: "scipy.special.erf".
+
+    The definition gets tensors that already have the dtypes of NumPy's loop, and its results are
+    converted to that loop's. `out`, `where`, `dtype` and `casting` are dealt with for it. A
+    generalised ufunc's definition also gets `axes`, `axis` and `keepdims` if it declares them.
+    """
+
+    def register(definition: Function) -> Function:
+        for ufunc in ufuncs:
+            if isinstance(ufunc, str):
+                _FOREIGN[ufunc] = definition
+            else:
+                FUNCTIONS[ufunc] = _promoting(ufunc, definition)
+        return definition
+
+    return register
+
+
+_FOREIGN: dict[str, Callable[..., Any]] = {}
+
+
+def _promoting(ufunc: np.ufunc, definition: Callable[..., Any]) -> Callable[..., Any]:
+    loops: dict[tuple[Any, ...], tuple[DType, ...]] = {}
+
+    def call(*operands: Any, **core: Any) -> Any:
+        operands = tuple(x if type(x) in PYTHON_SCALARS else as_tensor(x) for x in operands)
+        kinds = tuple(map(weak_kind, operands))
+        if (dtypes := loops.get(kinds)) is None:
+            dtypes = loops[kinds] = ufunc.resolve_dtypes((*kinds, *(None,) * ufunc.nout))
+        values = list(map(value_as, operands, dtypes))
+        result = definition(*map(result_tensor, values), **core)
+        outs = list(map(value_as, result if ufunc.nout > 1 else [result], dtypes[ufunc.nin :]))
+        tensors = list(map(result_tensor, outs))
+        for tensor in tensors:
+            if core:
+                tensor._layout = unknown_unless_flat(tensor.shape)
+            elif tensor.ndim > 1 and (ufunc.signature is None or tensor.ndim > 2):
+                layouts = zip(map(shape_of, values), map(layout_of_any, operands), strict=True)
+                tensor._layout = elementwise_layout(tensor.shape, layouts)
+        return released(tuple(tensors) if ufunc.nout > 1 else tensors[0])
+
+    return call
+
+
+def _definition_of(ufunc: np.ufunc) -> Callable[..., Any] | None:
+    if ufunc not in FUNCTIONS:
+        for path, definition in _FOREIGN.items():
+            module, _, name = path.rpartition(".")
+            if getattr(sys.modules.get(module), name, None) is ufunc:
+                FUNCTIONS[ufunc] = _promoting(ufunc, definition)
+    return FUNCTIONS.get(ufunc)
+
+
+def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Any use of a ufunc. Its methods are registered as `np.ufunc.reduce` and so on."""
+    call = _definition_of(ufunc)
+    if method != "__call__":
+        if "out" in kwargs:
+            (kwargs["out"],) = kwargs["out"]
+        if call is not None and (definition := FUNCTIONS.get(getattr(np.ufunc, method))):
+            return definition(ufunc, *inputs, **kwargs)
+        return run_untraced(getattr(ufunc, method), *inputs, **kwargs)
+
+    outs = kwargs.pop("out", (None,) * ufunc.nout)
+    mask = kwargs.pop("where", True)
+    casting = kwargs.get("casting", "same_kind")
+    if call is None:
+        result = run_untraced(ufunc, *inputs, **kwargs)
+    elif mask is True:
+        result = _call_with_options(ufunc, call, inputs, **kwargs)
+    else:
+        if (mask_dtype := as_tensor(mask).dtype).kind != "b" and type(mask) not in PYTHON_SCALARS:
+            raise TypeError(f"Cannot cast array data from {mask_dtype!r} to dtype('bool')")
+        with np.errstate(all="ignore"):  # NumPy would not have computed the other elements
+            result = _call_with_options(ufunc, call, inputs, **kwargs)
+
+    def deliver(part: Any, out: Any) -> Any:
+        if out is not None:
+            return store(out, part, name_of(ufunc), casting, mask)
+        return part if mask is True else FUNCTIONS[np.where](mask, part, part.dtype.type(0))
+
+    return tuple(map(deliver, result, outs)) if ufunc.nout > 1 else deliver(result, outs[0])
+
+
+def _call_with_options(
+    ufunc: np.ufunc,
+    call: Callable[..., Any],
+    inputs: Sequence[Any],
+    *,
+    dtype: Any = None,
+    signature: Any = None,
+    casting: Any = "same_kind",
+    order: str = "K",
+    subok: bool = True,  # there are no subclasses to keep
+    **core: Any,
+) -> Any:
+    if dtype is not None:
+        signature = (*(None,) * ufunc.nin, *(np.dtype(dtype),) * ufunc.nout)
+    if signature is not None or casting != "same_kind":
+        kinds = (*map(weak_kind, inputs), *(None,) * ufunc.nout)
+        chosen: Any = {} if signature is None else {"signature": signature}
+        dtypes = ufunc.resolve_dtypes(kinds, casting=casting, **chosen)
+        inputs = list(map(result_tensor, map(value_as, inputs, dtypes)))
+    if order not in ("K", "C", "F"):
+        raise unsupported_argument(ufunc, f"order={order!r}")
+    result = call(*inputs, **core)
+
+    def reordered(x: Any) -> Tensor:
+        axes = range(x.ndim)[:: 1 if order == "C" else -1]
+        return make_tensor(value_of(x), layout=packed(x.shape, axes)) if x.ndim > 1 else x
+
+    return result if order == "K" else released(map_nested(reordered, result))
+
+
+FUNCTIONS[np.ufunc] = call_ufunc
+for _primitive in PRIMITIVES.values():
+    if isinstance(_primitive.impl, np.ufunc):
+        FUNCTIONS[_primitive.impl] = elementwise_function(_primitive)
