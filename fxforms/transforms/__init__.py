@@ -1,0 +1,1 @@
+"""The user-facing transforms: pytrees and tensors in, an interpreter run, results out."""

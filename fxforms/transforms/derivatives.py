@@ -1,0 +1,189 @@
+"""What the differentiating transforms share: choosing inputs, `has_aux`, and checking vectors."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fxforms import ops
+from fxforms.core.errors import TransformError
+from fxforms.core.pytree import Tree, TreeSpec, flatten_like, leaf_paths
+from fxforms.core.types import ArrayType, Value, is_inexact, type_of
+from fxforms.interpreters.forward import push_forward
+from fxforms.interpreters.reverse import record
+from fxforms.ops.cotangents import dense
+from fxforms.tensor.convert import check_not_lookalike, value_as, value_of
+from fxforms.transforms.boundary import FlatCall, Input, is_array
+from fxforms.transforms.results import Exporter, Structure, is_numeric, strong
+
+Argnums = int | tuple[int, ...]
+
+
+def check_argnums(name: str, argnums: Any) -> tuple[int, ...]:
+    """`argnums` as a tuple, once it is known to be an int or a tuple of ints."""
+    if not isinstance(argnums, int | np.integer | tuple):
+        raise TransformError(
+            f"{name}: argnums must be an int or Tuple of ints, but got {argnums!r}."
+        )
+    chosen = argnums if isinstance(argnums, tuple) else (argnums,)
+    for argnum in chosen:
+        if isinstance(argnum, bool) or not isinstance(argnum, int | np.integer):
+            raise TransformError(f"{name}: each of argnums must be int, but got {argnum!r}.")
+    if not chosen or len(set(chosen)) < len(chosen):
+        raise TransformError(
+            f"{name}: argnums must name at least one argument, and none twice, but got {argnums}."
+        )
+    return tuple(map(int, chosen))
+
+
+class DifferentiatedCall(FlatCall):
+    """A call with some arguments chosen for differentiation, and with any `aux` set apart.
+
+    Its flat outputs are the values of the result, then those of `aux` and of written inputs.
+    """
+
+    aux: Structure | None = None
+
+    def __init__(
+        self,
+        name: str,
+        f: Callable[..., Any],
+        args: Sequence[Tree],
+        kwargs: Mapping[str, Tree],
+        argnums: Sequence[int],
+        has_aux: bool = False,
+    ) -> None:
+        for argnum in argnums:
+            if not 0 <= argnum < len(args):
+                raise TransformError(
+                    f"{name}: got argnum {argnum}, but only {len(args)} positional arguments were "
+                    f"passed. Count them from 0, and pass by position what you differentiate."
+                )
+        self.argnums, self.has_aux = argnums, has_aux
+        super().__init__(name, f, args, kwargs, self._select, untouched=kwargs)
+        self.needed = [input.key in argnums for input in self.inputs]
+        self.primals: list[Input] = [input for input in self.inputs if input.key in argnums]
+        for input in self.primals:
+            if not is_inexact(input.value):
+                raise TransformError(
+                    f"{name}: only floating-point values can be differentiated, but "
+                    f"{self.input_name(input)} is {type_of(input.value)}. Write 2.0 for 2, convert "
+                    f"it with astype(float), or move it to an argument outside argnums."
+                )
+
+    def _select(self, key: int | str, leaf: Any) -> bool:
+        if key not in self.argnums:
+            return is_array(leaf)
+        if not is_numeric(leaf):
+            check_not_lookalike(leaf)
+            position = next(i for i, found in enumerate(self.trees[key][0]) if found is leaf)
+            raise TransformError(
+                f"{self.name}: only arrays and floats can be differentiated, but "
+                f"{self.leaf_name(key, position)} is a {type(leaf).__name__}. Move it to an "
+                f"argument outside argnums, or register its class with fxforms.register_dataclass."
+            )
+        return True
+
+    def take_apart(self, result: Tree, values: list[Value]) -> Structure:
+        if self.has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+            raise TransformError(
+                f"{self.name}: with has_aux=True the function must return a pair (output, aux), "
+                f"but it returned {result!r:.60}."
+            )
+        structure = Structure(result[0] if self.has_aux else result, values)
+        structure.require_numeric(self.name, "Return anything else as aux, with has_aux=True.")
+        if self.has_aux:
+            self.aux = Structure(result[1], values)
+        return structure
+
+    def record(self, lasting: bool = False) -> tuple[list[Value], "FlatPullback"]:
+        """Run in reverse mode. A `lasting` pullback owns what it saves."""
+        values = self.values
+        with_copies = [
+            _own(v) if needed else v for v, needed in zip(values, self.needed, strict=True)
+        ]
+        outs, tape = record(self, with_copies, self.needed, self.name, lasting)
+        unused = [None] * (len(outs) - len(self.result.kinds))
+        needed, types = self.needed, [type_of(input.value) for input in self.primals]
+
+        # The tape transposes. Conjugating on both sides makes that the adjoint.
+        def pull_back(cotangents: Sequence[Value | None], last_use: bool = False) -> list[Value]:
+            seeds = [None if g is None else ops.conj(g) for g in cotangents]
+            found = [
+                g
+                for g, wanted in zip(tape(seeds + unused, last_use), needed, strict=True)
+                if wanted
+            ]
+            return [ops.conj(ops.or_zeros(dense(g), t)) for g, t in zip(found, types, strict=True)]
+
+        return outs, pull_back
+
+    def push_forward(self, tangents: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+        """Run in forward mode, with a tangent for each primal. Return the result's tangents too."""
+        given = iter(tangents)
+        seeds = [next(given) if needed else None for needed in self.needed]
+        outs, found = push_forward(self, self.values, seeds, self.name)
+        return outs, list(map(ops.or_zeros, found, self.outputs(outs)))
+
+    def outputs(self, outs: Sequence[Value]) -> Sequence[Value]:
+        """The values that are differentiated, from among all flat outputs."""
+        return outs[: len(self.result.kinds)]
+
+    def export_aux(self, exporter: Exporter, outs: Sequence[Value], copy: bool = False) -> Tree:
+        values = self.split(outs)[0][len(self.result.kinds) :]
+        return None if self.aux is None else exporter.tree(self.aux, values, copy)
+
+    def by_argument(self, leaves: Sequence[Any]) -> tuple[Tree, ...]:
+        """One tree for each of `argnums`, from one leaf for each primal."""
+        grouped: dict[Any, list[Any]] = {argnum: [] for argnum in self.argnums}
+        for input, leaf in zip(self.primals, leaves, strict=True):
+            grouped[input.key].append(leaf)
+        return tuple(self.trees[argnum][1].unflatten(group) for argnum, group in grouped.items())
+
+    def export_gradients(self, exporter: Exporter, values: Sequence[Value]) -> tuple[Tree, ...]:
+        pairs = zip(values, self.primals, strict=True)
+        return self.by_argument(
+            [exporter.leaf(value, strong(input.kind)) for value, input in pairs]
+        )
+
+    def tangent_values(self, tangents: Any) -> list[Value]:
+        """The leaves of one tangent for each argument, checked against the primals."""
+        if not isinstance(tangents, tuple | list) or len(tangents) != len(self.args):
+            raise TransformError(
+                f"{self.name}: tangents must be a tuple with one item for each of the "
+                f"{len(self.args)} primals, but got {tangents!r:.60}."
+            )
+        values = []
+        for key, tangent in enumerate(tangents):
+            types = [type_of(input.value) for input in self.primals if input.key == key]
+            spec = self.trees[key][1]
+            values += vector_values(
+                self.name, f"tangents[{key}]", tangent, "its primal", spec, types
+            )
+        return values
+
+
+FlatPullback = Callable[..., list[Value]]
+
+
+def _own(value: Value) -> Value:
+    """A differentiated input that the function cannot overwrite behind the tape's back."""
+    return value.copy("K") if type(value) is np.ndarray and value.flags.writeable else value
+
+
+def vector_values(
+    name: str, what: str, tree: Tree, like: str, spec: TreeSpec, types: Sequence[ArrayType]
+) -> list[Value]:
+    """The leaves of a tangent or cotangent, which must match `spec` and fit `types`."""
+    values = []
+    leaves = flatten_like(spec, tree, f"{name}: {what}", like)
+    for position, (leaf, wanted) in enumerate(zip(leaves, types, strict=True)):
+        found = type_of(value_of(leaf, saved=False)) if is_numeric(leaf) else None
+        loses_imaginary = found is not None and found.dtype.kind == "c" != wanted.dtype.kind
+        if found is None or found.shape != wanted.shape or loses_imaginary:
+            raise TransformError(
+                f"{name}: {what}{leaf_paths(spec)[position]} must be {wanted}, like {like}, but it "
+                f"is {found or type(leaf).__name__}."
+            )
+        values.append(value_as(leaf, wanted.dtype))
+    return values

@@ -1,0 +1,85 @@
+"""Gradients of scalar functions."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from fxforms.core.errors import TransformError
+from fxforms.core.pytree import describe
+from fxforms.core.types import Value, type_of
+from fxforms.tensor.handle import Kind
+from fxforms.transforms.derivatives import Argnums, DifferentiatedCall, check_argnums
+from fxforms.transforms.naming import dressed_as, label
+from fxforms.transforms.results import Exporter
+
+
+def grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
+    """The function that gives the gradient of `f`, which must return one real number.
+
+    The gradient has the structure, shapes and dtypes of the argument at position `argnums`, and is
+    a tuple of such if `argnums` is a tuple. With `has_aux`, `f` returns `(value, aux)`, and the
+    result is `(gradient, aux)`.
+    """
+    if has_aux:
+        return _gradient("grad", f, argnums, True, lambda gradient, value: (gradient, value[1]))
+    return _gradient("grad", f, argnums, False, lambda gradient, value: gradient)
+
+
+def value_and_grad(
+    f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[..., Any]:
+    """Like `grad`, giving `(value, gradient)`, or `((value, aux), gradient)` with `has_aux`."""
+    return _gradient("value_and_grad", f, argnums, has_aux, lambda g, value: (value, g))
+
+
+def grad_and_value(
+    f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[..., Any]:
+    """Like `grad`, giving `(gradient, value)`, or `(gradient, (value, aux))` with `has_aux`."""
+    return _gradient("grad_and_value", f, argnums, has_aux, lambda g, value: (g, value))
+
+
+def _gradient(
+    transform: str,
+    f: Callable[..., Any],
+    argnums: Argnums,
+    has_aux: bool,
+    arrange: Callable[[Any, Any], Any],
+) -> Callable[..., Any]:
+    name = label(transform, f)
+    chosen = check_argnums(name, argnums)
+
+    @dressed_as(f, name)
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        call = DifferentiatedCall(name, f, args, kwargs, chosen, has_aux)
+        outs, pull_back = call.record()
+        out = _sole_scalar(call, outs)
+        exporter = Exporter(call.values)
+        found = call.export_gradients(exporter, pull_back([out.dtype.type(1)], last_use=True))
+        value = exporter.leaf(out, call.result.kinds[0])
+        if has_aux:
+            value = value, call.export_aux(exporter, outs)
+        call.write_back(call.split(outs)[1])
+        return arrange(found if isinstance(argnums, tuple) else found[0], value)
+
+    return gradient
+
+
+def _sole_scalar(call: DifferentiatedCall, outs: Sequence[Value]) -> Value:
+    if not call.result.spec.is_leaf():
+        raise TransformError(
+            f"{call.name}: the function must return one real scalar, but it returned "
+            f"{describe(call.result.spec)}. To return more, give (value, aux) and has_aux=True."
+        )
+    out = outs[0]
+    if out.shape:
+        raise TransformError(
+            f"{call.name}: the function must return a scalar, but it returned {type_of(out)}. Sum "
+            f"it, or use jacrev for a Jacobian, or vmap(grad(f)) for a gradient per element."
+        )
+    # A branch such as `return 0` is a constant, whatever its type.
+    if out.dtype.kind == "c" or (out.dtype.kind != "f" and call.result.kinds[0] is not Kind.WEAK):
+        raise TransformError(
+            f"{call.name}: the function must return a real floating-point scalar, but it returned "
+            f"{out.dtype}. Convert it, with .real or abs if it is complex, or use vjp."
+        )
+    return out

@@ -1,0 +1,43 @@
+"""Seeing what the compiler makes of a function."""
+
+from collections.abc import Callable
+from typing import Any
+
+from fxforms.ir.program import Program
+from fxforms.transforms.jit import Jitted
+from fxforms.transforms.naming import dressed_as, label
+from fxforms.transforms.staging import StagedCall
+
+
+def make_loopnest(f: Callable[..., Any]) -> Callable[..., Any]:
+    """The function that gives, for arguments to `f`, the fused loop nests that `jit` would run."""
+
+    def describe(program: Program) -> Any:
+        from fxforms.compiler.executable import describe_loops
+
+        return describe_loops(program)
+
+    return _inspector(label("make_loopnest", f), f, describe)
+
+
+def explain(f: Callable[..., Any]) -> Callable[..., Any]:
+    """The function that gives, for arguments to `f`, a printable account of its compiled form.
+
+    The account has `kernels`, `numpy_calls` (the ops that stay with NumPy) and `bytes_planned`.
+    """
+
+    def describe(program: Program) -> Any:
+        from fxforms.compiler.executable import explain_program
+
+        return explain_program(program)
+
+    return _inspector(label("explain", f), f, describe)
+
+
+def _inspector(name: str, f: Any, describe: Callable[[Program], Any]) -> Callable[..., Any]:
+    @dressed_as(f, name)
+    def inspect(*args: Any, **kwargs: Any) -> Any:
+        call = f.stage(args, kwargs) if isinstance(f, Jitted) else StagedCall(name, f, args, kwargs)
+        return describe(call.trace().program)
+
+    return inspect

@@ -1,0 +1,140 @@
+"""Whole Jacobians and Hessians, by mapping one product over the rows of the identity."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fxforms import ops
+from fxforms.core.errors import TransformError
+from fxforms.core.primitive import Batch
+from fxforms.core.types import ArrayType, Value, is_complex, type_of
+from fxforms.interpreters.tracing import staged
+from fxforms.ops.families import with_batch
+from fxforms.transforms.chunking import check_chunk_size, run_in_chunks
+from fxforms.transforms.derivatives import Argnums, DifferentiatedCall, check_argnums
+from fxforms.transforms.naming import dressed_as, label
+from fxforms.transforms.results import Exporter
+
+# Given a call and a chunk size, its flat outputs and one block for each output and each primal.
+Method = Callable[[DifferentiatedCall, int | None], tuple[Sequence[Value], list[list[Value]]]]
+
+
+def jacrev(
+    f: Callable[..., Any],
+    argnums: Argnums = 0,
+    *,
+    has_aux: bool = False,
+    chunk_size: int | None = None,
+) -> Callable[..., Any]:
+    """The function that gives the Jacobian of `f` by reverse mode, which suits few outputs.
+
+    The result is the output's tree, with the input's tree at each leaf. Each block has the output's
+    axes, then the input's. With `has_aux` it is `(jacobian, aux)`. With `chunk_size`, only that
+    many rows are computed at a time.
+    """
+    return _jacobian(label("jacrev", f), _by_rows, f, argnums, has_aux, chunk_size)
+
+
+def jacfwd(
+    f: Callable[..., Any],
+    argnums: Argnums = 0,
+    *,
+    has_aux: bool = False,
+    chunk_size: int | None = None,
+) -> Callable[..., Any]:
+    """Like `jacrev`, but by forward mode, which suits few inputs."""
+    return _jacobian(label("jacfwd", f), _by_columns, f, argnums, has_aux, chunk_size)
+
+
+def hessian(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
+    """The function that gives the second derivatives of `f`: `jacfwd(jacrev(f))`."""
+    return jacfwd(jacrev(f, argnums), argnums)
+
+
+def _jacobian(
+    name: str,
+    method: Method,
+    f: Callable[..., Any],
+    argnums: Argnums,
+    has_aux: bool,
+    chunk_size: int | None,
+) -> Callable[..., Any]:
+    chosen = check_argnums(name, argnums)
+    check_chunk_size(name, chunk_size)
+
+    @dressed_as(f, name)
+    def jacobian(*args: Any, **kwargs: Any) -> Any:
+        call = DifferentiatedCall(name, f, args, kwargs, chosen, has_aux)
+        outs, blocks = method(call, chunk_size)
+        exporter = Exporter(call.values)
+        rows = [call.by_argument([exporter.leaf(block) for block in row]) for row in blocks]
+        result = call.result.build(rows if isinstance(argnums, tuple) else [r[0] for r in rows])
+        aux = call.export_aux(exporter, outs)
+        call.write_back(call.split(outs)[1])
+        return (result, aux) if has_aux else result
+
+    return jacobian
+
+
+def _unit(index: Value, like: ArrayType) -> Value:
+    """The array that is 1 at flat position `index`, and all zeros if there is no such position."""
+    return ops.reshape_to(ops.unit_rows(index, size=like.size, dtype=like.dtype), like.shape)
+
+
+def _refuse_complex(call: DifferentiatedCall, values: Sequence[Value], side: str) -> None:
+    if any(map(is_complex, values)):
+        raise TransformError(
+            f"{call.name}: the {side} must be real, since a complex function that is not "
+            f"holomorphic has no one Jacobian. Split it into its real and imaginary parts."
+        )
+
+
+def _by_rows(call: DifferentiatedCall, chunk_size: int | None) -> Any:
+    outs, pull_back = call.record()
+    outputs = call.outputs(outs)
+    _refuse_complex(call, outputs, "output")
+
+    def blocks_of(position: int, out: ArrayType) -> list[Value]:
+        def row(seed: Value) -> list[Value]:
+            return pull_back([seed if i == position else None for i in range(len(outputs))])
+
+        if not out.shape:
+            return row(out.dtype.type(1))
+        indices, batch = staged(np.arange(out.size)), Batch(out.size, (True,), "same")
+        found = run_in_chunks(
+            lambda i: row(_unit(i[0], out)), [indices], batch, chunk_size, call.name
+        )
+        rows = [with_batch(value, mapped, out.size) for value, mapped in zip(*found, strict=True)]
+        return [ops.reshape_to(block, out.shape + block.shape[1:]) for block in rows]
+
+    return outs, [blocks_of(position, type_of(out)) for position, out in enumerate(outputs)]
+
+
+def _by_columns(call: DifferentiatedCall, chunk_size: int | None) -> Any:
+    types = [type_of(input.value) for input in call.primals]
+    _refuse_complex(call, [input.value for input in call.primals], "input")
+    bounds = list(itertools.accumulate((type.size for type in types), initial=0))
+    size = bounds[-1]
+
+    def column(indices: list[Value]) -> list[Value]:
+        outs, tangents = call.push_forward(list(map(_unit, indices, types)))
+        return tangents + outs
+
+    indices = [staged(np.arange(size) - start) for start in bounds[:-1]]
+    batch = Batch(size, (True,) * len(types), "same")
+    found, mapped = run_in_chunks(column, indices, batch, chunk_size, call.name)
+    count = len(call.result.kinds)
+
+    def blocks_of(position: int) -> list[Value]:
+        whole = with_batch(found[position], mapped[position], size)
+        parts = (
+            ops.split(whole, sizes=tuple(t.size for t in types), axis=0) if types[1:] else [whole]
+        )
+        return [
+            ops.reshape_to(ops.moveaxis(part, 0, -1), whole.shape[1:] + type.shape)
+            for part, type in zip(parts, types, strict=False)
+        ]
+
+    return found[count:], list(map(blocks_of, range(count)))

@@ -1,0 +1,80 @@
+"""Jacobian-vector products."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fxforms import ops
+from fxforms.core.errors import TransformError
+from fxforms.core.pytree import Tree
+from fxforms.core.types import is_inexact, type_of
+from fxforms.interpreters.reverse import record
+from fxforms.ops.cotangents import dense
+from fxforms.transforms.derivatives import DifferentiatedCall
+from fxforms.transforms.grad import grad
+from fxforms.transforms.naming import label
+from fxforms.transforms.results import Exporter, strong
+
+
+def _call(name: str, f: Callable[..., Any], primals: Any, has_aux: bool) -> DifferentiatedCall:
+    if not isinstance(primals, tuple | list):
+        raise TransformError(
+            f"{name}: primals must be a tuple of arguments, but got {type(primals).__name__}. "
+            f"For one argument write (x,)."
+        )
+    return DifferentiatedCall(name, f, primals, {}, range(len(primals)), has_aux)
+
+
+def _tangent_tree(call: DifferentiatedCall, exporter: Exporter, tangents: Sequence[Any]) -> Tree:
+    return call.result.build(map(exporter.leaf, tangents, map(strong, call.result.kinds)))
+
+
+def jvp(
+    f: Callable[..., Any],
+    primals: Sequence[Tree],
+    tangents: Sequence[Tree],
+    *,
+    has_aux: bool = False,
+) -> tuple[Any, ...]:
+    """Run `f(*primals)` and its derivative along `tangents`, which are shaped like the primals.
+
+    It returns `(out, tangent)`, or `(out, tangent, aux)` with `has_aux`.
+    """
+    call = _call(label("jvp", f), f, primals, has_aux)
+    seeds = call.tangent_values(tangents)
+    outs, found = call.push_forward(seeds)
+    exporter = Exporter(call.values + seeds)
+    pair = exporter.tree(call.result, call.outputs(outs)), _tangent_tree(call, exporter, found)
+    aux = call.export_aux(exporter, outs)
+    call.write_back(call.split(outs)[1])
+    return (*pair, aux) if has_aux else pair
+
+
+def linearize(f: Callable[..., Any], *primals: Tree) -> tuple[Any, Callable[..., Any]]:
+    """Run `f(*primals)` once, and return `(out, jvp_fn)`.
+
+    `jvp_fn(*tangents)` gives what `jvp` would for those tangents, without running `f` again.
+    """
+    call = _call(label("linearize", f), f, primals, has_aux=False)
+    outs, pull_back = call.record(lasting=True)
+    types = list(map(type_of, call.outputs(outs)))
+    # The pullback is linear, so its own pullback, taken anywhere, is the JVP.
+    with np.errstate(all="ignore"):
+        origin = list(map(ops.zeros, types))
+        _, tape = record(pull_back, origin, list(map(is_inexact, origin)), call.name)
+
+    def jvp_fn(*tangents: Tree) -> Tree:
+        seeds = call.tangent_values(tangents)
+        found = map(ops.or_zeros, map(dense, tape(list(map(ops.conj, seeds)))), types)
+        return _tangent_tree(call, Exporter(seeds), list(map(ops.conj, found)))
+
+    out = Exporter().tree(call.result, call.outputs(outs), copy=True)
+    call.write_back(call.split(outs)[1])
+    return out, jvp_fn
+
+
+def hvp(f: Callable[..., Any], primals: Sequence[Tree], tangents: Sequence[Tree]) -> Any:
+    """The Hessian of scalar `f` at `primals`, times `tangents`: a tuple with one tree per primal."""
+    count = len(primals) if isinstance(primals, tuple | list) else 1
+    return jvp(grad(f, tuple(range(count))), primals, tangents)[1]

@@ -1,0 +1,90 @@
+"""Names for transformed functions and their arguments, and tidy errors from inside them."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any, TypeVar
+
+from fxforms.core.errors import TransformError, UnsupportedError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_PACKAGE_DIRECTORY = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+def label(transform: str, f: Any) -> str:
+    """How errors name a transformed function, such as `vmap(grad(loss))`."""
+    if not callable(f):
+        raise TypeError(
+            f"{transform} takes a function, but got {type(f).__name__}. Write "
+            f"{transform}(f)(x), not {transform}(f(x))."
+        )
+    while isinstance(f, functools.partial):
+        f = f.func
+    inner = getattr(f, "_transform_label", None) or getattr(f, "__name__", type(f).__name__)
+    return f"{transform}({inner})"
+
+
+def dressed_as(f: Any, name: str) -> Callable[[Function], Function]:
+    """A decorator that gives a transformed function the name, docstring and signature of `f`."""
+
+    def dress(wrapper: Function) -> Function:
+        functools.update_wrapper(wrapper, f, updated=())
+        vars(wrapper)["_transform_label"] = name
+        return wrapper
+
+    return dress
+
+
+def positional_names(f: Any) -> list[str]:
+    """The names of the parameters that `f` takes by position, as far as they can be found."""
+    try:
+        parameters = inspect.signature(f).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+
+
+def argument_name(f: Any, key: int | str) -> str:
+    if isinstance(key, str):
+        return key
+    names = positional_names(f)
+    return names[key] if key < len(names) else f"args[{key}]"
+
+
+def clarified(error: Exception, name: str) -> Exception:
+    """The error to raise for one that came out of the user's function."""
+    found = error
+    if isinstance(error, ValueError | TypeError | IndexError):
+        if isinstance(error.__cause__, TransformError) and "with a sequence" in str(error):
+            found, error.__cause__ = error.__cause__, None  # NumPy hid ours behind its own
+        elif _is_about_object_arrays(str(error)):
+            found = UnsupportedError(
+                f"{name}: NumPy made an object array from tensors, as np.array([t, t]) and "
+                f"np.asarray(t) do, and then could not use it: {error}. Build the array with "
+                f"np.stack, or `import fxforms.numpy as np`."
+            )
+    traceback = error.__traceback__
+    if not os.environ.get("FXFORMS_FULL_TRACEBACKS"):
+        traceback = _without_our_frames(traceback)
+    return found.with_traceback(traceback)
+
+
+def _is_about_object_arrays(message: str) -> bool:
+    signs = ("dtype('O')", "type Tensor", "not supported for the input types", "object arrays")
+    return any(sign in message for sign in signs)
+
+
+def _without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
+    """The user's frames and, for whoever needs to look further, the one that raised."""
+    entries = []
+    while traceback is not None:
+        ours = traceback.tb_frame.f_code.co_filename.startswith(_PACKAGE_DIRECTORY)
+        if not ours or traceback.tb_next is None:
+            entries.append(traceback)
+        traceback = traceback.tb_next
+    for entry in reversed(entries):
+        traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return traceback

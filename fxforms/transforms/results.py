@@ -1,0 +1,120 @@
+"""A function's result as flat values, and flat values as what the caller gets back."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fxforms.core.errors import TransformError
+from fxforms.core.levels import Tracer, live_interpreters, without_dead_levels
+from fxforms.core.pytree import Tree, flatten, leaf_paths
+from fxforms.core.types import PYTHON_SCALARS, Value
+from fxforms.tensor.convert import NUMERIC_KINDS, contains_tensor, kind_of, make_tensor, value_of
+from fxforms.tensor.handle import Kind
+from fxforms.tensor.tensor import Tensor
+
+
+def is_numeric(leaf: Any) -> bool:
+    """Whether `leaf` is a tensor, a number, or an array of either."""
+    if type(leaf) is Tensor or type(leaf) in PYTHON_SCALARS:
+        return type(leaf) is not int or -(2**63) <= leaf < 2**63
+    if isinstance(leaf, np.ndarray | np.generic):
+        return leaf.dtype.kind in NUMERIC_KINDS or contains_tensor(leaf)
+    return False
+
+
+def strong(kind: Kind) -> Kind:
+    """The kind of a derivative, or of a sample: never a Python scalar."""
+    return Kind.SCALAR if kind is Kind.WEAK else kind
+
+
+class Structure:
+    """All of a result but its values: containers, which leaves are scalars, and other objects."""
+
+    __slots__ = ("kinds", "others", "spec")
+
+    def __init__(self, tree: Tree, values: list[Value]) -> None:
+        """Take `tree` apart, and append the values of its numeric leaves to `values`."""
+        leaves, self.spec = flatten(tree)
+        self.kinds: list[Kind] = []
+        self.others: dict[int, Any] = {}
+        for position, leaf in enumerate(leaves):
+            if type(leaf) is Tensor:
+                values.append(leaf._read())
+            elif is_numeric(leaf):
+                value = value_of(leaf, saved=False)
+                values.append(value.copy() if type(value) is np.ndarray else value)
+            else:
+                if hasattr(type(leaf), "__array_function__") and not isinstance(leaf, np.ndarray):
+                    np.asarray(leaf)  # x[mask] under vmap or jit explains itself here
+                self.others[position] = leaf
+                continue
+            self.kinds.append(kind_of(leaf))
+
+    def require_numeric(self, name: str, advice: str = "") -> None:
+        for position, leaf in self.others.items():
+            raise TransformError(
+                f"{name}: the function must return arrays or numbers, in any containers, but "
+                f"result{leaf_paths(self.spec)[position]} is a {type(leaf).__name__}. "
+                + (advice or "Register a dataclass with fxforms.register_dataclass.")
+            )
+
+    def paths(self) -> list[str]:
+        """For each value, the code that reaches it from the result."""
+        return [path for i, path in enumerate(leaf_paths(self.spec)) if i not in self.others]
+
+    def build(self, leaves: Iterable[Any]) -> Tree:
+        """The result with these in place of its numeric leaves."""
+        if self.others:
+            leaves = list(leaves)
+            for position, leaf in self.others.items():
+                leaves.insert(position, leaf)
+        return self.spec.unflatten(leaves)
+
+
+class Exporter:
+    """Makes results that share no memory with each other or with the values that it is told of.
+
+    Inside another transform they are tensors, and otherwise ndarrays and NumPy scalars.
+    """
+
+    __slots__ = ("_nested", "_taken")
+
+    def __init__(self, shared: Iterable[Value] = ()) -> None:
+        self._nested = bool(live_interpreters())
+        self._taken = {id(_owner(value)) for value in shared if type(value) is np.ndarray}
+
+    def leaf(self, value: Value, kind: Kind = Kind.SCALAR, copy: bool = False) -> Any:
+        """`kind` matters for a value with no axes. `copy` is for one that something else keeps."""
+        value = without_dead_levels(value)
+        if value.shape:
+            kind = Kind.ARRAY
+        if isinstance(value, Tracer):
+            return make_tensor(value, kind)
+        if kind is not Kind.ARRAY:
+            value = value[()]
+        elif copy or type(value) is not np.ndarray or not self._claim(value):
+            value = np.array(value, order="C")
+        return make_tensor(value, kind) if self._nested else value
+
+    def tree(self, structure: Structure, values: Sequence[Value], copy: bool = False) -> Tree:
+        pairs = zip(values, structure.kinds, strict=True)
+        return structure.build([self.leaf(value, kind, copy) for value, kind in pairs])
+
+    def _claim(self, array: Any) -> bool:
+        """Whether `array` is all of a writable allocation that nothing else has claimed."""
+        owner = _owner(array)
+        if id(owner) in self._taken or not array.flags.writeable:
+            return False
+        if owner is not array and not array.flags.c_contiguous and min(array.strides) <= 0:
+            return False
+        if isinstance(array.base, np.ndarray) and array.base.nbytes != array.nbytes:
+            return False
+        self._taken.add(id(owner))
+        return True
+
+
+def _owner(array: Any) -> Any:
+    while isinstance(array, np.ndarray) and array.base is not None:
+        array = array.base
+    return array

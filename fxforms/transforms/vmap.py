@@ -1,0 +1,209 @@
+"""Running a function of one sample on a whole batch."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fxforms import ops
+from fxforms.core.errors import MutationError, TransformError
+from fxforms.core.primitive import Batch
+from fxforms.core.pytree import Tree, broadcast_prefix, leaf_paths, tree_leaves
+from fxforms.core.types import Value, type_of
+from fxforms.ops.families import with_batch
+from fxforms.tensor.convert import check_not_lookalike
+from fxforms.tensor.handle import Kind, Refusal
+from fxforms.tensor.layout import UNKNOWN, c_strides, strided
+from fxforms.transforms.boundary import FlatCall, Input, is_array
+from fxforms.transforms.chunking import check_chunk_size, run_in_chunks
+from fxforms.transforms.naming import argument_name, dressed_as, label
+from fxforms.transforms.results import Exporter
+
+_RANDOMNESS = ("error", "same", "different")
+
+
+def vmap(
+    f: Callable[..., Any],
+    in_dims: Tree = 0,
+    out_dims: Tree = 0,
+    randomness: str = "error",
+    *,
+    chunk_size: int | None = None,
+) -> Callable[..., Any]:
+    """The function that gives what a loop of `f` over an axis would, stacked, without the loop.
+
+    `in_dims` is the axis to map over: one for all positional arguments, or a tuple with one entry
+    for each. An entry is an int, `None` for an argument that all samples share, or containers of
+    those that mirror the argument. `out_dims` says in the same way where the batch goes in the
+    result. Keyword arguments are shared.
+
+    `randomness` is what a draw from `fxforms.random` without a key does: "error", the "same" for
+    all samples, or "different". With `chunk_size`, only that many samples are computed at a time.
+    """
+    name = label("vmap", f)
+    check_dims(name, in_dims, out_dims)
+    check_chunk_size(name, chunk_size)
+    if randomness not in _RANDOMNESS:
+        raise TransformError(
+            f"{name}: randomness must be one of {_RANDOMNESS}, not {randomness!r}."
+        )
+
+    @dressed_as(f, name)
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        call = MappedCall(name, f, args, kwargs, in_dims)
+        batch = Batch(call.size, call.mapped, randomness)
+        try:
+            outs, has_batch = run_in_chunks(call, call.batches, batch, chunk_size, name)
+        except MemoryError as error:
+            error.add_note(f"{name}: a smaller chunk_size computes fewer samples at a time.")
+            raise
+        return call.finish_batch(outs, has_batch, out_dims)
+
+    return mapped
+
+
+def check_dims(name: str, in_dims: Tree, out_dims: Tree) -> None:
+    for what, dims in (("in_dims", in_dims), ("out_dims", out_dims)):
+        for dim in tree_leaves(dims):
+            if isinstance(dim, bool) or not isinstance(dim, int | np.integer):
+                raise TransformError(f"{name}: {what} must hold ints and None, but got {dim!r}.")
+
+
+class MappedCall(FlatCall):
+    """A call whose inputs have an axis each, or `None`, and look like one sample to the function."""
+
+    def __init__(
+        self, name: str, f: Callable[..., Any], args: Sequence[Tree], kwargs: Any, in_dims: Tree
+    ) -> None:
+        super().__init__(name, f, args, kwargs, lambda key, leaf: is_array(leaf), untouched=kwargs)
+        dims = self._dims_by_leaf(in_dims)
+        self.axes = [
+            self._axis(input, dims.pop((input.key, input.position))) for input in self.inputs
+        ]
+        for (key, position), dim in dims.items():
+            if dim is not None:
+                raise self._not_mappable(key, position)
+        self.mapped = tuple(axis is not None for axis in self.axes)
+        self.size = self._batch_size()
+        self.batches = list(map(self._as_batch, self.inputs, self.axes))
+
+    def _dims_by_leaf(self, in_dims: Tree) -> dict[tuple[Any, int], Any]:
+        if in_dims is None or isinstance(in_dims, int | np.integer):
+            in_dims = (in_dims,) * len(self.args)
+        elif not isinstance(in_dims, tuple | list) or len(in_dims) != len(self.args):
+            raise TransformError(
+                f"{self.name}: in_dims must be an int, or a tuple with one entry for each of the "
+                f"{len(self.args)} positional arguments, but got {in_dims!r}."
+            )
+        dims = {}
+        for key, prefix in enumerate(in_dims):
+            leaves, spec = self.trees[key]
+            if prefix is None or type(prefix) is int:
+                entries = [prefix] * len(leaves)
+            else:
+                like = argument_name(self.f, key)
+                entries = broadcast_prefix(prefix, spec, f"{self.name}: in_dims[{key}]", like)
+            dims.update({(key, position): dim for position, dim in enumerate(entries)})
+        return dims
+
+    def _not_mappable(self, key: Any, position: int) -> TransformError:
+        leaf = self.trees[key][0][position]
+        check_not_lookalike(leaf)
+        return TransformError(
+            f"{self.name}: only arrays of numbers can be mapped, but {self.leaf_name(key, position)} "
+            f"is a {type(leaf).__name__}. To share it across the batch, give it in_dims=None. A list "
+            f"is a container: convert it with np.array to map over it."
+        )
+
+    def _axis(self, input: Input, dim: int | None) -> int | None:
+        if dim is None:
+            return None
+        ndim = len(input.value.shape)
+        if not -ndim <= dim < ndim:
+            raise TransformError(
+                f"{self.name}: in_dims asks for axis {dim} of {self.input_name(input)}, but that is "
+                f"{type_of(input.value)}. To share it across the batch, give it in_dims=None."
+            )
+        return int(dim) % ndim
+
+    def _batch_size(self) -> int:
+        mapped = [
+            (i, axis) for i, axis in zip(self.inputs, self.axes, strict=True) if axis is not None
+        ]
+        if not mapped:
+            raise TransformError(
+                f"{self.name}: there is nothing to map over. Pass at least one array by position, "
+                f"with an int in in_dims."
+            )
+        first, first_axis = mapped[0]
+        size: int = first.value.shape[first_axis]
+        for input, axis in mapped:
+            if input.value.shape[axis] != size:
+                raise TransformError(
+                    f"{self.name}: mapped arguments must agree in size, but {self.input_name(first)} "
+                    f"has {size} along axis {first_axis} and {self.input_name(input)} has "
+                    f"{input.value.shape[axis]} along axis {axis}. To share an argument across the "
+                    f"batch, give it in_dims=None."
+                )
+        return size
+
+    def _as_batch(self, input: Input, axis: int | None) -> Value:
+        """Describe `input` as one sample, and return its value with the batch in front."""
+        if axis is None:
+            input.refusal = _shared_argument(self.name)
+            return input.value
+        if input.layout is not UNKNOWN and (axis or input.layout is not None):
+            shape, strides = (
+                list(input.value.shape),
+                list(input.layout or c_strides(input.value.shape)),
+            )
+            del shape[axis], strides[axis]
+            input.layout = strided(tuple(shape), strides)
+        if len(input.value.shape) == 1:
+            input.kind, input.layout = Kind.SCALAR, None
+        return ops.moveaxis(input.value, axis, 0) if axis else input.value
+
+    def finish_batch(
+        self, outs: Sequence[Value], has_batch: Sequence[bool], out_dims: Tree
+    ) -> Tree:
+        """Put the batch where `out_dims` says, write back to the arguments, and return the result."""
+        structure = self.result
+        dims = broadcast_prefix(out_dims, structure.spec, f"{self.name}: out_dims", "the result")
+        if any(dims[position] is not None for position in structure.others):
+            structure.require_numeric(self.name, "Give anything else out_dims=None.")
+        positions = [i for i in range(len(dims)) if i not in structure.others]
+        placed = [
+            self._placed(out, mapped, dims[position], position)
+            for out, mapped, position in zip(outs, has_batch, positions, strict=False)
+        ]
+        for index, position in enumerate(self.written, len(positions)):
+            batch = with_batch(outs[index], has_batch[index], self.size)
+            placed.append(ops.moveaxis(batch, 0, self.axes[position] or 0))
+        return self.finish(placed)
+
+    def _placed(self, out: Value, has_batch: bool, dim: int | None, position: int) -> Value:
+        if dim is None and not has_batch:
+            return out
+        out = with_batch(out, has_batch, self.size)
+        if dim is not None and -out.ndim <= dim < out.ndim:
+            return ops.moveaxis(out, 0, dim) if dim else out
+        which = f"result{leaf_paths(self.result.spec)[position]}"
+        if dim is None:
+            raise TransformError(
+                f"{self.name}: out_dims is None for {which}, but it differs from sample to sample. "
+                f"Give it an axis."
+            )
+        raise TransformError(
+            f"{self.name}: out_dims asks for axis {dim} of {which}, but with the batch that has "
+            f"only {out.ndim} axes."
+        )
+
+
+@functools.lru_cache(maxsize=256)
+def _shared_argument(name: str) -> Refusal:
+    return Refusal(
+        MutationError,
+        f"{name}: the function writes to an unmapped argument, which all samples share. Write to a "
+        f"copy of it, or give each sample its own by mapping over it.",
+    )
