@@ -1,0 +1,92 @@
+"""The table of op samples that drives the generic tests of the three laws.
+
+Each module here has a list `SAMPLES`. A row is a function in plain NumPy and a description of each
+argument. In a shape, a letter is a size that the tests draw, and an int is fixed.
+"""
+
+import importlib
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Arg:
+    """`fill(rng, shape)` gives the elements. Floating ones are then cast to the drawn precision."""
+
+    shape: tuple
+    fill: Callable
+
+    def make(self, rng, sizes, precision):
+        array = np.asarray(self.fill(rng, tuple(sizes.get(size, size) for size in self.shape)))
+        if array.dtype.kind in "fc":
+            array = array.astype(np.result_type(precision, 1j if array.dtype.kind == "c" else 1))
+        return array.copy()[()]
+
+
+def real(*shape):
+    return Arg(shape, lambda rng, shape: rng.normal(size=shape))
+
+
+def between(low, high, *shape):
+    return Arg(shape, lambda rng, shape: rng.uniform(low, high, shape))
+
+
+def positive(*shape):
+    return between(0.5, 2.0, *shape)
+
+
+def complexes(*shape):
+    return Arg(shape, lambda rng, shape: rng.normal(size=shape) + 1j * rng.normal(size=shape))
+
+
+def ints(low, high, *shape, dtype=np.int64):
+    return Arg(shape, lambda rng, shape: rng.integers(low, high, shape, dtype))
+
+
+def bools(*shape):
+    return Arg(shape, lambda rng, shape: rng.random(shape) < 0.5)
+
+
+class Sample:
+    """One row.
+
+    - `order`: how many derivatives it has.
+    - `empty`: whether a lettered size may be 0.
+    - `single`: whether it is well enough conditioned to be tried in float32 too.
+    - `dynamic`: whether it needs actual values, so that `vmap` and `jit` must refuse it.
+    - `writes`: the positions of the arguments that it writes to.
+    - `reference`: what it must equal on plain arrays, for a function that is not NumPy's own.
+    """
+
+    def __init__(
+        self,
+        name,
+        f,
+        *args,
+        order=2,
+        empty=False,
+        single=True,
+        dynamic=False,
+        writes=(),
+        reference=None,
+    ):
+        self.name, self.f, self.args = name, f, args
+        self.order, self.empty, self.single, self.dynamic = order, empty, single, dynamic
+        self.writes, self.reference = writes, reference or f
+
+    def __repr__(self):
+        return self.name
+
+
+def all_samples():
+    """Every row, by a name such as `shapes-reshape`."""
+    rows = {}
+    for module in pkgutil.iter_modules(__path__):
+        for sample in importlib.import_module(f"{__name__}.{module.name}").SAMPLES:
+            name = f"{module.name}-{sample.name}"
+            assert name not in rows, f"two samples are named {name}"
+            rows[name] = sample
+    return rows
