@@ -7,9 +7,18 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from fxforms.compiler.llvm.builder import Function, Reg, split_type, vector
-from fxforms.compiler.llvm.maths import exact, lanes
+from fxforms.compiler.llvm.maths import (
+    circular,
+    exact,
+    exponential,
+    factorial,
+    gaussian,
+    lanes,
+    logarithmic,
+)
 from fxforms.compiler.llvm.maths.lanes import BOOL, Lanes, constant, register_type
 from fxforms.core.primitive import primitive_named
 from fxforms.core.types import DType
@@ -27,6 +36,13 @@ __all__ = [
 ]
 
 
+# Long ops are written out in place until a function has had its budget of them, and called after
+# that, so that an unrolled Python loop compiles quickly.
+_LONG = 12
+_INLINE_BUDGET = 800
+_inlined: WeakKeyDictionary[Function, int] = WeakKeyDictionary()
+
+
 class _Lowering(NamedTuple):
     emit: Callable[..., Lanes]
     cost: int = 1  # in additions
@@ -34,14 +50,6 @@ class _Lowering(NamedTuple):
 
 def _from_libm(name: str) -> _Lowering:
     return _Lowering(functools.partial(lanes.libm, name), 200)
-
-
-def _power(x: Lanes, y: Lanes) -> Lanes:
-    if y.known == -1:
-        return 1 / x
-    if y.known in (0, 1, 2, 3):
-        return exact.whole_power(x, int(y.known))
-    return lanes.libm("pow", x, y) if x.is_floating else exact.integer_power(x, y)
 
 
 _LOWERINGS = {
@@ -82,35 +90,45 @@ _LOWERINGS = {
     "left_shift": _Lowering(exact.left_shift),
     "right_shift": _Lowering(exact.right_shift),
     "where": _Lowering(lanes.where),
-    "power": _Lowering(_power, 50),
-    **{
-        name: _from_libm(name.replace("arc", "a"))
-        for name in [
-            "exp",
-            "exp2",
-            "expm1",
-            "log",
-            "log2",
-            "log10",
-            "log1p",
-            "sin",
-            "cos",
-            "tan",
-            "arcsin",
-            "arccos",
-            "arctan",
-            "arctan2",
-            "hypot",
-            "sinh",
-            "cosh",
-            "tanh",
-            "arcsinh",
-            "arccosh",
-            "arctanh",
-            "cbrt",
-            "nextafter",
-        ]
-    },
+    "exp": _Lowering(exponential.exp, 14),
+    "exp2": _Lowering(exponential.exp2, 14),
+    "expm1": _Lowering(exponential.expm1, 20),
+    "logistic": _Lowering(exponential.logistic, 20),
+    "tanh": _Lowering(exponential.tanh, 22),
+    "tanh_backward": _Lowering(exponential.tanh_backward, 22),
+    "sinh": _Lowering(exponential.sinh, 35),
+    "cosh": _Lowering(exponential.cosh, 20),
+    "log": _Lowering(logarithmic.log, 25),
+    "log1p": _Lowering(logarithmic.log1p, 28),
+    "log2": _Lowering(logarithmic.log2, 60),
+    "log10": _Lowering(logarithmic.log10, 60),
+    "logaddexp": _Lowering(logarithmic.logaddexp, 40),
+    "power": _Lowering(logarithmic.power, 80),
+    "arcsinh": _Lowering(logarithmic.arcsinh, 45),
+    "arccosh": _Lowering(logarithmic.arccosh, 40),
+    "arctanh": _Lowering(logarithmic.arctanh, 38),
+    "sin": _Lowering(circular.sin, 22),
+    "cos": _Lowering(circular.cos, 22),
+    "tan": _Lowering(circular.tan, 28),
+    "arcsin": _Lowering(circular.arcsin, 32),
+    "arccos": _Lowering(circular.arccos, 34),
+    "arctan": _Lowering(circular.arctan, 24),
+    "arctan2": _Lowering(circular.arctan2, 30),
+    "hypot": _Lowering(circular.hypot, 16),
+    "erf": _Lowering(gaussian.erf, 32),
+    "erfc": _Lowering(gaussian.erfc, 45),
+    "ndtr": _Lowering(gaussian.ndtr, 45),
+    "log_ndtr": _Lowering(gaussian.log_ndtr, 75),
+    "normal_hazard": _Lowering(gaussian.normal_hazard, 50),
+    "erfinv": _Lowering(gaussian.erfinv, 45),
+    "ndtri": _Lowering(gaussian.ndtri, 45),
+    "gammaln": _Lowering(factorial.gammaln, 75),
+    "digamma": _Lowering(factorial.digamma, 85),
+    "hurwitz_zeta": _Lowering(factorial.hurwitz_zeta, 60),
+    "gamma": _Lowering(factorial.gamma, 200),
+    "random_bits": _Lowering(exact.random_bits, 50),
+    "cbrt": _from_libm("cbrt"),
+    "nextafter": _from_libm("nextafter"),
 }
 
 
@@ -140,6 +158,8 @@ def can_lower(
     """Whether `emit` knows the op. `constants` has each operand's value if known, else `None`."""
     if not all(map(has_type, (*operand_dtypes, result_dtype))):
         return False
+    if name == "hurwitz_zeta":
+        return bool(constants) and constants[0] in range(2, 10)
     if name == "power" and result_dtype.kind == "i" and operand_dtypes[1].kind == "i":
         # A negative exponent must raise.
         return bool(constants and constants[1] is not None and constants[1] >= 0)
@@ -165,4 +185,10 @@ def emit(
         return exact.cast(values[0], result_dtype).reg
     resolve = primitive_named(name).resolve
     assert resolve is not None
-    return _LOWERINGS[name].emit(*map(exact.cast, values, resolve(*operand_dtypes))).reg
+    values = list(map(exact.cast, values, resolve(*operand_dtypes)))
+    lowering = _LOWERINGS[name]
+    if lowering.cost >= _LONG and all(value.known is None for value in values):
+        _inlined[f] = _inlined.get(f, 0) + lowering.cost
+        if _inlined[f] > _INLINE_BUDGET:
+            return lanes.outlined(name, lowering.emit, *values).reg
+    return lowering.emit(*values).reg

@@ -15,6 +15,7 @@ from fxforms.compiler.llvm.maths.lanes import (
     where,
 )
 from fxforms.core.types import DType
+from fxforms.ops.random import threefry_rounds
 
 
 def cast(x: Lanes, dtype: DType) -> Lanes:
@@ -191,3 +192,11 @@ def integer_power(x: Lanes, y: Lanes) -> Lanes:
         product = where((bits & 1).equals(1), product * square, product)
         state[:] = product.reg, (square * square).reg, (bits >> 1).reg
     return x.holding(state[0])
+
+
+def random_bits(key: Lanes, counter: Lanes) -> Lanes:
+    def words(x: Lanes) -> tuple[Lanes, Lanes]:
+        return cast(x, np.dtype(np.uint32)), cast(x >> 32, np.dtype(np.uint32))
+
+    low, high = threefry_rounds(words(key), *words(counter), lambda x, n: x.intrinsic("fshl", x, n))
+    return cast(high, key.dtype) << 32 | cast(low, key.dtype)

@@ -132,6 +132,10 @@ class Lanes:
         return 23 if self.is_single else 52
 
     @property
+    def exponent_bias(self) -> int:
+        return 127 if self.is_single else 1023
+
+    @property
     def known(self) -> float | None:
         """The number in every lane, if this is a literal."""
         text = self.reg.name.removesuffix(")").split()[-1]

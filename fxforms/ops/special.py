@@ -1,0 +1,241 @@
+"""The ufuncs of `scipy.special`, which is imported when one of them first runs.
+
+Where a derivative's textbook form cancels in a tail, an expansion takes over there. Its own
+derivatives do not cancel either, so every order keeps its relative accuracy.
+"""
+
+import functools
+import itertools
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fxforms import ops
+from fxforms.core.primitive import Primitive, Rule
+from fxforms.core.types import DType, Value, is_complex, promotion_kind
+from fxforms.ops.families import elementwise, resolve_floating
+
+_ROOT_PI = math.sqrt(math.pi)
+_ROOT_TWO_PI = math.sqrt(2 * math.pi)
+
+# B(2), B(4)...: enough for Stirling's series and its kin from _STIRLING_START on.
+BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
+_STIRLING_START = 12
+
+_PLAIN = ({np.dtype(np.float32)}, {np.dtype(np.float64)})
+_UFUNCS: dict[str, Primitive] = {}
+
+
+@functools.cache
+def _from_scipy(name: str) -> Any:
+    import scipy.special
+
+    return getattr(scipy.special, name)
+
+
+def primitive_for(ufunc: np.ufunc) -> Primitive | None:
+    """The primitive that stands for this ufunc of `scipy.special`, if there is one."""
+    if "scipy.special" not in sys.modules:
+        return None
+    return _by_ufunc().get(ufunc)
+
+
+@functools.cache
+def _by_ufunc() -> dict[np.ufunc, Primitive]:
+    return {_from_scipy(name): primitive for name, primitive in _UFUNCS.items()}
+
+
+def _ufunc(name: str, *partials: Rule, decompose: Rule | None = None) -> Primitive:
+    def impl(*operands: Value) -> Value:
+        return _from_scipy(name)(*operands)
+
+    def resolve(*dtypes: Any) -> tuple[DType, ...]:
+        if all(isinstance(dtype, np.dtype) for dtype in dtypes) and set(dtypes) in _PLAIN:
+            return *dtypes, dtypes[0]  # compiled code never needs to import SciPy
+        return tuple(_from_scipy(name).resolve_dtypes((*dtypes, None)))
+
+    _UFUNCS[name] = elementwise(impl, *partials, name=name, resolve=resolve, decompose=decompose)
+    return _UFUNCS[name]
+
+
+def _of_order(name: str, function: str, partial: Rule) -> Primitive:
+    """`function(order, x)` for a constant order, which the derivatives of a ufunc lead to."""
+
+    def impl(order: Value, x: Value) -> Value:
+        dtype = resolve_floating(promotion_kind(order), promotion_kind(x))[-1]
+        return _from_scipy(function)(order, x).astype(dtype, copy=False)
+
+    return elementwise(impl, None, partial, name=name, resolve=resolve_floating)
+
+
+def _series(coefficients: Sequence[float], x: Value) -> Value:
+    return functools.reduce(lambda total, term: total * x + term, reversed(coefficients))
+
+
+def _density(x: Value) -> Value:
+    return ops.exp(-0.5 * x * x) / _ROOT_TWO_PI
+
+
+erf = _ufunc("erf", lambda g, x: g * (2 / _ROOT_PI * ops.exp(-x * x)))
+erfc = _ufunc("erfc", lambda g, x: g * (-2 / _ROOT_PI * ops.exp(-x * x)))
+erfinv = _ufunc("erfinv", lambda g, out: g * (_ROOT_PI / 2 * ops.exp(out * out)))
+ndtr = _ufunc("ndtr", lambda g, x: g * _density(x))
+ndtri = _ufunc("ndtri", lambda g, out: g / _density(out))
+
+
+def _hazard(x: Value) -> Value:
+    scaled_tail = _from_scipy("erfcx")(np.minimum(x, 1e9, dtype=float) / math.sqrt(2))
+    return np.maximum(x, 2 / _ROOT_TWO_PI / scaled_tail).astype(x.dtype, copy=False)
+
+
+def _hazard_partial(g: Value, out: Value, x: Value) -> Value:
+    # Laplace's continued fraction: the hazard is x + 1 / (x + 2 / (x + 3 / ...)).
+    far = x > 6
+    distant, rest = ops.where(far, x, 6), 0
+    for numerator in range(24, 1, -1):
+        rest = numerator / (distant + rest)
+    excess = 1 / (distant + rest)
+    near = out * (out - ops.maximum(x, -1e3))  # the bound keeps 0 * inf away
+    return g * ops.where(far, 1 - excess * (rest - excess), near)
+
+
+# The normal density over the probability of exceeding x.
+normal_hazard = elementwise(
+    _hazard, _hazard_partial, name="normal_hazard", resolve=resolve_floating
+)
+log_ndtr = _ufunc(
+    "log_ndtr",
+    lambda g, out, x: g * (_density(x) / ops.exp(out) if is_complex(x) else normal_hazard(-x)),
+)
+
+
+def _logit(x: Value) -> Value:
+    # With p the smaller of x and 1 - x, log((1 - p) / p) has no cancellation as a log1p.
+    low = x < 0.5
+    p = ops.where(low, x, 1 - x)
+    size = ops.where(p < 1e-20, -ops.log(p), ops.log1p((1 - 2 * p) / p))
+    return ops.where(low, -size, size)
+
+
+expit: Primitive = _ufunc(
+    "expit", lambda g, out, x: g * (out * expit(-x)), decompose=lambda x: ops.logistic(x)
+)
+logit = _ufunc("logit", lambda g, x: g / (x * (1 - x)), decompose=_logit)
+log_expit = _ufunc(
+    "log_expit", lambda g, x: g * expit(-x), decompose=lambda x: -ops.logaddexp(0, -x)
+)
+
+
+def _unless_zero(x: Value, y: Value, logarithm: Value) -> Value:
+    return ops.where(ops.equal(x, 0) & ops.equal(y, y), 0, x * logarithm)
+
+
+def _ratio_or_zero(x: Value, y: Value) -> Value:
+    return x / ops.where(ops.equal(x, 0) & ops.equal(y, 0), 1, y)
+
+
+xlogy = _ufunc(
+    "xlogy",
+    lambda g, y: g * ops.log(y),
+    lambda g, x, y: g * _ratio_or_zero(x, y),
+    decompose=lambda x, y: _unless_zero(x, y, ops.log(y)),
+)
+xlog1py = _ufunc(
+    "xlog1py",
+    lambda g, y: g * ops.log1p(y),
+    lambda g, x, y: g * _ratio_or_zero(x, 1 + y),
+    decompose=lambda x, y: _unless_zero(x, y, ops.log1p(y)),
+)
+entr = _ufunc(
+    "entr",
+    lambda g, x: -g * (ops.log(x) + 1),
+    decompose=lambda x: ops.where(x < 0, -math.inf, xlogy(-x, x)),
+)
+
+# The sum of (y + k) ** -x over k = 0, 1...
+hurwitz_zeta: Primitive = _of_order(
+    "hurwitz_zeta", "zeta", lambda g, x, y: g * (-x * hurwitz_zeta(x + 1, y))
+)
+digamma = _ufunc("digamma", lambda g, x: g * hurwitz_zeta(2, x))
+gammaln = _ufunc("gammaln", lambda g, x: g * digamma(x))
+gamma = _ufunc("gamma", lambda g, out, x: g * out * digamma(x))
+
+
+def _in_stirling_range(x: Value, y: Value) -> tuple[Value, Value, Value]:
+    """Where Stirling's series holds at both x and x + y, then x and y made harmless elsewhere."""
+    far = ops.greater(x, _STIRLING_START) & ops.greater(y, 0)
+    return far, ops.where(far, x, _STIRLING_START), ops.where(far, y, 1)
+
+
+def _digamma_rise(x: Value, y: Value) -> Value:
+    """digamma(x + y) - digamma(x)."""
+    far, start, step = _in_stirling_range(x, y)
+    growth, inverse = ops.log1p(step / start), 1 / start
+    rise, power = growth - 0.5 * inverse * ops.expm1(-growth), 1
+    for order, bernoulli in zip(itertools.count(2, 2), BERNOULLI):
+        power = power * inverse * inverse
+        rise = rise - bernoulli / order * power * ops.expm1(-order * growth)
+    return ops.where(far, rise, digamma(x + y) - digamma(x))
+
+
+def _stirling_rest(x: Value) -> Value:
+    terms = [b / (n * (n - 1)) for n, b in zip(itertools.count(2, 2), BERNOULLI)]
+    return _series(terms, 1 / (x * x)) / x
+
+
+def _betaln(x: Value, y: Value) -> Value:
+    large, small = ops.maximum(x, y), ops.minimum(x, y)
+    far, start, step = _in_stirling_range(large, small)
+    rise = (start - 0.5) * ops.log1p(step / start) + step * (ops.log(start + step) - 1)
+    rise = rise + (_stirling_rest(start + step) - _stirling_rest(start))
+    return gammaln(small) - ops.where(far, rise, gammaln(x + y) - gammaln(large))
+
+
+def _like(x: Value, other: Value) -> Value:
+    """`x`, which may be a Python scalar, as a value of the dtype that it has beside `other`."""
+    return x if hasattr(x, "dtype") else np.result_type(x, other.dtype).type(x)
+
+
+betaln = _ufunc(
+    "betaln",
+    lambda g, x, y: -g * _digamma_rise(x, _like(y, x)),
+    lambda g, x, y: -g * _digamma_rise(y, _like(x, y)),
+    decompose=_betaln,
+)
+
+bessel_i: Primitive = _of_order(
+    "bessel_i", "iv", lambda g, x, y: g * (0.5 * (bessel_i(x - 1, y) + bessel_i(x + 1, y)))
+)
+i0 = _ufunc("i0", lambda g, x: g * i1(x))
+i1: Primitive = _ufunc("i1", lambda g, x: g * (0.5 * (i0(x) + bessel_i(2, x))))
+
+
+def _scaled_bessel_slope(order: Value, x: Value, out: Value) -> Value:
+    neighbours = scaled_bessel_i(order - 1, x) + scaled_bessel_i(order + 1, x)
+    return 0.5 * neighbours - ops.sign(x) * out
+
+
+def _scaled_bessel_partial(order: int) -> Rule:
+    # Hankel's expansion, differentiated term by term.
+    ratios = (((2 * k - 1) ** 2 - 4 * order**2) / (8 * k) for k in range(1, 17))
+    hankel = itertools.accumulate(ratios, lambda term, ratio: term * ratio, initial=1.0)
+    slopes = [-(k + 0.5) * term / _ROOT_TWO_PI for k, term in enumerate(hankel)]
+
+    def partial(g: Value, out: Value, x: Value) -> Value:
+        far = ops.absolute(x) > 40
+        inverse = 1 / ops.where(far, ops.absolute(x), 40)
+        tail = _series(slopes, inverse) * inverse * ops.sqrt(inverse)
+        near = _scaled_bessel_slope(order, ops.where(far, 0, x), out)
+        return g * ops.where(far, tail if order else tail * ops.sign(x), near)
+
+    return partial
+
+
+scaled_bessel_i: Primitive = _of_order(
+    "scaled_bessel_i", "ive", lambda g, out, x, y: g * _scaled_bessel_slope(x, y, out)
+)
+i0e = _ufunc("i0e", _scaled_bessel_partial(0))
+i1e = _ufunc("i1e", _scaled_bessel_partial(1))
