@@ -6,9 +6,11 @@ a matrix that it cannot handle raises `LinAlgError` if that is true, and else gi
 
 from fxforms.ops.linalg.determinants import det, det_gradient, slogdet
 from fxforms.ops.linalg.eigen import eig, eigh
+from fxforms.ops.linalg.elimination import lu
 from fxforms.ops.linalg.functions import expm, pinv
 from fxforms.ops.linalg.orthogonal import qr, svd
-from fxforms.ops.linalg.solves import cholesky, inv, solve, triangular_solve
+from fxforms.ops.linalg.solves import inv, solve
+from fxforms.ops.linalg.triangles import cholesky, triangular_solve
 
 __all__ = [
     "cholesky",
@@ -18,6 +20,7 @@ __all__ = [
     "eigh",
     "expm",
     "inv",
+    "lu",
     "pinv",
     "qr",
     "slogdet",

@@ -11,6 +11,7 @@ from fxforms.core.primitive import MultiPrimitive, Primitive, Pullback
 from fxforms.core.types import Array, ArrayType, Value
 from fxforms.ops.cotangents import Cotangent, dense
 from fxforms.ops.families import add_terms, align_ranks
+from fxforms.ops.linalg.elimination import det_by_lu, slogdet_by_lu
 from fxforms.ops.linalg.matrices import (
     matrix_function,
     per_matrix,
@@ -100,12 +101,33 @@ det_gradient: Primitive = Primitive(
     vjp=lambda position, out, *args: lambda g: _with_direction(position, g, *args),
 )
 
+
+def _cofactors(a: Value) -> Value:
+    """`det_gradient(a)`, written out for the sizes at which that is cheaper, and fuses."""
+    size = a.shape[-1]
+
+    def shifted(rows: int, columns: int) -> Value:
+        x = a
+        for axis, shift in ((a.ndim - 2, rows), (a.ndim - 1, columns)):
+            x = ops.concatenate(
+                *ops.split(x, sizes=(shift, size - shift), axis=axis)[::-1], axis=axis
+            )
+        return x
+
+    if size == 2:
+        return shifted(1, 1) * np.array([[1, -1], [-1, 1]], a.dtype)
+    if size == 3:
+        return shifted(1, 1) * shifted(2, 2) - shifted(1, 2) * shifted(2, 1)
+    return det_gradient(a)
+
+
 det = matrix_function(
     "det",
     np.linalg.det,
     lambda a: ArrayType(a.shape[:-2], a.dtype),
-    jvp=lambda tangents, out, a: sum_entries(det_gradient(a) * tangents[0]),
-    vjp=lambda position, out, a: lambda g: per_matrix(g) * det_gradient(a),
+    jvp=lambda tangents, out, a: sum_entries(_cofactors(a) * tangents[0]),
+    vjp=lambda position, out, a: lambda g: per_matrix(g) * _cofactors(a),
+    decompose=det_by_lu,
 )
 
 
@@ -140,4 +162,5 @@ slogdet: MultiPrimitive = MultiPrimitive(
     batch=lambda batch, a: (slogdet(a), [True, True]),
     jvp=_slogdet_jvp,
     vjp=_slogdet_vjp,
+    decompose=slogdet_by_lu,
 )

@@ -33,7 +33,7 @@ from fxforms.ops.linalg.matrices import (
     transposed,
     triangle,
 )
-from fxforms.ops.linalg.solves import divide_by_triangle
+from fxforms.ops.linalg.triangles import divide_by_triangle
 
 
 def _unused_basis(g: Array) -> Array:
@@ -61,7 +61,8 @@ class _Basis:
 
     def __init__(self, columns: Value, count: int) -> None:
         complete = columns.shape[-1] > count
-        self.thin, self._added = split_columns(columns, count) if complete else (columns, None)
+        parts: Sequence[Value] = split_columns(columns, count) if complete else (columns, None)
+        self.thin, self._added = parts
         self._unique = columns.shape[-1] == count + 1 and columns.dtype.kind == "f"
 
     def complete_tangent(self, tangent: Value) -> Value:

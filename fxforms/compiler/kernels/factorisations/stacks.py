@@ -1,0 +1,157 @@
+"""Addressing the matrices of a stack, and sharing them among threads."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fxforms.compiler.library import CallSite, LibraryKernel, Operand
+from fxforms.compiler.llvm.builder import Function, Reg, i64, literal, split_type, vector
+from fxforms.compiler.runtime.services import fail, parallel_for, worker_scratch
+from fxforms.core.types import ArrayType
+
+Index = int | Reg
+
+_ELEMENTS = {
+    np.dtype(np.float32): "float",
+    np.dtype(np.float64): "double",
+    np.dtype(np.int64): "i64",
+}
+_WORK_PER_TASK = 200_000
+
+
+def is_supported(operand: Operand) -> bool:
+    return operand.dtype in _ELEMENTS
+
+
+def plus(f: Function, x: Index, y: Index) -> Reg:
+    return f.binary("add", i64(x), i64(y))
+
+
+def smaller(f: Function, x: Index, y: Index) -> Reg:
+    return f.call("llvm.smin.i64", [i64(x), i64(y)], "i64")
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Strided memory. Floats are read and written as doubles, or as vectors of doubles."""
+
+    f: Function
+    pointer: Reg
+    strides: tuple[int, int]
+    element: str = "double"
+
+    def address(self, row: Index, column: Index) -> Reg:
+        f, pairs = self.f, zip((row, column), self.strides, strict=True)
+        offset = plus(f, *(f.binary("mul", i64(index), stride) for index, stride in pairs))
+        return f.op("ptr", f"getelementptr {self.element}, {self.pointer}, {offset}")
+
+    def starting_at(self, row: Index, column: Index) -> Matrix:
+        return replace(self, pointer=self.address(row, column))
+
+    def transposed(self) -> Matrix:
+        return replace(self, strides=self.strides[::-1])
+
+    def upside_down(self, rows: int) -> Matrix:
+        return replace(self.starting_at(rows - 1, 0), strides=(-self.strides[0], self.strides[1]))
+
+    def read(self, row: Index, column: Index, lanes: int = 1) -> Reg:
+        """`lanes` entries of one row."""
+        if lanes > 1 and self.strides[1] != 1:
+            return self.read_each(row, [plus(self.f, column, lane) for lane in range(lanes)])
+        type = vector(self.element, lanes)
+        value = self.f.op(type, f"load {type}, {self.address(row, column)}, align 4")
+        narrow = self.element == "float"
+        return self.f.convert("fpext", value, vector("double", lanes)) if narrow else value
+
+    def read_each(self, row: Index, columns: Sequence[Index]) -> Reg:
+        if len(columns) == 1:
+            return self.read(row, columns[0])
+        lanes = Reg(vector("double", len(columns)), "poison")
+        for lane, column in enumerate(columns):
+            entry = self.read(row, column)
+            lanes = self.f.op(lanes.type, f"insertelement {lanes}, {entry}, i32 {lane}")
+        return lanes
+
+    def write(self, row: Index, column: Index, value: Reg) -> None:
+        f, lanes = self.f, split_type(value.type)[1]
+        if lanes > 1 and self.strides[1] != 1:
+            for lane in range(lanes):
+                entry = f.op("double", f"extractelement {value}, i32 {lane}")
+                self.write(row, plus(f, column, lane), entry)
+            return
+        if self.element == "float":
+            value = f.convert("fptrunc", value, vector("float", lanes))
+        f.do(f"store {value}, {self.address(row, column)}, align 4")
+
+    def fill(self, rows: int, columns: int, entry: Callable[[Reg, Reg], Reg]) -> None:
+        with self.f.loop(0, rows) as (row, _), self.f.loop(0, columns) as (column, _):
+            self.write(row, column, entry(row, column))
+
+
+def stack_item(
+    f: Function, pointer: Reg, array: Operand | ArrayType, index: Reg, rank: int = 2
+) -> Matrix:
+    """The item at a flat `index` of the stack. One of lower `rank` is seen as a single row."""
+    shape, depth = array.shape, len(array.shape) - rank
+    packed = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    strides = array.strides if isinstance(array, Operand) else packed
+    offset = i64(0)
+    for axis in reversed(range(depth)):
+        position = f.binary("urem", index, shape[axis]) if axis else index
+        offset = plus(f, offset, f.binary("mul", position, strides[axis]))
+        index = f.binary("udiv", index, shape[axis])
+    element = _ELEMENTS[array.dtype]
+    start = f.op("ptr", f"getelementptr {element}, {pointer}, {offset}")
+    row_stride, column_stride = (0, 0, *strides[depth:])[-2:]
+    return Matrix(f, start, (row_stride, column_stride), element)
+
+
+def report_failure(
+    f: Function, site: CallSite, failed: Reg, message: str | None, spoil: Callable[[Reg], None]
+) -> None:
+    """If `failed`, raise with the `message`, or with none call `spoil` with NaN."""
+    with f.when(failed):
+        if message is None:
+            spoil(literal("double", math.nan))
+        else:
+            fail(f, site.context, np.linalg.LinAlgError, message)
+
+
+def for_each(
+    count: int,
+    emit_one: Callable[[Function, CallSite, Reg], None],
+    work_each: int,
+    bytes_each: int,
+    can_fail: bool,
+) -> LibraryKernel:
+    """A kernel of `count` independent jobs, each of which has `site.scratch` to itself."""
+    per_task = max(1, _WORK_PER_TASK // work_each)
+    tasks = -(-count // per_task)
+
+    def in_turn(f: Function, site: CallSite) -> None:
+        with f.loop(0, count) as (index, _):
+            emit_one(f, site, index)
+
+    def in_parallel(f: Function, site: CallSite) -> None:
+        pointers = [*site.operands, *site.results]
+        closure = Matrix(f, f.stack_slot(f"[{len(pointers)} x ptr]"), (0, 1), "ptr")
+        for position, pointer in enumerate(pointers):
+            closure.write(0, position, pointer)
+        task = f.module.function("factorise", "void", ["ptr", "i64", "i64", "ptr"])
+        table, number, worker, context = task.args
+        passed = [Matrix(task, table, (0, 1), "ptr").read(0, at) for at in range(len(pointers))]
+        operands, results = passed[: len(site.operands)], passed[len(site.operands) :]
+        own = CallSite(operands, results, worker_scratch(task, context, worker), context)
+        first = task.binary("mul", number, per_task)
+        with task.loop(first, smaller(task, plus(task, first, per_task), count)) as (index, _):
+            emit_one(task, own, index)
+        task.do("ret void")
+        parallel_for(f, site.context, task, closure.pointer, tasks)
+
+    if tasks == 1:
+        return LibraryKernel(in_turn, count * work_each, bytes_each, can_fail=can_fail)
+    return LibraryKernel(in_parallel, count * work_each, worker_bytes=bytes_each, can_fail=can_fail)

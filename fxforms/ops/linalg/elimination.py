@@ -1,0 +1,120 @@
+"""The LU factorisation, and general solves in terms of it.
+
+NumPy keeps its factors to itself, so eager code does not come here. Compiled code does, and then a
+solve, its derivatives and the determinant of one matrix all share one factorisation.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fxforms import ops
+from fxforms.core.types import Array, ArrayType, Value
+from fxforms.ops.linalg.matrices import (
+    adjoint,
+    diagonal,
+    factorisation,
+    product,
+    real_dtype,
+    transposed,
+    triangle,
+)
+from fxforms.ops.linalg.triangles import triangular_solve
+
+
+def _infer_lu(a: ArrayType) -> list[ArrayType]:
+    order = ArrayType(a.shape[:-1], np.dtype(np.intp))
+    return [ArrayType(a.shape, a.dtype), order, ArrayType(a.shape[:-2], real_dtype(a.dtype))]
+
+
+def _lu(a: Array) -> list[Array]:
+    import scipy.linalg
+
+    factors, order, sign = (np.ones(*type) for type in _infer_lu(ArrayType(a.shape, a.dtype)))
+    rows = np.arange(a.shape[-1])
+    for index in np.ndindex(a.shape[:-2]) if a.size else ():
+        factors[index], swaps, _ = scipy.linalg.get_lapack_funcs("getrf", (a,))(a[index])
+        order[index], sign[index] = rows, (-1) ** np.count_nonzero(swaps != rows)
+        for row in np.flatnonzero(swaps != rows):
+            order[index][[row, swaps[row]]] = order[index][[swaps[row], row]]
+    return [factors, order, sign]
+
+
+def _row_indices(order: Value) -> list[Value]:
+    *stack, _ = np.indices(order.shape, sparse=True)
+    return [*stack, order]
+
+
+def _in_order(b: Value, order: Value) -> Value:
+    return ops.gather(b, *_row_indices(order))
+
+
+def _out_of_order(b: Value, order: Value) -> Value:
+    return ops.scatter(ops.zeros(b), b, *_row_indices(order), mode="set")
+
+
+def _divide(factors: Value, b: Value, lower: bool, transpose: bool, check: bool = False) -> Value:
+    return triangular_solve(
+        factors, b, lower=lower, unit_diagonal=lower, transpose=transpose, check=check
+    )
+
+
+def _parted(factors: Value) -> tuple[Value, Value]:
+    unit = np.eye(factors.shape[-1], dtype=factors.dtype)
+    return triangle(factors, lower=True, strict=True) + unit, triangle(factors, lower=False)
+
+
+def _lu_pushforward(da: Value, wanted: int, factors: Value, order: Value, sign: Value) -> Any:
+    lower, upper = _parted(factors)
+    half = _divide(factors, _in_order(da, order), lower=True, transpose=False)
+    inner = transposed(_divide(factors, transposed(half), lower=False, transpose=True))
+    below, above = triangle(inner, lower=True, strict=True), triangle(inner, lower=False)
+    return [product(lower, below) + product(above, upper), None, None]
+
+
+def _lu_adjoint(gs: Sequence[Value], factors: Value, order: Value, sign: Value) -> Value:
+    (lower, upper), g = _parted(factors), ops.or_zeros(gs[0], factors)
+    below = triangle(product(adjoint(lower), g), lower=True, strict=True)
+    inner = below + triangle(product(g, adjoint(upper)), lower=False)
+    half = transposed(_divide(factors, adjoint(inner), lower=False, transpose=False))
+    return _out_of_order(ops.conj(_divide(factors, half, lower=True, transpose=True)), order)
+
+
+# L below the diagonal and U on and above it, the `order` with a[order] = L U, and its sign.
+lu = factorisation("lu", _lu, _infer_lu, pushforward=_lu_pushforward, adjoint=_lu_adjoint)
+
+
+def _doubled(x: Value) -> Value:
+    """NumPy eliminates in double precision, whatever the dtype."""
+    return ops.astype(x, np.promote_types(x.dtype, np.float64))
+
+
+def solve_by_lu(a: Value, b: Value, *, transpose: bool, check: bool) -> Value:
+    factors, order, _ = lu(_doubled(a))
+    x = _doubled(b) if transpose else _in_order(_doubled(b), order)
+    for lower in (not transpose, transpose):
+        x = _divide(factors, x, lower, transpose, check)
+    return ops.astype(_out_of_order(x, order) if transpose else x, b.dtype)
+
+
+def _sign_and_log(a: Value) -> tuple[Value, Value]:
+    factors, _, sign = lu(_doubled(a))
+    pivots, last = diagonal(factors), (a.ndim - 2,)
+    sizes = ops.absolute(pivots)
+    signs = (
+        pivots / ops.where(ops.equal(sizes, 0), 1, sizes)
+        if a.dtype.kind == "c"
+        else ops.sign(pivots)
+    )
+    return sign * ops.reduce_prod(signs, axes=last), ops.reduce_sum(ops.log(sizes), axes=last)
+
+
+def slogdet_by_lu(a: Value) -> list[Value]:
+    sign, log = _sign_and_log(a)
+    return [ops.astype(sign, a.dtype), ops.astype(log, real_dtype(a.dtype))]
+
+
+def det_by_lu(a: Value) -> Value:
+    sign, log = _sign_and_log(a)
+    return ops.astype(sign * ops.exp(log), a.dtype)

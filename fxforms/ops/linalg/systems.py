@@ -1,0 +1,75 @@
+"""What the ops that solve linear systems share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fxforms import ops
+from fxforms.core.primitive import Batch, Primitive, Pullback, Rule
+from fxforms.core.types import Array, Value
+from fxforms.ops.families import add_terms, all_with_batch
+from fxforms.ops.linalg.matrices import (
+    product,
+    transposed,
+)
+
+
+def checked(routine: Callable[..., Array], check: bool, *stacks: Array) -> Array:
+    """`routine(*stacks)`, shaped like the last. Unless `check`, a matrix that fails gives NaN."""
+    try:
+        return routine(*stacks)
+    except np.linalg.LinAlgError:
+        if check:
+            raise
+    if stacks[0].ndim == 2:
+        return np.full_like(stacks[-1], np.nan)
+    return np.stack([checked(routine, check, *parts) for parts in zip(*stacks, strict=True)])
+
+
+def linear_solve(
+    name: str, impl: Rule, entries_read: Rule, decompose: Rule | None = None
+) -> Primitive:
+    """An op `(a, b, transpose, check)` that solves a x = b, or aᵀ x = b, for equal stacks.
+
+    `entries_read(a)` puts zeros in the place of the entries that the op ignores.
+    """
+
+    def batch(batch: Batch, a: Value, b: Value, **params: Any) -> Value:
+        if batch.mapped[0]:
+            return primitive(*all_with_batch(batch, (a, b)), **params)
+        # The samples become more columns, so that the matrix is factored once.
+        moved = ops.moveaxis(b, 0, -1)
+        columns = ops.reshape(moved, shape=(*b.shape[1:-1], b.shape[-1] * batch.size))
+        return ops.moveaxis(ops.reshape(primitive(a, columns, **params), shape=moved.shape), -1, 0)
+
+    def jvp(
+        tangents: Sequence[Value],
+        x: Value,
+        a: Value,
+        b: Value,
+        *,
+        transpose: bool,
+        check: bool,
+        **params: Any,
+    ) -> Value:
+        da, db = tangents
+        if da is not None:
+            da = entries_read(da, **params)
+            db = add_terms([db, -product(transposed(da) if transpose else da, x)])
+        return primitive(a, db, transpose=transpose, check=False, **params)
+
+    def vjp(
+        position: int, x: Value, a: Value, b: Value, *, transpose: bool, check: bool, **params: Any
+    ) -> Pullback:
+        def to_b(g: Value) -> Value:
+            return primitive(a, g, transpose=not transpose, check=False, **params)
+
+        def to_a(g: Value) -> Value:
+            left, right = (x, -to_b(g)) if transpose else (-to_b(g), x)
+            return entries_read(product(left, transposed(right)), **params)
+
+        return to_b if position else to_a
+
+    primitive = Primitive(name, impl, lambda a, b, **params: b, batch, jvp, vjp, decompose)
+    return primitive
