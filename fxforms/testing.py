@@ -131,7 +131,7 @@ def _products(xs: Sequence[Any], ys: Sequence[Any]) -> Array:
 def _rounding(values: Sequence[Any]) -> float:
     """The relative error to allow a computation in the least precise dtype among these."""
     precisions = [np.finfo(np.result_type(x)).eps for x in values if _is_floating(x)]
-    return float(max(precisions, default=0.0)) ** 0.6
+    return float(max(precisions, default=0.0) ** 0.6)
 
 
 def _assert_same_type(found: Any, expected: Any, what: str) -> None:

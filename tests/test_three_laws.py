@@ -48,7 +48,7 @@ def letters(sample):
 
 @st.composite
 def cases(draw, sample):
-    # Hypothesis tries the first choices first, so those are the most telling: distinct, and above 1.
+    # Hypothesis tries the first choices first, so those are the most telling.
     sizes = {
         letter: draw(st.sampled_from([(3, 4, 2, 5)[i % 4], 1, 2, *[0] * sample.empty, 5]))
         for i, letter in enumerate(letters(sample))

@@ -74,7 +74,8 @@ def astype(
     dtype = numeric_dtype(dtype)
     if not np.can_cast(x.dtype, dtype, casting):
         raise TypeError(
-            f"Cannot cast array data from {x.dtype!r} to {dtype!r} according to the rule {casting!r}"
+            f"Cannot cast array data from {x.dtype!r} to {dtype!r} according to the rule "
+            f"{casting!r}"
         )
     layout = layout_like(x, order, x.shape)
     if not copy and dtype == x.dtype and x._kind is not Kind.WEAK:

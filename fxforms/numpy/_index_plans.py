@@ -47,7 +47,8 @@ def parse(key: Any, shape: Shape) -> tuple[list[Any], bool]:
     used = sum(map(axes_used, entries))
     if used > len(shape):
         raise IndexError(
-            f"too many indices for array: array is {len(shape)}-dimensional, but {used} were indexed"
+            f"too many indices for array: array is {len(shape)}-dimensional, but {used} were "
+            f"indexed"
         )
     rest = [slice(None)] * (len(shape) - used)
     ellipses = [position for position, entry in enumerate(entries) if entry is Ellipsis]

@@ -46,7 +46,7 @@ def _matmul_plan(x_shape: Shape, y_shape: Shape) -> tuple[Shape, Shape, str]:
 
 
 @implements_ufunc(np.matmul)
-def matmul(x: Tensor, y: Tensor, axes: Any = None) -> Any:
+def matmul(x: Any, y: Any, axes: Any = None) -> Any:
     if axes is not None:
         x, y = (
             np.moveaxis(t, core, range(-np.size(core), 0))

@@ -31,7 +31,7 @@ from fxforms.tensor.tensor import FUNCTIONS, Tensor
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # What NumPy passes for an argument that was left out, where None would mean something.
-NO_VALUE: Any = np._NoValue  # type: ignore[attr-defined]
+NO_VALUE: Any = vars(np)["_NoValue"]
 
 
 def name_of(function: Any) -> str:
@@ -204,8 +204,8 @@ def store(out: Any, result: Any, name: str, casting: Any = "same_kind", mask: An
     if type(out) is np.ndarray and out.dtype.kind != "O" and is_traced(as_tensor(result)):
         raise MutationError(
             f"{name}: a traced result cannot be written into a plain ndarray, as in `p += t` or "
-            f"`out=p`. Write `p = p + t`, or make p with `import fxforms.numpy as np`, whose arrays "
-            f"are tensors inside a transform."
+            f"`out=p`. Write `p = p + t`, or make p with `import fxforms.numpy as np`, whose "
+            f"arrays are tensors inside a transform."
         )
     out[...] = result if out.shape or type(out) is Tensor else result[()]
     return out

@@ -202,7 +202,7 @@ def map_nested(f: Any, x: Any) -> Any:
     if not isinstance(x, list | tuple):
         return f(x)
     items = [map_nested(f, item) for item in x]
-    return x._make(items) if hasattr(x, "_make") else type(x)(items)  # type: ignore[union-attr]
+    return x._make(items) if hasattr(x, "_make") else type(x)(items)
 
 
 def released(x: Any) -> Any:

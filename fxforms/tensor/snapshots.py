@@ -56,7 +56,8 @@ def _shared_copy(array: Array) -> Array:
 def _checksum(array: Array) -> int:
     checksum = 0
     flags: Any = ["external_loop", "buffered"]
-    chunks: Any = np.nditer(array, flags, [["readonly", "contig"]], buffersize=1 << 16)
+    operand_flags: Any = ["readonly", "contig"]
+    chunks: Any = np.nditer(array, flags, operand_flags, buffersize=1 << 16)
     for chunk in chunks:
         checksum = zlib.crc32(chunk, checksum)
     return checksum

@@ -84,12 +84,15 @@ class FlatCall:
         self.inputs: list[Input] = []
         self.trees: dict[Key, tuple[list[Any], TreeSpec]] = {}
         self.written: list[int] = []  # positions in `inputs`
-        for key, argument in (*enumerate(args), *kwargs.items()):
+        for key, argument in self.arguments():
             if key not in untouched:
                 leaves, _ = self.trees[key] = flatten(argument)
                 for position, leaf in enumerate(leaves):
                     if select(key, leaf):
                         self.inputs.append(Input(key, position, leaf))
+
+    def arguments(self) -> list[tuple[Key, Tree]]:
+        return [*enumerate(self.args), *self.kwargs.items()]
 
     @property
     def values(self) -> list[Value]:

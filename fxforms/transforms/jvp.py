@@ -75,6 +75,6 @@ def linearize(f: Callable[..., Any], *primals: Tree) -> tuple[Any, Callable[...,
 
 
 def hvp(f: Callable[..., Any], primals: Sequence[Tree], tangents: Sequence[Tree]) -> Any:
-    """The Hessian of scalar `f` at `primals`, times `tangents`: a tuple with one tree per primal."""
+    """The Hessian of scalar `f` at `primals`, times `tangents`: a tuple of a tree per primal."""
     count = len(primals) if isinstance(primals, tuple | list) else 1
     return jvp(grad(f, tuple(range(count))), primals, tangents)[1]

@@ -27,7 +27,7 @@ _guards: ContextVar[dict[Hashable, Guard] | None] = ContextVar("fxforms_guards",
 
 
 def depend_on(key: Hashable, still_holds: Guard) -> None:
-    """Let the traces now being made be used only while `still_holds()`. One guard per key is kept."""
+    """Let the traces now being made be used only while `still_holds()`. A key has one guard."""
     if (guards := _guards.get()) is not None:
         guards.setdefault(key, still_holds)
 
@@ -50,7 +50,7 @@ class Trace:
         return all(still_holds() for still_holds in self.guards.values())
 
     def finish(self, call: FlatCall, outs: Sequence[Value]) -> Tree:
-        """The result of `call`, from the program's outputs. An enclosing trace inherits our needs."""
+        """The result of `call`, from the outputs. An enclosing trace inherits our needs."""
         for key, guard in self.guards.items():
             depend_on(key, guard)
         LayoutUses.count += self.layouts is not None
@@ -83,7 +83,7 @@ class StagedCall(FlatCall):
         inputs = iter(self.inputs)
         input = next(inputs, None)
         signature: dict[Key, Hashable] = {}
-        for key, argument in (*enumerate(self.args), *self.kwargs.items()):
+        for key, argument in self.arguments():
             if key not in self.trees:
                 signature[key] = self._static(key, argument)
                 continue

@@ -18,7 +18,6 @@ from fxforms.tensor.layout import UNKNOWN, c_strides, strided
 from fxforms.transforms.boundary import FlatCall, Input, is_array
 from fxforms.transforms.chunking import check_chunk_size, run_in_chunks
 from fxforms.transforms.naming import argument_name, dressed_as, label
-from fxforms.transforms.results import Exporter
 
 _RANDOMNESS = ("error", "same", "different")
 
@@ -71,7 +70,7 @@ def check_dims(name: str, in_dims: Tree, out_dims: Tree) -> None:
 
 
 class MappedCall(FlatCall):
-    """A call whose inputs have an axis each, or `None`, and look like one sample to the function."""
+    """A call whose inputs have an axis each, or `None`, and look like a sample to the function."""
 
     def __init__(
         self, name: str, f: Callable[..., Any], args: Sequence[Tree], kwargs: Any, in_dims: Tree
@@ -111,9 +110,9 @@ class MappedCall(FlatCall):
         leaf = self.trees[key][0][position]
         check_not_lookalike(leaf)
         return TransformError(
-            f"{self.name}: only arrays of numbers can be mapped, but {self.leaf_name(key, position)} "
-            f"is a {type(leaf).__name__}. To share it across the batch, give it in_dims=None. A list "
-            f"is a container: convert it with np.array to map over it."
+            f"{self.name}: only arrays of numbers can be mapped, but "
+            f"{self.leaf_name(key, position)} is a {type(leaf).__name__}. To share it across the "
+            f"batch, give it in_dims=None. A list is a container: to map over it, use np.array."
         )
 
     def _axis(self, input: Input, dim: int | None) -> int | None:
@@ -122,8 +121,8 @@ class MappedCall(FlatCall):
         ndim = len(input.value.shape)
         if not -ndim <= dim < ndim:
             raise TransformError(
-                f"{self.name}: in_dims asks for axis {dim} of {self.input_name(input)}, but that is "
-                f"{type_of(input.value)}. To share it across the batch, give it in_dims=None."
+                f"{self.name}: in_dims asks for axis {dim} of {self.input_name(input)}, but that "
+                f"is {type_of(input.value)}. To share it across the batch, give it in_dims=None."
             )
         return int(dim) % ndim
 
@@ -141,10 +140,10 @@ class MappedCall(FlatCall):
         for input, axis in mapped:
             if input.value.shape[axis] != size:
                 raise TransformError(
-                    f"{self.name}: mapped arguments must agree in size, but {self.input_name(first)} "
-                    f"has {size} along axis {first_axis} and {self.input_name(input)} has "
-                    f"{input.value.shape[axis]} along axis {axis}. To share an argument across the "
-                    f"batch, give it in_dims=None."
+                    f"{self.name}: mapped arguments must agree in size, but "
+                    f"{self.input_name(first)} has {size} along axis {first_axis} and "
+                    f"{self.input_name(input)} has {input.value.shape[axis]} along axis {axis}. To "
+                    f"share an argument across the batch, give it in_dims=None."
                 )
         return size
 
@@ -167,7 +166,7 @@ class MappedCall(FlatCall):
     def finish_batch(
         self, outs: Sequence[Value], has_batch: Sequence[bool], out_dims: Tree
     ) -> Tree:
-        """Put the batch where `out_dims` says, write back to the arguments, and return the result."""
+        """Put the batch where `out_dims` says, write back to arguments, and return the result."""
         structure = self.result
         dims = broadcast_prefix(out_dims, structure.spec, f"{self.name}: out_dims", "the result")
         if any(dims[position] is not None for position in structure.others):

@@ -1,0 +1,38 @@
+# Each target sets up what it needs in .venv. PYTHON picks the interpreter (3.11 or later).
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint fuzz bench docs
+
+demo: $(VENV)/examples.installed
+	$(BIN)/python -m examples.per_sample_grads demo
+	$(BIN)/python -m examples.maml demo
+	$(BIN)/python -m examples.hmc demo
+
+test: $(VENV)/test.installed
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
+
+lint: $(VENV)/test.installed $(VENV)/lint.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+PROGRAMS ?= 50000
+fuzz: $(VENV)/test.installed
+	FXFORMS_FUZZ_PROGRAMS=$(PROGRAMS) $(BIN)/python -m pytest -q tests/test_random_programs.py \
+		--hypothesis-profile fuzz --hypothesis-show-statistics
+
+bench: $(VENV)/bench.installed
+	$(BIN)/python -m benchmarks.run --variants --save out/benchmarks.json $(ARGS)
+
+docs: $(VENV)/docs.installed
+	$(BIN)/mkdocs build --strict
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/%.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q --disable-pip-version-check -e ".[$*]"
+	touch $@

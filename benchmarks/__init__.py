@@ -1,0 +1,1 @@
+"""Comparisons with JAX, torch.func and autograd. See docs/performance.md for the method."""
