@@ -23,7 +23,7 @@ from fxforms.compiler.kernels.products.planning import (
     plan_product,
     run_length,
 )
-from fxforms.compiler.kernels.products.tiles import tile_function
+from fxforms.compiler.kernels.products.tiles import Tile, call_tile, end_streaming
 from fxforms.compiler.llvm.builder import Function, Module, Reg, i64, literal
 from fxforms.compiler.llvm.target import Target
 
@@ -37,7 +37,7 @@ class Product:
         axes = tuple(axes)
         self.plan = plan = plan_product(axes, itemsize, target)
         self.work = math.prod(axis.size for axis in axes)
-        self.worker_bytes = plan.panel_bytes + plan.buffer_bytes
+        self.worker_bytes = sum(plan.buffer_bytes)
         self.scratch_bytes = 0
         self._span = 1 + sum((axis.size - 1) * axis.c for axis in axes)
         self._total: Product | None = None
@@ -51,7 +51,7 @@ class Product:
         plan = self.plan
         pointers = [*((b, a) if plan.swapped else (a, b)), scratch if self._total else c]
         job = functools.partial(_emit_job, plan, self._span)
-        run_jobs(f, context, pointers, math.prod(plan.job_counts), plan.cycles, job)
+        run_jobs(f, context, pointers, plan.jobs, plan.cycles, job)
         if self._total:
             element = ins.ELEMENTS[plan.itemsize]
             one = _constant(f.module, str(literal(element, 1)))
@@ -120,80 +120,105 @@ def _emit_job(
     columns = _Block.numbered(f, plan.columns, column_number)
     a, a_rows = rows.locate(f, a, A, itemsize)
     c, c_rows = rows.locate(f, c, C, itemsize)
+    strip_bytes, panel_bytes, _ = plan.buffer_bytes
     if plan.unpack:
-        sums = ins.advance(f, memory, plan.panel_bytes)
-        sum_rows = _constant_table(f.module, [(plan.rows.size, plan.buffer_step)])
+        sums = ins.advance(f, memory, strip_bytes + panel_bytes)
+        sum_rows = _constant_table(f.module, [(plan.rows.size, plan.sums_step)])
     else:
         sums, sum_rows = ins.advance(f, c, columns.start, element), c_rows
     if plan.pack:
         b, b_columns = columns.locate(f, b, B, itemsize)
+    else:
+        b = ins.advance(f, b, columns.start, element)
 
     share = -(-plan.depth.number // plan.parts)
     first = ins.times(f, part, share)
     with ins.repeat(f, ins.least(f, ins.minus(f, plan.depth.number, first), share)) as step:
         depth = _Block.numbered(f, plan.depth, ins.plus(f, first, step))
         left, a_steps = depth.locate(f, a, A, itemsize)
+        right, b_steps = depth.locate(f, b, B, itemsize)
         if plan.pack:
-            right = _pack(f, plan, plan.pack, memory, b, b_columns, depth, columns)
-        else:
-            ((_, stride),) = merged(plan.depth.axes, B)
-            corner = ins.plus(f, ins.times(f, depth.start, stride), columns.start)
-            right = _Panels(ins.advance(f, b, corner, element), stride * itemsize, itemsize)
+            panels = ins.advance(f, memory, strip_bytes)
+            _pack(f, plan, plan.pack, panels, (right, b_steps, b_columns), depth, columns)
+            right = panels
+            b_steps = _constant_table(f.module, [(plan.depth.size, plan.width * itemsize)])
         accumulate = f.compare("icmp ne", i64(step), 0)
-        with ins.repeat(f, rows.length, plan.height) as row:
-            tile_a_rows, tile_c_rows = (ins.advance(f, t, row, "i64") for t in (a_rows, sum_rows))
-            remaining = ins.minus(f, rows.length, row)
-
-            def tile(column: Int, width: int) -> None:
-                panel = ins.advance(f, right.first, ins.times(f, column, right.column_bytes))
-                corner = ins.advance(f, sums, column, element)
-                arguments: list[Int] = [left, tile_a_rows, a_steps, panel, right.step]
-                arguments += [corner, tile_c_rows, remaining, depth.length, accumulate]
-                _call(f, tile_function(f.module, itemsize, plan.height, width), arguments)
-
-            if plan.columns.total >= plan.width:
-                with ins.repeat(f, ins.minus(f, columns.length, plan.width - 1), plan.width) as j:
-                    tile(j, plan.width)
-            if edge := plan.columns.total % plan.width:
-                ragged = i64(ins.remainder(f, columns.length, plan.width))
-                with f.when(f.compare("icmp ne", ragged, 0)):
-                    tile(ins.minus(f, columns.length, edge), edge)
+        counts = i64(rows.length), i64(depth.length), accumulate
+        whole = Tile(left, a_rows, a_steps, right, b_steps, sums, sum_rows, *counts)
+        if plan.strip:
+            _cover_by_strips(f, plan, whole, memory, rows, columns.length)
+        else:
+            _cover_with_tiles(f, plan, whole, rows.length, columns.length)
+    if plan.streams:
+        end_streaming(f)
 
     if plan.unpack:
         c, c_columns = columns.locate(f, c, C, itemsize)
         runs = (columns if plan.unpack is Move.COPY else rows).runs(f, C)
-        block = [sums, plan.buffer_step, c, c_rows, c_columns, rows.length, columns.length, *runs]
+        block = [sums, plan.sums_step, c, c_rows, c_columns, rows.length, columns.length, *runs]
         _call(f, move_function(f.module, itemsize, plan.unpack, packing=False), block)
 
 
-class _Panels(NamedTuple):
-    """Where tiles read `b`: the panel that begins at column `j` is at `j * column_bytes`."""
+def _cover_by_strips(
+    f: Function, plan: Plan, whole: Tile, buffer: Reg, rows: _Block, columns: Int
+) -> None:
+    """Pack the rows of `a` a few tiles at a time, and cover those."""
+    with ins.repeat(f, rows.length, plan.strip) as row:
+        count = ins.least(f, ins.minus(f, rows.length, row), plan.strip)
+        offsets = whole.a_steps, ins.advance(f, whole.a_rows, row, "i64")
+        block = [buffer, plan.strip_step, whole.a, *offsets, whole.depth, count]
+        pack = move_function(f.module, plan.itemsize, Move.COPY, packing=True)
+        _call(f, pack, [*block, *rows.runs(f, A, row)])
+        packed = whole._replace(
+            a=buffer,
+            a_rows=_constant_table(f.module, [(plan.strip, plan.itemsize)]),
+            a_steps=_constant_table(f.module, [(plan.depth.size, plan.strip_step)]),
+            c_rows=ins.advance(f, whole.c_rows, row, "i64"),
+        )
+        _cover_with_tiles(f, plan, packed, count, columns)
 
-    first: Reg
-    step: int  # bytes from one row of a panel to the next
-    column_bytes: int
+
+def _cover_with_tiles(f: Function, plan: Plan, whole: Tile, rows: Int, columns: Int) -> None:
+    """Go along each row of tiles, whose part of `a` stays in the first-level cache meanwhile."""
+
+    def tile(strip: Tile, column: Int, width: int) -> None:
+        element = ins.ELEMENTS[plan.itemsize]
+        panel = ins.times(f, column, plan.depth.size if plan.pack else 1)
+        b, c = ins.advance(f, strip.b, panel, element), ins.advance(f, strip.c, column, element)
+        call_tile(f, plan.itemsize, plan.height, width, plan.streams, strip._replace(b=b, c=c))
+
+    with ins.repeat(f, rows, plan.height) as row:
+        strip = whole._replace(
+            a_rows=ins.advance(f, whole.a_rows, row, "i64"),
+            c_rows=ins.advance(f, whole.c_rows, row, "i64"),
+            rows=i64(ins.minus(f, rows, row)),
+        )
+        if plan.columns.total >= plan.width:
+            with ins.repeat(f, ins.minus(f, columns, plan.width - 1), plan.width) as column:
+                tile(strip, column, plan.width)
+        if edge := plan.columns.total % plan.width:
+            with f.when(f.compare("icmp ne", i64(ins.remainder(f, columns, plan.width)), 0)):
+                tile(strip, ins.minus(f, columns, edge), edge)
 
 
 def _pack(
     f: Function,
     plan: Plan,
     move: Move,
-    memory: Reg,
-    b: Reg,
-    b_columns: Reg,
+    panels: Reg,
+    source: tuple[Reg, Reg, Reg],
     depth: _Block,
     columns: _Block,
-) -> _Panels:
-    panels = _Panels(memory, plan.width * plan.itemsize, plan.depth.size * plan.itemsize)
-    b, b_steps = depth.locate(f, b, B, plan.itemsize)
+) -> None:
+    """Copy a block of `b`, given with its two tables, into panels that are one tile wide."""
+    b, b_steps, b_columns = source
     with ins.repeat(f, columns.length, plan.width) as column:
-        panel = ins.advance(f, memory, ins.times(f, column, panels.column_bytes))
+        panel = ins.advance(f, panels, ins.times(f, column, plan.depth.size * plan.itemsize))
         count = ins.least(f, ins.minus(f, columns.length, column), plan.width)
         runs = columns.runs(f, B, column) if move is Move.COPY else depth.runs(f, B)
         offsets = ins.advance(f, b_columns, column, "i64")
-        block = [panel, panels.step, b, b_steps, offsets, depth.length, count, *runs]
+        block = [panel, plan.width * plan.itemsize, b, b_steps, offsets, depth.length, count, *runs]
         _call(f, move_function(f.module, plan.itemsize, move, packing=True), block)
-    return panels
 
 
 def _call(f: Function, callee: Function, arguments: Sequence[Int]) -> None:

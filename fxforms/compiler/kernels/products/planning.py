@@ -22,7 +22,13 @@ _MOST_DEPTH = 640  # terms summed in one register, which bounds the rounding err
 _MOST_DEPTH_BLOCKS = 128  # blocks added one after another
 _MOST_ROWS = 1024
 _MOST_COLUMNS = 2048
-_ENOUGH_JOBS = 16
+_ENOUGH_JOBS = 32
+_STRIP = 48
+_LINE = 64
+_FAR_BYTES = 256
+_STREAMS = 16  # how many sequences of addresses the hardware's prefetcher can be trusted to follow
+_MOST_STREAMING_DEPTH = 32
+_LEAST_STREAMING_BYTES = 4 << 20
 _L1_BYTES = 24 << 10
 
 
@@ -75,6 +81,15 @@ class Blocks(NamedTuple):
         return _ceil(self.total, self.size)
 
 
+class Costs(NamedTuple):
+    """Cycles: those spent once, and those for each further block of rows, of columns or part."""
+
+    fixed: float
+    row_block: float
+    column_block: float
+    part: float
+
+
 class Plan(NamedTuple):
     """A job computes one block of rows by one of columns, for one batch index and one part."""
 
@@ -87,9 +102,10 @@ class Plan(NamedTuple):
     parts: int  # the depth is cut into this many, whose sums are stored apart
     height: int  # of a tile
     width: int
+    strip: int  # how many rows of `a` are packed at a time, or 0 if it is read in place
     pack: Move | None  # how `b` gets into panels one tile wide, unless it is read in place
     unpack: Move | None  # how `c` leaves its buffer, unless it is written in place
-    cycles: float
+    costs: Costs
 
     @property
     def job_counts(self) -> tuple[int, ...]:
@@ -97,17 +113,45 @@ class Plan(NamedTuple):
         return *batch, self.parts, self.rows.number, self.columns.number
 
     @property
-    def buffer_step(self) -> int:
+    def jobs(self) -> int:
+        return math.prod(self.job_counts)
+
+    @property
+    def cycles(self) -> float:
+        fixed, row_block, column_block, part = self.costs
+        repeated = row_block * self.rows.number + column_block * self.columns.number
+        return fixed + repeated + part * self.parts * (self.parts > 1) + 15 * self.jobs
+
+    @property
+    def streams(self) -> bool:
+        """Whether `c` is written in whole cache lines, and so fast that it should skip the cache."""
+        outer = self.batch + self.rows.axes
+        steps = [self.width, self.columns.total, *(axis.c for axis in outer)]
+        return (
+            not self.unpack
+            and self.depth.total <= _MOST_STREAMING_DEPTH
+            and extent(outer) * self.columns.total * self.itemsize >= _LEAST_STREAMING_BYTES
+            and all(step * self.itemsize % _LINE == 0 for step in steps)
+        )
+
+    @property
+    def strip_step(self) -> int:
+        """The bytes in a row of the buffer for `a`: an odd number of lines uses every cache set."""
+        return (_ceil(self.strip * self.itemsize, _LINE) | 1) * _LINE
+
+    @property
+    def sums_step(self) -> int:
         """The bytes in a row of the buffer for `c`."""
-        return _round_up(_round_up(self.columns.size, self.width) * self.itemsize, 64)
+        return _round_up(_round_up(self.columns.size, self.width) * self.itemsize, _LINE)
 
     @property
-    def panel_bytes(self) -> int:
-        return self.buffer_step * (self.depth.size + SPARE_ROWS) if self.pack else 0
-
-    @property
-    def buffer_bytes(self) -> int:
-        return self.buffer_step * (self.rows.size + SPARE_ROWS) if self.unpack else 0
+    def buffer_bytes(self) -> tuple[int, int, int]:
+        """The memory that a thread needs for each of `a`, `b` and `c`."""
+        return (
+            self.strip_step * (self.depth.size + SPARE_ROWS) if self.strip else 0,
+            self.sums_step * (self.depth.size + SPARE_ROWS) if self.pack else 0,
+            self.sums_step * (self.rows.size + SPARE_ROWS) if self.unpack else 0,
+        )
 
 
 def _ceil(x: int, y: int) -> int:
@@ -123,6 +167,10 @@ def _even_size(total: int, most: int, multiple: int = 1) -> int:
     return min(total, _round_up(_ceil(total, _ceil(total, max(most, multiple))), multiple))
 
 
+def _span(axes: Axes, operand: int) -> int:
+    return sum((axis.size - 1) * abs(axis[operand]) for axis in axes)
+
+
 def _ordered(axes: Iterable[Axis], operand: int) -> Axes:
     return tuple(sorted(axes, key=lambda axis: -abs(axis[operand])))
 
@@ -131,7 +179,7 @@ def _ordered(axes: Iterable[Axis], operand: int) -> Axes:
 def plan_product(axes: Axes, itemsize: int, target: Target) -> Plan:
     machine = _Machine.of(target, itemsize)
     plans = (plan for grouping in _groupings(axes) for plan in _plans(grouping, machine))
-    return min(plans, key=lambda plan: plan.cycles)
+    return _shared_out(min(plans, key=lambda plan: plan.cycles))
 
 
 class _Machine(NamedTuple):
@@ -164,9 +212,12 @@ def _groupings(axes: Axes) -> Iterator[_Grouping]:
         kept = _ordered((axis for axis in used if axis.c), C)
         rows = tuple(axis for axis in kept if not axis.b)
         free = tuple(axis for axis in kept if axis.b and not axis.a)
-        inner = tuple(axis for axis in free if abs(axis.c) < run_length(free, C))
+        adjacent = [
+            tuple(axis for axis in free if abs(axis[operand]) < run_length(free, operand)) or free
+            for operand in (B, C)
+        ]
         for columns, depth in itertools.product(
-            dict.fromkeys([free, _ordered(free, B), inner or free]),
+            dict.fromkeys([free, _ordered(free, B), *adjacent]),
             dict.fromkeys([_ordered(summed, A), _ordered(summed, B)]),
         ):
             batch = tuple(axis for axis in kept if axis not in rows + columns)
@@ -174,64 +225,91 @@ def _groupings(axes: Axes) -> Iterator[_Grouping]:
 
 
 def _plans(grouping: _Grouping, machine: _Machine) -> Iterator[Plan]:
+    """One plan for each width of tile."""
     swapped, batch, rows, columns, depth = grouping
     copies, m, n, k = map(extent, (batch, rows, columns, depth))
-    lanes, itemsize = machine.lanes, machine.itemsize
-    b_run, c_run = run_length(columns, B), run_length(columns, C)
-    unpack_cycles, unpack = (
-        (0.0, None) if c_run == n else cheapest_move(lanes, run_length(rows, C), c_run, n)
-    )
+    lanes = machine.lanes
     depth_blocks = Blocks(depth, _even_size(k, _MOST_DEPTH))
-    b_steps = merged(depth, B)
-
-    def strip_cycles(height: int, vectors: int) -> float:
-        tiles = copies * _ceil(m, height) * depth_blocks.number
-        return tiles * tile_cycles(height, vectors, depth_blocks.size) if vectors else 0
+    parts = _ceil(depth_blocks.number, _MOST_DEPTH_BLOCKS)
+    a_cycles, packs_a = _reading_a(grouping, machine)
+    c_run = run_length(columns, C)
+    c_cycles, unpack = (
+        cheapest_move(lanes, run_length(rows, C), c_run, n) if c_run < n else (0, None)
+    )
 
     for vectors, tallest in enumerate(machine.heights[: _ceil(n, lanes)], start=1):
-        width = vectors * lanes
-        height = _even_size(m, tallest)
-        cycles = n // width * strip_cycles(height, vectors) + copies * m * n * unpack_cycles
-        cycles += strip_cycles(height, _ceil(n % width, lanes))
-        if n > width and n % width:
-            cycles *= 1.02  # a second kernel to compile
-        pack: Move | None
-        pack_cycles, pack = cheapest_move(lanes, run_length(depth, B), b_run, min(n, width))
-        if b_run == n and len(b_steps) == 1:
-            # In place, `b` is slower at each use unless it stays in the first-level cache.
-            footprint = depth_blocks.size * max(n, abs(b_steps[0][1])) * itemsize
-            penalty = 0 if footprint <= _L1_BYTES else (_ceil(m, height) - 1) * 0.6 / lanes
-            if penalty < pack_cycles:
-                pack_cycles, pack = 0 if m <= height else penalty, None
-        tallest_block = min(_MOST_ROWS, machine.cache // 2 // width)
-        row_blocks = Blocks(rows, _even_size(m, tallest_block, height))
-        room = machine.cache // max(depth_blocks.size, 2 * row_blocks.size if unpack else 1)
-        column_blocks = Blocks(columns, _even_size(n, min(room, _MOST_COLUMNS), width))
-        parts = _ceil(depth_blocks.number, _MOST_DEPTH_BLOCKS)
-        plan = _shared_out(
-            Plan(
-                *(itemsize, swapped, batch, row_blocks, column_blocks, depth_blocks, parts),
-                *(height, width, pack, unpack, cycles + copies * n * k * pack_cycles),
-            )
+        height, width = _even_size(m, tallest), vectors * lanes
+        strip = n // width * tile_cycles(height, vectors, depth_blocks.size)
+        if n % width:
+            strip += tile_cycles(height, _ceil(n % width, lanes), depth_blocks.size)
+            strip *= 1.02 if n > width else 1  # a second function to compile
+        b_cycles, pack = _reading_b(grouping, machine, _ceil(m, height), min(n, width))
+        costs = Costs(
+            fixed=copies * (strip * _ceil(m, height) * depth_blocks.number + m * n * c_cycles),
+            row_block=copies * n * k * b_cycles,
+            column_block=copies * m * k * a_cycles,
+            part=copies * m * n * (0.5 + c_cycles),
         )
-        cycles += copies * n * k * pack_cycles * (plan.rows.number if pack else 1)
-        yield plan._replace(cycles=cycles + 30 * math.prod(plan.job_counts))
+        row_blocks = Blocks(rows, _even_size(m, min(_MOST_ROWS, machine.cache // width), height))
+        room = machine.cache // max(depth_blocks.size, row_blocks.size if unpack else 1)
+        column_blocks = Blocks(columns, _even_size(n, min(room, _MOST_COLUMNS), width))
+        yield Plan(
+            *(machine.itemsize, swapped, batch, row_blocks, column_blocks, depth_blocks, parts),
+            *(height, width, _round_up(_STRIP, height) if packs_a else 0, pack, unpack, costs),
+        )
+
+
+def _reading_a(grouping: _Grouping, machine: _Machine) -> tuple[float, bool]:
+    """The cycles that one pass over `a` adds for each element, and whether to pack it.
+
+    Tiles stall on a large `a` if each step in depth takes them to another page.
+    """
+    rows, depth = grouping.rows, grouping.depth
+    span = _span(rows + depth, A)
+    if span <= machine.cache:
+        return 0, False
+    fresh = min(1, span / (extent(rows) * extent(depth)))  # less where windows overlap
+    size, step = merged(depth, A)[-1]
+    if abs(step) * machine.itemsize < _FAR_BYTES or size <= _STREAMS:
+        return 0.15 * fresh, False
+    return (0.8, True) if run_length(rows, A) >= _STRIP // 2 else (3 * fresh, False)
+
+
+def _reading_b(
+    grouping: _Grouping, machine: _Machine, uses: int, width: int
+) -> tuple[float, Move | None]:
+    """The cycles that one block of rows adds for each element of `b`, and how to pack it."""
+    columns, depth = grouping.columns, grouping.depth
+    n, run = extent(columns), run_length(columns, B)
+    span = _span(columns + depth, B)
+    fetch = 0.3 * min(1, span / (n * extent(depth))) if span > machine.cache else 0
+    cycles, move = cheapest_move(machine.lanes, run_length(depth, B), run, width)
+    # In place, `b` is slower at each later use unless it stays in the first-level cache.
+    footprint = n + _span(depth, B) / _ceil(extent(depth), _MOST_DEPTH)
+    penalty = 0 if footprint * machine.itemsize <= _L1_BYTES else (uses - 1) * 0.6 / machine.lanes
+    return (fetch + penalty, None) if run == n and penalty < cycles else (fetch + cycles, move)
+
+
+def _finer(plan: Plan) -> Iterator[Plan]:
+    """The ways to cut `plan` into about twice as many jobs."""
+    rows, columns, depth = plan.rows, plan.columns, plan.depth
+    if rows.size > plan.height:
+        size = _even_size(rows.total, _ceil(rows.size, 2), plan.height)
+        yield plan._replace(rows=rows._replace(size=size))
+    if columns.size > plan.width:
+        size = _even_size(columns.total, _ceil(columns.size, 2), plan.width)
+        yield plan._replace(columns=columns._replace(size=size))
+    if depth.number >= 2 * plan.parts:
+        yield plan._replace(parts=_ceil(depth.number, _ceil(depth.number, 2 * plan.parts)))
 
 
 def _shared_out(plan: Plan) -> Plan:
-    """`plan` cut into enough jobs for several threads, in the ways that cost least first."""
-    wanted = min(_ENOUGH_JOBS, plan.cycles // TASK_CYCLES)
-    while 2 * (jobs := math.prod(plan.job_counts)) <= wanted or 1 < jobs < wanted:
-        rows, columns = plan.rows, plan.columns
-        few = jobs < 4 and jobs != 2
-        if columns.size >= 2 * plan.width and (2 * columns.size > rows.size or few):
-            size = _even_size(columns.total, _ceil(columns.size, 2), plan.width)
-            plan = plan._replace(columns=columns._replace(size=size))
-        elif plan.depth.number >= 4 * plan.parts and rows.size < 256:
-            plan = plan._replace(parts=2 * plan.parts)
-        elif rows.size >= (256 if plan.pack and not few else 8 * plan.height):
-            size = _even_size(rows.total, _ceil(rows.size, 2), plan.height)
-            plan = plan._replace(rows=rows._replace(size=size))
-        else:
+    """`plan` cut into jobs for several threads. The more it has, the less a further cut may cost."""
+    while plan.jobs < _ENOUGH_JOBS and plan.cycles > 1.5 * plan.jobs * TASK_CYCLES:
+        finer = min(_finer(plan), key=lambda option: option.cycles, default=plan)
+        # Two threads wait for one job of an odd number.
+        allowance = (0.3 if plan.jobs % 2 else 0.08) / plan.jobs
+        if finer.jobs == plan.jobs or finer.cycles > (1 + allowance) * plan.cycles:
             break
-    return plan._replace(parts=_ceil(plan.depth.number, _ceil(plan.depth.number, plan.parts)))
+        plan = finer
+    return plan

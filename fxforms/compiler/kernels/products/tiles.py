@@ -3,11 +3,14 @@
 It finds rows through tables of byte offsets, so one function serves operands of every layout.
 """
 
+from typing import NamedTuple
+
 from fxforms.compiler.kernels.products import instructions as ins
-from fxforms.compiler.llvm.builder import Function, Module, Reg
+from fxforms.compiler.llvm.builder import Function, Module, Reg, i64
 from fxforms.compiler.llvm.target import Target
 
 _MOST_ROWS = 8  # each needs a general register for its address
+_NONTEMPORAL = "!64"
 
 
 def tallest_tile(target: Target, vectors: int) -> int:
@@ -19,27 +22,56 @@ def tallest_tile(target: Target, vectors: int) -> int:
 def tile_cycles(height: int, vectors: int, depth: int) -> float:
     """A core does two loads and two multiply-adds a cycle, and a sum waits four for the last."""
     step = max(height * vectors / 2, (height + vectors + 2) / 2, 4)
-    return depth * (step + vectors / 8) + 20 + height * (vectors + 2)
+    return depth * (step + 0.5) + 20 + height * (vectors + 2)
 
 
-def tile_function(module: Module, itemsize: int, height: int, width: int) -> Function:
-    """`tile(a, a_rows, a_steps, b, b_step, c, c_rows, rows, depth, accumulate)` sets or adds to
+class Tile(NamedTuple):
+    """The arguments. For `i < min(rows, height)` and `j < width`, the tile sets or adds to
 
-        c[c_rows[i]][j] the sum over k < depth of a[a_rows[i] + a_steps[k]] * b[k * b_step][j]
-
-    for `i < min(rows, height)` and `j < width`.
+    c[c_rows[i]][j] the sum over k < depth of a[a_rows[i] + a_steps[k]] * b[b_steps[k]][j]
     """
-    key = "tile", itemsize, height, width
-    return module.once(key, lambda: _build(module, itemsize, height, width))
+
+    a: Reg
+    a_rows: Reg
+    a_steps: Reg
+    b: Reg
+    b_steps: Reg
+    c: Reg
+    c_rows: Reg
+    rows: Reg
+    depth: Reg
+    accumulate: Reg
 
 
-def _build(module: Module, itemsize: int, height: int, width: int) -> Function:
-    parameters = ["ptr", "ptr", "ptr", "ptr", "i64", "ptr", "ptr", "i64", "i64", "i1"]
-    f = module.function(f"tile{height}x{width}", "void", parameters, attributes="noinline nounwind")
-    a, a_rows, a_steps, b, b_step, c, c_rows, rows, depth, accumulate = f.args
+def call_tile(
+    f: Function, itemsize: int, height: int, width: int, streams: bool, tile: Tile
+) -> None:
+    """With `streams`, rows of `c` are whole cache lines apart, and are stored past the cache."""
+    target = f.module.target
+    lanes = target.vector_bytes // itemsize
+    # Where masks cost nothing, one function serves all widths that take as many vectors.
+    most = -(-width // lanes) * lanes if target.has("avx512f") else width
+    key = "tile", itemsize, height, most, streams
+    function = f.module.once(key, lambda: _build(f.module, itemsize, height, most, streams))
+    f.call(function, [*tile, i64(width)])
+
+
+def end_streaming(f: Function) -> None:
+    """Order the streamed stores before whatever tells another thread that they are done."""
+    if not f.module.target.is_arm:
+        f.call("llvm.x86.sse.sfence", [])
+
+
+def _build(module: Module, itemsize: int, height: int, most: int, streams: bool) -> Function:
+    parameters = [*["ptr"] * 7, "i64", "i64", "i1", "i64"]
+    f = module.function(f"tile{height}x{most}", "void", parameters, attributes="noinline nounwind")
+    *arguments, width = f.args
+    a, a_rows, a_steps, b, b_steps, c, c_rows, rows, depth, accumulate = Tile(*arguments)
     lanes = module.target.vector_bytes // itemsize
     element, type = ins.ELEMENTS[itemsize], ins.vector_of(itemsize, lanes)
-    columns = [(j, ins.first_lanes(f, width - j, lanes)) for j in range(0, width, lanes)]
+    *whole, last = range(0, most, lanes)
+    rest = ins.minus(f, width if module.target.has("avx512f") else most, last)
+    columns = [*((j, None) for j in whole), (last, ins.first_lanes(f, rest, lanes))]
 
     def row_pointers(base: Reg, table: Reg) -> list[Reg]:
         # Rows past the end repeat the last one, so a short tile needs no code of its own.
@@ -49,14 +81,13 @@ def _build(module: Module, itemsize: int, height: int, width: int) -> Function:
 
     left = row_pointers(a, a_rows)
     zeros = [Reg(type, "zeroinitializer")] * (height * len(columns))
-    with f.loop(0, depth, carried=[b, *zeros]) as (k, state):
-        line, step = state[0], ins.entry(f, a_steps, k)
+    with f.loop(0, depth, carried=zeros) as (k, sums):
+        line, step = ins.advance(f, b, ins.entry(f, b_steps, k)), ins.entry(f, a_steps, k)
         right = [ins.load(f, type, ins.advance(f, line, j, element), mask) for j, mask in columns]
-        sums = iter(state[1:])
-        state[:] = [ins.advance(f, line, b_step)]
-        for row in left:
+        for i, row in enumerate(left):
             factor = ins.splat(f, ins.load(f, element, ins.advance(f, row, step)), lanes)
-            state += [ins.multiply_add(f, factor, part, next(sums)) for part in right]
+            for j, part in enumerate(right, start=i * len(right)):
+                sums[j] = ins.multiply_add(f, factor, part, sums[j])
 
     places = [
         (ins.advance(f, row, j, element), mask)
@@ -67,13 +98,22 @@ def _build(module: Module, itemsize: int, height: int, width: int) -> Function:
     with f.when(accumulate):  # every load comes before any store, because rows may repeat
         added = [
             f.binary("fadd", total, ins.load(f, type, *place))
-            for total, place in zip(state[1:], places, strict=True)
+            for total, place in zip(sums, places, strict=True)
         ]
         inside = f.block
     totals = [
         f.op(type, f"phi {type} [{old.name}, %{before}], [{new.name}, %{inside}]")
-        for old, new in zip(state[1:], added, strict=True)
+        for old, new in zip(sums, added, strict=True)
     ]
+    if streams:
+        misaligned = f.binary("and", f.convert("ptrtoint", c, "i64"), 63)
+        with f.when(f.compare("icmp eq", misaligned, 0)):
+            module.declare("nontemporal", f"{_NONTEMPORAL} = !{{i32 1}}")
+            for total, (pointer, _) in zip(totals, places, strict=True):
+                alignment = module.target.vector_bytes
+                f.do(f"store {total}, {pointer}, align {alignment}, !nontemporal {_NONTEMPORAL}")
+            f.do("ret void")
+            f.start_block(f.fresh("unreached"))
     for total, place in zip(totals, places, strict=True):
         ins.store(f, total, *place)
     f.do("ret void")
