@@ -1,8 +1,34 @@
-"""Rewrites that make a program cheaper to run, before it is lowered to loops."""
+"""Rewrites that make a program cheaper to run, before it is lowered to loops.
 
-from fxforms.ir.passes import fold_constants, merge_common_subexpressions, remove_dead_code
+Unlike `ir.simplify`, these assume that the program will only be run, never differentiated, and they
+may change rounding.
+"""
+
+from fxforms.compiler.rewrites import (
+    control_flow,
+    expansions,
+    merging,
+    outer_products,
+    sparse_rows,
+)
+from fxforms.control.derived import all_nodes
+from fxforms.control.pruning import prune
+from fxforms.ir import simplify
 from fxforms.ir.program import Program
+from fxforms.ir.rewriter import RuleSet
+
+__all__ = ["optimize"]
+
+_TIDY = RuleSet(*simplify.RULES, *expansions.RULES, *control_flow.RULES)
+_SKIP_ZEROS = RuleSet(*simplify.RULES, *sparse_rows.RULES)
+_FACTOR = RuleSet(*simplify.RULES, *outer_products.RULES)
 
 
 def optimize(program: Program) -> Program:
-    return remove_dead_code(merge_common_subexpressions(fold_constants(program)))
+    program = prune(_TIDY(prune(program)))
+    # Each later pass is skipped, to save compile time, if the program has nothing for it.
+    if any(map(sparse_rows.is_seed, all_nodes(program))):
+        program = _SKIP_ZEROS(program)
+    if any(map(outer_products.is_seed, all_nodes(program))):
+        program = _FACTOR(program)
+    return merging.merge_contractions(program)

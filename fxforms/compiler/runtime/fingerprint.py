@@ -12,7 +12,12 @@ from fxforms.ir.program import Atom, Const, Program
 _PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes, np.dtype, np.generic)
 # Parameters that are Python objects, but that the generated code doesn't depend on: they are only
 # for transforms, or are called when the code runs.
-_HANDED_THROUGH = {("call", "compiler")}
+_HANDED_THROUGH = {
+    ("call", "compiler"),
+    ("custom_rule", "rule"),
+    ("opaque", "function"),
+    ("debug_print", "function"),
+}
 
 
 class UnrecognisableError(Exception):

@@ -1,0 +1,129 @@
+"""Rules that move values and work across the boundaries of loops and branches."""
+
+from collections.abc import Sequence
+
+from fxforms import ops
+from fxforms.control.derived import Item, chosen, parts
+from fxforms.ir.passes import remove_dead_code, replace_nodes
+from fxforms.ir.program import Atom, Const, Node, Program, Var
+from fxforms.ir.rewriter import Replacement, Rewriter, rule
+
+_LOOPS = "scan", "while_loop"
+# These cost nothing where they are used, but a pass through memory if they are done apart.
+_VIEWS = frozenset({"broadcast", "reshape", "transpose", "take_slice", "split", "unit_rows"})
+
+
+@rule("cond")
+def take_known_branch(r: Rewriter, node: Node) -> Replacement:
+    predicate, *operands = node.inputs
+    if not isinstance(predicate, Const):
+        return None
+    return r.inline(node.params["if_true" if predicate.value else "if_false"], operands)
+
+
+def _with_known_inputs(program: Program, known: dict[int, Const]) -> Program:
+    """`program` without the inputs in these positions, each of which repeats one number."""
+    fills = [
+        Node(ops.broadcast, (value,), {"shape": program.inputs[i].shape}, (program.inputs[i],))
+        for i, value in known.items()
+    ]
+    inputs = [var for i, var in enumerate(program.inputs) if i not in known]
+    return Program(tuple(inputs), (*fills, *program.nodes), program.outputs)
+
+
+@rule(*_LOOPS, "cond")
+def move_numbers_inside(r: Rewriter, node: Node) -> Replacement:
+    """An operand that is one known number is better known to the body."""
+    skipped = int(node.op == "cond")  # the predicate
+    operands = node.inputs[skipped:]
+    num_consts = node.params.get("num_consts", len(operands))
+    carried = range(num_consts, num_consts + node.params.get("num_carry", len(operands)))
+    values = {i: r.uniform(atom) for i, atom in enumerate(operands) if i not in carried}
+    known = {i: Const(value) for i, value in values.items() if value is not None}
+    if not known:
+        return None
+    params = node.params | {name: _with_known_inputs(p, known) for name, p in node.subprograms()}
+    if node.op in _LOOPS:
+        params["num_consts"] = num_consts - sum(i < num_consts for i in known)
+    kept = [atom for i, atom in enumerate(operands) if i not in known]
+    return r.emit_many(node.primitive, *node.inputs[:skipped], *kept, **params)
+
+
+@rule(*_LOOPS)
+def unchanging_carry_is_constant(r: Rewriter, node: Node) -> Replacement:
+    body, num_consts = node.params["body"], node.params["num_consts"]
+    num_carry = node.params.get("num_carry", len(body.outputs))
+    fixed = [body.inputs[num_consts + i] is body.outputs[i] for i in range(num_carry)]
+    if not any(fixed):
+        return None
+    changing = [not flag for flag in fixed]
+
+    def reordered(items: Sequence[Item]) -> tuple[Item, ...]:
+        consts, carry, xs = parts(items, num_consts, num_carry)
+        return *consts, *chosen(carry, fixed), *chosen(carry, changing), *xs
+
+    params = {**node.params, "num_consts": num_consts + sum(fixed)}
+    for name, program in node.subprograms():
+        outputs = program.outputs
+        if name == "body":
+            outputs = (*chosen(outputs[:num_carry], changing), *outputs[num_carry:])
+        params[name] = Program(reordered(program.inputs), program.nodes, outputs)
+    if "num_carry" in params:
+        params["num_carry"] = sum(changing)
+    results = iter(r.emit_many(node.primitive, *reordered(node.inputs), **params))
+    carry = [node.inputs[num_consts + i] if flag else next(results) for i, flag in enumerate(fixed)]
+    return [*carry, *results]
+
+
+def _cannot_raise(node: Node) -> bool:
+    if node.op == "power":
+        return node.outputs[0].dtype.kind in "fc"
+    safe_family = node.primitive.family in ("elementwise", "reduction")
+    return safe_family or node.op in _VIEWS or node.op in ("contract", "concatenate")
+
+
+def _invariants(body: Program, num_consts: int, always_runs: bool) -> list[Var]:
+    """The values worth computing before the loop, that the rest of the body reads."""
+    invariant: set[Atom] = set(body.inputs[:num_consts])
+    computed: set[Atom] = set()
+    read: list[Atom] = []
+    for node in body.nodes:
+        can_move = (always_runs and not node.has_effects) or _cannot_raise(node)
+        if can_move and all(isinstance(a, Const) or a in invariant for a in node.inputs):
+            invariant.update(node.outputs)
+            if node.op not in _VIEWS:
+                computed.update(node.outputs)
+                continue
+        read += node.inputs
+    needed = dict.fromkeys([*read, *body.outputs])
+    return [atom for atom in needed if isinstance(atom, Var) and atom in computed]
+
+
+@rule(*_LOOPS)
+def hoist_invariants(r: Rewriter, node: Node) -> Replacement:
+    body, num_consts = node.params["body"], node.params["num_consts"]
+    # A loop that never runs must not raise what its body would.
+    hoisted = _invariants(body, num_consts, always_runs=node.params.get("length", 0) > 0)
+    if not hoisted:
+        return None
+    pure = tuple(inner for inner in body.nodes if not inner.has_effects)
+    before = remove_dead_code(Program(body.inputs[:num_consts], pure, tuple(hoisted)))
+    values = r.inline(before, node.inputs[:num_consts])
+    given = {var: Var(var.type) for var in hoisted}
+
+    def already_computed(inner: Node) -> Sequence[Atom] | None:
+        if given.keys().isdisjoint(inner.outputs):
+            return None
+        return [given.get(var, var) for var in inner.outputs]
+
+    programs = dict(node.subprograms())
+    programs["body"] = remove_dead_code(replace_nodes(body, already_computed))
+    params = node.params | {
+        name: Program((*given.values(), *program.inputs), program.nodes, program.outputs)
+        for name, program in programs.items()
+    }
+    params["num_consts"] = num_consts + len(hoisted)
+    return r.emit_many(node.primitive, *values, *node.inputs, **params)
+
+
+RULES = (take_known_branch, move_numbers_inside, unchanging_carry_is_constant, hoist_invariants)

@@ -1,0 +1,324 @@
+"""Rules that take norms and weighted sums of a product from its two factors, without building it.
+
+A layer's weight gradient for one sample is an outer product. With these rules, clipping each
+sample's gradient and summing them costs little more than the gradient of the whole batch.
+"""
+
+import functools
+import math
+import string
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fxforms import ops
+from fxforms.core.primitive import Primitive
+from fxforms.ir.program import Atom, Const, Node
+from fxforms.ir.rearrangements import padded
+from fxforms.ir.rewriter import Replacement, Rewriter, rule
+
+# A smaller product is as quickly built as factored.
+_LEAST_SIZE = 4096
+_LEAST_EXPANSION = 4
+_MOST_STEPS_BACK = 8
+_FLOAT64 = np.dtype(np.float64)
+
+
+class Factor(NamedTuple):
+    value: Atom
+    labels: str
+
+
+class Product(NamedTuple):
+    """An array seen as a contraction. Each of its axes is a run of labels, merged by a reshape."""
+
+    x: Factor
+    y: Factor
+    axes: Sequence[str]
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        pairs = zip(
+            self.x.labels + self.y.labels, self.x.value.shape + self.y.value.shape, strict=True
+        )
+        return dict(pairs)
+
+    @property
+    def is_outer(self) -> bool:
+        return len("".join(self.axes)) == len(self.sizes)
+
+    def labels_of(self, axes: Iterable[int]) -> str:
+        return "".join(self.axes[axis] for axis in axes)
+
+
+def _expands(node: Node) -> bool:
+    operands = sum(atom.type.size for atom in node.inputs)
+    return node.outputs[0].type.size >= _LEAST_EXPANSION * operands
+
+
+def is_seed(node: Node) -> bool:
+    """Whether `node` is a product that these rules could take apart."""
+    if node.op not in ("contract", "multiply"):
+        return False
+    (out,) = node.outputs
+    if out.dtype.char not in "fd" or out.type.size < _LEAST_SIZE:
+        return False
+    if node.op == "multiply":
+        return _expands(node)
+    left, right, result = ops.parse_subscripts(node.params["subscripts"])
+    return _expands(node) or any(label in left and label in right for label in result)
+
+
+def _only(labels: Iterable[str], among: str) -> str:
+    return "".join(label for label in labels if label in among)
+
+
+def _without(labels: Iterable[str], dropped: str) -> str:
+    return "".join(label for label in labels if label not in dropped)
+
+
+def _factor(r: Rewriter, value: Atom, axes: Sequence[str], sizes: dict[str, int]) -> Factor:
+    """`value`, which broadcasts against an array with these axes, with one axis for each label."""
+    shape = padded(value.shape, len(axes))
+    labels = "".join(run for run, size in zip(axes, shape, strict=True) if size != 1)
+    return Factor(r.reshape(value, [sizes[label] for label in labels]), labels)
+
+
+def _aligned(r: Rewriter, factor: Factor, labels: str) -> Atom:
+    """The factor, arranged to broadcast against an array with these labels."""
+    value, own = factor
+    sizes = dict(zip(own, value.shape, strict=True))
+    ordered = r.transpose(value, [own.index(label) for label in _only(labels, own)])
+    return r.reshape(ordered, [sizes.get(label, 1) for label in labels])
+
+
+def _seed_product(r: Rewriter, node: Node) -> Product:
+    if node.op == "contract":
+        *operands, out = ops.parse_subscripts(node.params["subscripts"])
+    else:
+        out = string.ascii_letters[: len(node.outputs[0].shape)]
+        operands = [out, out]
+    sizes = dict(zip(out, node.outputs[0].shape, strict=True))
+    if node.op == "contract":
+        sizes |= dict(zip(operands[0], node.inputs[0].shape, strict=True))
+    x, y = (_factor(r, *pair, sizes) for pair in zip(node.inputs, operands, strict=True))
+    return Product(x, y, [label * (sizes[label] != 1) for label in out])
+
+
+def _regrouped(product: Product, shape: Sequence[int]) -> Product | None:
+    """The product reshaped, unless that cuts a label in two."""
+    labels, sizes, axes = iter("".join(product.axes)), product.sizes, []
+    for size in shape:
+        run = ""
+        while (covered := math.prod(sizes[label] for label in run)) < size:
+            run += next(labels)
+        if covered != size:
+            return None
+        axes.append(run)
+    return product._replace(axes=axes)
+
+
+def _scaled(r: Rewriter, product: Product, op: Primitive, weight: Factor) -> Product | None:
+    """The product with a weight applied to the smaller factor that has all of the weight's axes."""
+    fitting = [f for f in (product.x, product.y) if not _without(weight.labels, f.labels)]
+    if not fitting:
+        return None
+    old = min(fitting, key=lambda factor: factor.value.type.size)
+    new = Factor(r.emit(op, old.value, _aligned(r, weight, old.labels)), old.labels)
+    return product._replace(x=new) if old is product.x else product._replace(y=new)
+
+
+def _as_product(r: Rewriter, atom: Atom, steps: int = _MOST_STEPS_BACK) -> Product | None:
+    node = r.source(atom, "contract", "multiply", "divide", "reshape", "transpose")
+    if node is None or not steps or atom.type.size < _LEAST_SIZE:
+        return None
+    product = _seed_product(r, node) if is_seed(node) else _look_behind(r, node, steps - 1)
+    # Summing again what is needed anyway would only repeat work.
+    worthwhile = product and (not r.is_shared(atom) or product.is_outer)
+    return product if worthwhile else None
+
+
+def _look_behind(r: Rewriter, node: Node, steps: int) -> Product | None:
+    if node.op == "contract":
+        return None
+    source, *rest = node.inputs
+    if node.op == "multiply":
+        source, *rest = sorted(node.inputs, key=lambda atom: -atom.type.size)
+    if rest and source.shape != node.outputs[0].shape:
+        return None
+    product = _as_product(r, source, steps)
+    if product is None:
+        return None
+    if node.op == "transpose":
+        return product._replace(axes=[product.axes[axis] for axis in node.params["axes"]])
+    if node.op == "reshape":
+        return _regrouped(product, node.params["shape"])
+    return _scaled(r, product, node.primitive, _factor(r, rest[0], product.axes, product.sizes))
+
+
+def _sum_over(r: Rewriter, product: Product, kept: str) -> Atom | None:
+    """The product summed over its other labels, as one contraction, if both factors have them.
+
+    Summing one factor first would give an infinity where the plain sum gives NaN.
+    """
+    x, y, axes = product
+    summed = _without("".join(axes), kept)
+    if not summed or _without(summed, _only(x.labels, y.labels)):
+        return None
+    return r.contract(x.value, y.value, x.labels, y.labels, kept)
+
+
+@rule("reduce_sum")
+def sum_within_contraction(r: Rewriter, node: Node) -> Replacement:
+    product = _as_product(r, node.inputs[0])
+    if product is None:
+        return None
+    kept = _without("".join(product.axes), product.labels_of(node.params["axes"]))
+    total = _sum_over(r, product, kept)
+    return total and r.reshape(total, node.outputs[0].shape)
+
+
+@rule("contract")
+def weighted_sum_within_contraction(r: Rewriter, node: Node) -> Replacement:
+    *operands, out = ops.parse_subscripts(node.params["subscripts"])
+    for side in (0, 1):
+        own, others = operands[side], operands[1 - side]
+        product = None if _without(others, own) else _as_product(r, node.inputs[side])
+        if product is None:
+            continue
+        runs = dict(zip(own, product.axes, strict=True))
+        weight = _factor(r, node.inputs[1 - side], [runs[c] for c in others], product.sizes)
+        scaled = _scaled(r, product, ops.multiply, weight)
+        if total := scaled and _sum_over(r, scaled, "".join(runs[label] for label in out)):
+            return r.reshape(total, node.outputs[0].shape)
+    return None
+
+
+class _Squares(NamedTuple):
+    """The sum of a factor's squares is `scale ** 2 * total`."""
+
+    total: Atom
+    scale: Atom
+    has_zero: Atom
+
+
+def _is_ordinary(r: Rewriter, x: Atom) -> Atom:
+    positive = r.emit(ops.greater, x, Const(np.float64(0)))
+    return r.emit(ops.bitwise_and, positive, r.emit(ops.isfinite, x))
+
+
+def _squares(r: Rewriter, factor: Factor, kept: str) -> _Squares:
+    """Sum a factor's squares down to the labels in `kept`, in float64 and without overflow."""
+    labels = _only(factor.labels, kept)
+    axes = tuple(axis for axis, label in enumerate(factor.labels) if label not in kept)
+    zero, scale = Const(np.float64(0)), Const(np.float64(1))
+
+    def reduced(op: Primitive, value: Atom, onto: str = kept) -> Atom:
+        return _aligned(r, Factor(r.emit(op, value, axes=axes) if axes else value, labels), onto)
+
+    def largest(onto: str) -> Atom:
+        found = reduced(ops.reduce_max, r.emit(ops.absolute, factor.value), onto)
+        return r.emit(ops.where, _is_ordinary(r, found), found, scale)
+
+    x = r.cast(factor.value, _FLOAT64)
+    has_zero = reduced(ops.reduce_any, r.emit(ops.equal, x, zero))
+    if factor.value.dtype != _FLOAT64:  # any float32's square is a normal float64
+        return _Squares(reduced(ops.reduce_sum, r.emit(ops.square, x)), scale, has_zero)
+    x = r.emit(ops.divide, x, largest(factor.labels))
+    return _Squares(reduced(ops.reduce_sum, r.emit(ops.square, x)), largest(kept), has_zero)
+
+
+def _squared_norm(r: Rewriter, product: Product, kept: str) -> Atom | None:
+    """The sum of an outer product's squares over its other labels, in float64."""
+    shared = _without(_only(product.x.labels, product.y.labels), kept)
+    if len(shared + kept) == len(product.sizes):  # nothing is summed within one factor
+        if product.x.value.dtype == _FLOAT64:
+            return None  # there is no wider type to keep the squares from overflowing
+        x, y = (Factor(r.emit(ops.square, r.cast(v, _FLOAT64)), c) for v, c in product[:2])
+        return _sum_over(r, Product(x, y, product.axes), kept)
+    a, b = (_squares(r, factor, shared + kept) for factor in (product.x, product.y))
+    scale = r.emit(ops.square, r.emit(ops.multiply, a.scale, b.scale))
+    totals = r.emit(ops.multiply, a.total, b.total)
+    # Zero and infinity stay so, even if the scale overflows or underflows.
+    norm = r.emit(ops.where, _is_ordinary(r, totals), r.emit(ops.multiply, scale, totals), totals)
+    for one, other in ((a, b), (b, a)):
+        inf_times_zero = r.emit(ops.bitwise_and, r.emit(ops.isinf, one.total), other.has_zero)
+        norm = r.emit(ops.where, inf_times_zero, Const(np.float64(np.nan)), norm)
+    return r.emit(ops.reduce_sum, norm, axes=tuple(range(len(shared)))) if shared else norm
+
+
+@rule("reduce_sum")
+def norm_from_factors(r: Rewriter, node: Node) -> Replacement:
+    (x,), (out,) = node.inputs, node.outputs
+    reshape = r.source(x, "reshape")
+    square = r.source(reshape.inputs[0] if reshape else x, "square")
+    product = square and _as_product(r, r.reshape(square.inputs[0], x.shape))
+    if not product or not product.is_outer:
+        return None
+    kept = _without("".join(product.axes), product.labels_of(node.params["axes"]))
+    norm = _squared_norm(r, product, kept)
+    return norm and r.reshape(r.cast(norm, out.dtype), out.shape)
+
+
+def _joined_products(r: Rewriter, atom: Atom) -> Node | None:
+    """The join that gives `atom`, if there is one and it has an outer product among its parts."""
+    joined, verdicts = r.source(atom, "concatenate"), r.notes["joins outer products"]
+    if joined and atom not in verdicts:
+        squares = [r.source(part, "square") for part in joined.inputs]
+        parts = [*joined.inputs, *(square.inputs[0] for square in squares if square)]
+        products = (_as_product(r, part) for part in parts)
+        verdicts[atom] = any(product and product.is_outer for product in products)
+    return joined if joined and verdicts[atom] else None
+
+
+@rule("contract")
+def product_with_itself_is_norm(r: Rewriter, node: Node) -> Replacement:
+    x, y = node.inputs
+    left, right, out = ops.parse_subscripts(node.params["subscripts"])
+    if x is not y or left != right or not (_as_product(r, x) or _joined_products(r, x)):
+        return None
+    axes = tuple(axis for axis, label in enumerate(left) if label not in out)
+    total = r.emit(ops.reduce_sum, r.emit(ops.square, x), axes=axes)
+    return _aligned(r, Factor(total, _only(left, out)), out)
+
+
+@rule("square", "multiply", "divide", "reduce_sum", "contract")
+def work_on_each_joined_part(r: Rewriter, node: Node) -> Replacement:
+    """Gradients that are flattened into one vector are taken apart again."""
+    joins = [_joined_products(r, atom) for atom in node.inputs]
+    found = [(side, joined) for side, joined in enumerate(joins) if joined]
+    if len(found) != 1:
+        return None
+    side, joined = found[0]
+    axis, rank = joined.params["axis"], len(node.outputs[0].shape)
+    out_axis: int | None
+    if node.op == "reduce_sum":
+        axes = node.params["axes"]
+        out_axis = None if axis in axes else axis - sum(summed < axis for summed in axes)
+    elif node.op == "contract":
+        *operands, out = ops.parse_subscripts(node.params["subscripts"])
+        if operands[side][axis] in operands[1 - side]:
+            return None
+        out_axis = out.index(operands[side][axis])
+    else:
+        out_axis = axis + rank - len(joined.outputs[0].shape)
+        others = node.inputs[:side] + node.inputs[side + 1 :]
+        if any(padded(other.shape, rank)[out_axis] != 1 for other in others):
+            return None
+    results = [
+        r.emit(node.primitive, *node.inputs[:side], part, *node.inputs[side + 1 :], **node.params)
+        for part in joined.inputs
+    ]
+    if out_axis is None:
+        return functools.reduce(functools.partial(r.emit, ops.add), results)
+    return r.concatenate(results, out_axis)
+
+
+RULES = (
+    work_on_each_joined_part,
+    product_with_itself_is_norm,
+    norm_from_factors,
+    sum_within_contraction,
+    weighted_sum_within_contraction,
+)

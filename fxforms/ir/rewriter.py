@@ -1,0 +1,166 @@
+"""Rebuilding a program node by node, with rules that may put cheaper nodes in each one's place.
+
+A rule is given the rewriter and a node whose operands are already rewritten. It gives `None`, or
+emits what computes the same results and gives those. What it emits goes through the rules too, so
+one pass reaches a fixed point. What it emits and doesn't use is dropped at the end.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from fxforms import ops
+from fxforms.core.levels import PRIMITIVES
+from fxforms.core.primitive import Primitive
+from fxforms.core.types import ArrayType, DType, Shape, Value, same_bits
+from fxforms.ir.passes import folded, in_subprograms, remove_dead_code
+from fxforms.ir.program import Atom, Const, Node, Program, Var, atom_key, make_node
+
+Replacement: TypeAlias = Atom | Sequence[Atom] | None
+
+
+class Rule(NamedTuple):
+    targets: tuple[str, ...]  # names of primitives or of families
+    apply: Callable[[Rewriter, Node], Replacement]
+
+
+def rule(*targets: str) -> Callable[[Callable[[Rewriter, Node], Replacement]], Rule]:
+    return functools.partial(Rule, targets)
+
+
+class RuleSet:
+    """A pass that tries rules in order. It also folds constants and merges repeated work."""
+
+    def __init__(self, *rules: Rule) -> None:
+        self.rules = rules
+        self._by_primitive: dict[Primitive, list[Rule]] = {}
+
+    def for_primitive(self, primitive: Primitive) -> list[Rule]:
+        if primitive not in self._by_primitive:
+            names = {primitive.name, primitive.family}
+            self._by_primitive[primitive] = [r for r in self.rules if names.intersection(r.targets)]
+        return self._by_primitive[primitive]
+
+    def __call__(self, program: Program) -> Program:
+        return remove_dead_code(Rewriter(self, {}).rewrite(program))
+
+
+def _repeats_one_number(value: Value) -> bool:
+    if value.size < 2 or value.flat[0].tobytes() != value.flat[-1].tobytes():
+        return False
+    return same_bits(value.reshape(-1)[1:], value.reshape(-1)[:-1])
+
+
+class Rewriter:
+    def __init__(self, rules: RuleSet, rewritten: dict[Program, Program]) -> None:
+        self._rules = rules
+        self._rewritten = rewritten  # of the programs that nodes hold, which are often shared
+        self._nodes: list[Node] = []
+        self._sources: dict[Atom, Node] = {}
+        self._known: dict[Hashable, Sequence[Atom]] = {}
+        self._uses: defaultdict[Atom, int] = defaultdict(int)
+        # What rules have found out about values, under a topic of their choice.
+        self.notes: defaultdict[str, dict[Atom, Any]] = defaultdict(dict)
+
+    def rewrite(self, program: Program) -> Program:
+        outputs = self.inline(program, program.inputs)
+        return Program(program.inputs, tuple(self._nodes), tuple(outputs))
+
+    def inline(self, program: Program, args: Sequence[Atom]) -> list[Atom]:
+        """Emit the nodes of `program`, run on `args`."""
+        uses = Counter([atom for node in program.nodes for atom in node.inputs])
+        uses.update(program.outputs)
+        renamed: dict[Atom, Atom] = dict(zip(program.inputs, args, strict=True))
+        for atom in uses:
+            if isinstance(atom, Const) and _repeats_one_number(atom.value):
+                renamed[atom] = self.broadcast(Const(atom.value.flat[0]), atom.shape)
+        for node in program.nodes:
+            inputs = tuple([renamed.get(atom, atom) for atom in node.inputs])
+            outputs = tuple([Var(var.type) for var in node.outputs])
+            results = self._add(Node(node.primitive, inputs, node.params, outputs))
+            for old, new in zip(node.outputs, results, strict=True):
+                renamed[old] = new
+                self._uses[new] += uses[old]
+        return [renamed.get(atom, atom) for atom in program.outputs]
+
+    def emit(self, primitive: Primitive, *inputs: Atom, **params: Any) -> Atom:
+        (result,) = self.emit_many(primitive, *inputs, **params)
+        return result
+
+    def emit_many(self, primitive: Primitive, *inputs: Atom, **params: Any) -> Sequence[Atom]:
+        return self._add(make_node(primitive, inputs, params))
+
+    def source(self, atom: Atom, *names: str) -> Node | None:
+        """The node that computes `atom`, if it is an op of one of these names."""
+        node = self._sources.get(atom)
+        return node if node is not None and node.primitive.name in names else None
+
+    def is_shared(self, atom: Atom) -> bool:
+        """Whether several nodes read `atom`, as far as is known. A guide to cost, not a proof."""
+        return self._uses[atom] > 1
+
+    def _add(self, node: Node) -> Sequence[Atom]:
+        if node.has_effects:
+            return self._replace(node)
+        key = node.primitive, tuple(map(atom_key, node.inputs)), frozenset(node.params.items())
+        if key not in self._known:
+            self._known[key] = self._replace(node)
+        return self._known[key]
+
+    def _replace(self, node: Node) -> Sequence[Atom]:
+        if (constants := folded(node)) is not None:
+            return constants
+        for candidate in self._rules.for_primitive(node.primitive):
+            results = candidate.apply(self, node)
+            if results is not None:
+                results = (results,) if isinstance(results, Var | Const) else results
+                assert [atom.type for atom in results] == [var.type for var in node.outputs]
+                return results
+        if node.params and any(self._rewritten.get(p) is not p for _, p in node.subprograms()):
+            return self._add(in_subprograms(node, self._rewrite_held))
+        self._nodes.append(node)
+        for var in node.outputs:
+            self._sources[var] = node
+        return node.outputs
+
+    def _rewrite_held(self, program: Program) -> Program:
+        if program not in self._rewritten:
+            result = remove_dead_code(Rewriter(self._rules, self._rewritten).rewrite(program))
+            self._rewritten[program] = self._rewritten[result] = result
+        return self._rewritten[program]
+
+    # Shorthands for what rules often need.
+
+    def uniform(self, atom: Atom) -> Any:
+        """The one number that every element of `atom` is known to be, or `None`."""
+        if node := self.source(atom, "broadcast"):
+            atom = node.inputs[0]
+        return atom.value.flat[0] if isinstance(atom, Const) and atom.type.size == 1 else None
+
+    def full(self, type: ArrayType, fill: complex) -> Atom:
+        return self.broadcast(Const(type.dtype.type(fill)), type.shape)
+
+    def broadcast(self, x: Atom, shape: Shape) -> Atom:
+        return x if x.shape == shape else self.emit(ops.broadcast, x, shape=shape)
+
+    def reshape(self, x: Atom, shape: Sequence[int]) -> Atom:
+        return x if x.shape == tuple(shape) else self.emit(ops.reshape, x, shape=tuple(shape))
+
+    def transpose(self, x: Atom, axes: Sequence[int]) -> Atom:
+        return self.emit(ops.transpose, x, axes=tuple(axes))
+
+    def cast(self, x: Atom, dtype: DType) -> Atom:
+        return x if x.dtype == dtype else self.emit(ops.cast, x, dtype=dtype)
+
+    def slice(self, x: Atom, axis: int, part: int | range) -> Atom:
+        window = ops.Window(part if i == axis else range(size) for i, size in enumerate(x.shape))
+        return self.emit(ops.take_slice, x, window=window)
+
+    def concatenate(self, parts: Sequence[Atom], axis: int) -> Atom:
+        return self.emit(PRIMITIVES["concatenate"], *parts, axis=axis)
+
+    def contract(self, x: Atom, y: Atom, left: str, right: str, out: str) -> Atom:
+        return self.emit(ops.contract, x, y, subscripts=f"{left},{right}->{out}")

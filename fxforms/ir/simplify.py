@@ -1,0 +1,179 @@
+"""Algebraic simplification that suits any target.
+
+No rule here changes a NaN, an infinity or a derivative, nor the sign of a zero other than the zeros
+that a gradient starts from. So `x * 0` and `x + 0.0` stay, and so does `z * 1` for complex `z`.
+"""
+
+import math
+
+import numpy as np
+
+from fxforms import ops
+from fxforms.core.types import DType
+from fxforms.ir import rearrangements
+from fxforms.ir.program import Const, Node, Program
+from fxforms.ir.rearrangements import before_broadcast
+from fxforms.ir.rewriter import Replacement, Rewriter, RuleSet, rule
+
+# The right operand that changes nothing, and whether it may also be the left one.
+_NEUTRAL = {
+    "add": (-0.0, True),
+    "subtract": (0.0, False),
+    "multiply": (1, True),
+    "divide": (1, False),
+    "power": (1, False),
+    "bitwise_or": (0, True),
+    "bitwise_xor": (0, True),
+    "bitwise_and": (-1, True),
+}
+
+
+@rule(*_NEUTRAL)
+def drop_neutral_operand(r: Rewriter, node: Node) -> Replacement:
+    (x, y), (out,) = node.inputs, node.outputs
+    neutral, commutes = _NEUTRAL[node.op]
+    for kept, other in [(x, y), (y, x)][: 1 + commutes]:
+        value = r.uniform(other)
+        if value is None or out.dtype.kind == "c" or kept.dtype != out.dtype:
+            continue
+        if value.tobytes() == np.array(neutral).astype(value.dtype).tobytes():
+            return r.broadcast(kept, out.shape)
+    return None
+
+
+@rule("bitwise_and", "bitwise_or")
+def settle_logic(r: Rewriter, node: Node) -> Replacement:
+    (x, y), (out,) = node.inputs, node.outputs
+    decisive = node.op == "bitwise_or"
+    if out.dtype.kind == "b" and any(r.uniform(atom) == decisive for atom in node.inputs):
+        return r.full(out.type, decisive)
+    return x if x is y else None
+
+
+@rule("where")
+def settle_choice(r: Rewriter, node: Node) -> Replacement:
+    (condition, x, y), (out,) = node.inputs, node.outputs
+    if (known := r.uniform(condition)) is not None or x is y:
+        return r.broadcast(x if known else y, out.shape)
+    if inverted := r.source(condition, "invert"):
+        return r.emit(ops.where, inverted.inputs[0], y, x)
+    if (inner := r.source(x, "where")) and inner.inputs[0] is condition:
+        return r.broadcast(r.emit(ops.where, condition, inner.inputs[1], y), out.shape)
+    return None
+
+
+@rule("negative", "invert", "conjugate")
+def cancel_involution(r: Rewriter, node: Node) -> Replacement:
+    inner = r.source(node.inputs[0], node.op)
+    return inner.inputs[0] if inner and inner.inputs[0].type == node.outputs[0].type else None
+
+
+@rule("multiply", "power")
+def recognise_square(r: Rewriter, node: Node) -> Replacement:
+    (x, y), (out,) = node.inputs, node.outputs
+    if out.dtype.kind in "fiu" and (x is y if node.op == "multiply" else r.uniform(y) == 2):
+        return r.broadcast(r.emit(ops.square, x), out.shape)
+    return None
+
+
+@rule("divide")
+def multiply_by_exact_reciprocal(r: Rewriter, node: Node) -> Replacement:
+    (x, y), (out,) = node.inputs, node.outputs
+    divisor = r.uniform(y)
+    if divisor is None or x.dtype.kind != "f" or abs(math.frexp(divisor)[0]) != 0.5:
+        return None
+    with np.errstate(all="ignore"):
+        reciprocal = np.reciprocal(divisor)
+        if reciprocal * divisor != 1 or divisor != float(divisor):
+            return None
+    return r.broadcast(r.emit(ops.multiply, x, Const(reciprocal)), out.shape)
+
+
+def _holds_exactly(narrow: DType, wide: DType) -> bool:
+    # NumPy calls int64 to float64 safe.
+    same_kind = narrow.kind == wide.kind and narrow.itemsize <= wide.itemsize
+    return same_kind or narrow.kind == "b"
+
+
+@rule("cast")
+def merge_casts(r: Rewriter, node: Node) -> Replacement:
+    (x,), dtype = node.inputs, node.params["dtype"]
+    inner = r.source(x, "cast")
+    if inner and _holds_exactly(inner.inputs[0].dtype, x.dtype):
+        return r.cast(inner.inputs[0], dtype)
+    return x if x.dtype == dtype else None
+
+
+@rule("reduce_sum", "reduce_any", "reduce_all")
+def merge_reductions(r: Rewriter, node: Node) -> Replacement:
+    (x,), axes = node.inputs, node.params["axes"]
+    inner = r.source(x, node.op)
+    if inner is None or r.is_shared(x):
+        return None
+    remaining = [i for i in range(len(inner.inputs[0].shape)) if i not in inner.params["axes"]]
+    merged = sorted([*inner.params["axes"], *(remaining[axis] for axis in axes)])
+    return r.emit(node.primitive, *inner.inputs, axes=tuple(merged))
+
+
+@rule("contract")
+def contract_before_rearranging(r: Rewriter, node: Node) -> Replacement:
+    """Take a transpose into the subscripts, and work only once on what a broadcast repeats."""
+    *labels, out = ops.parse_subscripts(node.params["subscripts"])
+    for side, (operand, own) in enumerate(zip(node.inputs, labels, strict=True)):
+        other, others = node.inputs[1 - side], labels[1 - side]
+        if moved := r.source(operand, "transpose"):
+            new = moved.inputs[0]
+            kept = "".join(own[axis] for axis in ops.inverse_permutation(moved.params["axes"]))
+        elif (small := before_broadcast(r, operand)) is not None:
+            sizes = zip(own, small.shape, operand.shape, strict=True)
+            repeated = {label for label, n, full in sizes if n < full and label in out}
+            if not repeated:
+                continue
+            axes = [axis for axis, label in enumerate(own) if label not in repeated]
+            new = r.reshape(small, [small.shape[axis] for axis in axes])
+            new = r.broadcast(new, tuple(operand.shape[axis] for axis in axes))
+            kept = "".join(own[axis] for axis in axes)
+        else:
+            continue
+        found = "".join(label for label in out if label in kept + others)
+        if side == 0:
+            product = r.contract(new, other, kept, others, found)
+        else:
+            product = r.contract(other, new, others, kept, found)
+        shape = node.outputs[0].shape
+        spread = [n if label in found else 1 for label, n in zip(out, shape, strict=True)]
+        return r.broadcast(r.reshape(product, spread), shape)
+    return None
+
+
+@rule("transpose")
+def contract_in_the_order_wanted(r: Rewriter, node: Node) -> Replacement:
+    inner = r.source(node.inputs[0], "contract")
+    if inner is None or r.is_shared(node.inputs[0]):
+        return None
+    left, right, out = ops.parse_subscripts(inner.params["subscripts"])
+    wanted = "".join(out[axis] for axis in node.params["axes"])
+    if wanted[-1] in left and wanted[-1] in right:
+        return None  # a stack of products is best written one product after another
+    return r.contract(inner.inputs[0], inner.inputs[1], left, right, wanted)
+
+
+RULES = (
+    *rearrangements.RULES,
+    drop_neutral_operand,
+    settle_logic,
+    settle_choice,
+    cancel_involution,
+    recognise_square,
+    multiply_by_exact_reciprocal,
+    merge_casts,
+    merge_reductions,
+    contract_before_rearranging,
+    contract_in_the_order_wanted,
+)
+_SIMPLIFY = RuleSet(*RULES)
+
+
+def simplify(program: Program) -> Program:
+    """Apply algebraic identities, fold constants, merge repeated work and drop what is unused."""
+    return _SIMPLIFY(program)
