@@ -1,6 +1,6 @@
 """Composable function transforms for ordinary NumPy code."""
 
-from fxforms import numpy
+from fxforms import numpy, random
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import register_dataclass, tree_leaves, tree_map
 from fxforms.tensor.tensor import Tensor
@@ -31,6 +31,7 @@ __all__ = [
     "linearize",
     "make_loopnest",
     "numpy",
+    "random",
     "ravel_pytree",
     "register_dataclass",
     "stop_gradient",

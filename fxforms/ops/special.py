@@ -7,7 +7,6 @@ derivatives do not cancel either, so every order keeps its relative accuracy.
 import functools
 import itertools
 import math
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,7 +25,8 @@ BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
 _STIRLING_START = 12
 
 _PLAIN = ({np.dtype(np.float32)}, {np.dtype(np.float64)})
-_UFUNCS: dict[str, Primitive] = {}
+# The primitives that stand for a ufunc, by its name in `scipy.special`.
+UFUNCS: dict[str, Primitive] = {}
 
 
 @functools.cache
@@ -34,18 +34,6 @@ def _from_scipy(name: str) -> Any:
     import scipy.special
 
     return getattr(scipy.special, name)
-
-
-def primitive_for(ufunc: np.ufunc) -> Primitive | None:
-    """The primitive that stands for this ufunc of `scipy.special`, if there is one."""
-    if "scipy.special" not in sys.modules:
-        return None
-    return _by_ufunc().get(ufunc)
-
-
-@functools.cache
-def _by_ufunc() -> dict[np.ufunc, Primitive]:
-    return {_from_scipy(name): primitive for name, primitive in _UFUNCS.items()}
 
 
 def _ufunc(name: str, *partials: Rule, decompose: Rule | None = None) -> Primitive:
@@ -57,8 +45,8 @@ def _ufunc(name: str, *partials: Rule, decompose: Rule | None = None) -> Primiti
             return *dtypes, dtypes[0]  # compiled code never needs to import SciPy
         return tuple(_from_scipy(name).resolve_dtypes((*dtypes, None)))
 
-    _UFUNCS[name] = elementwise(impl, *partials, name=name, resolve=resolve, decompose=decompose)
-    return _UFUNCS[name]
+    UFUNCS[name] = elementwise(impl, *partials, name=name, resolve=resolve, decompose=decompose)
+    return UFUNCS[name]
 
 
 def _of_order(name: str, function: str, partial: Rule) -> Primitive:
@@ -204,6 +192,54 @@ betaln = _ufunc(
     lambda g, x, y: -g * _digamma_rise(x, _like(y, x)),
     lambda g, x, y: -g * _digamma_rise(y, _like(x, y)),
     decompose=_betaln,
+)
+
+
+def _gamma_slope_by_series(a: Value, x: Value) -> Value:
+    term, shifted = x / a, digamma(a + 1) - ops.log(ops.where(ops.equal(x, 0), 1, x))
+    total = term * shifted
+    for k in range(1, 24):
+        term, shifted = term * x / (a + k), shifted + 1 / (a + k)
+        total = total + term * shifted
+    return total
+
+
+def _gamma_slope_by_quadrature(a: Value, x: Value) -> Value:
+    """The integral over the nearer tail, at the points x * exp(s), by a double-exponential rule."""
+    grid = np.arange(-56, 64) / 16
+    nodes = np.exp(grid - np.exp(-grid))
+    weights = nodes * (1 + np.exp(-grid)) / 16
+    scale = ops.copysign(1 / (ops.absolute(x - a) + ops.sqrt(x)), x - a)
+    scale = ops.stop_gradient(scale)  # the integral does not depend on it
+
+    def along_nodes(value: Value) -> Value:
+        return ops.reshape(value, shape=(*value.shape, 1))
+
+    s = along_nodes(scale) * nodes
+    density = ops.exp(along_nodes(a) * s - along_nodes(x) * ops.expm1(s))
+    terms = (along_nodes(ops.log(x) - digamma(a)) + s) * density * weights
+    return x * scale * ops.reduce_sum(terms, axes=(terms.ndim - 1,))
+
+
+def _gamma_draw_partial(g: Value, out: Value, x: Value) -> Value:
+    small = out < 2
+    by_series = _gamma_slope_by_series(x, ops.where(small, out, 1))
+    return g * ops.where(small, by_series, _gamma_slope_by_quadrature(x, ops.where(small, 2, out)))
+
+
+def _second(x: Value, y: Value) -> Value:
+    return ops.broadcast_to(y, np.broadcast_shapes(x.shape, y.shape))
+
+
+# y, a float64 draw from the gamma distribution of shape x. It moves with x as its quantile does:
+# the derivative of the rejection sampler's own steps would be a biased estimate.
+gamma_draw = elementwise(
+    _second,
+    _gamma_draw_partial,
+    None,
+    name="gamma_draw",
+    resolve=resolve_floating,
+    decompose=_second,
 )
 
 bessel_i: Primitive = _of_order(

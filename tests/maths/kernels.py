@@ -5,8 +5,8 @@ import pytest
 
 from fxforms.compiler.llvm import scalar_ops
 from fxforms.compiler.llvm.builder import Module
-from fxforms.compiler.runtime.engine import load
 from fxforms.compiler.llvm.target import BASELINE_X86, host_target
+from fxforms.compiler.runtime.engine import load
 
 # A target and a number of lanes. The baseline has no FMA and no rounding instructions.
 MACHINES = [

@@ -9,12 +9,12 @@ from fxforms.compiler.llvm import scalar_ops
 from fxforms.core.primitive import primitive_named
 from tests.maths.kernels import MACHINES, run_all
 
-DTYPES = [np.dtype(code) for code in "? i1 u1 i2 u2 i4 u4 i8 u8 f4 f8".split()]
+DTYPES = [np.dtype(code) for code in "?bBhHiIlLfd"]
 UNARY = """negative square reciprocal sqrt floor ceil trunc rint sign absolute isnan isinf isfinite
-    signbit invert copy stop_gradient conjugate real imag""".split()
+    signbit invert copy stop_gradient conjugate real imag"""
 BINARY = """add subtract multiply divide floor_divide remainder fmod copysign maximum minimum
     nextafter equal not_equal less less_equal greater greater_equal bitwise_and bitwise_or
-    bitwise_xor left_shift right_shift""".split()
+    bitwise_xor left_shift right_shift"""
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -64,8 +64,8 @@ def check(calls, machine):
 @pytest.mark.parametrize("machine", MACHINES)
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_every_pair_of_edge_values(dtype, machine):
-    calls = [(name, [edges(dtype)]) for name in UNARY]
-    calls += [(name, combinations(dtype, dtype)) for name in BINARY]
+    calls = [(name, [edges(dtype)]) for name in UNARY.split()]
+    calls += [(name, combinations(dtype, dtype)) for name in BINARY.split()]
     calls += [("where", combinations(DTYPES[0], dtype, dtype))]
     if dtype.kind == "f":
         calls += [("maximum_backward", combinations(dtype, dtype, dtype))]

@@ -1,4 +1,4 @@
-"""Compiled maths is within a few units in the last place (ULP), over each function's whole range."""
+"""Compiled maths is within a few units in the last place (ULP), over the whole range."""
 
 import functools
 
@@ -18,7 +18,7 @@ each_dtype = pytest.mark.parametrize("dtype", [np.float32, np.float64], ids=["f4
 each_machine = pytest.mark.parametrize("machine", MACHINES)
 
 ELEMENTARY = """exp exp2 expm1 log log1p log2 log10 sin cos tan arcsin arccos arctan sinh cosh tanh
-    arcsinh arccosh arctanh cbrt""".split()
+    arcsinh arccosh arctanh cbrt"""
 BINARY = ["power", "arctan2", "hypot"]
 
 
@@ -43,7 +43,7 @@ def spread(dtype, count, seed=0):
 
 
 def ulps(got, want, floor=0):
-    """The largest error. Where the result is not finite or is zero, its kind and sign must agree."""
+    """The largest error. Results that are not finite must agree exactly."""
     rounded = want.astype(got.dtype)
     finite = np.isfinite(rounded)
     np.testing.assert_array_equal(got[~finite], rounded[~finite])
@@ -57,7 +57,7 @@ def assert_zeros_have_the_sign(got, want):
 
 @each_machine
 @each_dtype
-@pytest.mark.parametrize("name", ELEMENTARY)
+@pytest.mark.parametrize("name", ELEMENTARY.split())
 def test_elementary_functions(name, dtype, machine):
     x = np.concatenate([limits(dtype), spread(dtype, 2000)])
     got, want = run(name, x, machine=machine), getattr(np, name)(x.astype(np.longdouble))

@@ -100,7 +100,7 @@ def hurwitz_zeta(s: Lanes, x: Lanes) -> Lanes:
         for k in range(1, order):
             in_cotangent = in_cotangent.deriv() * [math.pi / k, 0, math.pi / k]
         cotangent, is_pole = _cotangent_of_half_turns(x)
-        whole_line = estrin(cotangent, in_cotangent.coef.tolist())
+        whole_line = estrin(cotangent, in_cotangent.coef.real.tolist())
         other_half = _zeta_of_positive(order, 1 - x) * (-1) ** order
         return where(is_pole | x.equals(-math.inf), math.inf, whole_line - other_half)
 

@@ -1,0 +1,23 @@
+"""Random numbers that are the same eagerly, under `vmap` and under `jit`.
+
+A draw is a pure function of its key. Without a key, it takes the next one of a shared stream.
+"""
+
+from fxforms.random._continuous import exponential, gamma, normal, uniform
+from fxforms.random._discrete import bernoulli, categorical, integers, permutation
+from fxforms.random._keys import fold_in, key, seed, split
+
+__all__ = [
+    "bernoulli",
+    "categorical",
+    "exponential",
+    "fold_in",
+    "gamma",
+    "integers",
+    "key",
+    "normal",
+    "permutation",
+    "seed",
+    "split",
+    "uniform",
+]
