@@ -1,36 +1,65 @@
-"""From a program to something that runs it."""
+"""From a program to native code, and accounts of what that code does."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import TypeAlias
 
-import numpy as np
-
-from fxforms.core.types import Array
-from fxforms.ir.executor import evaluate
+from fxforms.compiler.llvm.program import emit_program
+from fxforms.compiler.llvm.target import Target, host_target
+from fxforms.compiler.loops.ir import Kernel, LibraryCall, NumpyCall, walk
+from fxforms.compiler.loops.memory import plan_memory
+from fxforms.compiler.loops.pipeline import to_loops
+from fxforms.compiler.loops.printing import format_loops, summarise
+from fxforms.compiler.runtime.native import Lowered, NativeFunction, load_program
 from fxforms.ir.program import Program
 
-Executable: TypeAlias = Callable[..., Sequence[Array]]
+Executable: TypeAlias = NativeFunction
 
 
-class Explanation(NamedTuple):
-    kernels: list[str]
-    numpy_calls: list[str]
-    bytes_planned: int
+def lower(program: Program, target: Target | None = None) -> Lowered:
+    """The LLVM module for a target, by default this machine, and what it needs to run."""
+    target = target or host_target()
+    loops = to_loops(program, target)
+    return emit_program(loops, program.input_types, program.output_types, target)
 
 
 def compile_program(program: Program) -> Executable:
-    def run(*values: Array) -> list[Array]:
-        pairs = zip(values, program.inputs, strict=True)
-        with np.errstate(all="ignore"):
-            outs = evaluate(program, [np.asarray(value, var.dtype) for value, var in pairs])
-        return [np.array(out, order="C") for out in outs]
-
-    return run
+    """A function from the program's inputs to a tuple of fresh arrays."""
+    return load_program(program, lower)
 
 
-def describe_loops(program: Program) -> str:
-    return "\n".join(f"numpy {node.op}" for node in program.nodes)
+@dataclass(frozen=True, repr=False)
+class LoopNests:
+    """A program's fused loop nests. Print it to read them."""
+
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """What a compiled program runs."""
+
+    kernels: list[str]  # a line on each native kernel, in order
+    numpy_calls: list[str]  # the names of the ops that have no lowering
+    bytes_planned: int  # for temporaries, besides the arguments and results
+
+    def __repr__(self) -> str:
+        lines = [f"kernels: {len(self.kernels)}", *(f"    {line}" for line in self.kernels)]
+        lines += [f"NumPy calls: {len(self.numpy_calls)}", *(f"    {n}" for n in self.numpy_calls)]
+        return "\n".join([*lines, f"bytes planned: {self.bytes_planned:,}"])
+
+
+def describe_loops(program: Program) -> LoopNests:
+    return LoopNests(format_loops(to_loops(program, host_target())))
 
 
 def explain_program(program: Program) -> Explanation:
-    return Explanation([], [node.op for node in program.nodes], 0)
+    loops = to_loops(program, host_target())
+    steps = list(walk(loops.body))
+    return Explanation(
+        [summarise(step) for step in steps if isinstance(step, Kernel | LibraryCall)],
+        [step.node.op for step in steps if isinstance(step, NumpyCall)],
+        plan_memory(loops).nbytes,
+    )

@@ -1,0 +1,55 @@
+"""Running sums, products and recurrences along the last axis, in NumPy's order."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+from fxforms import ops
+from fxforms.compiler.library import CallSite, LibraryKernel, Operand, library_kernel
+from fxforms.compiler.llvm import scalar_ops, vectors
+from fxforms.compiler.llvm.builder import Function, Reg
+from fxforms.compiler.llvm.target import Target
+from fxforms.core.types import ArrayType
+
+# `step(apply, previous, *elements)`, where `apply(name, x, y)` emits an elementwise primitive.
+_Step = Callable[..., Reg]
+
+
+def _lower(
+    step: _Step, operands: Sequence[Operand], results: Sequence[ArrayType], target: Target
+) -> LibraryKernel | None:
+    ((shape, dtype),) = results
+    if not scalar_ops.has_type(dtype):
+        return None
+    size, element = math.prod(shape), vectors.element_type(dtype)
+
+    def emit(f: Function, site: CallSite) -> None:
+        def read(pointer: Reg, index: Reg) -> Reg:
+            loaded = vectors.load(f, vectors.advance(f, pointer, element, index), dtype, 0, 1, 1)
+            return scalar_ops.from_memory(f, loaded, dtype)
+
+        def write(value: Reg, index: Reg) -> Reg:
+            address = vectors.advance(f, site.results[0], element, index)
+            vectors.store(f, scalar_ops.to_memory(f, value, dtype), address, dtype, 0, 1)
+            return value
+
+        def apply(name: str, x: Reg, y: Reg) -> Reg:
+            return scalar_ops.emit(f, name, [x, y], [dtype, dtype], dtype)
+
+        with f.loop(0, size, shape[-1]) as (row, _):
+            first = write(read(site.operands[-1], row), row)
+            start, stop = f.binary("add", row, 1), f.binary("add", row, shape[-1])
+            with f.loop(start, stop, carried=[first]) as (index, state):
+                elements = [read(pointer, index) for pointer in site.operands]
+                state[0] = write(step(apply, state[0], *elements), index)
+
+    return LibraryKernel(emit, work=4 * size)
+
+
+_STEPS: dict[str, _Step] = {
+    ops.cumsum.name: lambda apply, total, x: apply("add", total, x),
+    ops.cumprod.name: lambda apply, total, x: apply("multiply", total, x),
+    ops.recurrence.name: lambda apply, last, a, b: apply("add", b, apply("multiply", a, last)),
+}
+for _name, _step in _STEPS.items():
+    library_kernel(_name, contiguous=True)(functools.partial(_lower, _step))

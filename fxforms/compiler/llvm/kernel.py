@@ -1,0 +1,255 @@
+"""Emit the loops of one scheduled kernel."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from fxforms.compiler.llvm import scalar_ops, vectors
+from fxforms.compiler.llvm.accumulators import Accumulator, accumulator
+from fxforms.compiler.llvm.builder import Function, Reg, i64
+from fxforms.compiler.loops import costs
+from fxforms.compiler.loops.from_reductions import identity
+from fxforms.compiler.loops.ir import Buffer, Kernel, Nest, Op, View
+from fxforms.compiler.loops.schedule import trips
+
+_PEELED_BODY = 12  # a cost up to which a second copy of a reduction's body beats masking it
+
+
+class Pointer(NamedTuple):
+    address: Reg
+    offset: int  # of the element that it points to
+
+
+class _Vector(NamedTuple):
+    """The lanes of the current step of a vector loop."""
+
+    lanes: int = 1
+    count: int = 1  # how many are in range
+    new: Reg | None = None  # which of them no earlier step covered, unless all are
+
+
+def emit_kernel(
+    f: Function, kernel: Kernel, pointers: Mapping[Buffer, Pointer], task: Reg | None
+) -> None:
+    """Run all of `kernel`, or the part of it that is one task."""
+    _Emitter(f, kernel, pointers, task).shared_loops(0)
+
+
+class _Emitter:
+    def __init__(
+        self, f: Function, kernel: Kernel, pointers: Mapping[Buffer, Pointer], task: Reg | None
+    ) -> None:
+        self.f, self.kernel, self.task = f, kernel, task
+        self.pointers = dict(pointers)
+        self.axes = {nest: costs.dependence(nest, kernel.rank) for nest in kernel.nests}
+        self.values: dict[Op, Reg] = {}
+        self.indices: list[Reg | None] = []  # of the open loops; None is zero
+        self.vector = _Vector()
+        self.accumulators: dict[Op, Accumulator] = {}
+        self.states: dict[Op, list[Reg]] = {}
+        # With vectors along a shared axis, each element of a local is a whole vector.
+        first = kernel.nests[0]
+        shared = first.vector_axis is not None and first.vector_axis < kernel.rank
+        self.local_lanes = first.lanes if shared else 1
+        for buffer in dict.fromkeys(kernel.writes):
+            if buffer.kind == "local":
+                type = f"[{buffer.size * self.local_lanes} x {vectors.element_type(buffer.dtype)}]"
+                self.pointers[buffer] = Pointer(f.stack_slot(type), 0)
+
+    def shared_loops(self, depth: int) -> None:
+        nests = self.kernel.nests
+        if depth == self.kernel.rank:
+            for nest in nests:
+                self._own_loops(nest, depth)
+            return
+        for nest in nests:
+            self._ops_at(nest, depth)
+        self._loop(nests, depth, lambda: self.shared_loops(depth + 1))
+
+    def _own_loops(self, nest: Nest, depth: int) -> None:
+        self._ops_at(nest, depth)
+        if depth == len(nest.shape):
+            return
+        starts_reducing = nest.serial[:1] == [depth]
+        reductions = [op for op in nest.ops if op.name == "reduce"] if starts_reducing else []
+        terms = math.prod(trips(nest, axis) for axis in range(depth, len(nest.shape)))
+        for op in reductions:
+            self.accumulators[op] = accumulator(self.f, op.detail, op.dtype, nest.lanes, terms)
+            self.states[op] = self.accumulators[op].start()
+        self._loop([nest], depth, lambda: self._own_loops(nest, depth + 1))
+        across_lanes = nest.vector_axis is not None and nest.vector_axis >= depth
+        for op in reductions:
+            total = self.accumulators[op].finish(self.states.pop(op), across_lanes)
+            self._store(op, total, None if across_lanes else nest.vector_axis)
+
+    def _loop(self, nests: Sequence[Nest], axis: int, body: Callable[[], None]) -> None:
+        """Loop along one axis. A vector loop's last step is shortened, or backs up to fit."""
+        f, nest = self.f, nests[0]
+        size, lanes = nest.shape[axis], nest.lanes if axis == nest.vector_axis else 1
+        outer, surplus = self.vector, self.kernel.surplus if axis == self.kernel.rank else 0
+
+        def step(index: Reg | None, count: int = lanes, new: Reg | None = None) -> None:
+            self.indices.append(index)
+            if lanes > 1:
+                if count < lanes:
+                    new = vectors.first_lanes(lanes, count)
+                self.vector = _Vector(lanes, count, new)
+            body()
+            self.vector = outer
+            self.indices.pop()
+
+        if size <= lanes and not surplus:
+            return step(None, size)
+        stop = i64(size)
+        if surplus and (chunk := self.indices[0]):
+            last = f.compare("icmp eq", chunk, nest.shape[0] - 1)
+            stop = f.select(last, i64(size + surplus), stop)
+        ragged = (size + surplus) % lanes
+        peeled = ragged and not surplus and not self._backs_up(nests, axis)
+        begin, end, is_last = self._share_of_task(axis, trips(nest, axis), lanes, stop)
+        if peeled:
+            end = f.call("llvm.smin.i64", [end, i64(size - ragged)], "i64")
+        reductions = list(self.states)
+        carried = [reg for op in reductions for reg in self.states[op]]
+        with f.loop(begin, end, lanes, carried) as (index, state):
+            self._set_states(reductions, state)
+            if ragged and not peeled:
+                start = f.call("llvm.smin.i64", [index, f.binary("sub", stop, lanes)], "i64")
+                step(start, new=self._lanes_from(index, start, lanes) if reductions else None)
+            else:
+                step(index)
+            state[:] = [reg for op in reductions for reg in self.states[op]]
+        self._set_states(reductions, state)
+        if peeled and is_last:
+            with f.when(is_last):
+                step(i64(size - ragged), ragged)
+        elif peeled:
+            step(i64(size - ragged), ragged)
+        return None
+
+    def _set_states(self, reductions: list[Op], registers: list[Reg]) -> None:
+        remaining = iter(registers)
+        for op in reductions:
+            self.states[op] = [next(remaining) for _ in self.states[op]]
+
+    def _backs_up(self, nests: Sequence[Nest], axis: int) -> bool:
+        """Whether to run some points twice, which is harmless unless they update memory."""
+        read = {buffer for nest in nests for buffer in nest.reads}
+        rewritten = read.intersection(buffer for nest in nests for buffer in nest.writes)
+        if any(buffer.kind != "local" or axis >= self.kernel.rank for buffer in rewritten):
+            return False
+        return not self.states or costs.body_cost(nests[0]) > _PEELED_BODY
+
+    def _lanes_from(self, index: Reg, start: Reg, lanes: int) -> Reg:
+        repeated = self.f.convert("trunc", self.f.binary("sub", index, start), "i32")
+        numbers = vectors.constants("i32", range(lanes))
+        return self.f.compare("icmp sge", numbers, vectors.splat(self.f, repeated, lanes))
+
+    def _share_of_task(
+        self, axis: int, steps: int, lanes: int, stop: Reg
+    ) -> tuple[Reg, Reg, Reg | None]:
+        """Where this task begins and ends along an axis, and whether it is the last to."""
+        f, pieces = self.f, self.kernel.pieces
+        if self.task is None or axis >= len(pieces):
+            return i64(0), stop, None
+        count = pieces[axis]
+        piece = f.binary("urem", f.binary("udiv", self.task, math.prod(pieces[axis + 1 :])), count)
+        begin, end = (
+            f.binary("mul", f.binary("udiv", f.binary("mul", edge, steps), count), lanes)
+            for edge in (piece, f.binary("add", piece, 1))
+        )
+        return begin, end, f.compare("icmp eq", piece, count - 1)
+
+    def _ops_at(self, nest: Nest, depth: int) -> None:
+        axes = self.axes[nest]
+        for op, bits in axes.items():
+            if bits.bit_length() != depth:
+                continue
+            along = nest.vector_axis
+            if along is not None and not bits >> along & 1:
+                along = None
+            lanes = 1 if along is None else nest.lanes
+            if op.name == "constant":
+                self.values[op] = scalar_ops.constant(op.detail, op.dtype)
+            elif op.name == "index":
+                self.values[op] = self._index(op, along)
+            elif op.name == "load":
+                self.values[op] = self._load(op, along)
+            elif op.name == "store":
+                self._store(op, self._operand(op.args[0], lanes), along)
+            elif op.name == "reduce":
+                self._accumulate(op, self._operand(op.args[0], lanes), along in nest.serial)
+            else:
+                operands = [self._operand(arg, lanes) for arg in op.args]
+                dtypes = [arg.dtype for arg in op.args]
+                self.values[op] = scalar_ops.emit(self.f, op.name, operands, dtypes, op.dtype)
+
+    def _operand(self, op: Op, lanes: int) -> Reg:
+        if op.name == "constant":
+            return scalar_ops.constant(op.detail, op.dtype, lanes)
+        return vectors.splat(self.f, self.values[op], lanes)
+
+    def _accumulate(self, op: Op, term: Reg, across_lanes: bool) -> None:
+        if self.vector.new and across_lanes:
+            neutral = scalar_ops.constant(
+                identity(op.detail, op.dtype), op.dtype, self.vector.lanes
+            )
+            term = self.f.select(self.vector.new, term, neutral)
+        self.states[op] = self.accumulators[op].step(self.states[op], term)
+
+    def _position(self, view: View, offset: int = 0, scale: int = 1) -> Reg | int:
+        total: Reg | None = None
+        for index, stride in zip(self.indices, view.strides, strict=False):
+            if index and stride:
+                step = stride * scale
+                term = index if step == 1 else self.f.binary("mul nsw", index, step)
+                total = self.f.binary("add nsw", total, term) if total else term
+        start = (view.offset - offset) * scale
+        if total is None:
+            return start
+        return self.f.binary("add nsw", total, start) if start else total
+
+    def _index(self, op: Op, along: int | None) -> Reg:
+        assert op.view
+        first = i64(self._position(op.view))
+        if along is None:
+            return first
+        lanes, stride = self.vector.lanes, op.view.strides[along]
+        steps = vectors.constants("i64", range(0, lanes * stride, stride))
+        return self.f.binary("add", vectors.splat(self.f, first, lanes), steps)
+
+    def _address(self, op: Op, along: int | None) -> tuple[Reg, int, int]:
+        """A pointer or a vector of them, the stride between lanes, and how many lanes count."""
+        assert op.view
+        f, view, element = self.f, op.view, vectors.element_type(op.dtype)
+        base, offset = self.pointers[view.buffer]
+        scale = self.local_lanes if view.buffer.kind == "local" else 1
+        address = vectors.advance(f, base, element, self._position(view, offset, scale))
+        if op.shift:
+            address = vectors.advance(f, address, element, self.values[op.shift])
+        if along is None:
+            return address, 0, 1
+        if scale > 1:
+            return address, 1, scale
+        lanes, stride = self.vector.lanes, view.strides[along]
+        if address.type != "ptr" and stride:
+            steps = vectors.constants("i64", range(0, lanes * stride, stride))
+            address = vectors.advance(f, address, element, steps)
+        return address, stride, self.vector.count
+
+    def _load(self, op: Op, along: int | None) -> Reg:
+        address, stride, count = self._address(op, along)
+        lanes = 1 if along is None else self.vector.lanes
+        if address.type == "ptr":
+            loaded = vectors.load(self.f, address, op.dtype, stride, lanes, count)
+        else:
+            loaded = vectors.gather(self.f, address, op.dtype, count)
+        return scalar_ops.from_memory(self.f, loaded, op.dtype)
+
+    def _store(self, op: Op, value: Reg, along: int | None) -> None:
+        address, stride, count = self._address(op, along)
+        value = scalar_ops.to_memory(self.f, value, op.dtype)
+        if address.type == "ptr":
+            vectors.store(self.f, value, address, op.dtype, stride, count)
+        else:
+            vectors.scatter(self.f, value, address, op.dtype, count)

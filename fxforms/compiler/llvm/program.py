@@ -1,0 +1,244 @@
+"""Emit `main`, which runs a loop program's steps, and one function for each distinct kernel."""
+
+import functools
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fxforms.compiler.library import CallSite
+from fxforms.compiler.llvm.builder import Function, Module, Reg, i64
+from fxforms.compiler.llvm.kernel import Pointer, emit_kernel
+from fxforms.compiler.llvm.target import Target
+from fxforms.compiler.llvm.vectors import advance
+from fxforms.compiler.loops.ir import (
+    Block,
+    Buffer,
+    Control,
+    Kernel,
+    LibraryCall,
+    LoopProgram,
+    NumpyCall,
+    View,
+    walk,
+)
+from fxforms.compiler.loops.memory import plan_memory
+from fxforms.compiler.runtime import services
+from fxforms.compiler.runtime.native import Callback, Lowered
+from fxforms.core.primitive import Primitive
+from fxforms.core.types import Array, ArrayType
+
+_INLINED_WORK = 200  # inside a loop, a call would cost much of what a smaller step does
+_UNBOUNDED_WORK = 1 << 40
+_NUMPY_CALL_WORK = 5000
+
+
+def emit_program(
+    loops: LoopProgram, inputs: list[ArrayType], outputs: list[ArrayType], target: Target
+) -> Lowered:
+    main = _Main(loops, target)
+    main.block(loops.body)
+    main.f.do("ret i32 0")
+    calls = [step for step in walk(loops.body) if isinstance(step, LibraryCall)]
+    return Lowered(
+        main.f.module,
+        inputs,
+        outputs,
+        [buffer.value for buffer in main.slots if buffer.value is not None],
+        main.callbacks,
+        main.plan.nbytes,
+        max((call.kernel.worker_bytes for call in calls), default=0),
+        _work(loops.body),
+    )
+
+
+def _work(block: Block) -> int:
+    total = 0
+    for step in block:
+        if isinstance(step, Control):
+            repeats = _UNBOUNDED_WORK if step.kind == "while" else step.length
+            total += repeats * (1 + sum(map(_work, step.blocks)))
+        elif isinstance(step, LibraryCall):
+            total += step.kernel.work
+        else:
+            total += step.work if isinstance(step, Kernel) else _NUMPY_CALL_WORK
+    return min(total, _UNBOUNDED_WORK)
+
+
+def _run_numpy(primitive: Primitive, params: dict[str, Any], *arrays: Array) -> Sequence[Any]:
+    # What has effects runs the user's code, whose warnings are the user's to handle.
+    with np.errstate(all=None if primitive.has_effects(params) else "ignore"):
+        result = primitive.impl(*arrays, **params)
+    return result if primitive.multiple else [result]
+
+
+class _Main:
+    def __init__(self, loops: LoopProgram, target: Target) -> None:
+        self.plan = plan_memory(loops)
+        self.f = Module(target).function("main", "i32", ["ptr", "ptr", "ptr"], "external")
+        self.table, self.scratch, self.context = self.f.args
+        self.slots = {buffer: i for i, buffer in enumerate((*loops.inputs, *loops.outputs))}
+        self.callbacks: list[Callback] = []
+        self._fixed: dict[Buffer, Reg] = {}
+        self._loop_depth = 0
+
+    def _address(self, buffer: Buffer, offset: int = 0) -> Reg:
+        f, nbytes = self.f, offset * buffer.dtype.itemsize
+        if buffer in self._fixed:
+            return advance(f, self._fixed[buffer], "i8", nbytes)
+        if buffer.kind == "temporary":
+            return advance(f, self.scratch, "i8", self.plan.offsets[buffer] + nbytes)
+        slot = advance(f, self.table, "ptr", self.slots.setdefault(buffer, len(self.slots)))
+        return advance(f, f.op("ptr", f"load ptr, {slot}, !invariant.load !{{}}"), "i8", nbytes)
+
+    def _at(self, view: View) -> Reg:
+        return self._address(view.buffer, view.offset)
+
+    def block(self, block: Block) -> None:
+        for step in block:
+            if isinstance(step, Kernel):
+                self._kernel(step)
+            elif isinstance(step, LibraryCall):
+                self._library_call(step)
+            elif isinstance(step, NumpyCall):
+                self._numpy_call(step)
+            elif isinstance(step, Control):
+                {"scan": self._scan, "while": self._while, "cond": self._cond}[step.kind](step)
+
+    def _attributes(self, work: int) -> str:
+        inlined = self._loop_depth and work <= _INLINED_WORK
+        return "alwaysinline nounwind" if inlined else "noinline nounwind"
+
+    def _kernel(self, kernel: Kernel) -> None:
+        module, attributes = self.f.module, self._attributes(kernel.work)
+        bases, key = _signature(kernel)
+        function = module.once(
+            (key, attributes), lambda: _define(module, kernel, bases, attributes)
+        )
+        addresses = [self._address(buffer, offset) for buffer, offset in bases.items()]
+        self.f.call(function, [*addresses, self.context] if kernel.pieces else addresses)
+
+    def _library_call(self, call: LibraryCall) -> None:
+        module, attributes = self.f.module, self._attributes(call.kernel.work)
+        count = len(call.operands)
+
+        def define() -> Function:
+            parameters = ["ptr"] * count + ["ptr noalias"] * (len(call.results) + 1) + ["ptr"]
+            f = module.function(call.name, "void", parameters, attributes=attributes)
+            call.kernel.emit(f, CallSite(f.args[:count], f.args[count:-2], *f.args[-2:]))
+            f.do("ret void")
+            return f
+
+        addresses = [*map(self._at, call.operands), *map(self._address, call.results)]
+        scratch = advance(self.f, self.scratch, "i8", self.plan.offsets[call])
+        self.f.call(
+            module.once((call.key, attributes), define), [*addresses, scratch, self.context]
+        )
+        if call.kernel.can_fail:
+            services.return_if_failed(self.f, self.context)
+
+    def _numpy_call(self, call: NumpyCall) -> None:
+        node = call.node
+        addresses = [*map(self._at, call.operands), *map(self._address, call.results)]
+        services.call_python(self.f, self.context, len(self.callbacks), addresses)
+        services.return_if_failed(self.f, self.context)
+        run = functools.partial(_run_numpy, node.primitive, node.params)
+        inputs, outputs = ([atom.type for atom in atoms] for atoms in (node.inputs, node.outputs))
+        self.callbacks.append(Callback(run, inputs, outputs, copy_arguments=node.has_effects))
+
+    def _open_ports(self, step: Control, index: Reg | None = None) -> None:
+        for port in step.ports:
+            start = self.f.binary("mul", index, port.inner.nbytes) if index else 0
+            self._fixed[port.inner] = advance(self.f, self._address(port.outer), "i8", start)
+
+    def _holds(self, step: Control) -> Reg:
+        assert step.condition
+        return self.f.compare("icmp ne", self.f.op("i8", f"load i8, {self._at(step.condition)}"), 0)
+
+    def _loop_body(self, block: Block) -> None:
+        self._loop_depth += 1
+        self.block(block)
+        self._loop_depth -= 1
+
+    def _scan(self, step: Control) -> None:
+        f = self.f
+        with f.loop(0, step.length) as (index, _):
+            self._open_ports(
+                step, f.binary("sub", i64(step.length - 1), index) if step.reverse else index
+            )
+            self._loop_body(step.blocks[0])
+            services.poll(f, self.context, _work(step.blocks[0]))
+
+    def _while(self, step: Control) -> None:
+        f = self.f
+        test, body, done = map(f.fresh, ("test", "body", "done"))
+        self._open_ports(step)
+        f.do(f"br label %{test}")
+        f.start_block(test)
+        self._loop_body(step.blocks[0])
+        f.do(f"br {self._holds(step)}, label %{body}, label %{done}")
+        f.start_block(body)
+        self._loop_body(step.blocks[1])
+        services.poll(f, self.context, sum(map(_work, step.blocks)))
+        f.do(f"br label %{test}")
+        f.start_block(done)
+
+    def _cond(self, step: Control) -> None:
+        f = self.f
+        *labels, done = map(f.fresh, ("then", "else", "done"))
+        self._open_ports(step)
+        f.do(f"br {self._holds(step)}, label %{labels[0]}, label %{labels[1]}")
+        for label, block in zip(labels, step.blocks, strict=True):
+            f.start_block(label)
+            self.block(block)
+            f.do(f"br label %{done}")
+        f.start_block(done)
+
+
+def _signature(kernel: Kernel) -> tuple[dict[Buffer, int], Hashable]:
+    """The element of each buffer that the kernel is handed, and all else that its code says."""
+    bases: dict[Buffer, int] = {}
+    numbers: dict[Any, int] = {}
+    parts: list[Hashable] = [kernel.rank, kernel.pieces, kernel.surplus]
+    for nest in kernel.nests:
+        parts.append((nest.shape, nest.vector_axis, nest.lanes))
+        for op in nest.ops:
+            place = None
+            if op.view:
+                buffer, offset, strides = op.view
+                if buffer.kind != "local" and op.name != "index":
+                    offset -= bases.setdefault(buffer, offset)
+                place = numbers.setdefault(buffer, len(numbers)), buffer in bases, offset, strides
+            detail = op.detail.tobytes() if op.name == "constant" else op.detail
+            parts.append((op.name, op.dtype, detail, place, *(numbers[arg] for arg in op.args)))
+            numbers[op] = len(numbers)
+    return bases, tuple(parts)
+
+
+def _define(module: Module, kernel: Kernel, bases: dict[Buffer, int], attributes: str) -> Function:
+    parameters = ["ptr noalias"] * len(bases) + ["i64"] * bool(kernel.pieces)
+    f = module.function("kernel", "void", parameters, attributes=attributes)
+    pointers = {buffer: Pointer(f.args[i], bases[buffer]) for i, buffer in enumerate(bases)}
+    emit_kernel(f, kernel, pointers, f.args[-1] if kernel.pieces else None)
+    f.do("ret void")
+    return _on_threads(f, len(bases), math.prod(kernel.pieces)) if kernel.pieces else f
+
+
+def _on_threads(body: Function, pointer_count: int, task_count: int) -> Function:
+    """A function of the pointers and the context that runs `body(*pointers, task)` for each task."""
+    task = body.module.function("task", "void", ["ptr", "i64", "i64", "ptr"])
+    closure, index, *_ = task.args
+    slots = [advance(task, closure, "ptr", i) for i in range(pointer_count)]
+    task.call(body, [*(task.op("ptr", f"load ptr, {slot}") for slot in slots), index])
+    task.do("ret void")
+    f = body.module.function(
+        "launch", "void", ["ptr"] * (pointer_count + 1), "internal", "noinline"
+    )
+    *pointers, context = f.args
+    closure = f.stack_slot(f"[{pointer_count} x ptr]", align=8)
+    for i, pointer in enumerate(pointers):
+        f.do(f"store {pointer}, {advance(f, closure, 'ptr', i)}")
+    services.parallel_for(f, context, task, closure, task_count)
+    f.do("ret void")
+    return f

@@ -1,0 +1,100 @@
+"""Moving vectors between registers and strided memory, touching no element beyond those asked for."""
+
+from collections.abc import Iterable
+
+from fxforms.compiler.llvm import scalar_ops
+from fxforms.compiler.llvm.builder import Function, Reg, i64, split_type, vector
+from fxforms.compiler.loops.costs import SHUFFLED_STRIDE
+from fxforms.core.types import DType
+
+_MANGLED = {"float": "f32", "double": "f64"}
+
+
+def element_type(dtype: DType) -> str:
+    """How an element lies in memory. A dtype without arithmetic is just so many bytes."""
+    return (
+        scalar_ops.memory_type(dtype) if scalar_ops.has_type(dtype) else f"[{dtype.itemsize} x i8]"
+    )
+
+
+def advance(f: Function, pointer: Reg, element: str, count: int | Reg) -> Reg:
+    if count == 0:
+        return pointer
+    lanes = split_type(i64(count).type)[1]
+    return f.op(vector("ptr", lanes), f"getelementptr {element}, {pointer}, {i64(count)}")
+
+
+def constants(element: str, values: Iterable[int]) -> Reg:
+    items = [f"{element} {value}" for value in values]
+    return Reg(vector(element, len(items)), f"<{', '.join(items)}>")
+
+
+def shuffle(f: Function, x: Reg, picks: Iterable[int]) -> Reg:
+    """Lanes of `x`, where the lane after its last is zero."""
+    element = split_type(x.type)[0]
+    mask = constants("i32", picks)
+    lanes = split_type(mask.type)[1]
+    if lanes == 1:
+        return f.op(element, f"extractelement {x}, {mask.name[1:-1]}")
+    return f.op(vector(element, lanes), f"shufflevector {x}, {x.type} zeroinitializer, {mask}")
+
+
+def splat(f: Function, x: Reg, lanes: int) -> Reg:
+    if lanes == 1 or x.type[0] == "<":
+        return x
+    type = vector(x.type, lanes)
+    if x.name[0] != "%":
+        return Reg(type, f"splat ({x})")
+    one = f.op(type, f"insertelement {type} poison, {x}, i32 0")
+    return f.op(type, f"shufflevector {one}, {type} poison, <{lanes} x i32> zeroinitializer")
+
+
+def first_lanes(lanes: int, count: int) -> Reg:
+    return constants("i1", (int(lane < count) for lane in range(lanes)))
+
+
+def load(f: Function, pointer: Reg, dtype: DType, stride: int, lanes: int, count: int) -> Reg:
+    """`count` elements, `stride` apart, and then zeros up to `lanes`."""
+    element = element_type(dtype)
+    if count == 1:
+        return splat(f, f.op(element, f"load {element}, {pointer}, align {dtype.alignment}"), lanes)
+    if abs(stride) > SHUFFLED_STRIDE:
+        offsets = constants("i64", (lane * stride for lane in range(lanes)))
+        return gather(f, advance(f, pointer, element, offsets), dtype, count)
+    span, lowest = (count - 1) * abs(stride) + 1, min(0, (count - 1) * stride)
+    type, start = vector(element, span), advance(f, pointer, element, lowest)
+    loaded = f.op(type, f"load {type}, {start}, align {dtype.alignment}")
+    if stride == 1 and count == lanes:
+        return loaded
+    return shuffle(f, loaded, (i * stride - lowest if i < count else span for i in range(lanes)))
+
+
+def store(f: Function, value: Reg, pointer: Reg, dtype: DType, stride: int, count: int) -> None:
+    """The first `count` lanes of `value`, `stride` apart."""
+    element, lanes = element_type(dtype), split_type(value.type)[1]
+    if abs(stride) > 1 and count > 1:
+        offsets = constants("i64", (lane * stride for lane in range(lanes)))
+        return scatter(f, value, advance(f, pointer, element, offsets), dtype, count)
+    if stride < 0 and count > 1:
+        value = shuffle(f, value, reversed(range(count)))
+        pointer = advance(f, pointer, element, 1 - count)
+    elif count < lanes:
+        value = shuffle(f, value, range(count))
+    return f.do(f"store {value}, {pointer}, align {dtype.alignment}")
+
+
+def _masked(name: str, element: str, lanes: int) -> str:
+    return f"llvm.masked.{name}.v{lanes}{_MANGLED.get(element, element)}.v{lanes}p0"
+
+
+def gather(f: Function, pointers: Reg, dtype: DType, count: int) -> Reg:
+    element, lanes = element_type(dtype), split_type(pointers.type)[1]
+    zeros = Reg(vector(element, lanes), "zeroinitializer")
+    args = [pointers, Reg("i32", str(dtype.alignment)), first_lanes(lanes, count), zeros]
+    return f.call(_masked("gather", element, lanes), args, zeros.type)
+
+
+def scatter(f: Function, value: Reg, pointers: Reg, dtype: DType, count: int) -> None:
+    element, lanes = split_type(value.type)
+    args = [value, pointers, Reg("i32", str(dtype.alignment)), first_lanes(lanes, count)]
+    f.call(_masked("scatter", element, lanes), args)

@@ -1,0 +1,71 @@
+"""How long a nest takes, roughly, in units of one addition."""
+
+import math
+
+from fxforms.compiler.llvm import scalar_ops
+from fxforms.compiler.loops.ir import Nest, Op
+
+# Up to this stride, a vector is picked out of one contiguous load rather than gathered.
+SHUFFLED_STRIDE = 4
+_ACROSS_LANES = 10  # combining the lanes of a vector
+_LOOP_ENTRY = 2
+
+
+def arithmetic_cost(op: Op) -> int:
+    if op.view or op.name in ("constant", "copy"):
+        return 0
+    return scalar_ops.cost(op.name, op.dtype)
+
+
+def body_cost(nest: Nest) -> int:
+    return sum(arithmetic_cost(op) + bool(op.view) for op in nest.ops)
+
+
+def dependence(nest: Nest, rank: int) -> dict[Op, int]:
+    """For each op, the axes along which it changes, as bits. It runs outside all later loops."""
+    written = set(nest.writes)
+    axes: dict[Op, int] = {}
+    for op in nest.ops:
+        bits = 0
+        for arg in op.args:
+            bits |= axes[arg]
+        if op.view:
+            if op.view.buffer in written:
+                bits = (1 << len(nest.shape)) - 1
+            elif op.view.buffer.kind == "local":
+                bits |= (1 << rank) - 1
+            for axis, stride in enumerate(op.view.strides):
+                bits |= bool(stride) << axis
+        axes[op] = bits
+    return axes
+
+
+def nest_cost(nest: Nest, rank: int, axes: dict[Op, int], along: int | None, width: int) -> int:
+    """The cost with vectors of at most `width` lanes along one axis, or with none."""
+    trips = [-(-n // width) if axis == along else n for axis, n in enumerate(nest.shape)]
+    runs = [math.prod(trips[:depth]) for depth in range(len(trips) + 1)]
+    total = _LOOP_ENTRY * sum(runs[rank:-1])
+    for op, bits in axes.items():
+        cost = arithmetic_cost(op)
+        if op.view:
+            cost = 1
+            if along is not None and bits >> along & 1:
+                cost = _access_cost(op, axes, along, rank, min(width, nest.shape[along]))
+        if op.name == "reduce" and op.view:
+            serial = nest.serial
+            total += runs[serial[0]] * (_ACROSS_LANES if along in serial else cost)
+            cost = 2
+        total += cost * runs[bits.bit_length()]
+    return total
+
+
+def _access_cost(op: Op, axes: dict[Op, int], along: int, rank: int, lanes: int) -> int:
+    assert op.view
+    stride = abs(op.view.strides[along])
+    if op.shift and axes[op.shift] >> along & 1:
+        stride = SHUFFLED_STRIDE + 1
+    if stride == 1 or op.name == "index" or (op.view.buffer.kind == "local" and along < rank):
+        return 1
+    if op.writes:
+        return 2 * lanes
+    return 2 * stride if stride <= SHUFFLED_STRIDE else lanes + 2

@@ -1,0 +1,107 @@
+"""Gathers, scatters and updates of windows.
+
+Indices are checked, and made positive, by a step of their own. So no fused kernel can fail.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fxforms.compiler.llvm.index_check import index_check
+from fxforms.compiler.loops import strides
+from fxforms.compiler.loops.ir import LibraryCall, Op, View
+from fxforms.compiler.loops.scope import Scope, load, store
+from fxforms.core.types import Array, Shape
+from fxforms.ir.program import Atom, Const, Node
+from fxforms.ops.indexing import indexed_shape
+
+_INTP = np.dtype(np.intp)
+
+
+def gather(scope: Scope, node: Node) -> None:
+    (x, *indices), (out,) = node.inputs, node.outputs
+    view, ops = _locate(scope, scope.view(x), x.shape, indices)
+    if ops or not out.type.size:
+        value = load(view, *ops[-1:])
+        scope.add_nest(out.shape, [*ops, value, store(value, scope.result(out))])
+    else:
+        scope.bind(out, view)
+
+
+def scatter(scope: Scope, node: Node) -> None:
+    x, _, *indices = node.inputs
+    whole = scope.bind(node.outputs[0], scope.writable(node, 0))
+    view, ops = _locate(scope, whole, x.shape, indices)
+    if not ops and any(
+        n > 1 and not s for n, s in zip(node.inputs[1].shape, view.strides, strict=True)
+    ):
+        ops = [Op("constant", _INTP, detail=np.intp(0))]  # repeated writes must stay in order
+    _write(scope, node, view, ops)
+
+
+def update_slice(scope: Scope, node: Node) -> None:
+    whole = scope.bind(node.outputs[0], scope.writable(node, 0))
+    _write(scope, node, strides.windowed(whole, node.params["window"]), [])
+
+
+def _write(scope: Scope, node: Node, view: View, shift_ops: list[Op]) -> None:
+    new, shift = node.inputs[1], shift_ops[-1:]
+    ops = [*shift_ops, load(scope.view(new))]
+    if node.params["mode"] == "add":
+        old = load(view, *shift)
+        ops += [old, Op("add", new.dtype, (old, ops[-1]))]
+    scope.add_nest(new.shape, [*ops, store(ops[-1], view, *shift)])
+
+
+def _locate(
+    scope: Scope, array: View, shape: Shape, indices: Sequence[Atom]
+) -> tuple[View, list[Op]]:
+    """Where `array[indices]` lies: a view, and ops of which the last is its shift, if it has one."""
+    picked = indexed_shape((), indices)  # type: ignore[arg-type]
+    trailing = array.strides[len(indices) :]
+    offset, leading = array.offset, [0] * len(picked)
+    ops: list[Op] = []
+    for axis, index in enumerate(indices if 0 not in picked else ()):
+        size, stride = shape[axis], array.strides[axis]
+        known = _in_range(scope, index, size)
+        if known is not None and (step := _even_step(known)) is not None:
+            offset += int(known.flat[0]) * stride
+            if step:
+                leading[known.shape.index(known.size) - known.ndim] += step * stride
+            continue
+        place = _checked(scope, index, size, axis) if known is None else scope.view(Const(known))
+        place = strides.broadcast(place, len(picked))
+        value = load(place._replace(strides=place.strides + (0,) * len(trailing)))
+        scale, so_far = Op("constant", _INTP, detail=np.intp(stride)), ops[-1:]
+        ops += [value, scale, Op("multiply", _INTP, (value, scale))]
+        if so_far:
+            ops.append(Op("add", _INTP, (*so_far, ops[-1])))
+    return View(array.buffer, offset, (*leading, *trailing)), ops
+
+
+def _in_range(scope: Scope, index: Atom, size: int) -> Array | None:
+    """The index with no negative element, if it is a constant that cannot raise."""
+    view = scope.view(index)
+    if view.buffer.value is None or not strides.is_whole(view, index.shape):
+        return None
+    values = view.buffer.value.reshape(index.shape)
+    if values.min() < -size or values.max() >= size:
+        return None
+    return np.asarray(values % size, _INTP)
+
+
+def _even_step(index: Array) -> int | None:
+    """The step of an index that is a range along one axis, which a stride can then stand for."""
+    if index.size == 1:
+        return 0
+    steps = np.diff(index.ravel())
+    return int(steps[0]) if index.size in index.shape and (steps == steps[0]).all() else None
+
+
+def _checked(scope: Scope, index: Atom, size: int, axis: int) -> View:
+    if (index, size) not in scope.checked:
+        given, valid = scope.contiguous(index), scope.temporary(index.type)
+        key = "check_indices", index.type.size, size, axis
+        scope.steps.append(LibraryCall([given], [valid.buffer], key[0], index_check(*key[1:]), key))
+        scope.checked[index, size] = valid
+    return scope.checked[index, size]

@@ -1,0 +1,154 @@
+"""From a program to one small nest, call or loop per node. Rearranging a value costs no step."""
+
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+
+from fxforms.compiler.llvm import scalar_ops
+from fxforms.compiler.llvm.target import Target
+from fxforms.compiler.loops import from_control, from_indexing, from_reductions, strides
+from fxforms.compiler.loops.ir import Buffer, LibraryCall, LoopProgram, NumpyCall, Op, View
+from fxforms.compiler.loops.native_ops import is_native_elementwise, library_kernel_for
+from fxforms.compiler.loops.scope import Scope, Shared, load, position_along, store
+from fxforms.ir.program import Node, Program
+
+
+def lower_program(program: Program, target: Target) -> LoopProgram:
+    inputs = [strides.whole(Buffer(x.dtype, x.type.size, "input"), x.shape) for x in program.inputs]
+    scope = Scope(Shared(target, _lower_node), program, inputs)
+    outputs = [scope.deliver(atom, "output") for atom in program.outputs]
+    return LoopProgram([view.buffer for view in inputs], outputs, scope.steps)
+
+
+def _lower_node(scope: Scope, node: Node) -> None:
+    may_raise = node.op in ("gather", "scatter") or node.has_effects
+    if not may_raise and not any(var.type.size for var in node.outputs):
+        for var in node.outputs:
+            scope.result(var)
+    elif node.op in _MOVES:
+        _MOVES[node.op](scope, node)
+    elif node.op in _ARITHMETIC and _has_native_types(node):
+        _ARITHMETIC[node.op](scope, node)
+    elif node.op in _UPDATES and (node.params["mode"] == "set" or _has_native_types(node)):
+        _UPDATES[node.op](scope, node)
+    elif is_native_elementwise(node):
+        _elementwise(scope, node)
+    elif not _library_call(scope, node):
+        operands = [scope.contiguous(atom) for atom in node.inputs]
+        results = [scope.result(var).buffer for var in node.outputs]
+        scope.steps.append(NumpyCall(operands, results, node))
+
+
+def _has_native_types(node: Node) -> bool:
+    return all(scalar_ops.has_type(atom.dtype) for atom in (*node.inputs, *node.outputs))
+
+
+def _library_call(scope: Scope, node: Node) -> bool:
+    operands = [scope.view(atom) for atom in node.inputs]
+    found = library_kernel_for(node, scope.shared.target, [view.strides for view in operands])
+    if found is None:
+        found = library_kernel_for(node, scope.shared.target)
+        if found is None:
+            return False
+        operands = [scope.contiguous(atom) for atom in node.inputs]
+    results = [scope.result(var).buffer for var in node.outputs]
+    scope.steps.append(LibraryCall(operands, results, node.op, *found))
+    return True
+
+
+def _elementwise(scope: Scope, node: Node) -> None:
+    (out,) = node.outputs
+    args = [load(strides.broadcast(scope.view(atom), len(out.shape))) for atom in node.inputs]
+    value = Op(node.op, out.dtype, tuple(args))
+    scope.add_nest(out.shape, [*args, value, store(value, scope.result(out))])
+
+
+def _contract(scope: Scope, node: Node) -> None:
+    if not (from_reductions.is_matrix_product(node) and _library_call(scope, node)):
+        from_reductions.contract(scope, node)
+
+
+def _unit_rows(scope: Scope, node: Node) -> None:
+    (out,) = node.outputs
+    rows = scope.view(node.inputs[0])
+    row = load(rows._replace(strides=(*rows.strides, 0)))
+    wide = Op("cast", np.dtype(np.intp), (row,))
+    column = position_along(len(out.shape) - 1, len(out.shape))
+    match = Op("equal", np.dtype(bool), (wide, column))
+    value = Op("cast", out.dtype, (match,))
+    scope.add_nest(out.shape, [row, wide, column, match, value, store(value, scope.result(out))])
+
+
+def _broadcast(scope: Scope, node: Node) -> None:
+    """Also the ops that change nothing, since buffers are shared only while that is harmless."""
+    (out,) = node.outputs
+    scope.bind(out, strides.broadcast(scope.view(node.inputs[0]), len(out.shape)))
+
+
+def _transpose(scope: Scope, node: Node) -> None:
+    view = scope.view(node.inputs[0])
+    moved = tuple(view.strides[axis] for axis in node.params["axes"])
+    scope.bind(node.outputs[0], view._replace(strides=moved))
+
+
+def _reshape(scope: Scope, node: Node) -> None:
+    (x,), (out,) = node.inputs, node.outputs
+    view = strides.reshaped(scope.view(x), x.shape, out.shape)
+    scope.bind(out, view or strides.whole(scope.contiguous(x).buffer, out.shape))
+
+
+def _take_slice(scope: Scope, node: Node) -> None:
+    scope.bind(node.outputs[0], strides.windowed(scope.view(node.inputs[0]), node.params["window"]))
+
+
+def _parts(view: View, shapes: list[tuple[int, ...]], axis: int) -> list[View]:
+    """Consecutive parts of `view` along an axis."""
+    starts = itertools.accumulate((shape[axis] for shape in shapes), initial=0)
+    windows = (
+        [range(start, start + n) if i == axis else range(n) for i, n in enumerate(shape)]
+        for shape, start in zip(shapes, starts, strict=False)
+    )
+    return [strides.windowed(view, window) for window in windows]
+
+
+def _split(scope: Scope, node: Node) -> None:
+    shapes = [var.shape for var in node.outputs]
+    parts = _parts(scope.view(node.inputs[0]), shapes, node.params["axis"])
+    for var, part in zip(node.outputs, parts, strict=True):
+        scope.bind(var, part)
+
+
+def _concatenate(scope: Scope, node: Node) -> None:
+    shapes = [atom.shape for atom in node.inputs]
+    parts = _parts(scope.result(node.outputs[0]), shapes, node.params["axis"])
+    for atom, part in zip(node.inputs, parts, strict=True):
+        scope.copy(scope.view(atom), part, atom.shape)
+
+
+_Lowerings = dict[str, Callable[[Scope, Node], None]]
+
+# These only move elements, so any dtype will do.
+_MOVES: _Lowerings = {
+    **dict.fromkeys(["broadcast", "copy", "stop_gradient"], _broadcast),
+    "transpose": _transpose,
+    "reshape": _reshape,
+    "take_slice": _take_slice,
+    "split": _split,
+    "concatenate": _concatenate,
+    "gather": from_indexing.gather,
+    "scan": from_control.scan,
+    "while_loop": from_control.while_loop,
+    "barrier": from_control.barrier,
+    "cond": from_control.cond,
+}
+_UPDATES: _Lowerings = {
+    "update_slice": from_indexing.update_slice,
+    "scatter": from_indexing.scatter,
+}
+_ARITHMETIC: _Lowerings = {
+    **dict.fromkeys(from_reductions.COMBINERS, from_reductions.reduction),
+    **dict.fromkeys(["argmax", "argmin"], from_reductions.position_of_extreme),
+    "contract": _contract,
+    "unit_rows": _unit_rows,
+}

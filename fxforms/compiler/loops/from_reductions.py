@@ -1,0 +1,130 @@
+"""Reductions, and the contractions that are better as fused loops than as matrix products."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fxforms.compiler.loops import strides
+from fxforms.compiler.loops.ir import Op, View
+from fxforms.compiler.loops.scope import Scope, load, position_along, store
+from fxforms.core.types import ArrayType, DType, Shape
+from fxforms.ir.program import Node
+from fxforms.ops.contraction import parse_subscripts
+
+COMBINERS = {
+    "reduce_sum": "add",
+    "reduce_prod": "multiply",
+    "reduce_max": "maximum",
+    "reduce_min": "minimum",
+    "reduce_any": "bitwise_or",
+    "reduce_all": "bitwise_and",
+}
+
+# So few terms are written out, which makes the reduction elementwise and lets it fuse freely.
+_UNROLLED_TERMS = 4
+_UNROLLED_RESULTS = 8
+# Below this many multiplications, a tiled kernel does not repay the time to compile it.
+_TINY_PRODUCT = 2048
+
+
+def identity(combiner: str, dtype: DType) -> Any:
+    """The value that `combiner` ignores."""
+    if combiner not in ("maximum", "minimum"):
+        return dtype.type(combiner in ("multiply", "bitwise_and"))
+    if dtype.kind in "iu":
+        return dtype.type(np.iinfo(dtype).min if combiner == "maximum" else np.iinfo(dtype).max)
+    low, high = (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
+    return dtype.type(low if combiner == "maximum" else high)
+
+
+def _reduce(
+    scope: Scope,
+    out: View,
+    shape: Shape,
+    operands: Sequence[View],
+    combiner: str,
+    term: Callable[[list[Op]], list[Op]] = lambda loads: loads,
+) -> None:
+    """Combine over the axes of `shape` that follow those of `out`.
+
+    `term` is given a load of each operand, and gives ops of which the last is the term.
+    """
+    rank, dtype = len(out.strides), out.buffer.dtype
+    kept, terms = shape[:rank], math.prod(shape[rank:])
+    if terms > 1 and (terms > _UNROLLED_TERMS or math.prod(kept) < _UNROLLED_RESULTS):
+        ops = term([load(view) for view in operands])
+        into = out._replace(strides=out.strides + (0,) * (len(shape) - rank))
+        scope.add_nest(shape, [*ops, Op("reduce", dtype, (ops[-1],), into, combiner)])
+        return
+    # NumPy's sums start from zero, which turns a lone -0.0 into 0.0.
+    seeded = terms == 0 or (combiner == "add" and len(shape) > rank)
+    ops = [Op("constant", dtype, detail=identity(combiner, dtype))] if seeded else []
+    for index in itertools.product(*map(range, shape[rank:])):
+        window, so_far = [*map(range, kept), *index], ops[-1:]
+        ops += term([load(strides.windowed(view, window)) for view in operands])
+        if so_far:
+            ops.append(Op(combiner, dtype, (*so_far, ops[-1])))
+    scope.add_nest(kept, [*ops, store(ops[-1], out)])
+
+
+def reduction(scope: Scope, node: Node) -> None:
+    (x,), axes = node.inputs, node.params["axes"]
+    order = [*(axis for axis in range(len(x.shape)) if axis not in axes), *axes]
+    view = scope.view(x)
+    moved = view._replace(strides=tuple(view.strides[axis] for axis in order))
+    shape = tuple(x.shape[axis] for axis in order)
+    _reduce(scope, scope.result(node.outputs[0]), shape, [moved], COMBINERS[node.op])
+
+
+def position_of_extreme(scope: Scope, node: Node) -> None:
+    """The extreme, then the least position that holds it. A NaN is the extreme if there is one."""
+    (x,), (out,) = node.inputs, node.outputs
+    view, ndim, boolean = scope.view(x), len(x.shape), np.dtype(bool)
+    extreme = scope.temporary(ArrayType(out.shape, x.dtype))
+    _reduce(scope, extreme, x.shape, [view], "maximum" if node.op == "argmax" else "minimum")
+    positions = scope.temporary(ArrayType(x.shape, out.dtype))
+    value, best = load(view), load(extreme._replace(strides=(*extreme.strides, 0)))
+    equal, unordered = Op("equal", boolean, (value, best)), Op("not_equal", boolean, (value, value))
+    found = Op("bitwise_or", boolean, (equal, unordered))
+    here = position_along(ndim - 1, ndim)
+    beyond = Op("constant", out.dtype, detail=out.dtype.type(x.shape[-1]))
+    chosen = Op("where", out.dtype, (found, here, beyond))
+    ops = [value, best, equal, unordered, found, here, beyond, chosen, store(chosen, positions)]
+    scope.add_nest(x.shape, ops)
+    _reduce(scope, scope.result(out), x.shape, [positions], "minimum")
+
+
+def _label_sizes(node: Node) -> dict[str, int]:
+    left, right, _ = parse_subscripts(node.params["subscripts"])
+    return dict(zip(left + right, node.inputs[0].shape + node.inputs[1].shape, strict=True))
+
+
+def is_matrix_product(node: Node) -> bool:
+    """Whether a contraction reuses both operands enough for a register-tiled kernel to pay."""
+    sizes = _label_sizes(node)
+    rows, columns, summed = (
+        math.prod(size for label, size in sizes.items() if label not in term)
+        for term in parse_subscripts(node.params["subscripts"])
+    )
+    reuses = min(rows, columns) > 1 and summed > _UNROLLED_TERMS
+    return reuses and math.prod(sizes.values()) > _TINY_PRODUCT
+
+
+def contract(scope: Scope, node: Node) -> None:
+    *terms, kept = parse_subscripts(node.params["subscripts"])
+    (out,), sizes = node.outputs, _label_sizes(node)
+    labels = [*kept, *(label for label in sizes if label not in kept)]
+    operands = []
+    for term, atom in zip(terms, node.inputs, strict=True):
+        view = scope.view(atom)
+        by_label = dict(zip(term, view.strides, strict=True))
+        operands.append(view._replace(strides=tuple(by_label.get(label, 0) for label in labels)))
+
+    def product(loads: list[Op]) -> list[Op]:
+        return [*loads, Op("multiply", out.dtype, tuple(loads))]
+
+    shape = tuple(sizes[label] for label in labels)
+    _reduce(scope, scope.result(out), shape, operands, "add", product)

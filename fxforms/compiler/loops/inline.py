@@ -1,0 +1,140 @@
+"""Compute a value where it is read, instead of storing it, when that repeats little or no work."""
+
+import math
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from fxforms.compiler.loops import strides
+from fxforms.compiler.loops.costs import arithmetic_cost
+from fxforms.compiler.loops.ir import Block, Buffer, LoopProgram, Nest, Op, View
+
+_MAX_OPS = 400  # in one nest
+_MAX_COPIES = 8  # of one nest's ops
+# A large value is computed again by each reader if that is cheap and reads no more memory.
+_RECOMPUTED_BYTES = 32 * 1024
+_RECOMPUTED_COST = 8
+
+
+class _Reader(NamedTuple):
+    position: int
+    nest: Nest
+    load: Op
+
+
+def inline_producers(program: LoopProgram) -> None:
+    writers = Counter(buffer for step in program.body for buffer in step.writes)
+    program.rewrite_blocks(lambda block: _inline(block, _producers(block, writers)))
+
+
+def _inline(block: Block, producers: dict[Buffer, Nest]) -> Block:
+    """Goes from the last step to the first, so that every reader of a value is already final."""
+    cheap = _cheap_to_recompute(producers)
+    readers: defaultdict[Buffer, list[_Reader]] = defaultdict(list)
+    in_memory: set[Buffer] = set()
+    next_write: dict[Buffer, int] = {}
+
+    def note_loads(position: int, nest: Nest, ops: list[Op]) -> None:
+        for op in ops:
+            if op.view and op.name == "load":
+                if op.args:
+                    in_memory.add(op.view.buffer)
+                else:
+                    readers[op.view.buffer].append(_Reader(position, nest, op))
+
+    def inline_everywhere(nest: Nest, result: Buffer) -> bool:
+        uses = readers[result]
+        distinct = {(use.nest, use.load.view) for use in uses}
+        repeats = sum(reader.size for reader, _ in distinct) > nest.size
+        if len(distinct) > _MAX_COPIES or (repeats and result not in cheap):
+            return False
+        deadline = min(
+            (next_write.get(buffer, math.inf) for buffer in nest.reads), default=math.inf
+        )
+        if any(use.position >= deadline or len(use.nest.ops) > _MAX_OPS for use in uses):
+            return False
+        pending = list(uses)
+        while pending:
+            position, reader, load = pending[0]
+            added = _substitute(nest, reader, load)
+            if added is None:
+                return False
+            same = [use for use in pending if use.nest is reader and use.load.view == load.view]
+            for use in same:
+                use.load.name, use.load.args, use.load.view = "copy", (added[-1],), None
+            pending = [use for use in pending if use.load.view]
+            reader.ops += reversed(added)
+            note_loads(position, reader, added)
+        return True
+
+    kept: Block = []
+    for position, step in reversed(list(enumerate(block))):
+        if isinstance(step, Nest):
+            result = step.writes[0]
+            if result in producers and result not in in_memory and inline_everywhere(step, result):
+                continue
+            step.ops.reverse()  # until the end, so that what is inlined can be appended
+            note_loads(position, step, step.ops)
+        else:
+            in_memory.update(step.reads)
+        next_write.update(dict.fromkeys(step.writes, position))
+        kept.append(step)
+    for step in kept:
+        if isinstance(step, Nest):
+            step.ops.reverse()
+            strides.collapse(step)
+    return kept[::-1]
+
+
+def _producers(block: Block, writers: Counter[Buffer]) -> dict[Buffer, Nest]:
+    """The temporaries that one elementwise nest fills, in order, and that nothing else writes."""
+    producers = {}
+    for step in block:
+        if isinstance(step, Nest):
+            last = step.ops[-1]
+            if last.view and last.name == "store" and not last.shift:
+                buffer = last.view.buffer
+                sole = buffer.kind == "temporary" and writers[buffer] == 1
+                if sole and strides.is_whole(last.view, step.shape):
+                    producers[buffer] = step
+    return producers
+
+
+def _cheap_to_recompute(producers: dict[Buffer, Nest]) -> set[Buffer]:
+    recipes: dict[Buffer, tuple[int, int]] = {}  # the arithmetic, and the bytes read
+    for result, nest in producers.items():
+        if result.nbytes < _RECOMPUTED_BYTES:
+            continue
+        cost, traffic = sum(map(arithmetic_cost, nest.ops)), 0
+        for view in {view for op, view in nest.accesses() if not op.writes}:
+            more_cost, more_traffic = recipes.get(view.buffer, (0, view.buffer.nbytes))
+            cost += more_cost
+            traffic += min(more_traffic, strides.footprint(view, nest.shape))
+        gathers = any(op.shift for op in nest.ops)
+        if cost <= _RECOMPUTED_COST and traffic <= 1.25 * result.nbytes and not gathers:
+            recipes[result] = cost, traffic
+    return set(recipes)
+
+
+def _substitute(producer: Nest, reader: Nest, load: Op) -> list[Op] | None:
+    """The producer's ops at the points that `load` reads, ending with its value."""
+    assert load.view
+    if len(producer.shape) > 1:
+        cuts = strides.c_strides(producer.shape)[:-1]
+        strides.split(reader, strides.splits_at(reader.shape, load.view.strides, cuts))
+    indices = strides.coordinates(load.view, reader.shape, producer.shape)
+    if indices is None:
+        return None
+
+    def compose(view: View) -> View:
+        offset, steps = view.offset, [0] * len(reader.shape)
+        for stride, (start, slopes) in zip(view.strides, indices, strict=True):
+            if stride:
+                offset += stride * start
+                steps = [step + stride * slope for step, slope in zip(steps, slopes, strict=True)]
+        return View(view.buffer, offset, tuple(steps))
+
+    copies: dict[Op, Op] = {}
+    for op in producer.ops[:-1]:
+        args = tuple([copies[arg] for arg in op.args])
+        copies[op] = Op(op.name, op.dtype, args, op.view and compose(op.view), op.detail)
+    return list(copies.values())

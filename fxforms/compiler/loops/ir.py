@@ -1,0 +1,218 @@
+"""The loop-nest IR: steps that read and write flat buffers through strided views."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from fxforms.compiler.library import LibraryKernel
+from fxforms.core.types import Array, DType, Shape
+from fxforms.ir.program import Node
+
+# A port is a body's name for part of an outer buffer. A local lives in one kernel's stack frame.
+Kind: TypeAlias = Literal["input", "output", "constant", "temporary", "port", "local"]
+
+
+@dataclass(eq=False, slots=True)
+class Buffer:
+    dtype: DType
+    size: int
+    kind: Kind = "temporary"
+    value: Array | None = None  # of a constant
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+class View(NamedTuple):
+    """The element at `offset + sum(index * stride)`. Whatever holds the view has the shape."""
+
+    buffer: Buffer
+    offset: int
+    strides: Shape
+
+
+@dataclass(eq=False, slots=True)
+class Op:
+    """One scalar operation, done at every point of a nest. `name` is one of:
+
+    - an elementwise primitive, over `args`;
+    - `constant`, whose `detail` is the value, or `index`, which gives the view's position itself;
+    - `load`, and `store` of `args[0]`. A further argument is added to the view's position;
+    - `reduce`, which stores `args[0]` combined, by the primitive named in `detail`, over the axes
+      where the view's stride is zero.
+    """
+
+    name: str
+    dtype: DType
+    args: tuple[Op, ...] = ()
+    view: View | None = None
+    detail: Any = None
+
+    @property
+    def writes(self) -> bool:
+        return self.name in ("store", "reduce")
+
+    @property
+    def shift(self) -> Op | None:
+        """What a gather or a scatter adds to its position."""
+        return self.args[-1] if self.view and len(self.args) > self.writes else None
+
+
+@dataclass(eq=False, slots=True)
+class Nest:
+    """Loops over `shape` around ops in order. Points may run in any order, or at once, except
+    along the `serial` axes."""
+
+    shape: Shape
+    ops: list[Op]
+    shared: int = 0  # how many of the first axes are known not to be serial
+    vector_axis: int | None = None
+    lanes: int = 1
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def accesses(self) -> list[tuple[Op, View]]:
+        return [(op, op.view) for op in self.ops if op.view and op.name != "index"]
+
+    @property
+    def serial(self) -> list[int]:
+        """The axes along which a reduction or a scatter comes back to the same element."""
+        views = [op.view for op in self.ops if op.view and op.writes]
+        own = range(self.shared, len(self.shape))
+        return [axis for axis in own if any(not view.strides[axis] for view in views)]
+
+    @property
+    def scatters(self) -> bool:
+        return any(op.name == "store" and op.shift for op in self.ops)
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [op.view.buffer for op in self.ops if op.view and op.name == "load"]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [op.view.buffer for op in self.ops if op.view and op.writes]
+
+
+@dataclass(eq=False, slots=True)
+class Kernel:
+    """Nests that run one after another inside the loops over their first `rank` axes."""
+
+    nests: list[Nest]
+    rank: int
+    pieces: Shape = ()  # into how many tasks each of the first loops is cut
+    surplus: int = 0  # further steps that the first inner loop takes at the last index of axis 0
+    work: int = 0
+
+    @property
+    def shape(self) -> Shape:
+        return self.nests[0].shape[: self.rank]
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [buffer for nest in self.nests for buffer in nest.reads]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [buffer for nest in self.nests for buffer in nest.writes]
+
+
+@dataclass(eq=False, slots=True)
+class _Call:
+    operands: list[View]
+    results: list[Buffer]
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [view.buffer for view in self.operands]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return self.results
+
+
+@dataclass(eq=False, slots=True)
+class LibraryCall(_Call):
+    name: str
+    kernel: LibraryKernel
+    key: Hashable  # equal for calls that can share their code
+
+
+@dataclass(eq=False, slots=True)
+class NumpyCall(_Call):
+    """A node that its `impl` runs, on C-contiguous operands."""
+
+    node: Node
+
+
+class Port(NamedTuple):
+    """At step `i` of a scan, `inner` is the `i`th part of `outer`. In a branch it is all of it."""
+
+    inner: Buffer
+    outer: Buffer
+    written: bool
+
+
+@dataclass(eq=False, slots=True)
+class Control:
+    """Blocks that run repeatedly or conditionally. They use the buffers around them directly.
+
+    - `scan` runs its one block `length` times.
+    - `while` runs its first block, which sets `condition`, and its second, for as long as it holds.
+    - `cond` runs its first block if `condition` holds, and otherwise its second.
+    """
+
+    kind: Literal["scan", "while", "cond"]
+    blocks: list[Block]
+    ports: list[Port] = field(default_factory=list)
+    condition: View | None = None
+    length: int = 1
+    reverse: bool = False
+
+    @property
+    def reads(self) -> list[Buffer]:
+        inside = [buffer for block in self.blocks for step in block for buffer in step.reads]
+        tested = [self.condition.buffer] if self.condition else []
+        return [*tested, *(port.outer for port in self.ports if not port.written), *inside]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        inside = [buffer for block in self.blocks for step in block for buffer in step.writes]
+        return [*(port.outer for port in self.ports if port.written), *inside]
+
+
+Step: TypeAlias = Nest | Kernel | LibraryCall | NumpyCall | Control
+Block: TypeAlias = list[Step]
+
+
+@dataclass(eq=False)
+class LoopProgram:
+    inputs: list[Buffer]
+    outputs: list[Buffer]
+    body: Block
+
+    def rewrite_blocks(self, rewrite: Callable[[Block], Block]) -> None:
+        """Replace every block by what `rewrite` gives for it, inner blocks first."""
+
+        def visit(block: Block) -> Block:
+            for step in block:
+                if isinstance(step, Control):
+                    step.blocks = [visit(inner) for inner in step.blocks]
+            return rewrite(block)
+
+        self.body = visit(self.body)
+
+
+def walk(block: Block) -> Iterator[Step]:
+    """Every step of a block and of the blocks inside it."""
+    for step in block:
+        yield step
+        if isinstance(step, Control):
+            for inner in step.blocks:
+                yield from walk(inner)

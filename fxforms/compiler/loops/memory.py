@@ -1,0 +1,96 @@
+"""Give each temporary a fixed place in one block of scratch memory, shared by liveness."""
+
+import bisect
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from fxforms.compiler.loops.ir import Block, Buffer, Control, LibraryCall, LoopProgram, Step
+
+_ALIGNMENT = 64
+
+
+class MemoryPlan(NamedTuple):
+    offsets: dict[Buffer | LibraryCall, int]  # of temporaries, and of a call's own scratch
+    nbytes: int
+
+
+class _Arena:
+    """Best-fit allocation of byte ranges. It grows at the top when no hole is large enough."""
+
+    def __init__(self) -> None:
+        self.top = self.peak = 0
+        self._holes: list[tuple[int, int]] = []  # start and stop, in order
+
+    def take(self, nbytes: int) -> tuple[int, int]:
+        size = nbytes + -nbytes % _ALIGNMENT
+        fits = [
+            (stop - start, i) for i, (start, stop) in enumerate(self._holes) if stop - start >= size
+        ]
+        if fits and size:
+            spare, i = min(fits)
+            start, stop = self._holes[i]
+            self._holes[i : i + 1] = [(start + size, stop)] if spare > size else []
+        else:
+            start, self.top = self.top, self.top + size
+            self.peak = max(self.peak, self.top)
+        return start, start + size
+
+    def release(self, start: int, stop: int) -> None:
+        if start == stop:
+            return
+        i = bisect.bisect(self._holes, (start, stop))
+        if i < len(self._holes) and self._holes[i][0] == stop:
+            stop = self._holes.pop(i)[1]
+        if i and self._holes[i - 1][1] == start:
+            i -= 1
+            start = self._holes.pop(i)[0]
+        if stop == self.top:
+            self.top = start
+        else:
+            self._holes.insert(i, (start, stop))
+
+
+def plan_memory(program: LoopProgram) -> MemoryPlan:
+    arena = _Arena()
+    ranges: dict[Buffer | LibraryCall, tuple[int, int]] = {}
+
+    def plan(block: Block) -> None:
+        """A buffer is placed by the outermost block that names it, from first use to last."""
+        own = {buffer for step in block for buffer in _named_by(step) if buffer not in ranges}
+        first: dict[Buffer, int] = {}
+        last: dict[Buffer, int] = {}
+        for position, step in enumerate(block):
+            for buffer in (*step.reads, *step.writes):
+                if buffer.kind == "temporary" and buffer in own:
+                    first.setdefault(buffer, position)
+                    last[buffer] = position
+        born, dying = _by_position(first), _by_position(last)
+        for position, step in enumerate(block):
+            for buffer in born[position]:
+                ranges[buffer] = arena.take(buffer.nbytes)
+            if isinstance(step, Control):
+                for inner in step.blocks:
+                    plan(inner)
+            elif isinstance(step, LibraryCall):
+                ranges[step] = arena.take(step.kernel.scratch_bytes)
+                arena.release(*ranges[step])
+            for buffer in dying[position]:
+                arena.release(*ranges[buffer])
+
+    plan(program.body)
+    return MemoryPlan({holder: start for holder, (start, _) in ranges.items()}, arena.peak)
+
+
+def _named_by(step: Step) -> Iterable[Buffer]:
+    if not isinstance(step, Control):
+        return (*step.reads, *step.writes)
+    tested = [step.condition.buffer] if step.condition else []
+    return (*tested, *(port.outer for port in step.ports))
+
+
+def _by_position(positions: dict[Buffer, int]) -> defaultdict[int, list[Buffer]]:
+    buffers = defaultdict(list)
+    for buffer, position in positions.items():
+        buffers[position].append(buffer)
+    return buffers

@@ -1,0 +1,78 @@
+"""Which nodes have a native lowering, and decomposing the others into ones that do."""
+
+import functools
+from collections.abc import Hashable, Sequence
+
+from fxforms.compiler import library
+from fxforms.compiler.llvm import scalar_ops
+from fxforms.compiler.llvm.target import Target
+from fxforms.compiler.loops.strides import c_strides
+from fxforms.core.types import Shape, Value
+from fxforms.interpreters.tracing import trace
+from fxforms.ir.passes import in_subprograms
+from fxforms.ir.program import Atom, Const, Node, Program, Var
+
+
+def is_native_elementwise(node: Node) -> bool:
+    if node.primitive.family != "elementwise":
+        return False
+    known = [x.value if isinstance(x, Const) and not x.shape else None for x in node.inputs]
+    dtypes = [x.dtype for x in node.inputs]
+    return scalar_ops.can_lower(node.op, dtypes, node.outputs[0].dtype, known)
+
+
+def library_kernel_for(
+    node: Node, target: Target, strides: Sequence[Shape] | None = None
+) -> tuple[library.LibraryKernel, Hashable] | None:
+    """The kernel for operands of these strides (by default C order), and a key for its code."""
+    entry = library.find(node.primitive)
+    if entry is None or not all(var.type.size for var in node.outputs):
+        return None
+    in_order = [c_strides(x.shape) for x in node.inputs]
+    if entry.contiguous and strides is not None and list(strides) != in_order:
+        return None
+    pairs = zip(node.inputs, strides or in_order, strict=True)
+    operands = tuple(library.Operand(x.shape, x.dtype, steps) for x, steps in pairs)
+    kernel = entry.lowering(operands, [var.type for var in node.outputs], target, **node.params)
+    return kernel and (kernel, (node.op, operands, frozenset(node.params.items())))
+
+
+def decompose_unlowered(program: Program, target: Target) -> Program:
+    """`program` with calls inlined, and with `decompose` applied where there is no lowering."""
+    nodes: list[Node] = []
+    recurse = functools.partial(decompose_unlowered, target=target)
+
+    def splice(inner: Program, inputs: Sequence[Atom]) -> list[Atom]:
+        renamed: dict[Atom, Atom] = dict(zip(inner.inputs, inputs, strict=True))
+        for node in inner.nodes:
+            operands = tuple([renamed.get(atom, atom) for atom in node.inputs])
+            if operands != node.inputs or inner is not program:
+                outputs = tuple([Var(var.type) for var in node.outputs])
+                renamed.update(zip(node.outputs, outputs, strict=True))
+                current = Node(node.primitive, operands, node.params, outputs)
+            else:
+                current = node
+            replacement = _replacement(current, target)
+            if replacement is None:
+                nodes.append(in_subprograms(current, recurse))
+            else:
+                renamed.update(zip(node.outputs, splice(replacement, operands), strict=True))
+        return [renamed.get(atom, atom) for atom in inner.outputs]
+
+    outputs = splice(program, program.inputs)
+    return Program(program.inputs, tuple(nodes), tuple(outputs))
+
+
+def _replacement(node: Node, target: Target) -> Program | None:
+    if node.op == "call":
+        called: Program = node.params["program"]
+        return called
+    decompose = node.primitive.decompose
+    if decompose is None or is_native_elementwise(node) or library_kernel_for(node, target):
+        return None
+
+    def run(args: list[Value]) -> Sequence[Value]:
+        result = decompose(*args, **node.params)
+        return result if node.primitive.multiple else [result]
+
+    return trace(run, [atom.type for atom in node.inputs], "jit")[0]

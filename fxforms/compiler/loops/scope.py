@@ -1,0 +1,153 @@
+"""The block that one program is being lowered into, and where each of its values lies."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fxforms.compiler.llvm import scalar_ops
+from fxforms.compiler.llvm.target import Target
+from fxforms.compiler.loops import strides
+from fxforms.compiler.loops.ir import Block, Buffer, Kind, Nest, Op, View
+from fxforms.core.types import ArrayType, Shape
+from fxforms.ir.program import Atom, Const, Node, Program, Var, atom_key
+
+
+@dataclass
+class Shared:
+    """What all the scopes of one compilation have in common."""
+
+    target: Target
+    lower_node: Callable[["Scope", Node], None]
+    constants: dict[Hashable, Buffer] = field(default_factory=dict)
+
+
+class Scope:
+    """Each value is a view of a buffer. A buffer is overwritten only once its values are dead."""
+
+    def __init__(
+        self, shared: Shared, program: Program, inputs: Sequence[View], owned: Sequence[Buffer] = ()
+    ) -> None:
+        """Lower `program`, which may overwrite the buffers in `owned`."""
+        self.shared = shared
+        self.steps: Block = []
+        self.checked: dict[Hashable, View] = {}  # indices already found to be in range
+        self._views: dict[Var, View] = {}
+        self._viewers: defaultdict[Buffer, list[Var]] = defaultdict(list)
+        self._made: set[Buffer] = set()
+        self._lent = set(owned)
+        self._last_use = {atom: i for i, node in enumerate(program.nodes) for atom in node.inputs}
+        self._last_use.update(dict.fromkeys(program.outputs, len(program.nodes)))
+        for var, view in zip(program.inputs, inputs, strict=True):
+            self.bind(var, view)
+        for self._position, node in enumerate(program.nodes):
+            shared.lower_node(self, node)
+
+    def view(self, atom: Atom) -> View:
+        if not isinstance(atom, Const):
+            return self._views[atom]
+        key, constants = atom_key(atom), self.shared.constants
+        if key not in constants:
+            value = np.asarray(atom.value, order="C")
+            constants[key] = Buffer(atom.dtype, value.size, "constant", value)
+        return strides.whole(constants[key], atom.shape)
+
+    def bind(self, var: Var, view: View) -> View:
+        self._views[var] = view
+        self._viewers[view.buffer].append(var)
+        return view
+
+    def temporary(self, type: ArrayType) -> View:
+        buffer = Buffer(type.dtype, type.size)
+        self._made.add(buffer)
+        return strides.whole(buffer, type.shape)
+
+    def result(self, var: Var) -> View:
+        return self.bind(var, self.temporary(var.type))
+
+    def add_nest(self, shape: Shape, ops: list[Op]) -> None:
+        if 0 not in shape:
+            self.steps.append(strides.collapse(Nest(shape, ops)))
+
+    def copy(self, source: View, destination: View, shape: Shape) -> None:
+        value = load(source)
+        self.add_nest(shape, [value, store(value, destination)])
+
+    def copied(self, source: View, type: ArrayType) -> View:
+        destination = self.temporary(type)
+        self.copy(source, destination, type.shape)
+        return destination
+
+    def contiguous(self, atom: Atom) -> View:
+        view = self.view(atom)
+        return view if strides.is_contiguous(view, atom.shape) else self.copied(view, atom.type)
+
+    def writable(self, node: Node, position: int) -> View:
+        """A whole buffer that holds an operand and may be overwritten: its own, if possible.
+
+        Small views of it that are still needed get copies, so that filling n slots costs O(n).
+        Ask for the node's other operands only afterwards.
+        """
+        atom = node.inputs[position]
+        view = self.view(atom)
+        buffer = view.buffer
+        if (buffer in self._made or buffer in self._lent) and strides.is_whole(view, atom.shape):
+            others = node.inputs[:position] + node.inputs[position + 1 :]
+            needed = [
+                var
+                for var in self._viewers[buffer]
+                if self._last_use.get(var, -1) > self._position or var in others
+            ]
+            if sum(var.type.size for var in needed) < buffer.size:
+                del self._viewers[buffer]
+                for var in needed:
+                    self.bind(var, self.copied(self._views[var], var.type))
+                return view
+        return self.copied(view, atom.type)
+
+    def deliver(self, atom: Atom, kind: Kind) -> Buffer:
+        """A buffer that holds just this output, for the caller to place: its own, if possible."""
+        view = self.view(atom)
+        own = view.buffer in self._made and view.buffer.kind == "temporary"
+        if not (own and strides.is_whole(view, atom.shape)):
+            view = self.copied(view, atom.type)
+        view.buffer.kind = kind
+        return view.buffer
+
+    def assign(self, states: Sequence[View], atoms: Sequence[Atom]) -> None:
+        """Set each of the whole buffers `states` to its atom, all as if at once."""
+        changed = [
+            (state, self.view(atom), atom.type)
+            for state, atom in zip(states, atoms, strict=True)
+            if state != self.view(atom)
+        ]
+        overwritten = {state.buffer for state, _, _ in changed}
+        sources = [
+            self.copied(source, type) if source.buffer in overwritten else source
+            for _, source, type in changed
+        ]
+        for (state, _, type), source in zip(changed, sources, strict=True):
+            self.copy(source, state, type.shape)
+
+
+def load(view: View, shift: Op | None = None) -> Op:
+    buffer = view.buffer
+    known = buffer.value is not None and buffer.size and not shift and not any(view.strides)
+    if known and buffer.value is not None and scalar_ops.has_type(buffer.dtype):
+        return Op("constant", buffer.dtype, detail=buffer.value.flat[view.offset])
+    return Op("load", buffer.dtype, (shift,) if shift else (), view)
+
+
+def store(value: Op, view: View, shift: Op | None = None) -> Op:
+    return Op("store", value.dtype, (value, shift) if shift else (value,), view)
+
+
+def position_along(axis: int, ndim: int) -> Op:
+    """The index of the current point along one axis of a nest."""
+    unit = tuple(int(i == axis) for i in range(ndim))
+    return Op("index", _POSITIONS.dtype, view=View(_POSITIONS, 0, unit))
+
+
+# Stands for the integers in order, and is never read.
+_POSITIONS = Buffer(np.dtype(np.intp), 0, "constant")

@@ -1,0 +1,69 @@
+"""Keep in registers what a fused nest stored and loaded again, and drop what nothing reads."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+
+from fxforms.compiler.loops.ir import Block, Buffer, LoopProgram, Nest, Op, View, walk
+
+
+def simplify(program: LoopProgram) -> None:
+    nests = [step for step in walk(program.body) if isinstance(step, Nest)]
+    for nest in nests:
+        _reuse_values(nest)
+    read = {buffer for step in program.body for buffer in step.reads}
+    for nest in nests:
+        _drop_unused(nest, read)
+
+    def without_empty(block: Block) -> Block:
+        return [step for step in block if not isinstance(step, Nest) or step.ops]
+
+    program.rewrite_blocks(without_empty)
+
+
+def _reuse_values(nest: Nest) -> None:
+    same: dict[Op, Op] = {}
+    computed: dict[Hashable, Op] = {}
+    in_memory: defaultdict[Buffer, dict[View, Op]] = defaultdict(dict)
+    kept = []
+    for op in nest.ops:
+        op.args = tuple([same.get(arg, arg) for arg in op.args])
+        view, first = op.view, op
+        if op.name == "copy":
+            first = op.args[0]
+        elif view is None or op.name == "index":
+            bits = op.detail.tobytes() if op.name == "constant" else None
+            first = computed.setdefault((op.name, op.dtype, op.args, view, bits), op)
+        elif op.writes:
+            known = in_memory[view.buffer]
+            # At any one point, views that differ only in offset are different elements.
+            if op.shift or any(other.strides != view.strides for other in known):
+                known.clear()
+            if op.name == "store" and not op.shift:
+                known[view] = op.args[0]
+        elif not op.shift:
+            first = in_memory[view.buffer].setdefault(view, op)
+        if first is op:
+            kept.append(op)
+        else:
+            same[op] = first
+    nest.ops = kept
+
+
+def _drop_unused(nest: Nest, read: set[Buffer]) -> None:
+    used: set[Op] = set()
+    overwritten: defaultdict[Buffer, set[View]] = defaultdict(set)
+    for op in reversed(nest.ops):
+        if op.view and op.writes:
+            buffer = op.view.buffer
+            if buffer.kind == "temporary" and buffer not in read:
+                continue
+            if not op.shift:
+                if op.view in overwritten[buffer]:
+                    continue
+                overwritten[buffer].add(op.view)
+            used.add(op)
+        if op in used:
+            used.update(op.args)
+            if op.view and op.name == "load":
+                overwritten[op.view.buffer].clear()
+    nest.ops = [op for op in nest.ops if op in used]
