@@ -1,0 +1,128 @@
+"""Counterparts of `scipy.linalg`. Each takes stacks of matrices too.
+
+The `overwrite_*` arguments only permit reuse of memory, so they change no result. `check_finite`
+needs actual values, which `vmap` and `jit` do not have, so here it is off by default.
+"""
+
+import functools
+from typing import Any, Literal
+
+import numpy as np
+
+from fxforms import ops
+from fxforms.core.levels import concrete
+from fxforms.core.types import Value
+from fxforms.numpy._linalg import cholesky_factor
+from fxforms.numpy._matrix_operands import (
+    lapack_values,
+    matrices,
+    solve_broadcast,
+)
+from fxforms.ops import linalg
+from fxforms.tensor.convert import released, result_tensor, value_of
+
+_OnFailure = Literal["raise", "nan"]
+
+
+def _require_finite(*operands: Any) -> None:
+    for operand in operands:
+        finite = ops.isfinite(value_of(operand, saved=False))
+        if not concrete(finite, "check_finite=True", "Leave it out, and NaN propagates.").all():
+            raise ValueError("array must not contain infs or NaNs")
+
+
+def cholesky(
+    a: Any,
+    lower: bool = False,
+    overwrite_a: bool = False,
+    check_finite: bool = False,
+    *,
+    on_failure: _OnFailure = "raise",
+) -> Any:
+    """The upper or the `lower` Cholesky factor, from that triangle of `a`.
+
+    A matrix that is not positive definite raises `LinAlgError`. With `on_failure="nan"` it gives a
+    factor of NaNs instead, so that one bad sample does not stop a batch.
+    """
+    if on_failure not in ("raise", "nan"):
+        raise ValueError(
+            f"cholesky: on_failure must be 'raise' or 'nan', but it is {on_failure!r}."
+        )
+    if check_finite:
+        _require_finite(a)
+    return released(cholesky_factor(a, bool(lower), check=on_failure == "raise"))
+
+
+def cho_factor(
+    a: Any,
+    lower: bool = False,
+    overwrite_a: bool = False,
+    check_finite: bool = False,
+    *,
+    on_failure: _OnFailure = "raise",
+) -> tuple[Any, bool]:
+    """`cholesky(a, lower)` and `lower`, as `cho_solve` takes them."""
+    return cholesky(a, lower, overwrite_a, check_finite, on_failure=on_failure), lower
+
+
+def _substitute(
+    a: Value, b: Value, lower: bool, trans: str, unit_diagonal: bool = False, check: bool = True
+) -> Value:
+    return linalg.triangular_solve(
+        ops.conj(a) if trans == "C" else a,
+        b,
+        lower=bool(lower),
+        unit_diagonal=bool(unit_diagonal),
+        transpose=trans != "N",
+        check=check,
+    )
+
+
+def _solved(solver: Any, a: Any, b: Any, check_finite: bool) -> Any:
+    if check_finite:
+        _require_finite(a, b)
+    a, b = lapack_values(a, b)
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise ValueError(f"expected a square matrix, but got shape {a.shape}")
+    return released(result_tensor(solve_broadcast(solver, a, b)))
+
+
+def solve_triangular(
+    a: Any,
+    b: Any,
+    trans: int | str = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = False,
+) -> Any:
+    """Solve `a @ x = b` with one triangle of `a`.
+
+    `trans` is 1 or "T" to solve with its transpose, and 2 or "C" for its conjugate transpose.
+    """
+    letter = {0: "N", 1: "T", 2: "C"}.get(trans) if isinstance(trans, int | np.integer) else trans
+    if letter not in ("N", "T", "C"):
+        raise ValueError(
+            f"solve_triangular: trans must be 0, 1, 2, 'N', 'T' or 'C', but it is {trans!r}."
+        )
+    solver = functools.partial(_substitute, lower=lower, trans=letter, unit_diagonal=unit_diagonal)
+    return _solved(solver, a, b, check_finite)
+
+
+def cho_solve(
+    c_and_lower: tuple[Any, bool], b: Any, overwrite_b: bool = False, check_finite: bool = False
+) -> Any:
+    """Solve `a @ x = b`, given `cho_factor(a)`."""
+    factor, lower = c_and_lower
+
+    def solver(factor: Value, b: Value) -> Value:
+        for trans in "NC" if lower else "CN":
+            b = _substitute(factor, b, lower, trans, check=False)
+        return b
+
+    return _solved(solver, factor, b, check_finite)
+
+
+def expm(A: Any) -> Any:
+    """The matrix exponential."""
+    return released(result_tensor(linalg.expm(matrices(A, square=True))))
