@@ -58,7 +58,7 @@ def _run_backwards(f, context, task, closure, count):
 
 
 def lower(primitive, arrays, target, **params):
-    """The kernel, and a module whose `main` takes its operands, result, scratch and worker memory."""
+    """The kernel, and a module whose `main` takes operands, result, scratch and worker memory."""
     operands = [
         library.Operand(x.shape, x.dtype, tuple(step // x.itemsize for step in x.strides))
         for x in arrays

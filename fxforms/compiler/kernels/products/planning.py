@@ -124,7 +124,7 @@ class Plan(NamedTuple):
 
     @property
     def streams(self) -> bool:
-        """Whether `c` is written in whole cache lines, and so fast that it should skip the cache."""
+        """Whether `c` is written in whole cache lines, so fast that it should skip the cache."""
         outer = self.batch + self.rows.axes
         steps = [self.width, self.columns.total, *(axis.c for axis in outer)]
         return (
@@ -304,7 +304,7 @@ def _finer(plan: Plan) -> Iterator[Plan]:
 
 
 def _shared_out(plan: Plan) -> Plan:
-    """`plan` cut into jobs for several threads. The more it has, the less a further cut may cost."""
+    """`plan` cut into jobs for several threads. The more it has, the less a cut may cost."""
     while plan.jobs < _ENOUGH_JOBS and plan.cycles > 1.5 * plan.jobs * TASK_CYCLES:
         finer = min(_finer(plan), key=lambda option: option.cycles, default=plan)
         # Two threads wait for one job of an odd number.

@@ -173,7 +173,8 @@ def _pooling_kernel(
             if not ins.is_supported(out.dtype) or window[-1].reach + window[-1].length >= 2**30:
                 return None
             itemsize, planes = out.dtype.itemsize, math.prod(out.shape[:-rank])
-            sizes = [math.prod(array.shape[-rank:]) * itemsize for array in (*operands, out)]
+            shapes = [*(operand.shape for operand in operands), out.shape]
+            sizes = [math.prod(shape[-rank:]) * itemsize for shape in shapes]
             lanes = _lanes(window, itemsize, target)
             *rows, columns = response_shape(window)
             work = planes * math.prod(response_shape(window) + kernel_shape(window))
