@@ -168,7 +168,8 @@ def test_the_cases_reach_every_kind_of_plan(target, monkeypatch):
         lower(primitive, arrays, target, **params)
     assert {bool(plan.pack) for plan in plans} == {bool(plan.unpack) for plan in plans} == {0, 1}
     assert any(plan.strip for plan in plans)
-    assert any(plan.streams for plan in plans)
+    widest = max(plan.width * plan.itemsize for plan in plans)
+    assert any(plan.streams for plan in plans) == (widest >= 64)
     assert any(plan.parts > 1 for plan in plans)
 
 

@@ -179,7 +179,7 @@ def _ordered(axes: Iterable[Axis], operand: int) -> Axes:
 def plan_product(axes: Axes, itemsize: int, target: Target) -> Plan:
     machine = _Machine.of(target, itemsize)
     plans = (plan for grouping in _groupings(axes) for plan in _plans(grouping, machine))
-    return _shared_out(min(plans, key=lambda plan: plan.cycles))
+    return _shared_out(min(plans, key=lambda plan: plan.cycles * (0.6 if plan.streams else 1)))
 
 
 class _Machine(NamedTuple):
