@@ -16,7 +16,7 @@ def matmul(x1: Any, x2: Any, /) -> Any:
 
 @implements(np.linalg.vecdot)
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
-    return np.vecdot(x1, x2, axis=axis)
+    return np.vecdot(np.moveaxis(x1, axis, -1), np.moveaxis(x2, axis, -1))
 
 
 @implements(np.linalg.tensordot)
@@ -64,7 +64,7 @@ def multi_dot(arrays: Any, *, out: None = None) -> Any:
     if len(factors) < 2:
         raise ValueError("Expecting at least two arrays.")
     if len(factors) == 2:
-        return np.dot(*factors)
+        return np.dot(factors[0], factors[1])
     for position, factor in enumerate(factors):
         if factor.ndim != 2 and not (factor.ndim == 1 and position in (0, len(factors) - 1)):
             raise np.linalg.LinAlgError(

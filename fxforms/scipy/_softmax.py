@@ -22,7 +22,7 @@ def _sum(x: Value, axes: Shape) -> Value:
 def _leader(x: Value, axes: Shape) -> Value:
     """A mask of the first element with the largest real part, among each set that is summed."""
     sizes = [x.shape[axis] for axis in axes]
-    others = [axis for axis in range(x.ndim) if axis not in axes]
+    others = tuple(axis for axis in range(x.ndim) if axis not in axes)
     moved = ops.permute(ops.real(x) if x.dtype.kind == "c" else x, [*others, *axes])
     rows = ops.reshape_to(moved, (*moved.shape[: len(others)], math.prod(sizes)))
     first = ops.reshape_to(ops.argmax(rows), ops.kept_shape(x.shape, axes))

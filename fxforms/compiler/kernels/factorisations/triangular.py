@@ -58,8 +58,8 @@ def lower_triangular_solve(
 
     def emit(f: Function, site: CallSite, job: Reg) -> None:
         index, part = f.binary("udiv", job, parts), f.binary("urem", job, parts)
-        arrays = zip([*site.operands, *site.results], [*operands, *results], strict=True)
-        a, b, x = (stack_item(f, pointer, array, index) for pointer, array in arrays)
+        a, b = (stack_item(f, *pair, index) for pair in zip(site.operands, operands, strict=True))
+        x = stack_item(f, site.results[0], results[0], index)
         a = a.transposed() if transpose else a
         if lower == transpose:
             a = a.upside_down(size).transposed().upside_down(size).transposed()

@@ -1,0 +1,73 @@
+"""The native kernels, at sizes on both sides of their tiles, strips and threads."""
+
+import numpy as np
+import pytest
+import scipy.linalg
+from numpy import linalg as la
+from numpy.testing import assert_allclose
+
+import fxforms as fx
+from fxforms import scipy as fs
+from fxforms.ops import linalg
+from fxforms.testing import check_jit
+
+rng = np.random.default_rng(0)
+
+
+def factorisations(a, positive, b):
+    return (
+        la.cholesky(positive, upper=a.ndim == 2),
+        la.solve(a, b),
+        la.slogdet(a[..., ::-1]),
+        fs.solve_triangular(positive, b, trans="T"),
+    )
+
+
+@pytest.mark.parametrize(
+    ("stack", "size", "columns", "dtype"),
+    [
+        ((), 1, 1, np.float64),
+        ((2, 1500), 3, 2, np.float64),
+        ((2,), 16, 1, np.float64),
+        ((), 21, 35, np.float32),
+        ((), 70, 203, np.float64),
+    ],
+)
+def test_results_equal_numpys(stack, size, columns, dtype):
+    a = la.qr(rng.normal(size=(*stack, size, size))).Q * np.arange(1, size + 1)
+    b = rng.normal(size=(*stack, size, columns))
+    check_jit(factorisations, [x.astype(dtype) for x in (a, a @ a.mT, b)])
+
+
+def test_the_other_triangle_is_never_read(run):
+    def f(a):
+        factor = la.cholesky(a)
+        return factor, fs.solve_triangular(a, factor, lower=True)
+
+    a = np.cov(rng.normal(size=(51, 200)))
+    found = run(f)(np.where(np.tri(51, dtype=bool), a, np.nan))
+    factor = la.cholesky(a)
+    expected = factor, scipy.linalg.solve_triangular(a, factor, lower=True)
+    assert_allclose(found, expected, atol=1e-12)
+
+
+def test_determinants_of_singular_and_huge_matrices():
+    stack = np.stack([np.ones((4, 4)), np.zeros((4, 4)), np.diag([1e200, 1e200, 1e-200, -1e-199])])
+    determinants, (signs, logs) = fx.jit(lambda a: (la.det(a), la.slogdet(a)))(stack)
+    assert_allclose([determinants, signs], [[0, 0, -10], [0, 0, -1]])
+    assert_allclose(logs, [-np.inf, -np.inf, np.log(10)])
+
+
+@pytest.mark.parametrize("transpose", [False, True])
+def test_complex_solves_decompose_correctly(transpose):
+    a, b = rng.normal(size=(2, 3, 4, 4)) + 1j * rng.normal(size=(2, 3, 4, 4))
+    found = linalg.solve.decompose(a, b, transpose=transpose, check=True)
+    assert_allclose(found, la.solve(a.mT if transpose else a, b))
+
+
+def test_a_likelihood_and_its_gradient_call_no_numpy():
+    def loss(a, y):
+        factor = fs.cho_factor(a)
+        return y @ fs.cho_solve(factor, y) + y @ la.solve(a, y) + la.slogdet(a)[1] + la.det(a)
+
+    assert not fx.explain(fx.grad(loss))(np.eye(3), np.ones(3)).numpy_calls
