@@ -1,0 +1,157 @@
+"""Batch, group and layer normalisation."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fxforms import ops
+from fxforms.core.errors import MutationError
+from fxforms.core.levels import live_interpreters
+from fxforms.core.types import Shape, Value
+from fxforms.interpreters.batching import Batching
+from fxforms.nn.functional._values import (
+    ArrayLike,
+    Size,
+    before_axes,
+    check_shapes,
+    floats,
+    returned,
+)
+from fxforms.ops.networks import standardize
+from fxforms.tensor.convert import value_as
+from fxforms.tensor.tensor import Tensor
+
+
+def batch_norm(
+    input: ArrayLike,
+    running_mean: ArrayLike | None,
+    running_var: ArrayLike | None,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    training: bool = False,
+    momentum: ArrayLike = 0.1,
+    eps: float = 1e-5,
+) -> Any:
+    """Standardise each channel of `(N, C, ...)`, then scale and shift it.
+
+    In training the batch's own statistics are used, and the running ones, if given, move towards
+    them in place. Otherwise the running ones are used.
+    """
+    name = "batch_norm"
+    x, scale, shift = floats(name, input, weight, bias)
+    _check_channels(name, x, weight=scale, bias=shift)
+    check_shapes(name, x.shape[1:2], running_mean=running_mean, running_var=running_var)
+    if (running_mean is None) != (running_var is None) or (running_mean is None and not training):
+        raise ValueError(
+            f"{name}: give both running_mean and running_var, or neither with training=True"
+        )
+    if not training:
+        mean, variance = (value_as(moment, x.dtype) for moment in (running_mean, running_var))
+        scale = (1 if scale is None else scale) / ops.sqrt(variance + float(eps))
+        shift = (0 if shift is None else shift) - mean * scale
+        return returned(_scale_and_shift(x, scale, shift, x.ndim - 2))
+    count = x.shape[0] * math.prod(x.shape[2:])
+    if count == 1:
+        raise ValueError(
+            f"{name}: training needs more than one value per channel, but the input has shape "
+            f"{x.shape}. Use a larger batch, eval(), or group norm."
+        )
+    y, mean, variance = standardize(x, axes=(0, *range(2, x.ndim)), eps=float(eps))
+    if running_mean is not None and count:
+        _check_updatable(running_mean)
+        _check_updatable(running_var)
+        _move_towards(running_mean, mean, momentum)
+        _move_towards(running_var, ops.stop_gradient(variance) * (count / (count - 1)), momentum)
+    return returned(_scale_and_shift(y, scale, shift, x.ndim - 2))
+
+
+def under_vmap() -> bool:
+    return any(isinstance(interpreter, Batching) for interpreter in live_interpreters())
+
+
+def _check_updatable(buffer: ArrayLike) -> None:
+    live = live_interpreters()
+    if type(buffer) is Tensor:
+        try:
+            return buffer._check_writable()
+        except MutationError:
+            pass
+    elif not (live and live[-1].barrier):
+        if not buffer.flags.writeable:
+            raise ValueError("batch_norm: training updates running statistics that are read-only")
+        return None
+    if under_vmap():
+        raise MutationError(
+            "batch_norm: training updates the running statistics, but under vmap all samples share "
+            "them. Give each sample its own by mapping over the buffers, build the layer with "
+            "track_running_stats=False, call eval(), or swap it for group norm with "
+            "fxforms.nn.batch_norm_to_group_norm(module)."
+        )
+    raise MutationError(
+        "batch_norm: training updates the running statistics, but the function is traced and "
+        "closes over them. Pass the buffers as an argument, with make_functional_with_buffers or "
+        "functional_call, or call eval()."
+    )
+
+
+def _move_towards(running: ArrayLike, moment: Value, momentum: ArrayLike) -> None:
+    target = returned(ops.reshape_to(ops.stop_gradient(moment), running.shape))
+    np.add((1 - momentum) * running, momentum * target, out=running)
+
+
+def group_norm(
+    input: ArrayLike,
+    num_groups: int,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    eps: float = 1e-5,
+) -> Any:
+    """Standardise each sample of `(N, C, ...)` over groups of channels, then scale and shift."""
+    x, scale, shift = floats("group_norm", input, weight, bias)
+    _check_channels("group_norm", x, weight=scale, bias=shift)
+    check_groups(num_groups, x.shape[1])
+    groups = ops.reshape_to(x, (x.shape[0], num_groups, math.prod(x.shape[1:]) // num_groups))
+    y = ops.reshape_to(standardize(groups, axes=(2,), eps=float(eps))[0], x.shape)
+    return returned(_scale_and_shift(y, scale, shift, x.ndim - 2))
+
+
+def check_groups(groups: int, channels: int) -> None:
+    if groups < 1 or channels % groups:
+        raise ValueError(f"group_norm: {channels} channels do not divide into {groups} groups")
+
+
+def layer_norm(
+    input: ArrayLike,
+    normalized_shape: Size,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    eps: float = 1e-5,
+) -> Any:
+    """Standardise over the last axes, which have `normalized_shape`, then scale and shift."""
+    x, scale, shift = floats("layer_norm", input, weight, bias)
+    shape: Shape = tuple(np.atleast_1d(normalized_shape).tolist())
+    if not shape or x.shape[-len(shape) :] != shape:
+        raise ValueError(
+            f"layer_norm: the input's shape must end in normalized_shape, {shape}, but is {x.shape}"
+        )
+    check_shapes("layer_norm", shape, weight=scale, bias=shift)
+    y = standardize(x, axes=tuple(range(x.ndim - len(shape), x.ndim)), eps=float(eps))[0]
+    return returned(_scale_and_shift(y, scale, shift, 0))
+
+
+def _check_channels(name: str, x: Value, **per_channel: Value | None) -> None:
+    if x.ndim < 2:
+        raise ValueError(f"{name}: expected an input (N, C, ...), but its shape is {x.shape}")
+    for what, array in per_channel.items():
+        if array is not None and array.shape != x.shape[1:2]:
+            raise ValueError(
+                f"{name}: an input (N, C, ...) of shape {x.shape} needs a {what} of shape "
+                f"{x.shape[1:2]}, but got {array.shape}. For a single sample, pass x[None]."
+            )
+
+
+def _scale_and_shift(x: Value, scale: Value | None, shift: Value | None, trailing: int) -> Value:
+    if scale is not None:
+        x = x * before_axes(scale, trailing)
+    return x if shift is None else x + before_axes(shift, trailing)

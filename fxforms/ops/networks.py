@@ -1,0 +1,178 @@
+"""The nonlinear steps of neural networks whose derivatives are shorter or more accurate by hand."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fxforms import ops
+from fxforms.core.primitive import MultiPrimitive, Primitive, Pullback, Rule
+from fxforms.core.types import ArrayType, Shape, Value
+from fxforms.ops.cotangents import Cotangent, dense
+from fxforms.ops.families import add_terms, elementwise, resolve_floating
+
+
+def _relu_backward(g: Value, out: Value) -> Value:
+    g = np.asarray(g, np.result_type(g, out))
+    if g.dtype.kind != "f" or g.itemsize > 8:
+        return np.where(out <= 0, 0, g)
+    # `where` is slow on a mask without a pattern, and a product of floats would make 0 * inf NaN.
+    return (g.view(f"i{g.itemsize}") * ~np.less_equal(out, 0)).view(g.dtype)
+
+
+# g where the result of relu is positive or NaN, and zero elsewhere even if g is infinite.
+relu_backward: Primitive = elementwise(
+    _relu_backward,
+    lambda g, y: relu_backward(g, y),
+    None,
+    name="relu_backward",
+    resolve=resolve_floating,
+    decompose=lambda g, out: ops.where(ops.less_equal(out, 0), 0, g),
+)
+# For floating x. Unlike maximum(x, 0), it has slope 0 at 0.
+relu: Primitive = elementwise(
+    lambda x: np.maximum(x, 0),
+    lambda g, out: relu_backward(g, out),
+    name="relu",
+    resolve=resolve_floating,
+    decompose=lambda x: ops.maximum(x, 0),
+)
+
+
+def sum_keeping(x: Value, axes: Shape) -> Value:
+    """The sum over `axes`, which stay with size 1."""
+    return ops.reshape_to(ops.reduce_sum(x, axes=axes), ops.kept_shape(x.shape, axes))
+
+
+def _below_peak(x: Value, axis: int) -> Value:
+    return x - ops.reshape_to(ops.reduce_max(x, axes=(axis,)), ops.kept_shape(x.shape, (axis,)))
+
+
+def _softmax(x: Value, *, axis: int) -> Value:
+    weights = ops.exp(_below_peak(x, axis))
+    return weights / sum_keeping(weights, (axis,))
+
+
+def _log_softmax(x: Value, *, axis: int) -> Value:
+    shifted = _below_peak(x, axis)
+    peaks = ops.astype(ops.equal(shifted, 0), x.dtype)
+    # The peak's own 1 is kept out of the sum, where it would swallow the small terms.
+    rest = sum_keeping(ops.exp(shifted) - peaks, (axis,)) + (sum_keeping(peaks, (axis,)) - 1)
+    return shifted - ops.log1p(rest)
+
+
+# The derivatives of a probability near 1 are differences of nearly equal numbers. Adding a constant
+# to the logits changes nothing, so the rules measure from that entry, and its terms drop out. At
+# most one probability is above this bound.
+_DOMINANT = 0.75
+
+
+def _centred(t: Value, probabilities: Value, axis: int) -> Value:
+    """`t` less its mean under the probabilities."""
+    t = t - sum_keeping(ops.where(probabilities > _DOMINANT, t, 0), (axis,))
+    return t - sum_keeping(probabilities * t, (axis,))
+
+
+def _softmax_slope(t: Value, out: Value, axis: int) -> Value:
+    return out * _centred(t, out, axis)
+
+
+def _log_softmax_pullback(g: Value, out: Value, axis: int) -> Value:
+    probabilities = ops.exp(out)
+    dominant = probabilities > _DOMINANT
+    others = ops.where(dominant, 0, g - probabilities * sum_keeping(g, (axis,)))
+    return ops.where(dominant, -sum_keeping(others, (axis,)), others)
+
+
+def _along_axis(name: str, impl: Rule, push: Rule, pull: Rule) -> Primitive:
+    """An op on floating values along one axis that is not empty. Its rules need only its result."""
+
+    def vjp(position: int, out: Value, x: Value, *, axis: int) -> Pullback:
+        return lambda g: pull(g, out, axis)
+
+    primitive = Primitive(
+        name,
+        impl,
+        infer=lambda x, *, axis: x,
+        batch=lambda batch, x, *, axis: primitive(x, axis=axis + 1),
+        jvp=lambda tangents, out, x, *, axis: push(tangents[0], out, axis),
+        vjp=vjp,
+        decompose=impl,
+    )
+    return primitive
+
+
+softmax = _along_axis("softmax", _softmax, _softmax_slope, _softmax_slope)
+log_softmax = _along_axis(
+    "log_softmax",
+    _log_softmax,
+    lambda t, out, axis: _centred(t, ops.exp(out), axis),
+    _log_softmax_pullback,
+)
+
+
+def _share(x: Value, axes: Shape) -> float:
+    """What each element counts for in a mean over `axes`."""
+    return 1 / max(math.prod(x.shape[axis] for axis in axes), 1)
+
+
+def _mean(x: Value, axes: Shape) -> Value:
+    return sum_keeping(x, axes) * _share(x, axes)
+
+
+def _standardize(x: Value, *, axes: Shape, eps: float) -> list[Value]:
+    mean = _mean(x, axes)
+    centred = x - mean
+    variance = _mean(ops.square(centred), axes)
+    scale = 1 / ops.sqrt(variance + eps)
+    centred *= scale  # in place for an array, which is ours
+    return [centred, mean, variance]
+
+
+def _standardize_infer(x: ArrayType, *, axes: Shape, eps: float) -> list[ArrayType]:
+    moment = ArrayType(ops.kept_shape(x.shape, axes), x.dtype)
+    return [x, moment, moment]
+
+
+def _standardize_jvp(tangents: Sequence[Value], x: Value, *, axes: Shape, eps: float) -> Any:
+    (t,), outs = tangents, standardize(x, axes=axes, eps=eps)
+    y, deviation = outs[0], ops.sqrt(outs[2] + eps)
+    shift, stretch = _mean(t, axes), _mean(t * y, axes)
+    return outs, [(t - shift - y * stretch) * (1 / deviation), shift, 2 * deviation * stretch]
+
+
+def _standardize_vjp(needed: Sequence[bool], x: Value, *, axes: Shape, eps: float) -> Any:
+    outs = standardize(x, axes=axes, eps=eps)
+    y, _, variance = outs
+
+    def pullback(cotangents: Sequence[Cotangent]) -> list[Value]:
+        g, g_mean, g_variance = map(dense, cotangents)
+        deviation, share = ops.sqrt(variance + eps), _share(y, axes)
+        scale = 1 / deviation
+        # The cotangent is scale * g + slope * y + offset, with one slope and offset for each group.
+        slopes = [None if g_variance is None else g_variance * deviation * (2 * share)]
+        offsets = [None if g_mean is None else g_mean * share]
+        if g is not None:
+            slopes.append(-scale * _mean(g * y, axes))
+            offsets.append(-scale * _mean(g, axes))
+        slope = add_terms(slopes)
+        terms = [None if g is None else g * scale, None if slope is None else y * slope]
+        return [ops.broadcast_to(add_terms([*terms, add_terms(offsets)]), y.shape)]
+
+    return outs, pullback
+
+
+# (x - mean) / sqrt(variance + eps) over `axes`, then the mean and the variance, which keep them.
+standardize: MultiPrimitive = MultiPrimitive(
+    "standardize",
+    _standardize,
+    _standardize_infer,
+    batch=lambda batch, x, *, axes, eps: (
+        standardize(x, axes=tuple(axis + 1 for axis in axes), eps=eps),
+        [True] * 3,
+    ),
+    jvp=_standardize_jvp,
+    vjp=_standardize_vjp,
+    decompose=_standardize,
+)
