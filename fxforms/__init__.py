@@ -1,27 +1,46 @@
 """Composable function transforms for ordinary NumPy code."""
 
-from fxforms import numpy, random
+from fxforms import graph, numpy, random
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import register_dataclass, tree_leaves, tree_map
 from fxforms.tensor.tensor import Tensor
+from fxforms.transforms.checkpoint import checkpoint
+from fxforms.transforms.cond import cond
+from fxforms.transforms.custom import custom_jvp, custom_vjp
+from fxforms.transforms.differentiate import Gradient, differentiate
 from fxforms.transforms.grad import grad, grad_and_value, value_and_grad
+from fxforms.transforms.graph import Graph
 from fxforms.transforms.inspection import explain, make_loopnest
 from fxforms.transforms.jacobians import hessian, jacfwd, jacrev
 from fxforms.transforms.jit import jit
 from fxforms.transforms.jvp import hvp, jvp, linearize
+from fxforms.transforms.make_fx import make_fx
+from fxforms.transforms.opaque import debug_print, opaque
+from fxforms.transforms.scan import scan
 from fxforms.transforms.values import dlevel, ravel_pytree, stop_gradient, sum_to_size
 from fxforms.transforms.vjp import vjp
 from fxforms.transforms.vmap import vmap
+from fxforms.transforms.while_loop import fori_loop, while_loop
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Gradient",
+    "Graph",
     "Tensor",
     "TransformError",
+    "checkpoint",
+    "cond",
+    "custom_jvp",
+    "custom_vjp",
+    "debug_print",
+    "differentiate",
     "dlevel",
     "explain",
+    "fori_loop",
     "grad",
     "grad_and_value",
+    "graph",
     "hessian",
     "hvp",
     "jacfwd",
@@ -29,11 +48,14 @@ __all__ = [
     "jit",
     "jvp",
     "linearize",
+    "make_fx",
     "make_loopnest",
     "numpy",
+    "opaque",
     "random",
     "ravel_pytree",
     "register_dataclass",
+    "scan",
     "stop_gradient",
     "sum_to_size",
     "tree_leaves",
@@ -41,4 +63,5 @@ __all__ = [
     "value_and_grad",
     "vjp",
     "vmap",
+    "while_loop",
 ]

@@ -79,7 +79,7 @@ class JvpRule:
 
 
 class TracedVjp(NamedTuple):
-    """`forward` gives the results, then what `backward` takes between the closure and cotangents."""
+    """`forward` gives the results, then what `backward` takes between closure and cotangents."""
 
     forward: Program
     backward: Program
@@ -131,8 +131,8 @@ class StagedRule:
             self._make = self._make()
         return self._make
 
-    def settle(self, traced: TracedVjp | TracedJvp) -> None:
-        self._make = traced
+    def define(self, source: Callable[[], TracedVjp | TracedJvp] | TracedVjp | TracedJvp) -> None:
+        self._make = source
 
     def __repr__(self) -> str:
         return self.name
@@ -154,11 +154,8 @@ def _batch(
     return custom_rule(*args, program=program, rule=rule, num_closed=num_closed), [mapped] * count
 
 
-def _runnable(rule: Any, closure: list[Value], program: Program) -> VjpRule | JvpRule:
-    if isinstance(rule, VjpRule | JvpRule):
-        return rule
-    traced: TracedVjp | TracedJvp = rule.traced()
-    return traced.given(closure, len(program.outputs))
+def _runnable(rule: Any, closure: list[Value], program: Program | None) -> Any:
+    return rule if program is None else rule.traced().given(closure, len(program.outputs))
 
 
 def _jvp(

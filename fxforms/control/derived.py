@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias, TypeVar, cast
 
 from fxforms import ops
+from fxforms.core.levels import Tracer
 from fxforms.core.primitive import Batch
 from fxforms.core.types import ArrayType, FlatFunction, Value
 from fxforms.interpreters.batching import run_batched
@@ -12,7 +13,7 @@ from fxforms.interpreters.forward import push_forward
 from fxforms.interpreters.tracing import staged, trace
 from fxforms.ir.executor import evaluate
 from fxforms.ir.passes import remove_dead_code
-from fxforms.ir.program import Const, Node, Program, Var
+from fxforms.ir.program import Atom, Const, Node, Program, Var
 from fxforms.ops.families import with_batch
 
 Flags: TypeAlias = tuple[bool, ...]
@@ -83,6 +84,41 @@ def all_nodes(program: Program) -> Iterator[Node]:
         yield node
         for _, held in node.subprograms():
             yield from all_nodes(held)
+
+
+def renamed(program: Program) -> Program:
+    """The same program with variables of its own."""
+    old = [*program.inputs, *(var for node in program.nodes for var in node.outputs)]
+    new: dict[Atom, Var] = {var: Var(var.type) for var in old}
+
+    def each(atoms: Iterable[Atom]) -> Any:
+        return tuple(new.get(atom, atom) for atom in atoms)
+
+    nodes = [Node(n.primitive, each(n.inputs), n.params, each(n.outputs)) for n in program.nodes]
+    return Program(each(program.inputs), tuple(nodes), each(program.outputs))
+
+
+def same_program(first: Program, second: Program) -> bool:
+    """Whether two programs are surely the same but for their variables."""
+
+    def outline(program: Program) -> list[Any]:
+        variables = [*program.inputs, *(var for node in program.nodes for var in node.outputs)]
+        numbers = {var: number for number, var in enumerate(variables)}
+
+        def keys(atoms: Iterable[Atom]) -> list[Any]:
+            return [
+                (a.type, numbers[a] if isinstance(a, Var) else a.value.tobytes()) for a in atoms
+            ]
+
+        nodes = [(node.primitive, node.params, keys(node.inputs)) for node in program.nodes]
+        return [keys(program.inputs), nodes, keys(program.outputs)]
+
+    return outline(first) == outline(second)
+
+
+def recorded(value: Value) -> Value:
+    """`value`, such that a running trace records ops on it even if it is plain."""
+    return value if isinstance(value, Tracer) else staged(value)
 
 
 def replay(program: Program, args: Sequence[Value]) -> list[Value]:

@@ -1,4 +1,4 @@
-"""Dead-code removal that also drops the unused operands and results of loops, branches and calls."""
+"""Dead-code removal that also drops unused operands and results of loops, branches and calls."""
 
 from collections.abc import Callable
 

@@ -17,6 +17,7 @@ from fxforms.control.derived import (
     parts,
     per_program,
     present,
+    recorded,
     replay,
     share_closures,
 )
@@ -30,7 +31,7 @@ from fxforms.core.levels import abstract_level, concrete, live_interpreters
 from fxforms.core.primitive import Batch, MultiPrimitive, Pullback
 from fxforms.core.types import FlatFunction, Value, type_of
 from fxforms.interpreters.reverse import record
-from fxforms.interpreters.tracing import staged, trace
+from fxforms.interpreters.tracing import trace
 from fxforms.ir.executor import evaluate
 from fxforms.ir.passes import in_subprograms, remove_dead_code
 from fxforms.ir.program import Program, Var
@@ -225,7 +226,7 @@ def _walk_backwards(
         return [target - 1, top - 1, marks, *stack, *state]
 
     (most,) = most_steps(steps)
-    stacks = [with_batch(staged(value), False, _SLOTS) for value in (_ZERO, *first)]
+    stacks = [with_batch(recorded(value), False, _SLOTS) for value in (_ZERO, *first)]
     values = repeat(lambda values: values[0] >= 0, undo_step, [most - 1, _ZERO, *stacks, *state])
     return values[len(values) - len(state) :]
 

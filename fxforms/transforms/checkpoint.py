@@ -1,0 +1,53 @@
+"""Trading memory for time: recompute a function's intermediate values in the backward pass."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from fxforms.control.call import checkpoint as checkpoint_program
+from fxforms.core.errors import ConcretizationError
+from fxforms.core.types import Value, type_of
+from fxforms.interpreters.tracing import trace
+from fxforms.ir.passes import remove_dead_code
+from fxforms.transforms.naming import dressed_as, label
+from fxforms.transforms.operands import Operands, no_writes, run
+from fxforms.transforms.results import Exporter, Structure
+
+
+def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
+    """`f`, such that reverse mode saves only its arguments and closure, and runs it again.
+
+    Random draws and opaque calls are saved, not repeated. `f` is traced at each call, and may not
+    write to its arguments.
+    """
+    name = label("checkpoint", f)
+
+    @dressed_as(f, name)
+    def recomputed(*args: Any, **kwargs: Any) -> Any:
+        values: list[Value] = []
+        arguments = Operands((args, kwargs), values)
+        results: list[Structure] = []
+
+        def flat(inputs: list[Value]) -> list[Value]:
+            args, kwargs = arguments.tensors(inputs, no_writes(name))
+            outs: list[Value] = []
+            results[:] = [Structure(run(name, f, *args, **kwargs), outs)]
+            return outs
+
+        try:
+            program, closure = trace(flat, [*map(type_of, values)], name, captures=True)
+        except ConcretizationError:
+            program = None
+        if program is not None:
+            outs = checkpoint_program(*closure, *values, program=remove_dead_code(program))
+        else:
+            outs = flat(values)
+            warnings.warn(
+                f"{name} saves no memory here: the function needs actual values, as Python's `if` "
+                f"does, so it cannot be traced. Use np.where, cond or while_loop in it.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        return Exporter(values).tree(results[0], outs, copy=program is None)
+
+    return recomputed

@@ -1,0 +1,84 @@
+"""A branch on a value that may be traced."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from fxforms.control.cond import cond as cond_program
+from fxforms.control.derived import share_closures
+from fxforms.core.levels import Interpreter, abstract_level, concrete
+from fxforms.core.primitive import Primitive
+from fxforms.core.pytree import Tree
+from fxforms.core.types import ArrayType, Value, type_of
+from fxforms.interpreters.tracing import trace
+from fxforms.ir.passes import remove_dead_code
+from fxforms.transforms.naming import label
+from fxforms.transforms.operands import (
+    Operands,
+    giving,
+    matched_result,
+    numeric_result,
+    run,
+    truth,
+    unify_all,
+)
+from fxforms.transforms.results import Exporter, Structure
+
+
+class _KnownBranch(Interpreter):
+    """Holds a branch that simply runs to the rule of one that is traced: no writes to closures."""
+
+    isolates = True
+
+    def process(self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
+        return primitive(*args, **params)
+
+
+def cond(
+    pred: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Tree
+) -> Any:
+    """`if_true(*operands) if pred else if_false(*operands)`, also where `pred` is traced.
+
+    Under `jit` and `vmap` both functions are traced, and must return the same structure, shapes and
+    dtypes, though a Python scalar is promoted to match. Each sample runs only its own branch.
+    A branch may write to its operands, which are its own copies.
+    """
+    names = label("cond", if_true), label("cond", if_false)
+    taken = truth("cond", "pred", pred)
+    values: list[Value] = []
+    arguments = Operands(operands, values)
+    results: list[Structure] = []
+
+    def flat(name: str, f: Callable[..., Any]) -> Callable[[list[Value]], list[Value]]:
+        def branch(inputs: list[Value]) -> list[Value]:
+            result = run(name, f, *arguments.tensors(inputs))
+            outs: list[Value] = []
+            results.append(
+                matched_result("cond", result, "if_false's result", results[0], "if_true's", outs)
+                if results
+                else numeric_result(name, result, outs)
+            )
+            return outs
+
+        return branch
+
+    branches = [*map(flat, names, (if_true, if_false))]
+    if not abstract_level(taken):
+        which = 0 if concrete(taken, "cond", "") else 1
+        with _KnownBranch(names[which]):
+            outs = branches[which](values)
+        return Exporter().tree(results[0], outs, copy=True)
+    types = [*map(type_of, values)]
+    traced = [trace(f, types, name, captures=True) for f, name in zip(branches, names, strict=True)]
+    programs, closure = share_closures(*traced)
+    one, other = ([*zip(programs[i].output_types, results[i].kinds, strict=True)] for i in (0, 1))
+    slots = unify_all(one, other, results[0], _complaint)
+    first, second = (giving(remove_dead_code(p), [type for type, _ in slots]) for p in programs)
+    outs = cond_program(taken, *closure, *values, if_true=first, if_false=second)
+    return results[0].build(map(Exporter(values).leaf, outs, [kind for _, kind in slots]))
+
+
+def _complaint(path: str, first: ArrayType, second: ArrayType) -> str:
+    return (
+        f"cond: the branches must return the same shapes and dtypes, but result{path} is {first} "
+        f"from if_true and {second} from if_false. Convert one with astype or np.broadcast_to."
+    )

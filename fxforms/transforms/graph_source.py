@@ -1,0 +1,105 @@
+"""A graph as the source of a Python function that takes and returns the same pytrees."""
+
+import ast
+from collections.abc import Sequence
+from typing import Any
+
+from fxforms.core.pytree import leaf_paths
+from fxforms.core.types import Value
+from fxforms.ir.printer import Printer, as_tuple, indented
+from fxforms.ir.program import Const, Program
+from fxforms.tensor.convert import make_tensor
+from fxforms.transforms.interface import Interface
+from fxforms.transforms.results import Structure
+
+_PATH_SYNTAX = (ast.Expression, ast.Subscript, ast.Attribute, ast.Constant, ast.Load)
+
+
+def python_source(
+    program: Program, interface: Interface, closure: Sequence[Value]
+) -> tuple[str, list[Any]]:
+    """The source, and the `constants` that it refers to."""
+    printer = Printer()
+    header, places = _parameters(printer, interface)
+    function = printer.claim(interface.name)
+    inputs, body = program.inputs[len(closure) :], []
+    for position, (var, place) in enumerate(zip(inputs, places, strict=True)):
+        written = position in interface.written
+        if place.isidentifier() and not written:
+            printer.names[var] = place
+            body.append(f"# {place}: {var.type}")
+        else:
+            name = printer.names[var] = printer.claim(interface.input_names()[position])
+            body.append(f"{name} = {place}{'.copy()' * written}  # {var.type}")
+    for var, value in zip(program.inputs, closure, strict=False):
+        body.append(f"{printer.atom(var)} = {printer.literal(make_tensor(value))}  # {var.type}")
+    body += printer.statements(program)
+    count = len(interface.result.kinds)
+    for position, atom in zip(interface.written, program.outputs[count:], strict=True):
+        body.append(f"{places[position]}[...] = {printer.atom(atom)}")
+    results = [
+        printer.atom(atom) + ".copy()" * (isinstance(atom, Const) and bool(atom.shape))
+        for atom in program.outputs[:count]
+    ]
+    body.append(f"return {_result(printer, interface.result, results)}")
+    lines = [*printer.header(), "", "", f"def {function}({header}):", *indented(body)]
+    return "\n".join(lines) + "\n", printer.constants
+
+
+def _parameters(printer: Printer, interface: Interface) -> tuple[str, list[str]]:
+    """The parameter list, and for each flat input an expression that reaches it."""
+    names = {key: printer.claim(parameter.name) for key, parameter in interface.parameters.items()}
+    header = [name for key, name in names.items() if isinstance(key, int)]
+    keywords = [key for key in names if isinstance(key, str)]
+    if all(names[word] == word for word in keywords):
+        header += ["*", *keywords] if keywords else []
+    else:
+        header.append(f"**{(rest := printer.claim('kwargs'))}")
+        names.update((word, f"{rest}[{word!r}]") for word in keywords)
+    places = []
+    for key, parameter in interface.parameters.items():
+        paths = leaf_paths(parameter.spec)
+        for position in parameter.types:
+            if _is_plain_path(paths[position]):
+                places.append(names[key] + paths[position])
+            else:
+                leaves = printer.imported("fxforms", "tree_leaves")
+                places.append(f"{leaves}({names[key]})[{position}]")
+    return ", ".join(header), places
+
+
+def _is_plain_path(path: str) -> bool:
+    """Whether `path` is only attributes and literal keys. A key's `repr` could be any code."""
+    try:
+        tree = ast.parse(f"x{path}", mode="eval")
+    except (SyntaxError, ValueError):
+        return False
+    others = [node for node in ast.walk(tree) if not isinstance(node, _PATH_SYNTAX)]
+    return len(others) == 1 and ast.unparse(tree) == f"x{path}"
+
+
+def _result(printer: Printer, structure: Structure, results: list[str]) -> str:
+    leaves = results.copy()
+    for position, leaf in structure.others.items():
+        leaves.insert(position, printer.literal(leaf))
+    remaining = iter(leaves)
+
+    def written(spec: Any) -> str:
+        if spec.is_leaf():
+            return next(remaining)
+        items = [*map(written, spec.children())]
+        if spec.type is type(None):
+            return "None"
+        if spec.type is tuple:
+            return as_tuple(items)
+        if spec.type is dict:
+            pairs = zip(map(printer.literal, spec.entries()), items, strict=True)
+            return "{" + ", ".join(f"{key}: {item}" for key, item in pairs) + "}"
+        listed = f"[{', '.join(items)}]"
+        return (
+            listed
+            if spec.type is list
+            else f"{printer.literal(spec.one_level())}.unflatten({listed})"
+        )
+
+    return written(structure.spec)

@@ -1,0 +1,38 @@
+"""Tracing a function to a graph."""
+
+from collections.abc import Callable
+from typing import Any
+
+from fxforms.control.derived import all_nodes
+from fxforms.transforms.graph import Graph
+from fxforms.transforms.interface import Interface
+from fxforms.transforms.jit import Jitted
+from fxforms.transforms.naming import dressed_as, label
+from fxforms.transforms.rewriting import Table, check_table, decomposed
+from fxforms.transforms.staging import StagedCall
+
+
+def make_fx(
+    f: Callable[..., Any], decomposition_table: Table | None = None
+) -> Callable[..., Graph]:
+    """The function that traces `f` on example arguments, and returns the `Graph` of its ops.
+
+    Only the shapes and dtypes of arrays and floats count; other leaves are frozen. Ops named in
+    `decomposition_table` are replaced by what its functions compute.
+    """
+    name = label("make_fx", f)
+    if decomposition_table is not None:
+        check_table(name, decomposition_table)
+
+    @dressed_as(f, name)
+    def traced(*args: Any, **kwargs: Any) -> Graph:
+        call = f.stage(args, kwargs) if isinstance(f, Jitted) else StagedCall(name, f, args, kwargs)
+        trace = call.trace()
+        program = trace.program
+        # Layout decides only whether a reshape is a view.
+        layouts = trace.layouts if any(n.op == "reshape" for n in all_nodes(program)) else None
+        if decomposition_table:
+            program = decomposed(name, program, decomposition_table)
+        return Graph(program, Interface.of_call(call, layouts), trace.closure)
+
+    return traced

@@ -1,0 +1,170 @@
+"""Calling Python on real values from inside any transform, compiled code included."""
+
+import string
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fxforms.control import opaque as primitives
+from fxforms.core.errors import TransformError
+from fxforms.core.levels import Tracer, without_dead_levels
+from fxforms.core.pytree import Tree, leaf_paths
+from fxforms.core.types import ArrayType, Value, type_of
+from fxforms.interpreters.tracing import trace
+from fxforms.tensor.handle import Kind
+from fxforms.transforms.naming import dressed_as, label
+from fxforms.transforms.operands import (
+    Operands,
+    as_type,
+    matched_result,
+    numeric_result,
+    run,
+    unify,
+)
+from fxforms.transforms.results import Exporter, Structure, strong
+
+
+def opaque(f: Callable[..., Any], out_like: Callable[..., Any] | None = None) -> Callable[..., Any]:
+    """`f` as one node, which transforms do not look into, and which runs at every call.
+
+    `f` gets plain arrays, so it may use any Python or C code. `out_like(*args)` returns arrays that
+    are shaped and typed like the result; by default the result is like the first argument.
+
+    Under `vmap` it loops. To be differentiated, wrap it in `custom_vjp` or `custom_jvp`; without a
+    rule, `f` is run again at that point under eager differentiation, and must give the same result.
+    """
+    name = label("opaque", f)
+    if out_like is not None:
+        label("opaque", out_like)
+
+    @dressed_as(f, name)
+    def called(*args: Any, **kwargs: Any) -> Any:
+        values: list[Value] = []
+        arguments = Operands((args, kwargs), values)
+        results: list[Structure] = []
+
+        def example(inputs: list[Value]) -> list[Value]:
+            args, kwargs = arguments.tensors(inputs)
+            if out_like is None and not args:
+                raise TransformError(
+                    f"{name}: with no positional argument to say what the result is like, it needs "
+                    f"out_like: opaque(f, out_like=lambda: np.zeros(3))."
+                )
+            like = args[0] if out_like is None else run(name, out_like, *args, **kwargs)
+            outs: list[Value] = []
+            results.append(numeric_result(f"out_like of {name}", like, outs))
+            return outs
+
+        types = tuple(trace(example, [*map(type_of, values)], name, captures=True)[0].output_types)
+        results[0].kinds = [*map(strong, results[0].kinds)]
+        function = _Function(name, f, arguments, results[0], types)
+        return Exporter().tree(
+            results[0], primitives.opaque(*values, function=function, types=types)
+        )
+
+    return called
+
+
+def _plain(arguments: Operands, values: Sequence[Value]) -> Tree:
+    """The arguments as NumPy code would hold them, in memory that it is free to keep."""
+
+    def leaf(value: Value, kind: Kind) -> Any:
+        if value.shape or kind is Kind.ARRAY:
+            return np.array(value, order="C")
+        return value.item() if kind is Kind.WEAK else value[()]
+
+    return arguments.build([*map(leaf, values, arguments.kinds.values())])
+
+
+@dataclass(frozen=True, eq=False)
+class _Function:
+    """A user's function as a flat one, whose results are checked."""
+
+    name: str
+    f: Callable[..., Any]
+    arguments: Operands
+    result: Structure
+    types: tuple[ArrayType, ...]
+
+    def __call__(self, values: list[Value]) -> list[Value]:
+        if any(isinstance(value, Tracer) for value in values):
+            return self._checked(self._differentiated(values))
+        args, kwargs = _plain(self.arguments, values)
+        outs = [*map(without_dead_levels, self._checked(self.f(*args, **kwargs)))]
+        if any(isinstance(out, Tracer) for out in outs):
+            raise TransformError(
+                f"{self.name}: the result depends on a traced value that the function closes over, "
+                f"which a transform cannot follow into it. Pass that value as an argument."
+            )
+        return outs
+
+    def _differentiated(self, values: list[Value]) -> Tree:
+        args, kwargs = self.arguments.tensors(values)
+        try:
+            return run(self.name, self.f, *args, **kwargs)
+        except Exception as error:
+            error.add_note(
+                f"{self.name} has no derivative rule, so it was run on tensors to find one. Give "
+                f"it a rule with custom_vjp, or its arguments a stop_gradient."
+            )
+            raise
+
+    def _checked(self, tree: Tree) -> list[Value]:
+        outs: list[Value] = []
+        found = matched_result(self.name, tree, "the result", self.result, "out_like's", outs)
+        for position, (out, kind, type) in enumerate(
+            zip(outs, found.kinds, self.types, strict=True)
+        ):
+            slot = type, Kind.ARRAY
+            if out.shape != type.shape or unify(slot, (type_of(out), kind)) != slot:
+                raise TransformError(
+                    f"{self.name}: result{leaf_paths(self.result.spec)[position]} is "
+                    f"{type_of(out)}, but out_like, which by default gives the first argument, "
+                    f"says {type}. Pass an out_like that returns arrays like the result."
+                )
+        return [*map(as_type, outs, self.types)]
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def debug_print(*args: Any, **kwargs: Any) -> None:
+    """Print values when the code runs: at every call under `jit`, for each sample under `vmap`.
+
+    If the first argument is a string with `{}` fields, the rest fill them, as in `str.format`.
+    Otherwise the arguments are printed side by side, as by `print`.
+    """
+    if kwargs and not _is_template(args):
+        raise TypeError(
+            f"debug_print takes keywords only to fill the fields of a format string, such as "
+            f"debug_print('loss {{loss}}', loss=loss), but got {', '.join(kwargs)}."
+        )
+    values: list[Value] = []
+    function = _Printing(Operands((args, kwargs), values))
+    primitives.debug_print(*values, function=function, types=())
+
+
+def _is_template(args: Sequence[Any]) -> bool:
+    if not args or not isinstance(args[0], str):
+        return False
+    try:
+        return any(field is not None for _, field, _, _ in string.Formatter().parse(args[0]))
+    except ValueError:
+        return False
+
+
+@dataclass(frozen=True, eq=False)
+class _Printing:
+    arguments: Operands
+
+    def __call__(self, values: list[Value]) -> list[Value]:
+        args, kwargs = _plain(self.arguments, values)
+        if _is_template(args) and (kwargs or len(args) > 1):
+            args = [args[0].format(*args[1:], **kwargs)]
+        print(*args, flush=True)
+        return []
+
+    def __repr__(self) -> str:
+        return "print"

@@ -1,0 +1,152 @@
+"""Pytrees passed by value to a branch, a loop body, a custom rule or an opaque function."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fxforms import ops
+from fxforms.control.derived import program_of, replay
+from fxforms.core.errors import MutationError, TransformError
+from fxforms.core.levels import without_dead_levels
+from fxforms.core.pytree import Tree, exact_key, flatten, flatten_like, leaf_paths, structure_key
+from fxforms.core.types import ArrayType, Value, type_of
+from fxforms.ir.program import Program
+from fxforms.tensor.convert import check_not_lookalike, kind_of, make_tensor, value_of
+from fxforms.tensor.handle import Kind, Refusal
+from fxforms.tensor.tensor import Tensor
+from fxforms.transforms.naming import clarified
+from fxforms.transforms.results import Structure, is_numeric
+
+
+class Operands:
+    """All of some arguments but the values of their arrays. Python's own scalars stay static."""
+
+    def __init__(self, tree: Tree, values: list[Value]) -> None:
+        """Take `tree` apart, and append the values of its arrays and tensors to `values`."""
+        self.leaves, self.spec = flatten(tree)
+        self.kinds: dict[int, Kind] = {}  # by position among the leaves
+        for position, leaf in enumerate(self.leaves):
+            check_not_lookalike(leaf)
+            if isinstance(leaf, Tensor | np.ndarray | np.generic) and is_numeric(leaf):
+                values.append(without_dead_levels(value_of(leaf)))
+                self.kinds[position], self.leaves[position] = kind_of(leaf), None
+
+    def build(self, items: Sequence[Any], static: Callable[[Any], Any] | None = None) -> Tree:
+        """The tree with these in place of its arrays, and `static` applied to its other leaves."""
+        leaves = [*map(static, self.leaves)] if static else self.leaves.copy()
+        for position, item in zip(self.kinds, items, strict=True):
+            leaves[position] = item
+        return self.spec.unflatten(leaves)
+
+    def tensors(self, values: Sequence[Value], refusal: Refusal | None = None) -> Tree:
+        return self.build(tensors_over(values, [*self.kinds.values()], refusal))
+
+    def key(self) -> Hashable:
+        return structure_key(self.spec), exact_key(self.leaves), tuple(self.kinds.items())
+
+
+def tensors_over(
+    values: Sequence[Value], kinds: Sequence[Kind], refusal: Refusal | None = None
+) -> list[Tensor]:
+    tensors = [make_tensor(*pair) for pair in zip(values, kinds, strict=True)]
+    for tensor in tensors if refusal else ():
+        tensor._refusal = refusal
+    return tensors
+
+
+def no_writes(name: str, what: str = "an argument") -> Refusal:
+    return Refusal(
+        MutationError,
+        f"{name}: the function writes to {what}, which would not reach the caller. Write to a "
+        f"copy, and return the new value.",
+    )
+
+
+def run(name: str, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call the user's function, with its errors made clear."""
+    try:
+        return f(*args, **kwargs)
+    except Exception as error:
+        found = clarified(error, name)
+        if found is error:
+            raise
+        raise found from None
+
+
+def numeric_result(name: str, tree: Tree, values: list[Value]) -> Structure:
+    structure = Structure(tree, values)
+    structure.require_numeric(name)
+    return structure
+
+
+def matched_result(
+    name: str, tree: Tree, what: str, like: Structure, like_what: str, values: list[Value]
+) -> Structure:
+    """Take apart a result that must have the structure of another, in the order of that one."""
+    leaves = flatten_like(like.spec, tree, f"{name}: {what}", like_what)
+    return numeric_result(name, like.spec.unflatten(leaves), values)
+
+
+def pair(name: str, result: Any, who: str, meaning: str) -> tuple[Any, Any]:
+    if not (isinstance(result, tuple | list) and len(result) == 2):
+        found = f"{len(result)} items" if isinstance(result, tuple | list) else "one value"
+        raise TransformError(
+            f"{name}: {who} must return a pair {meaning}, but it returned {found}."
+        )
+    return result[0], result[1]
+
+
+def truth(name: str, what: str, pred: Any) -> Value:
+    """The boolean that Python's `if` would make of one number."""
+    value = value_of(pred, saved=False) if is_numeric(pred) else None
+    if value is None or value.size != 1:
+        found = type(pred).__name__ if value is None else type_of(value)
+        raise TransformError(
+            f"{name}: {what} must be one boolean, but it is {found}. Reduce an array with any() or "
+            f"all(), or choose element by element with np.where."
+        )
+    value = ops.reshape_to(value, ())
+    return ops.copy(value) if value.dtype.kind == "b" else ops.not_equal(value, 0)
+
+
+Slot = tuple[ArrayType, Kind]
+
+
+def unify(first: Slot, second: Slot) -> Slot | None:
+    """The type that can stand for both, where a Python scalar gives way to an array."""
+    weak, other = (first, second) if first[1] is Kind.WEAK else (second, first)
+    if weak[1] is not Kind.WEAK:
+        return first if first[0] == second[0] else None
+    dtype = np.result_type(weak[0].dtype.type(0).item(), other[0].dtype)
+    if other[1] is Kind.WEAK:
+        return ArrayType((), dtype), Kind.WEAK
+    return other if dtype == other[0].dtype else None
+
+
+def unify_all(
+    first: Sequence[Slot], second: Sequence[Slot], like: Structure, complain: Callable[..., str]
+) -> list[Slot]:
+    """`complain(path, first type, second type)` words the error for two that do not go together."""
+    slots = []
+    for position, (one, other) in enumerate(zip(first, second, strict=True)):
+        if (slot := unify(one, other)) is None:
+            raise TransformError(complain(leaf_paths(like.spec)[position], one[0], other[0]))
+        slots.append(slot)
+    return slots
+
+
+def as_type(value: Value, type: ArrayType) -> Value:
+    return ops.broadcast_to(ops.astype(value, type.dtype), type.shape)
+
+
+def giving(program: Program, types: Sequence[ArrayType]) -> Program:
+    """`program`, with its first outputs converted to these types."""
+    if program.output_types[: len(types)] == list(types):
+        return program
+
+    def converted(args: list[Value]) -> list[Value]:
+        outs = replay(program, args)
+        return [*map(as_type, outs, types), *outs[len(types) :]]
+
+    return program_of(converted, program.input_types)

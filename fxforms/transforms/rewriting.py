@@ -1,0 +1,104 @@
+"""Replacing a program's nodes by what a user's rule computes from their operands."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from fxforms.control.derived import replay
+from fxforms.core.errors import TransformError
+from fxforms.core.levels import PRIMITIVES
+from fxforms.core.types import Value, type_of
+from fxforms.interpreters.tracing import staged, trace
+from fxforms.ir.passes import in_subprograms, remove_dead_code
+from fxforms.ir.program import Atom, Const, Node, Program
+from fxforms.tensor.convert import result_tensor
+from fxforms.tensor.handle import Kind
+from fxforms.transforms.operands import as_type, numeric_result, run, unify
+
+Table = Mapping[str, Callable[..., Any]]
+# Gives a node's results from the values of its operands, or None to keep the node.
+Replacer = Callable[[Node, list[Value]], Sequence[Value] | None]
+
+
+def _traced(name: str, f: Callable[[list[Value]], Any], like: Sequence[Atom]) -> Program:
+    program, closure = trace(f, [atom.type for atom in like], name, captures=True)
+    if closure:
+        raise TransformError(
+            f"{name}: a rule closes over a traced value. It may use only the node's operands and "
+            f"plain arrays."
+        )
+    return remove_dead_code(program)
+
+
+def replaced(name: str, program: Program, replace: Replacer) -> Program:
+    """`program`, and the programs that it holds, with nodes replaced."""
+
+    def rebuild(args: list[Value]) -> list[Value]:
+        values: dict[Atom, Value] = dict(zip(program.inputs, args, strict=True))
+
+        def read(atom: Atom) -> Value:
+            return staged(atom.value) if isinstance(atom, Const) else values[atom]
+
+        for original in program.nodes:
+            node = in_subprograms(original, lambda held: replaced(name, held, replace))
+            operands = [*map(read, node.inputs)]
+            outs = replace(node, operands)
+            if outs is None:
+                result = node.primitive(*operands, **node.params)
+                outs = result if node.primitive.multiple else [result]
+            values.update(zip(node.outputs, outs, strict=True))
+        return [*map(read, program.outputs)]
+
+    return _traced(name, rebuild, program.inputs)
+
+
+def by_rule(name: str, node: Node, operands: list[Value], rule: Callable[..., Any]) -> Any:
+    """The values that `rule(*tensors)` gives for the results of `node`, or `None`."""
+    result = run(name, rule, *map(result_tensor, operands))
+    if result is None:
+        return None
+    outs: list[Value] = []
+    found = zip(numeric_result(name, result, outs).kinds, outs, strict=True)
+    slots = [(var.type, Kind.ARRAY) for var in node.outputs]
+    given = [(type_of(out), kind) for kind, out in found]
+    if len(given) != len(slots) or [*map(unify, slots, given)] != slots:
+        wanted, got = (", ".join(str(type) for type, _ in each) for each in (slots, given))
+        raise TransformError(
+            f"{name}: the rule for a {node.op} node must return {wanted}, as the node does, but it "
+            f"returned {got or 'nothing'}. Convert with astype or np.broadcast_to."
+        )
+    return [as_type(out, var.type) for out, var in zip(outs, node.outputs, strict=True)]
+
+
+def check_table(name: str, table: Any) -> None:
+    if not isinstance(table, Mapping):
+        raise TypeError(
+            f"{name}: a decomposition table maps the names of ops to functions, but got "
+            f"{type(table).__name__}. Start from fxforms.graph.decomposition_table."
+        )
+    for op, rule in table.items():
+        if op not in PRIMITIVES or not callable(rule):
+            problem = "is not a function" if op in PRIMITIVES else "is for no op"
+            raise TransformError(
+                f"{name}: the decomposition table's entry {op!r} {problem}. Its keys are the names "
+                f"in a graph's node.op."
+            )
+
+
+def decomposed(name: str, program: Program, table: Table) -> Program:
+    """`program` with each op in `table` replaced, also within the replacements of other ops."""
+
+    def replace(node: Node, operands: list[Value]) -> Sequence[Value] | None:
+        if node.op not in table:
+            return None
+
+        def expand(values: list[Value]) -> Any:
+            outs = by_rule(name, node, values, lambda *args: table[node.op](*args, **node.params))
+            if outs is None:
+                result = node.primitive(*values, **node.params)
+                return result if node.primitive.multiple else [result]
+            return outs
+
+        rest = {op: rule for op, rule in table.items() if op != node.op}
+        return replay(decomposed(name, _traced(name, expand, node.inputs), rest), operands)
+
+    return replaced(name, program, replace)

@@ -1,0 +1,171 @@
+"""A user's derivative rules as flat functions, with what they return checked.
+
+Users write cotangents in the convention of `vjp`, which is the conjugate of the tape's.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fxforms import ops
+from fxforms.control.custom import Backward, JvpRule, VjpRule
+from fxforms.core.errors import TransformError
+from fxforms.core.levels import Tracer, live_interpreters
+from fxforms.core.pytree import Tree, describe, flatten, leaf_paths
+from fxforms.core.types import PYTHON_SCALARS, ArrayType, Value, is_inexact, type_of
+from fxforms.tensor.convert import value_of
+from fxforms.tensor.handle import Kind
+from fxforms.transforms.naming import argument_name, positional_names
+from fxforms.transforms.operands import (
+    Operands,
+    matched_result,
+    no_writes,
+    numeric_result,
+    pair,
+    run,
+)
+from fxforms.transforms.results import Exporter, Structure, is_numeric, strong
+
+
+@dataclass(eq=False)
+class RuleCall:
+    """One call of a function that has a rule. Keywords are passed on, like a closure."""
+
+    name: str
+    f: Callable[..., Any]
+    arguments: Operands
+    kwargs: dict[str, Any]
+    # Those of whichever ran first, the function or its rule. The other must agree.
+    result: Structure | None = None
+    types: Sequence[ArrayType] = ()
+
+    def primal(self, values: list[Value]) -> list[Value]:
+        return self._outputs(run(self.name, self.f, *self._args(values), **self.kwargs), "f")
+
+    def vjp_rule(self, forward: Callable[..., Any], backward: Callable[..., Any]) -> VjpRule:
+        def flat_forward(values: list[Value]) -> tuple[list[Value], Backward]:
+            result = run(self.name, forward, *self._args(values), **self.kwargs)
+            out, ctx = pair(self.name, result, "forward", "(output, ctx)")
+            outs, types = self._outputs(out, "forward"), [*map(type_of, values)]
+
+            def flat_backward(cotangents: list[Value]) -> list[Value | None]:
+                assert self.result is not None
+                exporter, kinds = Exporter(cotangents), map(strong, self.result.kinds)
+                tree = self.result.build(map(exporter.leaf, map(ops.conj, cotangents), kinds))
+                return self._gradients(run(self.name, backward, ctx, tree), types)
+
+            return outs, flat_backward
+
+        return VjpRule(flat_forward)
+
+    def jvp_rule(self, rule: Callable[..., Any]) -> JvpRule:
+        def push(values: list[Value], tangents: list[Value]) -> tuple[list[Value], list[Value]]:
+            leaves = [*map(Exporter(tangents).leaf, tangents, self.arguments.kinds.values())]
+            given = self.arguments.build(leaves, _zero_tangent)
+            result = run(self.name, rule, self._args(values), given, **self.kwargs)
+            out, tangent = pair(self.name, result, "the rule", "(output, tangent)")
+            outs, found = self._outputs(out, "the rule"), self._tangent_leaves(tangent)
+            fitted = [
+                self._fitted(leaf, type, f"the rule's tangent{path}", "the output")
+                for leaf, type, path in zip(found, self.types, self._result_paths(), strict=True)
+            ]
+            return outs, [*map(ops.or_zeros, fitted, outs)]
+
+        return JvpRule(push)
+
+    def _args(self, values: list[Value]) -> Tree:
+        """Tensors, or with no transform left below, plain arrays that any code can take."""
+        if live_interpreters() or any(isinstance(value, Tracer) for value in values):
+            return self.arguments.tensors(values, no_writes(self.name))
+        return self.arguments.build([*map(_read_only, values, self.arguments.kinds.values())])
+
+    def _result_paths(self) -> list[str]:
+        assert self.result is not None
+        return leaf_paths(self.result.spec)
+
+    def _outputs(self, tree: Tree, who: str) -> list[Value]:
+        outs: list[Value] = []
+        if self.result is None:
+            self.result = numeric_result(self.name, tree, outs)
+            self.types = [*map(type_of, outs)]
+            return outs
+        matched_result(self.name, tree, f"the output of {who}", self.result, "the function's", outs)
+        for position, (out, type) in enumerate(zip(outs, self.types, strict=True)):
+            if type_of(out) != type:
+                raise TransformError(
+                    f"{self.name}: {who} must give the same output as the function, but its "
+                    f"output{self._result_paths()[position]} is {type_of(out)}, not {type}."
+                )
+        return outs
+
+    def _tangent_leaves(self, tangent: Tree) -> list[Any]:
+        assert self.result is not None
+        return self._leaves_like(self.result.spec, tangent, "the rule's tangent", "the output")
+
+    def _leaves_like(self, spec: Any, tree: Tree, what: str, like: str) -> list[Any]:
+        """One item for each leaf of `spec`. `None` may stand for any of them, or for all."""
+        try:
+            return [None] * spec.num_leaves if tree is None else spec.flatten_up_to(tree)
+        except ValueError:
+            raise TransformError(
+                f"{self.name}: {what} must have the structure of {like}, {describe(spec)}, but got "
+                f"{describe(flatten(tree)[1])}."
+            ) from None
+
+    def _gradients(self, shares: Any, types: Sequence[ArrayType]) -> list[Value | None]:
+        specs = self.arguments.spec.children()
+        # Trailing arguments with no array in them may be left out, as may those left to default.
+        last = max(self.arguments.kinds, default=0)
+        fewest = int(np.searchsorted(np.cumsum([spec.num_leaves for spec in specs]), last, "right"))
+        is_tuple = isinstance(shares, tuple | list)
+        if not is_tuple or not fewest < len(shares) <= max(
+            len(specs), len(positional_names(self.f))
+        ):
+            found = f"{len(shares)} items" if is_tuple else f"a single {type(shares).__name__}"
+            raise TransformError(
+                f"{self.name}: backward must return a tuple with a gradient, or None, for each of "
+                f"the {len(specs)} arguments, but it returned {found}. For one, write (gradient,)."
+            )
+        leaves: list[tuple[Any, str]] = []
+        for key, (spec, share) in enumerate(zip(specs, shares, strict=False)):
+            name = argument_name(self.f, key)
+            found_leaves = self._leaves_like(spec, share, f"backward's gradient for {name}", name)
+            leaves += zip(found_leaves, (name + path for path in leaf_paths(spec)), strict=True)
+        fitted = [
+            self._fitted(
+                leaves[i][0], type, f"backward's gradient for {leaves[i][1]}", leaves[i][1]
+            )
+            for i, type in zip(self.arguments.kinds, types, strict=True)
+        ]
+        return [None if share is None else ops.conj(share) for share in fitted]
+
+    def _fitted(self, leaf: Any, like: ArrayType, what: str, owner: str) -> Value | None:
+        if leaf is None or not is_inexact(like):
+            return None
+        if not is_numeric(leaf):
+            raise TransformError(
+                f"{self.name}: {what} must be an array like {owner}, {like}, but it is a "
+                f"{type(leaf).__name__}."
+            )
+        value = value_of(leaf, saved=False)
+        if value.shape != like.shape:
+            raise TransformError(
+                f"{self.name}: {what} must have the shape of {owner}, {like.shape}, but it has "
+                f"shape {value.shape}. Undo broadcasting with sum_to_size, and give None for zero."
+            )
+        # The rule may hand out one scratch array again and again.
+        return ops.astype(value.copy() if type(leaf) is np.ndarray else value, like.dtype)
+
+
+def _zero_tangent(leaf: Any) -> Any:
+    return 0.0 if type(leaf) in PYTHON_SCALARS else None
+
+
+def _read_only(value: Value, kind: Kind) -> Any:
+    if not value.shape and kind is not Kind.ARRAY:
+        return value.item() if kind is Kind.WEAK else value[()]
+    view = np.asarray(value).view()
+    view.flags.writeable = False
+    return view

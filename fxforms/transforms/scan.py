@@ -1,0 +1,105 @@
+"""A loop over the rows of arrays, with a known number of steps."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from fxforms.control.derived import recorded
+from fxforms.control.scan import scan as scan_program
+from fxforms.core.errors import TransformError
+from fxforms.core.pytree import Tree, flatten, leaf_paths
+from fxforms.core.types import ArrayType, Value
+from fxforms.tensor.convert import check_not_lookalike, is_abstract, value_of
+from fxforms.tensor.handle import Kind
+from fxforms.transforms.carry import Carry
+from fxforms.transforms.naming import label
+from fxforms.transforms.operands import no_writes, numeric_result, pair, run, tensors_over
+from fxforms.transforms.results import Exporter, Structure, is_numeric
+
+
+def scan(
+    f: Callable[[Any, Any], tuple[Any, Any]],
+    init: Tree,
+    xs: Tree = None,
+    length: int | None = None,
+    reverse: bool = False,
+) -> tuple[Any, Any]:
+    """Run `carry, y = f(carry, x)` for each row `x` of `xs`. Return the last carry and stacked ys.
+
+    `init`, `xs` and `y` are pytrees. Without `xs`, `x` is `None`, and `length` is the number of
+    steps. With `reverse` the rows are taken from last to first, and each `y` stays beside its `x`.
+
+    `f` is traced once, however many steps there are. The carry keeps its shapes and dtypes, though
+    a Python scalar in `init` is promoted to match. `f` may write to the carry, which is its own
+    copy of `init`.
+    """
+    return scan_as(label("scan", f), f, init, xs, length, reverse)
+
+
+def scan_as(
+    name: str, f: Callable[..., Any], init: Tree, xs: Tree, length: int | None, reverse: bool
+) -> tuple[Any, Any]:
+    carry = Carry(name, init)
+    leaves, spec = flatten(xs)
+    arrays = [_with_rows(name, leaf, spec, position) for position, leaf in enumerate(leaves)]
+    length = _length(name, length, arrays, spec)
+    rows = [ArrayType(x.shape[1:], x.dtype) for x in arrays]
+    kinds = [Kind.ARRAY if row.shape else Kind.SCALAR for row in rows]
+    found: list[Structure] = []
+
+    def step(state: Tree, values: list[Value]) -> tuple[Tree, list[Value]]:
+        x = spec.unflatten(tensors_over(values, kinds, no_writes(name, "a row of xs")))
+        state, y = pair(
+            name, run(name, f, state, x), "the function", "(carry, y), or (carry, None)"
+        )
+        ys: list[Value] = []
+        found[:] = [numeric_result(name, y, ys)]
+        return state, ys
+
+    body, closure = carry.trace_body(step, rows)
+    operands, count = [*closure, *carry.first, *arrays], len(carry.types)
+    sizes = {"length": length, "num_consts": len(closure), "num_carry": count}
+    outs = scan_program(*map(recorded, operands), body=body, **sizes, reverse=bool(reverse))
+    exporter = Exporter(operands)
+    return carry.export(exporter, outs[:count]), exporter.tree(found[0], outs[count:])
+
+
+def _with_rows(name: str, leaf: Any, spec: Any, position: int) -> Value:
+    check_not_lookalike(leaf)
+    if not is_numeric(leaf) or not (value := value_of(leaf)).shape:
+        found = "has no axes" if is_numeric(leaf) else f"is a {type(leaf).__name__}"
+        raise TransformError(
+            f"{name}: xs must hold arrays with a row for each step, but "
+            f"xs{leaf_paths(spec)[position]} {found}. A list is a container: convert it with "
+            f"np.array to loop over it."
+        )
+    return value
+
+
+def _length(name: str, length: Any, arrays: Sequence[Value], spec: Any) -> int:
+    if length is None and not arrays:
+        raise TransformError(f"{name}: give xs or length, to say how many steps there are.")
+    if is_abstract(length):
+        raise TransformError(
+            f"{name}: length must be known when tracing, since it is the size of the ys. For a "
+            f"traced number of steps, use fori_loop or while_loop."
+        )
+    steps: int = arrays[0].shape[0] if length is None else whole_number(name, "length", length)
+    if steps < 0:
+        raise TransformError(f"{name}: length must not be negative, but it is {steps}.")
+    for position, x in enumerate(arrays):
+        if x.shape[0] != steps:
+            paths = leaf_paths(spec)
+            source = f"xs{paths[0]} has {steps} rows" if length is None else f"length is {steps}"
+            raise TransformError(
+                f"{name}: there must be one row for each step, but {source} and "
+                f"xs{paths[position]} has {x.shape[0]} rows."
+            )
+    return steps
+
+
+def whole_number(name: str, what: str, number: Any) -> int:
+    try:
+        return operator.index(number)
+    except TypeError:
+        raise TransformError(f"{name}: {what} must be an integer, but it is {number!r}.") from None
