@@ -1,5 +1,6 @@
 """Compiling a function to native code, once for each signature."""
 
+import dataclasses
 import threading
 import types
 import warnings
@@ -8,8 +9,11 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from fxforms.control.call import call as call_program
+from fxforms.control.call import compiled
 from fxforms.core.errors import TransformError
+from fxforms.core.levels import live_interpreters
 from fxforms.ir.program import Program
+from fxforms.tensor.tensor import Tensor
 from fxforms.transforms.boundary import Key
 from fxforms.transforms.naming import argument_name, dressed_as, label, positional_names
 from fxforms.transforms.staging import StagedCall, Trace
@@ -39,6 +43,17 @@ def compile_program(program: Program) -> Any:
     return executable.compile_program(program)
 
 
+@dataclasses.dataclass
+class _Entry:
+    trace: Trace
+    shortcut: Callable[[Any, Any], Any] | None = None
+    examined: bool = False  # for whether it can have a shortcut
+
+
+def _is_plain(call: StagedCall) -> bool:
+    return not live_interpreters() and not any(type(i.leaf) is Tensor for i in call.inputs)
+
+
 class Jitted:
     def __init__(
         self,
@@ -55,7 +70,8 @@ class Jitted:
             [static_argnames] if isinstance(static_argnames, str) else static_argnames
         )
         self._static = self._static_keys()
-        self._traces: OrderedDict[Hashable, Trace] = OrderedDict()
+        self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self._shortcuts: tuple[Callable[[Any, Any], Any], ...] = ()
         self._lock = threading.Lock()
         self._latest: dict[Key, Hashable] = {}
         self._retraces: Counter[Key] | None = Counter()
@@ -78,33 +94,53 @@ class Jitted:
         return frozenset(keys)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not live_interpreters():
+            for shortcut in self._shortcuts:
+                if (result := shortcut(args, kwargs)) is not NotImplemented:
+                    return result
         call = self.stage(args, kwargs)
-        trace = self._trace_for(call)
+        entry = self._entry_for(call)
+        trace = entry.trace
         outs = call_program(
             *trace.closure, *call.values, program=trace.program, compiler=compile_program
         )
+        if not entry.examined and _is_plain(call) and not trace.closure:
+            self._add_shortcut(entry, call)
         return trace.finish(call, outs)
 
     def stage(self, args: Any, kwargs: Any) -> StagedCall:
         return StagedCall(self._name, self._f, args, kwargs, self._static)
 
-    def _trace_for(self, call: StagedCall) -> Trace:
+    def _entry_for(self, call: StagedCall) -> _Entry:
         signature = call.signature()
         key = tuple(signature.items())
         with self._lock:
-            trace = self._traces.get(key)
-            if trace is not None:
-                self._traces.move_to_end(key)
-        if trace is not None and trace.suits(call):
-            return trace
+            entry = self._entries.get(key)
+            if entry is not None:
+                self._entries.move_to_end(key)
+        if entry is not None and entry.trace.suits(call):
+            return entry
         self._note_retrace(signature)
-        trace = call.trace()
-        if not trace.closure:
+        entry = _Entry(call.trace())
+        if not entry.trace.closure:
             with self._lock:
-                self._traces[key] = trace
-                if len(self._traces) > _CACHED_TRACES:
-                    self._traces.popitem(last=False)
-        return trace
+                self._entries[key] = entry
+                if len(self._entries) > _CACHED_TRACES:
+                    self._entries.popitem(last=False)
+                self._list_shortcuts()
+        return entry
+
+    def _add_shortcut(self, entry: _Entry, call: StagedCall) -> None:
+        from fxforms.transforms.shortcuts import make_shortcut
+
+        executable = compiled(entry.trace.program, compile_program)
+        entry.shortcut, entry.examined = make_shortcut(call, entry.trace, executable), True
+        with self._lock:
+            self._list_shortcuts()
+
+    def _list_shortcuts(self) -> None:
+        newest_first = reversed(self._entries.values())
+        self._shortcuts = tuple([entry.shortcut for entry in newest_first if entry.shortcut])
 
     def _note_retrace(self, signature: dict[Key, Hashable]) -> None:
         latest, self._latest = self._latest, signature

@@ -151,6 +151,7 @@ _LINEAR_IN = {
     "negative": (0,),
     "broadcast": (0,),
     "cast": (0,),
+    "copy": (0,),
     "multiply": (0, 1),
     "divide": (0,),
     "maximum_backward": (0,),

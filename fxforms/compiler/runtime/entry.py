@@ -49,7 +49,7 @@ class Plan(ctypes.Structure):
         ("worker_offset", ctypes.c_int64),
         ("worker_bytes", ctypes.c_int64),
         ("releases_gil", ctypes.c_int64),
-        ("returns_scalars", ctypes.c_int64),  # in place of arrays with no axes
+        ("is_scalar", ctypes.POINTER(ctypes.c_int64)),  # for each output
         ("finish", ctypes.py_object),  # null, or applied to the tuple of outputs
         ("run_callback", ctypes.py_object),
         ("raise_recorded", ctypes.py_object),
@@ -158,6 +158,7 @@ def _define_call(module: Module) -> Function:
     f.do(f"ret {f.call(results, [plan, word(f, objects, inputs)])}")
 
     f.start_block("mismatch")
+    return_if(f, f.compare("icmp ne", f.call("PyErr_Occurred", [], "ptr"), NULL), NULL)
     mismatch = read(f, plan, Plan.mismatch, "ptr")
     f.call("Py_IncRef", [mismatch])
     f.do(f"ret {mismatch}")
@@ -223,7 +224,7 @@ def _define_results(module: Module) -> Function:
     return_if(f, _is_null(f, results), NULL)
     with f.loop(0, count) as (position, _):
         place = word(f, outputs, position)
-        with f.when(_is_set(f, plan, Plan.returns_scalars)):
+        with f.when(_is_set(f, word(f, read(f, plan, Plan.is_scalar, "ptr"), position), 0)):
             write(
                 f, place, 0, f.call("fxforms_PyArray_Return", [read(f, place, type="ptr")], "ptr")
             )

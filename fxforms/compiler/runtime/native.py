@@ -97,12 +97,12 @@ class NativeFunction:
         self,
         arguments: Sequence[patterns.Pattern],
         finish: Callable[[tuple[Value, ...]], Any] | None = None,
-        scalars: bool = False,
+        scalars: Sequence[bool] | None = None,
     ) -> Any:
         """A builtin that runs the code if its arguments match, and else gives `NotImplemented`.
 
         The patterns have one leaf for each input. `finish` is applied to the tuple of results, in
-        which, with `scalars`, NumPy scalars stand for arrays with no axes.
+        which those marked in `scalars` are NumPy scalars if they have no axes.
         """
         lowered = self._lowered
         worker_offset, worker_bytes = (
@@ -128,7 +128,7 @@ class NativeFunction:
             worker_offset=worker_offset,
             worker_bytes=worker_bytes,
             releases_gil=not self._is_tiny,
-            returns_scalars=scalars,
+            is_scalar=_table(ctypes.c_int64, scalars or [False] * len(lowered.outputs)),
             run_callback=functools.partial(run_callback, lowered.callbacks),
             raise_recorded=services.raise_recorded,
             array_type=np.ndarray,

@@ -5,13 +5,13 @@ for each leaf. It reads NumPy's array struct, whose layout is part of NumPy 2's 
 """
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from fxforms.compiler.llvm.builder import Function, Module, Reg, i64, literal
-from fxforms.compiler.runtime.records import at, read, return_if, word, write
+from fxforms.compiler.runtime.records import NULL, at, read, return_if, word, write
 from fxforms.core.types import ArrayType
 
 # Offsets in Python objects. A scalar's value and a tuple's length come straight after the header.
@@ -22,7 +22,7 @@ _ARRAY_NDIM, _ARRAY_SHAPE, _ARRAY_DTYPE, _ARRAY_FLAGS = (_HEADER + n for n in (8
 _C_CONTIGUOUS_AND_ALIGNED = 0x0001 | 0x0100
 _PY_EQ = 2
 
-_LEAF, _CONSTANT, _TUPLE, _LIST, _DICT = range(5)
+_LEAF, _CONSTANT, _TUPLE, _LIST, _DICT, _TAKEN_APART = range(6)
 _NO, _YES = literal("i1", 0), literal("i1", 1)
 
 
@@ -31,7 +31,7 @@ class Pattern(ctypes.Structure):
         ("kind", ctypes.c_int64),
         ("type", ctypes.py_object),  # exactly: a subclass doesn't match
         ("scalar_type", ctypes.py_object),
-        ("value", ctypes.py_object),  # a leaf's dtype, or the constant
+        ("value", ctypes.py_object),  # a leaf's dtype, the constant, or the function
         ("length", ctypes.c_int64),
         ("items", ctypes.c_void_p),  # a leaf's shape, or the addresses of the children
         ("slot", ctypes.c_int64),
@@ -45,10 +45,14 @@ def _with_items(items: Sequence[int], children: Sequence[Pattern], **fields: Any
     return pattern
 
 
-def leaf(slot: int, type: ArrayType, weak: bool = False) -> Pattern:
-    """An array or NumPy scalar (if `weak`, a Python float), to be the input in this position."""
-    scalar_type = None if type.shape else float if weak else type.dtype.type
-    types = {"type": None if weak else np.ndarray, "scalar_type": scalar_type}
+def leaf(slot: int, type: ArrayType, cls: Any = None) -> Pattern:
+    """The input in this position: an ndarray or a NumPy scalar, or only a `cls` if that is given.
+
+    `cls` may also be `float` or `complex`, which are laid out as NumPy's scalars are.
+    """
+    array_type = np.ndarray if cls in (None, np.ndarray) else None
+    scalar_type = None if type.shape or cls is np.ndarray else cls or type.dtype.type
+    types = {"type": array_type, "scalar_type": scalar_type}
     return _with_items(
         type.shape, (), kind=_LEAF, value=type.dtype, length=type.ndim, slot=slot, **types
     )
@@ -67,6 +71,12 @@ def container(cls: type, children: Sequence[Pattern]) -> Pattern:
     return _with_items(addresses, children, kind=kind, type=cls, length=len(children))
 
 
+def taken_apart(cls: type, function: Callable[[Any], object], parts: Pattern) -> Pattern:
+    """An object of this class, for which the result of a Python function matches `parts`."""
+    addresses = [ctypes.addressof(parts)]
+    return _with_items(addresses, [parts], kind=_TAKEN_APART, type=cls, value=function)
+
+
 def child_pattern(f: Function, pattern: Reg, position: Reg) -> Reg:
     return read(f, word(f, read(f, pattern, Pattern.items, "ptr"), position), type="ptr")
 
@@ -75,6 +85,7 @@ def define_match(module: Module) -> Function:
     """`i1 match(pattern, object, ptr buffers, ptr objects)`.
 
     For each leaf it stores the address of the data in `buffers`, and a new reference in `objects`.
+    If it gives false, a Python exception may be set.
     """
     f = module.function("match", "i1", ["ptr"] * 4)
     pattern, value, buffers, objects = f.args
@@ -89,7 +100,11 @@ def define_match(module: Module) -> Function:
         require("icmp eq", equal, 1)
 
     def require_child(position: Reg, child: Reg) -> None:
+        # Python code may run while a child is matched, and change the container meanwhile.
+        require("icmp ne", child, NULL)
+        f.call("Py_IncRef", [child])
         matches = f.call(f, [child_pattern(f, pattern, position), child, buffers, objects])
+        f.call("Py_DecRef", [child])
         require("icmp eq", matches, _YES)
 
     def accept_leaf(condition: Reg, data: Reg) -> None:
@@ -127,8 +142,14 @@ def define_match(module: Module) -> Function:
         cursor, key, item = (f.stack_slot("i64", align=8) for _ in range(3))
         write(f, cursor, 0, i64(0))
         with f.loop(0, length, step=2) as (position, _):
-            f.call("PyDict_Next", [value, cursor, key, item], "i32")
+            require("icmp ne", f.call("PyDict_Next", [value, cursor, key, item], "i32"), 0)
             require_child(position, read(f, key, type="ptr"))
             require_child(f.binary("add", position, 1), read(f, item, type="ptr"))
+    with f.when(f.compare("icmp eq", kind, _TAKEN_APART)):
+        parts = f.call("PyObject_CallOneArg", [wanted, value], "ptr")
+        require("icmp ne", parts, NULL)
+        matches = f.call(f, [child_pattern(f, pattern, i64(0)), parts, buffers, objects])
+        f.call("Py_DecRef", [parts])
+        require("icmp eq", matches, _YES)
     f.do(f"ret {_YES}")
     return f

@@ -1,0 +1,149 @@
+"""Each script runs with four threads, however many cores there are."""
+
+import sys
+
+import pytest
+
+from fxforms.compiler.runtime import settings
+from tests.runtime.processes import run_python
+
+PRELUDE = """
+    import os, signal, threading, time
+    import numpy as np
+    import fxforms as fx
+    from tests.runtime.handwritten import endless, parallel_count_up
+"""
+
+
+def run_with_threads(script):
+    return run_python(PRELUDE + script, FXFORMS_NUM_THREADS="4", OPENBLAS_NUM_THREADS="1")
+
+
+def test_the_pool_is_shared_safely_and_then_rests():
+    assert (
+        run_with_threads("""
+    from concurrent.futures import ThreadPoolExecutor
+
+    flat, nested = parallel_count_up(37), parallel_count_up(37, nested=True)
+    jitted = fx.jit(fx.vmap(fx.grad(lambda x: np.sum(np.sin(x) ** 2))))
+
+    def work(seed):
+        x, rows = np.arange(37) + seed, np.random.default_rng(seed).random((400, 300 + seed % 2))
+        for _ in range(10):
+            for function in (flat, nested):
+                assert (function(x)[0] == x + 2000).all()
+                try:
+                    function(np.where(x == 20, -1, x))
+                except IndexError as error:
+                    assert str(error) == f"element {20 - seed} is -1"
+                else:
+                    raise AssertionError
+            np.testing.assert_allclose(jitted(rows), np.sin(2 * rows), atol=1e-14)
+
+    with ThreadPoolExecutor(8) as callers:
+        list(callers.map(work, range(8)))
+
+    workers = set()
+    while len(workers) < 4:
+        workers.update(flat(np.arange(37))[1].tolist())
+    assert workers == {0, 1, 2, 3}
+
+    time.sleep(0.1)
+    used = time.process_time()
+    time.sleep(0.3)
+    assert time.process_time() - used < 0.03
+    print("done")
+    """)
+        == "done"
+    )
+
+
+def test_children_work_after_fork_and_spawn():
+    assert (
+        run_with_threads("""
+    import multiprocessing
+
+    count_up, sine, stop = parallel_count_up(64), fx.jit(np.sin), threading.Event()
+    x = np.linspace(0, 1, 300_000)
+    sine(x)
+
+    def keep_busy():
+        while not stop.is_set():
+            count_up(np.arange(64))
+            fx.jit(np.cos)(x[:5])
+
+    busy = threading.Thread(target=keep_busy)
+    busy.start()
+    for _ in range(4):
+        time.sleep(0.02)
+        if not (child := os.fork()):
+            signal.alarm(60)
+            while not count_up(np.arange(64))[1].any():  # until a new worker has helped
+                pass
+            right = np.allclose(sine(x), np.sin(x)) and np.allclose(fx.jit(np.exp)(x), np.exp(x))
+            os._exit(0 if right else 1)
+        assert os.waitpid(child, 0)[1] == 0
+    stop.set()
+    busy.join()
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        np.testing.assert_allclose(pool.apply(sine, [x]), np.sin(x))
+    print("done")
+    """)
+        == "done"
+    )
+
+
+def test_ctrl_c_stops_a_native_loop_and_exit_waits_for_none():
+    assert (
+        run_with_threads("""
+    forever, count_up = endless(), parallel_count_up(64)
+    threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        forever()
+    except KeyboardInterrupt:
+        print("interrupted", fx.jit(np.sin)(0.0))
+
+    def keep_busy():
+        while True:
+            count_up(np.arange(64))
+
+    for target in (forever, keep_busy):
+        threading.Thread(target=target, daemon=True).start()
+    time.sleep(0.05)
+    """)
+        == "interrupted 0.0"
+    )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the resident size from /proc")
+def test_memory_stays_bounded_over_many_calls_and_shapes():
+    growth = run_with_threads("""
+    import warnings
+    from fxforms.transforms import jit
+
+    warnings.simplefilter("ignore")
+    jit._CACHED_TRACES = 4
+    f = fx.jit(lambda tree: {"sum": tree[0] + tree[1]})
+
+    def resident_kb():
+        return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE") // 1024
+
+    def use(sizes):
+        for size in sizes:
+            tree = [np.ones(size), 2.0]
+            for _ in range(2000):
+                f(tree)
+        return resident_kb()
+
+    before = use(range(1, 40))
+    print(use(range(40, 140)) - before)
+    """)
+    assert int(growth) < 2000
+
+
+@pytest.mark.parametrize("text", ["0", "-1", "many"])
+def test_a_bad_thread_count_is_named(monkeypatch, text):
+    monkeypatch.setenv("FXFORMS_NUM_THREADS", text)
+    with pytest.raises(ValueError, match=f"FXFORMS_NUM_THREADS must be .* '{text}'"):
+        settings.thread_count.__wrapped__()
