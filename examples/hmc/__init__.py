@@ -1,0 +1,1 @@
+"""Hamiltonian Monte Carlo and NUTS for log-densities written in plain NumPy."""

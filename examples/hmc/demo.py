@@ -1,0 +1,56 @@
+"""Leapfrog HMC on eight schools in one compiled call, and what that gains over a loop."""
+
+import time
+
+import numpy as np
+
+import fxforms as fx
+from examples.hmc.dynamics import Hamiltonian, Metric, hmc_transition
+from examples.hmc.models import eight_schools
+from fxforms import random
+
+STEP_SIZE = 0.3
+DISCARDED = 100
+LOOPED_TRANSITIONS = 10
+
+
+def run_demo(chains=16, draws=2000, seed=0):
+    model = eight_schools()
+    variances, _ = fx.ravel_pytree({"z": np.ones(8), "mu": 10.0, "tau": 1.0})
+    hamiltonian = Hamiltonian(model.free_log_density, Metric.from_covariance(variances, False))
+    start = hamiltonian.point_at(model.origin())
+
+    def step(point, key):
+        point, statistics = hmc_transition(hamiltonian, point, STEP_SIZE, key)
+        return point, (model.constrain(point.position)[0], statistics)
+
+    def chain(key):
+        return fx.scan(step, start, random.split(key, DISCARDED + draws))[1]
+
+    keys = random.split(random.key(seed), chains)
+    all_chains = fx.jit(fx.vmap(chain))
+    _, first_call = timed(all_chains, keys)
+    (values, statistics), compiled = timed(all_chains, keys)
+
+    def loop():
+        point = start
+        for key in random.split(keys[0], LOOPED_TRANSITIONS):
+            point, _ = step(point, key)
+
+    each_compiled = compiled / (chains * (DISCARDED + draws))
+    each_looped = timed(loop)[1] / LOOPED_TRANSITIONS
+    mu, tau = (values[name][:, DISCARDED:].mean() for name in ("mu", "tau"))
+    acceptance, divergences = statistics.acceptance_rate.mean(), statistics.diverging.sum()
+    print(f"HMC on eight schools: {chains} chains by vmap, {draws} draws each")
+    print(f"  posterior means: mu {mu:.2f}, tau {tau:.2f} (reference: 4.41, 3.60)")
+    print(f"  acceptance {acceptance:.2f}, divergences {divergences}")
+    print(f"  first call {first_call:.2f} s, compiling included; later calls {compiled:.3f} s")
+    print(
+        f"  one transition: {each_compiled * 1e6:.1f} µs compiled, {each_looped * 1e6:.0f} µs in "
+        f"an uncompiled loop ({each_looped / each_compiled:.0f} times faster)"
+    )
+
+
+def timed(f, *args):
+    start = time.perf_counter()
+    return f(*args), time.perf_counter() - start
