@@ -31,6 +31,11 @@ def _shift(x: Lanes) -> float:
     return rounding_shift(x) + 2 * x.exponent_bias
 
 
+def _vanishing_exponent(x: Lanes) -> int:
+    """The largest n for which 2**n * exp(r) rounds to zero."""
+    return -x.exponent_bias - x.fraction_bits - 1
+
+
 class _Reduced(NamedTuple):
     """An exponential written as 2**n * exp(r), for a whole n and |r| <= log(2) / 2."""
 
@@ -46,6 +51,8 @@ class _Reduced(NamedTuple):
 
     def scale(self, value: Lanes) -> Lanes:
         """value * 2**n, rounded once even if that overflows or is subnormal."""
+        # Underflow takes x86 a hundred cycles, and masks of -inf make it common. Zero does not.
+        value = where(self.n <= _vanishing_exponent(value), 0, value)
         if value.target.has("avx512vl") and value.count * value.width in (128, 256, 512):
             return _scalef(value, self.n)
         bits, position = self.shifted.view("i"), value.fraction_bits
@@ -69,8 +76,7 @@ def _scalef(value: Lanes, n: Lanes) -> Lanes:
 
 
 def _floored(x: Lanes, unit: float = math.log(2)) -> Lanes:
-    # At this floor a factor of `scale` is exactly zero, which spares the CPU a slow underflow.
-    return at_least(x, (1 - 2 * x.exponent_bias) * unit)
+    return at_least(x, _vanishing_exponent(x) * unit)
 
 
 def _clamped(x: Lanes, unit: float = math.log(2)) -> Lanes:
