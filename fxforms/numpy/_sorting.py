@@ -1,0 +1,121 @@
+"""Sorting, and searching what is sorted."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from fxforms.core.primitive import Primitive
+from fxforms.numpy._assembly import flat_unless_axis, with_rank
+from fxforms.numpy._operands import array_of, checked, implements_array, stand_in
+from fxforms.numpy._registry import implements, static
+from fxforms.ops import sorting
+from fxforms.tensor.convert import apply, promoted
+
+# With no more candidates than this, comparing with each is quicker than sorting them.
+_FEW_CANDIDATES = 32
+
+
+def _along_axis(primitive: Primitive, a: Any, axis: Any, **params: Any) -> Any:
+    x, axis = flat_unless_axis(a, axis)
+    return np.moveaxis(apply(primitive, np.moveaxis(x, axis, -1), **params), -1, axis)
+
+
+def _algorithm(kind: Any, order: Any, stable: Any) -> Any:
+    np.empty(0).sort(kind=kind, order=order, stable=stable)
+    return "stable" if stable else kind or "quicksort"
+
+
+@implements(np.sort)
+def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Any:
+    return _along_axis(sorting.sort, a, axis, kind=_algorithm(kind, order, stable))
+
+
+@implements(np.argsort)
+def argsort(
+    a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+) -> Any:
+    return _along_axis(sorting.argsort, with_rank(a, 1), axis, kind=_algorithm(kind, order, stable))
+
+
+def _partitioning(primitive: Primitive) -> Any:
+    def partition(
+        a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
+    ) -> Any:
+        x, axis = flat_unless_axis(a, axis)
+        kth = static(kth, "the kth of a partition")
+        np.zeros(x.shape[axis] if x.size else 0, bool).partition(kth, kind=kind, order=order)
+        return _along_axis(primitive, x, axis, kth=tuple(np.ravel(kth).tolist()))
+
+    return partition
+
+
+implements(np.partition)(_partitioning(sorting.partition))
+implements(np.argpartition)(_partitioning(sorting.argpartition))
+
+
+@implements(np.sort_complex)
+def sort_complex(a: Any) -> Any:
+    x = array_of(a)
+    return sort(x).astype(np.sort_complex(stand_in(x, 1)).dtype)
+
+
+@implements(np.lexsort)
+def lexsort(keys: Any, axis: int = -1) -> Any:
+    if not len(keys):
+        raise TypeError("need sequence of keys with len > 0 in lexsort")
+    first, *others = map(array_of, keys)
+    if any(key.shape != first.shape for key in others):
+        raise ValueError("all keys need to be the same shape")
+    if not first.ndim:
+        return array_of(np.intp(0))
+    axis = normalize_axis_index(axis, first.ndim)
+    order = argsort(first, axis, stable=True)
+    for key in others:
+        refined = argsort(np.take_along_axis(key, order, axis), axis, stable=True)
+        order = np.take_along_axis(order, refined, axis)
+    return order
+
+
+@implements(np.searchsorted)
+def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
+    table, keys = promoted(array_of(a), array_of(v))
+    np.searchsorted(stand_in(table, 1), 0, side)
+    if sorter is not None:
+        sorter = array_of(sorter)
+        if sorter.dtype.kind not in "iu":
+            raise TypeError("sorter must only contain integers")
+        if sorter.shape != table.shape:
+            raise ValueError("sorter.size must equal a.size")
+        valid = (sorter >= 0) & (sorter < table.size)
+        table = table[checked(sorter, valid, "Sorter index out of range.")]
+    return apply(sorting.searchsorted, table, keys.flatten(), side=side).reshape(keys.shape)
+
+
+@implements(np.digitize)
+def digitize(x: Any, bins: Any, right: bool = False) -> Any:
+    x, edges = array_of(x), array_of(bins)
+    np.digitize(stand_in(x, 1), stand_in(edges, 1))
+    rising, falling = ~(edges[1:] < edges[:-1]).any(), ~(edges[1:] > edges[:-1]).any()
+    edges = checked(edges, rising | falling, "bins must be monotonically increasing or decreasing")
+    found = searchsorted(np.where(rising, edges, edges[::-1]), x, "left" if right else "right")
+    return np.where(rising, found, edges.size - found)
+
+
+@implements_array(np.isin)
+def isin(
+    element: Any,
+    test_elements: Any,
+    assume_unique: bool = False,  # a promise that allows a short cut, and changes no result
+    invert: bool = False,
+    *,
+    kind: Any = None,
+) -> Any:
+    x, candidates = array_of(element), array_of(test_elements).flatten()
+    np.isin(stand_in(x, 1), stand_in(candidates, 1), kind=kind)
+    if candidates.size <= _FEW_CANDIDATES:
+        found = (x[..., None] == candidates).any(-1)
+    else:
+        candidates = np.sort(candidates)
+        found = candidates[searchsorted(candidates[:-1], x)] == x
+    return ~found if invert else found
