@@ -114,7 +114,14 @@ def to_array(tensor: Tensor, dtype: Any = None, copy: bool | None = None) -> Arr
     return array
 
 
+class ObjectArrays:
+    """Counts those made, so that an error about one can be traced to its cause."""
+
+    count = 0
+
+
 def _object_array(tensor: Tensor) -> Array:
+    ObjectArrays.count += 1
     if tensor.size > _SLOW_OBJECT_ARRAY_SIZE:
         warnings.warn(
             f"NumPy is turning a tensor of {tensor.size} elements into an object array, which is "

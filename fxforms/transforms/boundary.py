@@ -20,6 +20,7 @@ from fxforms.tensor.convert import (
 )
 from fxforms.tensor.handle import READ_ONLY, Memory, Refusal
 from fxforms.tensor.tensor import Tensor
+from fxforms.tensor.unwrapping import ObjectArrays
 from fxforms.transforms.naming import argument_name, clarified
 from fxforms.transforms.results import Exporter, Structure, is_numeric
 
@@ -116,10 +117,11 @@ class FlatCall:
         args = [rebuilt.get(position, arg) for position, arg in enumerate(self.args)]
         kwargs = {keyword: rebuilt.get(keyword, arg) for keyword, arg in self.kwargs.items()}
         outs: list[Value] = []
+        object_arrays = ObjectArrays.count
         try:
             self.result = self.take_apart(self.f(*args, **kwargs), outs)
         except Exception as error:
-            found = clarified(error, self.name)
+            found = clarified(error, self.name, ObjectArrays.count != object_arrays)
             if found is error:
                 raise
             raise found from None

@@ -6,6 +6,7 @@ from typing import Any
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import describe
 from fxforms.core.types import Value, type_of
+from fxforms.interpreters.tracing import staged
 from fxforms.tensor.handle import Kind
 from fxforms.transforms.derivatives import Argnums, DifferentiatedCall, check_argnums
 from fxforms.transforms.naming import dressed_as, label
@@ -54,7 +55,9 @@ def _gradient(
         outs, pull_back = call.record()
         out = _sole_scalar(call, outs)
         exporter = Exporter(call.values)
-        found = call.export_gradients(exporter, pull_back([out.dtype.type(1)], last_use=True))
+        # Staged, or the first steps back would run while tracing and leave large constants.
+        seed = staged(out.dtype.type(1))
+        found = call.export_gradients(exporter, pull_back([seed], last_use=True))
         value = exporter.leaf(out, call.result.kinds[0])
         if has_aux:
             value = value, call.export_aux(exporter, outs)

@@ -101,7 +101,7 @@ def _by_rows(call: DifferentiatedCall, chunk_size: int | None) -> Any:
             return pull_back([seed if i == position else None for i in range(len(outputs))])
 
         if not out.shape:
-            return row(out.dtype.type(1))
+            return row(staged(out.dtype.type(1)))
         indices, batch = staged(np.arange(out.size)), Batch(out.size, (True,), "same")
         found = run_in_chunks(
             lambda i: row(_unit(i[0], out)), [indices], batch, chunk_size, call.name

@@ -12,6 +12,7 @@ from fxforms.core.errors import TransformError, UnsupportedError
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE_DIRECTORY = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_OBJECT_ARRAY_TROUBLES = ("dtype('O')", "object", "loop of ufunc", "input types", "data type")
 
 
 def label(transform: str, f: Any) -> str:
@@ -54,27 +55,23 @@ def argument_name(f: Any, key: int | str) -> str:
     return names[key] if key < len(names) else f"args[{key}]"
 
 
-def clarified(error: Exception, name: str) -> Exception:
+def clarified(error: Exception, name: str, made_object_array: bool) -> Exception:
     """The error to raise for one that came out of the user's function."""
     found = error
     if isinstance(error, ValueError | TypeError | IndexError):
         if isinstance(error.__cause__, TransformError) and "with a sequence" in str(error):
             found, error.__cause__ = error.__cause__, None  # NumPy hid ours behind its own
-        elif _is_about_object_arrays(str(error)):
+        elif made_object_array and any(sign in str(error) for sign in _OBJECT_ARRAY_TROUBLES):
             found = UnsupportedError(
                 f"{name}: NumPy made an object array from tensors, as np.array([t, t]) and "
                 f"np.asarray(t) do, and then could not use it: {error}. Build the array with "
-                f"np.stack, or `import fxforms.numpy as np`."
+                f"np.stack, or `import fxforms.numpy as np`. If a sparse matrix did this, use its "
+                f".toarray()."
             )
     traceback = error.__traceback__
     if not os.environ.get("FXFORMS_FULL_TRACEBACKS"):
         traceback = _without_our_frames(traceback)
     return found.with_traceback(traceback)
-
-
-def _is_about_object_arrays(message: str) -> bool:
-    signs = ("dtype('O')", "type Tensor", "not supported for the input types", "object arrays")
-    return any(sign in message for sign in signs)
 
 
 def _without_our_frames(traceback: TracebackType | None) -> TracebackType | None:

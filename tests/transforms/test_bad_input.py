@@ -76,7 +76,10 @@ MISUSES = {
     "masked operand": (lambda: fx.vmap(lambda w: w * np.ma.array(x))(x), "MaskedArray"),
     "matrix": (lambda: fx.jit(loss)(x[None].view(np.matrix)), "matrix"),
     "sparse": (lambda: fx.jit(lambda w: w @ scipy.sparse.eye_array(3))(x), "toarray"),
-    "sparse on the left": (lambda: fx.jacrev(lambda w: scipy.sparse.eye_array(3) @ w)(x), "toarray"),
+    "sparse on the left": (
+        lambda: fx.jacrev(lambda w: scipy.sparse.eye_array(3) @ w)(x),
+        "toarray",
+    ),
 }
 
 

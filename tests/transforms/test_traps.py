@@ -59,16 +59,32 @@ GRADIENTS = {
     "a saved value is overwritten": (overwritten_result, [1, 0], [0, 1]),
     "a write through a view": (write_through_view, [1, 1], [10, 1]),
     "a scratch buffer": (scratch_buffer, [1, 1], [3, 3]),
-    "a method of a plain array": (lambda x: np.array([[1.0, 2], [3, 4]]).dot(x).sum(), [1, 1], [4, 6]),
+    "a method of a plain array": (
+        lambda x: np.array([[1.0, 2], [3, 4]]).dot(x).sum(),
+        [1, 1],
+        [4, 6],
+    ),
     "NaN in the branch not taken": (guarded(np.sqrt), [-4, 0, 4], [1, 1, 0.25]),
     "NaN behind jit": (guarded(fx.jit(np.sqrt)), [-4, 0, 4], [1, 1, 0.25]),
     "NaN behind vmap": (guarded(fx.vmap(np.sqrt)), [-4, 0, 4], [1, 1, 0.25]),
-    "NaN behind a reshape": (guarded(lambda x: np.sqrt(x[None]).T.ravel()), [-4, 0, 4], [1, 1, 0.25]),
-    "NaN in nested wheres": (guarded(lambda x: np.where(x < 9, np.sqrt(x), 0)), [-4, 4, 16], [1, 0.25, 0]),
+    "NaN behind a reshape": (
+        guarded(lambda x: np.sqrt(x[None]).T.ravel()),
+        [-4, 0, 4],
+        [1, 1, 0.25],
+    ),
+    "NaN in nested wheres": (
+        guarded(lambda x: np.where(x < 9, np.sqrt(x), 0)),
+        [-4, 4, 16],
+        [1, 0.25, 0],
+    ),
     "NaN in a broadcast branch": (lambda x: np.where([x > 0] * 2, np.sqrt(x), 0).sum(), -4, 0),
     "NaN under two masks": (used_by_two_masks, [-4, 1, 4], [0, 1, 0.75]),
     "NaN that is overwritten": (masked_write, [-1, 0, 4], [0, 0, 0.25]),
-    "an infinite slope behind maximum": (lambda x: np.sqrt(np.maximum(x, 0)).sum(), [-1, 4], [0, 0.25]),
+    "an infinite slope behind maximum": (
+        lambda x: np.sqrt(np.maximum(x, 0)).sum(),
+        [-1, 4],
+        [0, 0.25],
+    ),
     "powers at zero": (lambda x: (x ** np.arange(4.0)).sum(), 0, 1),
     "powers at zero, twice": (fx.grad(lambda x: (x ** np.arange(4.0)).sum()), 0, 2),
     "mixed partial of a power": (lambda y: fx.grad(lambda x: x**y)(2.0), 0, 0.5),
@@ -80,7 +96,11 @@ GRADIENTS = {
     "a tie, twice": (fx.grad(lambda x: np.logaddexp(0, x)), 0, 0.25),
     "a tail, twice": (fx.grad(lambda x: np.logaddexp(0, x)), -1000, 0),
     "a label that broadcasts": (lambda x: np.einsum("i,i", x, [4.0]), [1, 2, 3], [4, 4, 4]),
-    "a label that repeats": (lambda m: np.einsum("ii,i", m, [2, 7]), np.ones((2, 2)), [[2, 0], [0, 7]]),
+    "a label that repeats": (
+        lambda m: np.einsum("ii,i", m, [2, 7]),
+        np.ones((2, 2)),
+        [[2, 0], [0, 7]],
+    ),
 }
 
 
