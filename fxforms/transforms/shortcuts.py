@@ -87,7 +87,7 @@ class _Matcher:
 
     def _tree(self, tree: Tree) -> Pattern:
         cls = type(tree)
-        node = optree.register_pytree_node.get(cls, namespace=NAMESPACE)  # type: ignore[attr-defined]
+        node = optree.register_pytree_node.get(cls, namespace=NAMESPACE)
         if node is None:
             return self._leaf(tree)
         if tree is None:
@@ -132,10 +132,8 @@ def _stays_equal_to_itself(value: Any) -> bool:
     """Whether the same object is sure to give the same signature later."""
     if isinstance(value, tuple | frozenset):
         return all(map(_stays_equal_to_itself, value))
-    if (
-        isinstance(value, _IMMUTABLE + _EQUAL_BY_IDENTITY)
-        or type(value).__hash__ is object.__hash__
-    ):
+    hash_method: object = type(value).__hash__
+    if isinstance(value, _IMMUTABLE + _EQUAL_BY_IDENTITY) or hash_method is object.__hash__:
         return True
     frozen = getattr(getattr(value, "__dataclass_params__", None), "frozen", False)
     fields = dataclasses.fields(value) if frozen else ()

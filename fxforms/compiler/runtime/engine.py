@@ -16,6 +16,9 @@ from fxforms.compiler.runtime.symbols import undefined_symbols
 # On x86, calls to outside functions must go through the table of addresses and not through stubs,
 # for which the loader reserves too little memory, and aborts. `nonlazybind` says so of our calls.
 _NO_STUBS = '!llvm.module.flags = !{!999999}\n!999999 = !{i32 7, !"RtLibUseGOT", i32 1}'
+# Kernels arrive fused, vectorised and unrolled. LLVM's usual pipeline would add half again to the
+# compile time, and make them no faster.
+_PASSES = ("always_inliner", "global_dead_code_eliminate", "sroa", "simplify_cfg", "loop_rotate")
 
 
 @functools.cache
@@ -41,19 +44,20 @@ def _machine(target: Target, level: int) -> Any:
 
 
 def _run_passes(parsed: Any, machine: Any) -> None:
-    """Tidy up. Kernels arrive vectorised and unrolled, so LLVM's costly passes have no work."""
     llvm = _llvm()
-    with llvm.create_pipeline_tuning_options(speed_level=1) as options:
-        options.loop_unrolling = options.loop_interleaving = False
-        options.loop_vectorization = options.slp_vectorization = False
-        with llvm.create_pass_builder(machine, options) as builder:
-            passes = builder.getModulePassManager()
-            try:
-                passes.run(parsed, builder)
-            finally:
-                # `passes.close()` would leak the whole pipeline.
-                llvm.ffi.lib.LLVMPY_DisposeNewModulePassManger(passes)
-                passes.detach()
+    with (
+        llvm.create_pipeline_tuning_options() as options,
+        llvm.create_pass_builder(machine, options) as builder,
+    ):
+        passes = llvm.create_new_module_pass_manager()
+        try:
+            for name in _PASSES:
+                getattr(passes, f"add_{name}_pass")()
+            passes.run(parsed, builder)
+        finally:
+            # `passes.close()` would leak them all.
+            llvm.ffi.lib.LLVMPY_DisposeNewModulePassManger(passes)
+            passes.detach()
 
 
 @contextlib.contextmanager
