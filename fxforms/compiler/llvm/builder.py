@@ -170,7 +170,7 @@ class Function:
 
     @contextmanager
     def loop(
-        self, start: int | Reg, stop: int | Reg, step: int = 1, carried: Sequence[Reg] = ()
+        self, start: int | Reg, stop: int | Reg, step: int | Reg = 1, carried: Sequence[Reg] = ()
     ) -> Iterator[tuple[Reg, list[Reg]]]:
         """A counted loop, as `with f.loop(0, n, carried=[zero]) as (i, state)`.
 

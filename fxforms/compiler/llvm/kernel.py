@@ -9,10 +9,12 @@ from fxforms.compiler.llvm.accumulators import Accumulator, accumulator
 from fxforms.compiler.llvm.builder import Function, Reg, i64
 from fxforms.compiler.loops import costs
 from fxforms.compiler.loops.from_reductions import identity
-from fxforms.compiler.loops.ir import Buffer, Kernel, Nest, Op, View
-from fxforms.compiler.loops.schedule import trips
+from fxforms.compiler.loops.ir import STREAMED, Buffer, Kernel, Kind, Nest, Op, View, updates
 
 _PEELED_BODY = 12  # a cost up to which a second copy of a reduction's body beats masking it
+
+
+_WRITABLE: tuple[Kind, ...] = ("temporary", "port", "output", "local")
 
 
 class Pointer(NamedTuple):
@@ -33,6 +35,14 @@ def emit_kernel(
 ) -> None:
     """Run all of `kernel`, or the part of it that is one task."""
     _Emitter(f, kernel, pointers, task).shared_loops(0)
+    if any(op.name == "store" and op.detail for nest in kernel.nests for op in nest.ops):
+        vectors.end_streaming(f)
+
+
+def _counts(nests: Sequence[Nest], axis: int) -> bool:
+    """Whether a reduction would count twice a point that is repeated along this axis."""
+    accumulates = any(op.name == "accumulate" for nest in nests for op in nest.ops)
+    return accumulates or axis in nests[0].serial
 
 
 class _Emitter:
@@ -71,8 +81,8 @@ class _Emitter:
         if depth == len(nest.shape):
             return
         starts_reducing = nest.serial[:1] == [depth]
-        reductions = [op for op in nest.ops if op.name == "reduce"] if starts_reducing else []
-        terms = math.prod(trips(nest, axis) for axis in range(depth, len(nest.shape)))
+        reductions = [op for op in nest.ops if op.reduces] if starts_reducing else []
+        terms = math.prod(nest.trips(axis) for axis in range(depth, len(nest.shape)))
         for op in reductions:
             self.accumulators[op] = accumulator(self.f, op.detail, op.dtype, nest.lanes, terms)
             self.states[op] = self.accumulators[op].start()
@@ -86,7 +96,7 @@ class _Emitter:
         """Loop along one axis. A vector loop's last step is shortened, or backs up to fit."""
         f, nest = self.f, nests[0]
         size, lanes = nest.shape[axis], nest.lanes if axis == nest.vector_axis else 1
-        outer, surplus = self.vector, self.kernel.surplus if axis == self.kernel.rank else 0
+        outer, surplus = self.vector, self.kernel.surplus if axis == self.kernel.ragged_axis else 0
 
         def step(index: Reg | None, count: int = lanes, new: Reg | None = None) -> None:
             self.indices.append(index)
@@ -106,7 +116,7 @@ class _Emitter:
             stop = f.select(last, i64(size + surplus), stop)
         ragged = (size + surplus) % lanes
         peeled = ragged and not surplus and not self._backs_up(nests, axis)
-        begin, end, is_last = self._share_of_task(axis, trips(nest, axis), lanes, stop)
+        begin, end, is_last = self._share_of_task(axis, nest.trips(axis), lanes, stop)
         if peeled:
             end = f.call("llvm.smin.i64", [end, i64(size - ragged)], "i64")
         reductions = list(self.states)
@@ -115,7 +125,10 @@ class _Emitter:
             self._set_states(reductions, state)
             if ragged and not peeled:
                 start = f.call("llvm.smin.i64", [index, f.binary("sub", stop, lanes)], "i64")
-                step(start, new=self._lanes_from(index, start, lanes) if reductions else None)
+                step(
+                    start,
+                    new=self._lanes_from(index, start, lanes) if _counts(nests, axis) else None,
+                )
             else:
                 step(index)
             state[:] = [reg for op in reductions for reg in self.states[op]]
@@ -134,11 +147,10 @@ class _Emitter:
 
     def _backs_up(self, nests: Sequence[Nest], axis: int) -> bool:
         """Whether to run some points twice, which is harmless unless they update memory."""
-        read = {buffer for nest in nests for buffer in nest.reads}
-        rewritten = read.intersection(buffer for nest in nests for buffer in nest.writes)
-        if any(buffer.kind != "local" or axis >= self.kernel.rank for buffer in rewritten):
-            return False
-        return not self.states or costs.body_cost(nests[0]) > _PEELED_BODY
+        # A local starts afresh at each shared point.
+        again = self.kernel.updates if axis < self.kernel.rank else updates(nests, _WRITABLE)
+        light = sum(map(costs.body_cost, nests)) <= _PEELED_BODY
+        return not again and not (light and _counts(nests, axis))
 
     def _lanes_from(self, index: Reg, start: Reg, lanes: int) -> Reg:
         repeated = self.f.convert("trunc", self.f.binary("sub", index, start), "i32")
@@ -175,10 +187,13 @@ class _Emitter:
                 self.values[op] = self._index(op, along)
             elif op.name == "load":
                 self.values[op] = self._load(op, along)
-            elif op.name == "store":
+            elif op in self.states:
+                term = self._operand(op.args[0], lanes)
+                if along in nest.serial:
+                    term = self._only_new(op, term)
+                self.states[op] = self.accumulators[op].step(self.states[op], term)
+            elif op.writes:
                 self._store(op, self._operand(op.args[0], lanes), along)
-            elif op.name == "reduce":
-                self._accumulate(op, self._operand(op.args[0], lanes), along in nest.serial)
             else:
                 operands = [self._operand(arg, lanes) for arg in op.args]
                 dtypes = [arg.dtype for arg in op.args]
@@ -189,13 +204,12 @@ class _Emitter:
             return scalar_ops.constant(op.detail, op.dtype, lanes)
         return vectors.splat(self.f, self.values[op], lanes)
 
-    def _accumulate(self, op: Op, term: Reg, across_lanes: bool) -> None:
-        if self.vector.new and across_lanes:
-            neutral = scalar_ops.constant(
-                identity(op.detail, op.dtype), op.dtype, self.vector.lanes
-            )
-            term = self.f.select(self.vector.new, term, neutral)
-        self.states[op] = self.accumulators[op].step(self.states[op], term)
+    def _only_new(self, reduction: Op, term: Reg) -> Reg:
+        lanes, _, new = self.vector
+        if new is None:
+            return term
+        neutral = identity(reduction.detail, reduction.dtype)
+        return self.f.select(new, term, scalar_ops.constant(neutral, reduction.dtype, lanes))
 
     def _position(self, view: View, offset: int = 0, scale: int = 1) -> Reg | int:
         total: Reg | None = None
@@ -229,9 +243,9 @@ class _Emitter:
             address = vectors.advance(f, address, element, self.values[op.shift])
         if along is None:
             return address, 0, 1
-        if scale > 1:
-            return address, 1, scale
         lanes, stride = self.vector.lanes, view.strides[along]
+        if scale > 1 or (op.name == "accumulate" and not stride):
+            return address, 1, lanes
         if address.type != "ptr" and stride:
             steps = vectors.constants("i64", range(0, lanes * stride, stride))
             address = vectors.advance(f, address, element, steps)
@@ -247,9 +261,14 @@ class _Emitter:
         return scalar_ops.from_memory(self.f, loaded, op.dtype)
 
     def _store(self, op: Op, value: Reg, along: int | None) -> None:
+        if op.name == "accumulate":
+            terms = [self._load(op, along), value if along is None else self._only_new(op, value)]
+            value = scalar_ops.emit(self.f, op.detail, terms, [op.dtype] * 2, op.dtype)
         address, stride, count = self._address(op, along)
         value = scalar_ops.to_memory(self.f, value, op.dtype)
-        if address.type == "ptr":
+        if op.detail == STREAMED:
+            vectors.stream(self.f, value, address, op.dtype)
+        elif address.type == "ptr":
             vectors.store(self.f, value, address, op.dtype, stride, count)
         else:
             vectors.scatter(self.f, value, address, op.dtype, count)

@@ -200,7 +200,7 @@ def _signature(kernel: Kernel) -> tuple[dict[Buffer, int], Hashable]:
     """The element of each buffer that the kernel is handed, and all else that its code says."""
     bases: dict[Buffer, int] = {}
     numbers: dict[Any, int] = {}
-    parts: list[Hashable] = [kernel.rank, kernel.pieces, kernel.surplus]
+    parts: list[Hashable] = [kernel.rank, kernel.pieces, kernel.ragged_axis, kernel.surplus]
     for nest in kernel.nests:
         parts.append((nest.shape, nest.vector_axis, nest.lanes))
         for op in nest.ops:
@@ -226,7 +226,7 @@ def _define(module: Module, kernel: Kernel, bases: dict[Buffer, int], attributes
 
 
 def _on_threads(body: Function, pointer_count: int, task_count: int) -> Function:
-    """A function of the pointers and the context that runs `body(*pointers, task)` for each task."""
+    """A function of the pointers and the context that runs each `body(*pointers, task)`."""
     task = body.module.function("task", "void", ["ptr", "i64", "i64", "ptr"])
     closure, index, *_ = task.args
     slots = [advance(task, closure, "ptr", i) for i in range(pointer_count)]

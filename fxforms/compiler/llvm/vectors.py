@@ -1,4 +1,4 @@
-"""Moving vectors between registers and strided memory, touching no element beyond those asked for."""
+"""Moving vectors between registers and strided memory, touching nothing beyond the last element."""
 
 from collections.abc import Iterable
 
@@ -81,6 +81,18 @@ def store(f: Function, value: Reg, pointer: Reg, dtype: DType, stride: int, coun
     elif count < lanes:
         value = shuffle(f, value, range(count))
     return f.do(f"store {value}, {pointer}, align {dtype.alignment}")
+
+
+def stream(f: Function, value: Reg, pointer: Reg, dtype: DType) -> None:
+    """Store a whole vector past the caches, at an address aligned for it."""
+    alignment = min(split_type(value.type)[1] * dtype.itemsize, 64)
+    f.do(f"store {value}, {pointer}, align {alignment}, !nontemporal !{{i32 1}}")
+
+
+def end_streaming(f: Function) -> None:
+    """Order the streamed stores before whatever tells another thread that they are done."""
+    if not f.module.target.is_arm:
+        f.call("llvm.x86.sse.sfence", [])
 
 
 def _masked(name: str, element: str, lanes: int) -> str:

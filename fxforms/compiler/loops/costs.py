@@ -9,6 +9,12 @@ from fxforms.compiler.loops.ir import Nest, Op
 SHUFFLED_STRIDE = 4
 _ACROSS_LANES = 10  # combining the lanes of a vector
 _LOOP_ENTRY = 2
+_TASK_WORK, _MIN_TASKS, _MAX_TASKS = 20_000, 4, 256
+
+
+def task_count(work: int) -> int:
+    count = work // _TASK_WORK
+    return min(count, _MAX_TASKS) if count >= _MIN_TASKS else 1
 
 
 def arithmetic_cost(op: Op) -> int:
@@ -51,8 +57,7 @@ def nest_cost(nest: Nest, rank: int, axes: dict[Op, int], along: int | None, wid
             cost = 1
             if along is not None and bits >> along & 1:
                 cost = _access_cost(op, axes, along, rank, min(width, nest.shape[along]))
-        if op.name == "reduce" and op.view:
-            serial = nest.serial
+        if op.reduces and (serial := nest.serial):
             total += runs[serial[0]] * (_ACROSS_LANES if along in serial else cost)
             cost = 2
         total += cost * runs[bits.bit_length()]
@@ -61,6 +66,8 @@ def nest_cost(nest: Nest, rank: int, axes: dict[Op, int], along: int | None, wid
 
 def _access_cost(op: Op, axes: dict[Op, int], along: int, rank: int, lanes: int) -> int:
     assert op.view
+    if op.name == "accumulate":
+        return 3  # its buffer is yet to be laid out
     stride = abs(op.view.strides[along])
     if op.shift and axes[op.shift] >> along & 1:
         stride = SHUFFLED_STRIDE + 1

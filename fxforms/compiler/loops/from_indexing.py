@@ -56,7 +56,7 @@ def _write(scope: Scope, node: Node, view: View, shift_ops: list[Op]) -> None:
 def _locate(
     scope: Scope, array: View, shape: Shape, indices: Sequence[Atom]
 ) -> tuple[View, list[Op]]:
-    """Where `array[indices]` lies: a view, and ops of which the last is its shift, if it has one."""
+    """Where `array[indices]` lies: a view, and ops of which the last, if any, is its shift."""
     picked = indexed_shape((), indices)  # type: ignore[arg-type]
     trailing = array.strides[len(indices) :]
     offset, leading = array.offset, [0] * len(picked)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -13,6 +14,9 @@ from fxforms.ir.program import Node
 
 # A port is a body's name for part of an outer buffer. A local lives in one kernel's stack frame.
 Kind: TypeAlias = Literal["input", "output", "constant", "temporary", "port", "local"]
+
+
+STREAMED = "streamed"
 
 
 @dataclass(eq=False, slots=True)
@@ -43,7 +47,11 @@ class Op:
     - `constant`, whose `detail` is the value, or `index`, which gives the view's position itself;
     - `load`, and `store` of `args[0]`. A further argument is added to the view's position;
     - `reduce`, which stores `args[0]` combined, by the primitive named in `detail`, over the axes
-      where the view's stride is zero.
+      where the view's stride is zero;
+    - `accumulate`, a `reduce` along a kernel's shared axis, which combines with what is in memory.
+      If that axis has the vectors, each element there is a whole vector.
+
+    A `store` whose `detail` is `STREAMED` goes past the caches.
     """
 
     name: str
@@ -54,7 +62,11 @@ class Op:
 
     @property
     def writes(self) -> bool:
-        return self.name in ("store", "reduce")
+        return self.name in ("store", "reduce", "accumulate")
+
+    @property
+    def reduces(self) -> bool:
+        return self.name in ("reduce", "accumulate")
 
     @property
     def shift(self) -> Op | None:
@@ -76,6 +88,10 @@ class Nest:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    def trips(self, axis: int) -> int:
+        n = self.shape[axis]
+        return -(-n // self.lanes) if axis == self.vector_axis else n
 
     def accesses(self) -> list[tuple[Op, View]]:
         return [(op, op.view) for op in self.ops if op.view and op.name != "index"]
@@ -107,12 +123,22 @@ class Kernel:
     nests: list[Nest]
     rank: int
     pieces: Shape = ()  # into how many tasks each of the first loops is cut
-    surplus: int = 0  # further steps that the first inner loop takes at the last index of axis 0
+    ragged_axis: int = 0  # at the last index of axis 0, this one is longer by `surplus`
+    surplus: int = 0
     work: int = 0
 
     @property
     def shape(self) -> Shape:
         return self.nests[0].shape[: self.rank]
+
+    @property
+    def spans_rows(self) -> bool:
+        return any(op.name == "accumulate" for nest in self.nests for op in nest.ops)
+
+    @property
+    def updates(self) -> bool:
+        """Whether running a point twice would differ from running it once."""
+        return updates(self.nests, ("temporary", "port", "output"))
 
     @property
     def reads(self) -> list[Buffer]:
@@ -207,6 +233,18 @@ class LoopProgram:
             return rewrite(block)
 
         self.body = visit(self.body)
+
+
+def updates(nests: Sequence[Nest], kinds: Sequence[Kind]) -> bool:
+    """Whether the nests read a buffer of these kinds in which they also replace values."""
+    writes = Counter(buffer for nest in nests for buffer in nest.writes)
+    for nest in nests:
+        for op, (buffer, _, _) in nest.accesses():
+            if op.writes:
+                writes[buffer] -= writes[buffer] == 1
+            elif writes[buffer] and buffer.kind in kinds:
+                return True
+    return False
 
 
 def walk(block: Block) -> Iterator[Step]:

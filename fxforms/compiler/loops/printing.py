@@ -42,10 +42,10 @@ def summarise(step: Kernel | LibraryCall) -> str:
     if isinstance(step, LibraryCall):
         return step.name
     names = dict.fromkeys(
-        f"reduce {op.detail}" if op.name == "reduce" else op.name
+        f"reduce {op.detail}" if op.reduces else op.name
         for nest in step.nests
         for op in nest.ops
-        if op.name == "reduce" or op.name not in ("load", "store", "constant", "index")
+        if op.name not in ("load", "store", "constant", "index")
     )
     shape = max(step.nests, key=lambda nest: nest.size).shape
     return f"loops {list(shape)}: {', '.join(names) or 'copy'}"
@@ -107,13 +107,10 @@ class _Printer:
         bodies = [self._by_depth(nest, rank) for nest in kernel.nests]
         for depth in range(rank):
             yield from _indented([line for body in bodies for line in body[depth]], 1 + depth)
-            yield from _indented([_header(kernel.nests[0], depth)], 1 + depth)
+            yield from _indented([_header(kernel, kernel.nests[0], depth)], 1 + depth)
         for nest, body in zip(kernel.nests, bodies, strict=True):
             for depth in range(rank, len(nest.shape)):
-                header = _header(nest, depth)
-                if depth == rank and kernel.surplus:
-                    header += f"  # {kernel.surplus} more in the last chunk"
-                yield from _indented([*body[depth], header], 1 + depth)
+                yield from _indented([*body[depth], _header(kernel, nest, depth)], 1 + depth)
             yield from _indented(body[-1], 1 + len(nest.shape))
 
     def _by_depth(self, nest: Nest, rank: int) -> list[list[str]]:
@@ -135,14 +132,18 @@ class _Printer:
             if op.name != "index":
                 value = f"{self.name(op.view.buffer)}[{value}]"
         if op.writes:
-            return f"{value} = {f'reduce({op.detail}, {args[0]})' if op.detail else args[0]}"
+            if op.reduces:
+                return f"{value} = {op.name}({op.detail}, {args[0]})"
+            return f"{value} = {args[0]}{f'  # {op.detail}' if op.detail else ''}"
         self._values[op] = self._fresh("v")
         return f"{self._values[op]} = {value}"
 
 
-def _header(nest: Nest, axis: int) -> str:
+def _header(kernel: Kernel, nest: Nest, axis: int) -> str:
     lanes = f" by {nest.lanes} lanes" if axis == nest.vector_axis else ""
-    return f"for i{axis} in range({nest.shape[axis]}){lanes}:"
+    ragged = kernel.surplus and axis == kernel.ragged_axis
+    note = f"  # {kernel.surplus} more in the last chunk" if ragged else ""
+    return f"for i{axis} in range({nest.shape[axis]}){lanes}:{note}"
 
 
 def _position(view: View, shift: str | None) -> str:

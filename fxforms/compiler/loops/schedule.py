@@ -9,8 +9,9 @@ from collections import Counter
 
 from fxforms.compiler.llvm import scalar_ops
 from fxforms.compiler.llvm.target import Target
-from fxforms.compiler.loops import costs, strides
+from fxforms.compiler.loops import chunks, costs, strides
 from fxforms.compiler.loops.ir import (
+    STREAMED,
     Block,
     Buffer,
     Control,
@@ -21,14 +22,13 @@ from fxforms.compiler.loops.ir import (
     View,
     walk,
 )
-from fxforms.compiler.loops.scope import load
 
 _LOCAL_BYTES = 128 * 1024  # of stack, for one kernel
 _LIGHT_BODY = 16  # a cost up to which a loop gains from vectors of several registers
 _BYTES_PER_COST = 12  # how much memory moves in the time of one addition
-_TASK_WORK, _MIN_TASKS, _MAX_TASKS = 20_000, 4, 256
-# A reduction down the columns of a large array takes this many bytes, or rows, at a time.
-_CHUNK_BYTES, _MIN_CHUNK_ROWS = 128 * 1024, 32
+# From these sizes on, results are streamed. Both kinds of buffer are then aligned to 64 bytes.
+_STREAMED_BYTES = {"output": 12 << 20, "temporary": 64 << 20}
+_WIDE_ROW = 16  # results of one reduction down columns, from which it is better done row by row
 
 
 def schedule(program: LoopProgram, target: Target) -> None:
@@ -44,9 +44,12 @@ def schedule(program: LoopProgram, target: Target) -> None:
         _order_loops(kernel)
         _localise(kernel, [buffer for buffer in dict.fromkeys(kernel.writes) if users[buffer] == 1])
         _vectorise(kernel, target)
-        finishers = _chunk_reduction(kernel)
+        steps: Block = []
+        for part in chunks.chunk(kernel):
+            steps += [kernel] if part is kernel else scheduled(part)
         _cut_into_tasks(kernel)
-        return [kernel, *(step for finisher in finishers for step in scheduled(finisher))]
+        _stream_large_results(kernel)
+        return steps
 
     program.rewrite_blocks(
         lambda block: [
@@ -62,26 +65,39 @@ def _order_loops(kernel: Kernel) -> None:
         views = [(strides.footprint(view, nest.shape), view.strides) for _, view in nest.accesses()]
         return [sum(size * abs(s[axis]) for size, s in views) for axis in range(len(nest.shape))]
 
-    rank = kernel.rank
-    if all(len(nest.shape) < 2 for nest in kernel.nests):
-        return
-    weighed = [weights(nest) for nest in kernel.nests]
+    if len(kernel.nests) == 1:
+        kernel.rank = _order_lone_nest(kernel.nests[0], weights(kernel.nests[0]))
+    rank, weighed = kernel.rank, [weights(nest) for nest in kernel.nests]
     shared = sorted(range(rank), key=lambda axis: -sum(weight[axis] for weight in weighed))
     for nest, weight in zip(kernel.nests, weighed, strict=True):
         serial, inner = nest.serial, list(range(rank, len(nest.shape)))
         if not nest.scatters:
             inner.sort(key=lambda axis: (axis in serial, -weight[axis]))
         strides.permute(nest, shared + inner)
-    if len(kernel.nests) == 1:
-        nest = strides.collapse(kernel.nests[0])
-        kernel.rank = len(nest.shape) - len(nest.serial)
+        nest.shared = rank
+        for op in nest.ops:
+            if op.view and op.name == "reduce" and 0 in op.view.strides[:rank]:
+                op.name = "accumulate"
+
+
+def _order_lone_nest(nest: Nest, weight: list[int]) -> int:
+    """Put first the axes that tasks may divide, and give their number."""
+    serial, order = nest.serial, sorted(range(len(weight)), key=lambda axis: -weight[axis])
+    results = [strides.footprint(view, nest.shape) for op, view in nest.accesses() if op.reduces]
+    kept = [axis for axis in order if axis not in serial]
+    wide = math.prod(nest.shape[axis] for axis in kept) >= _WIDE_ROW
+    down_columns = results and wide and order[0] in serial and order[-1] not in serial
+    if down_columns and chunks.can_span(nest.shape[order[0]], results):
+        strides.permute(nest, order[:1])
+        return 1
+    strides.permute(nest, kept if nest.scatters else sorted(order, key=serial.__contains__))
+    strides.collapse(nest)
+    return len(nest.shape) - len(nest.serial)
 
 
 def _localise(kernel: Kernel, private: list[Buffer]) -> None:
     """Shrink each temporary that only this kernel uses to what one of its outer points needs."""
     rank, room = kernel.rank, _LOCAL_BYTES
-    for nest in kernel.nests:
-        nest.shared = rank  # a local has no stride along these axes
     accesses = [(nest, op, view) for nest in kernel.nests for op, view in nest.accesses()]
     for buffer in private:
         own = [access for access in accesses if access[2].buffer is buffer]
@@ -137,7 +153,18 @@ def _vectorise(kernel: Kernel, target: Target) -> None:
     best, kernel.work = None, sum(cost for _, cost in own)
     width = min(widths)
     local_bytes = sum(buffer.nbytes for buffer in set(kernel.writes) if buffer.kind == "local")
-    for axis in reversed(range(rank if local_bytes * width <= _LOCAL_BYTES else 0)):
+    running = sum(
+        strides.footprint(view, nest.shape)
+        for nest in nests
+        for op, view in nest.accesses()
+        if op.name == "accumulate"
+    )
+
+    def fits(lanes: int) -> bool:
+        """Whether there is room to hold a whole vector for each element of a row."""
+        return local_bytes * lanes <= _LOCAL_BYTES and running * lanes <= chunks.PARTIAL_BYTES
+
+    for axis in reversed(range(rank if fits(width) and not (running and kernel.updates) else 0)):
         cost = sum(
             costs.nest_cost(nest, rank, changes, axis, width)
             for nest, changes in zip(nests, axes, strict=True)
@@ -148,7 +175,7 @@ def _vectorise(kernel: Kernel, target: Target) -> None:
         for nest, (along, _), width in zip(nests, own, widths, strict=True):
             _set_vectors([nest], along, width)
     else:
-        _set_vectors(nests, best, width, widen=4 * local_bytes * width <= _LOCAL_BYTES)
+        _set_vectors(nests, best, width, widen=fits(4 * width) and not running)
     moved = {view.buffer: (view, nest) for nest in nests for _, view in nest.accesses()}
     traffic = sum(strides.footprint(view, nest.shape) for view, nest in moved.values())
     kernel.work = max(kernel.work, traffic // _BYTES_PER_COST)
@@ -164,69 +191,32 @@ def _set_vectors(nests: list[Nest], axis: int | None, width: int, widen: bool = 
     if n <= width * (4 if light else 2 if widen and unit else 1):
         lanes = 1 << (n - 1).bit_length()
     else:
-        reduces = any(op.name == "reduce" for nest in nests for op in nest.ops)
+        reduces = any(nest.serial for nest in nests)
         factors = (4, 2) if light and reduces else ()
         lanes = next((width * k for k in factors if -n % (width * k) <= n // 8), width)
     for nest in nests:
         nest.vector_axis, nest.lanes = axis, lanes
 
 
-def trips(nest: Nest, axis: int) -> int:
-    n = nest.shape[axis]
-    return -(-n // nest.lanes) if axis == nest.vector_axis else n
-
-
-def _task_count(kernel: Kernel) -> int:
-    count = kernel.work // _TASK_WORK
-    return min(count, _MAX_TASKS) if count >= _MIN_TASKS else 1
-
-
-def _chunk_reduction(kernel: Kernel) -> list[Kernel]:
-    """Cut a long reduction into chunks, for threads or the cache. Gives what then combines them."""
-    nest, rank = kernel.nests[0], kernel.rank
-    if (
-        len(kernel.nests) > 1
-        or rank == len(nest.shape)
-        or not set(nest.reads).isdisjoint(nest.writes)
-    ):
-        return []
-    n, tasks = nest.shape[rank], _task_count(kernel)
-    outer_trips = math.prod(trips(nest, axis) for axis in range(rank))
-    size = max(-(-n * outer_trips // tasks), 1) if outer_trips < min(tasks, 16) else n
-    row_bytes = max(
-        abs(view.strides[rank]) * view.buffer.dtype.itemsize for _, view in nest.accesses()
-    )
-    if outer_trips > 1 and nest.size // n // math.prod(kernel.shape) == 1 and row_bytes > 8:
-        size = min(size, max(_CHUNK_BYTES // row_bytes, _MIN_CHUNK_ROWS))
-    if nest.vector_axis == rank:
-        size += -size % nest.lanes
-    chunks = n // size
-    if chunks < 2 or size < 2 or nest.scatters:
-        return []
-    kept, finishers = kernel.shape, []
-    for op in nest.ops:
-        if op.view and op.name == "reduce":
-            parts = Buffer(op.dtype, chunks * math.prod(kept))
-            steps = strides.c_strides((chunks, *kept))
-            part = load(View(parts, 0, (*steps[1:], steps[0])))
-            into = op.view._replace(strides=(*op.view.strides[:rank], 0))
-            total = Op("reduce", op.dtype, (part,), into, op.detail)
-            finishers.append(Kernel([Nest((*kept, chunks), [part, total])], rank))
-            op.view = View(parts, 0, steps + (0,) * (len(nest.shape) - rank))
-        elif op.view:
-            op.view = op.view._replace(strides=(op.view.strides[rank] * size, *op.view.strides))
-    nest.shape = (chunks, *kept, size, *nest.shape[rank + 1 :])
-    if nest.vector_axis is not None:
-        nest.vector_axis += 1
-    kernel.rank = nest.shared = rank + 1
-    kernel.surplus = n % size
-    return finishers
-
-
 def _cut_into_tasks(kernel: Kernel) -> None:
-    wanted, pieces = _task_count(kernel), []
-    for axis in range(kernel.rank):
+    wanted, pieces = costs.task_count(kernel.work), []
+    for axis in range(1 if kernel.spans_rows else kernel.rank):
         if wanted > 1:
-            pieces.append(min(trips(kernel.nests[0], axis), wanted))
+            pieces.append(min(kernel.nests[0].trips(axis), wanted))
             wanted //= pieces[-1]
     kernel.pieces = tuple(pieces) if math.prod(pieces) > 1 else ()
+
+
+def _stream_large_results(kernel: Kernel) -> None:
+    """A result too large for the caches need not be read into them before it is overwritten."""
+    read = set(kernel.reads)
+    for nest in kernel.nests:
+        last = len(nest.shape) - 1
+        if nest.vector_axis != last or nest.shape[last] % nest.lanes or kernel.surplus:
+            continue
+        for op, (buffer, offset, steps) in nest.accesses():
+            large = buffer.nbytes >= _STREAMED_BYTES.get(buffer.kind, math.inf)
+            if large and op.name == "store" and not op.shift and buffer not in read:
+                aligned = not any(position % nest.lanes for position in (offset, *steps[:last]))
+                if aligned and steps[last] == 1 and nest.lanes * op.dtype.itemsize >= 16:
+                    op.detail = STREAMED

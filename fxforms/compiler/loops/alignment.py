@@ -1,0 +1,186 @@
+"""Which loops two groups of nests can share, and which of those they should."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+from fxforms.compiler.loops import chunks, strides
+from fxforms.compiler.loops.ir import Buffer, Nest, Op, View
+from fxforms.core.types import Shape
+
+# Sharing a few outer points of a large computation would leave too few tasks for the threads.
+_FEW_ROWS, _LONG_ROW = 8, 16 * 1024
+# A shared loop with a smaller stride, in bytes, makes the loops inside it walk down columns.
+_NARROW_STRIDE = 128
+_SHORT_COLUMN = 256
+_LINKS_TRIED = 4
+
+_Access: TypeAlias = tuple[Nest, Op]
+_Pairs: TypeAlias = list[tuple[int, int]]
+_Splits: TypeAlias = tuple[strides.Splits, strides.Splits]
+
+
+class Loops:
+    """Nests that share their first `rank` axes. One alone may share any of its axes."""
+
+    def __init__(self, nest: Nest) -> None:
+        self.nests, self.rank, self.op_count = [nest], len(nest.shape), len(nest.ops)
+        self.accesses: defaultdict[Buffer, list[_Access]] = defaultdict(list)
+        for op, view in nest.accesses():
+            self.accesses[view.buffer].append((nest, op))
+
+    @property
+    def shape(self) -> Shape:
+        return self.nests[0].shape[: self.rank]
+
+    def absorb(self, other: "Loops", alignment: "Alignment") -> None:
+        for side, loops in enumerate((self, other)):
+            splits, order = alignment.splits[side], [pair[side] for pair in alignment.pairs]
+            if sum(map(len, splits)) > loops.rank or order != list(range(len(order))):
+                for nest in loops.nests:
+                    strides.split(nest, splits)
+                    strides.permute(nest, order)
+        self.nests += other.nests
+        self.rank = len(alignment.pairs)
+        self.op_count += other.op_count
+        for buffer, accesses in other.accesses.items():
+            self.accesses[buffer] += accesses
+
+
+class Alignment(NamedTuple):
+    """How to split the shared axes of two groups, and which of the results become one loop."""
+
+    splits: _Splits
+    pairs: _Pairs
+
+
+def align(a: Loops, b: Loops, whole: bool) -> Alignment | None:
+    """All the axes of both if `whole`, or else some outer ones, matched by a buffer they share."""
+    if a.nests[0].scatters or b.nests[0].scatters:
+        return None
+    if whole and a.nests[0].size != b.nests[0].size:
+        return None
+    meetings = [
+        (x, y) for buffer, ys in b.accesses.items() for x in a.accesses.get(buffer, ()) for y in ys
+    ]
+    conflicts = [(x, y) for x, y in meetings if x[1].writes or y[1].writes]
+    if any(op.shift or (whole and op.name == "reduce") for both in conflicts for _, op in both):
+        return None
+    for x, y in conflicts[:1] or meetings[:_LINKS_TRIED]:
+        splits, pairs = _match_axes(a, b, x, y)
+        for first, second in conflicts:
+            pairs = _independent(first, second, splits, pairs)
+        if whole:
+            if _same_points(a, b, splits, pairs):
+                return Alignment(splits, sorted(pairs))
+        elif rows := pairs and _choose_rows(a, b, splits, pairs):
+            return Alignment(splits, rows)
+    return None
+
+
+def _after_split(access: _Access, splits: strides.Splits = ()) -> tuple[Shape, View]:
+    nest, op = access
+    assert op.view
+    if all(len(sizes) == 1 for sizes in splits):
+        return nest.shape, op.view
+    view = op.view._replace(strides=strides.split_strides(op.view.strides, splits))
+    return strides.split_shape(nest.shape, splits), view
+
+
+def _match_axes(a: Loops, b: Loops, x: _Access, y: _Access) -> Alignment:
+    """Pair the shared axes along which two accesses take equal steps, the longest steps first."""
+
+    def refine(loops: Loops, own: _Access, other: _Access) -> strides.Splits:
+        shape, view = _after_split(other)
+        cuts = {abs(s) * k for s, n in zip(view.strides, shape, strict=True) for k in (1, n)}
+        return strides.splits_at(loops.shape, _after_split(own)[1].strides, cuts)
+
+    def walks(access: _Access, splits: strides.Splits) -> dict[tuple[int, int], int]:
+        shape, view = _after_split(access, splits)
+        shared = range(sum(map(len, splits)))
+        return {(view.strides[i], shape[i]): i for i in shared if view.strides[i]}
+
+    splits = refine(a, x, y), refine(b, y, x)
+    of_a, of_b = walks(x, splits[0]), walks(y, splits[1])
+    common = sorted(of_a.keys() & of_b.keys(), key=lambda walk: (-abs(walk[0]), walk))
+    return Alignment(splits, [(of_a[walk], of_b[walk]) for walk in common])
+
+
+def _independent(x: _Access, y: _Access, splits: _Splits, pairs: _Pairs) -> _Pairs:
+    """The pairs of axes along which the two accesses meet only at equal indices."""
+    (x_shape, x_view), (y_shape, y_view) = _after_split(x, splits[0]), _after_split(y, splits[1])
+    pairs = [(i, j) for i, j in pairs if x_view.strides[i] == y_view.strides[j] != 0]
+    if len(pairs) == len(x_shape) == len(y_shape) and x_view.offset == y_view.offset:
+        return pairs  # the same view, and one that is written has no element twice
+    return [
+        (i, j)
+        for i, j in pairs
+        if strides.is_digit(x_view, x_shape, i) and strides.is_digit(y_view, y_shape, j)
+    ]
+
+
+def _same_points(a: Loops, b: Loops, splits: _Splits, pairs: _Pairs) -> bool:
+    """Whether every axis is paired, and all reductions are over the same ones."""
+    if any(sum(map(len, own)) != len(pairs) for own in splits):
+        return False
+    reduced = set()
+    for side, loops in ((1, b), (0, a)):
+        for nest in loops.nests:
+            if nest.ops[-1].name == "reduce":
+                _, view = _after_split((nest, nest.ops[-1]), splits[side])
+                reduced.add(tuple(not view.strides[pair[side]] for pair in pairs))
+        if not reduced:
+            return True
+    return len(reduced) == 1
+
+
+class _Walk(NamedTuple):
+    """An access, seen from the paired axes."""
+
+    op: Op
+    shape: Shape
+    view: View
+    paired: Sequence[int]
+
+    def goes_down_columns(self, chosen: Sequence[int]) -> bool:
+        steps = [abs(stride) for stride in self.view.strides]
+        shared = [self.paired[k] for k in chosen]
+        narrowest = min(steps[axis] for axis in shared)
+        if 0 in steps or narrowest * self.op.dtype.itemsize >= _NARROW_STRIDE:
+            return False
+        return any(step > narrowest for axis, step in enumerate(steps) if axis not in shared)
+
+    def reduces_along(self, k: int) -> bool:
+        return self.op.name == "reduce" and not self.view.strides[self.paired[k]]
+
+
+def _choose_rows(a: Loops, b: Loops, splits: _Splits, pairs: _Pairs) -> _Pairs:
+    """The pairs that are best made shared loops, which may be none."""
+    walks = [
+        _Walk(op, *_after_split((nest, op), splits[side]), [pair[side] for pair in pairs])
+        for side, loops in enumerate((a, b))
+        for accesses in loops.accesses.values()
+        for nest, op in accesses
+    ]
+    sizes = [walks[0].shape[axis] for axis in walks[0].paired]
+    points = max(nest.size for nest in a.nests + b.nests)
+
+    def suits(chosen: Sequence[int]) -> bool:
+        rows = math.prod(sizes[k] for k in chosen)
+        if rows < _FEW_ROWS and points > rows * _LONG_ROW:
+            return False
+        return not any(walk.goes_down_columns(chosen) for walk in walks)
+
+    kept = [k for k in range(len(pairs)) if not any(walk.reduces_along(k) for walk in walks)]
+    for count in range(len(kept), 0, -1):
+        if suits(kept[:count]):
+            return [pairs[k] for k in kept[:count]]
+    # Else share the outermost axis, though a reduction runs along it, as over a batch.
+    spanning = [walk for walk in walks if walk.reduces_along(0)]
+    if spanning and points > sizes[0] and suits([0]):
+        results = [strides.footprint(walk.view, walk.shape) for walk in spanning]
+        if chunks.can_span(sizes[0], results):
+            return pairs[:1]
+    is_short = kept and points <= math.prod(sizes[k] for k in kept) * _SHORT_COLUMN
+    return [pairs[k] for k in kept] if is_short and points < _LONG_ROW else []

@@ -1,0 +1,98 @@
+"""Cut long reductions into chunks, whose partial results a later kernel combines.
+
+That lets threads share one reduction, and lets a sum over rows run beside other work on each row.
+The chunks depend on shapes alone, so the order of the additions does too.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from fxforms.compiler.loops import costs, strides
+from fxforms.compiler.loops.from_reductions import identity
+from fxforms.compiler.loops.ir import Buffer, Kernel, Nest, Op, View
+from fxforms.compiler.loops.scope import load, store
+
+PARTIAL_BYTES = 32 * 1024  # of running results, so that they stay in the nearest cache
+_MIN_SPANNED_ROWS = 128
+# How many terms one running result takes. Fewer make more partial results, and more lose accuracy.
+_FEWEST_TERMS, _MOST_SINGLE_TERMS, _MOST_TERMS = 16, 128, 1024
+# A reduction down the columns of a large array takes this many bytes, or rows, at a time.
+_CHUNK_BYTES, _MIN_CHUNK_ROWS = 128 * 1024, 32
+_ENOUGH_TASKS = 16
+
+
+def can_span(rows: int, result_bytes: Sequence[int]) -> bool:
+    """Whether reductions along a kernel's shared axis can keep their running results in memory."""
+    return rows >= _MIN_SPANNED_ROWS and sum(result_bytes) <= PARTIAL_BYTES
+
+
+def chunk(kernel: Kernel) -> list[Kernel]:
+    """The kernel, with any that start or finish its partial results."""
+    if kernel.spans_rows:
+        return _chunk_rows(kernel)
+    nest, rank = kernel.nests[0], kernel.rank
+    if len(kernel.nests) > 1 or rank == len(nest.shape) or nest.scatters or kernel.updates:
+        return [kernel]
+    n, tasks = nest.shape[rank], costs.task_count(kernel.work)
+    outer_trips = math.prod(map(nest.trips, range(rank)))
+    size = -(-n * outer_trips // tasks) if outer_trips < min(tasks, _ENOUGH_TASKS) else n
+    row_bytes = max(abs(view.strides[rank]) * op.dtype.itemsize for op, view in nest.accesses())
+    if outer_trips > 1 and rank + 1 == len(nest.shape) and nest.vector_axis != rank:
+        size = min(size, max(_CHUNK_BYTES // max(row_bytes, 1), _MIN_CHUNK_ROWS))
+    if nest.vector_axis == rank:
+        size += -size % nest.lanes
+    if size < 2 or n // size < 2:
+        return [kernel]
+    _split_off_chunks(kernel, rank, size)
+    return [kernel, *(_to_partials(nest, op, 1) for op in nest.ops if op.name == "reduce")]
+
+
+def _chunk_rows(kernel: Kernel) -> list[Kernel]:
+    first, (rows,) = kernel.nests[0], kernel.shape
+    spanning = [(nest, op) for nest in kernel.nests for op in nest.ops if op.name == "accumulate"]
+    lanes = first.lanes if first.vector_axis == 0 else 1
+    single = any(op.dtype == np.float32 for _, op in spanning)
+    terms = rows // lanes // costs.task_count(kernel.work)
+    terms = min(max(terms, _FEWEST_TERMS), _MOST_SINGLE_TERMS if single else _MOST_TERMS)
+    _split_off_chunks(kernel, 0, min(terms, rows // lanes // 2) * lanes)
+    finishers = [_to_partials(nest, op, lanes) for nest, op in spanning]
+    return [*(_starter(op) for _, op in spanning), kernel, *finishers]
+
+
+def _split_off_chunks(kernel: Kernel, axis: int, size: int) -> None:
+    """Add a first loop over chunks of an axis. The last chunk also takes what is left over."""
+    count, surplus = divmod(kernel.nests[0].shape[axis], size)
+    kernel.rank += 1
+    kernel.ragged_axis, kernel.surplus = axis + 1, surplus
+    for nest in kernel.nests:
+        nest.shape = (count, *nest.shape[:axis], size, *nest.shape[axis + 1 :])
+        nest.shared = kernel.rank
+        if nest.vector_axis is not None:
+            nest.vector_axis += 1
+        for op in nest.ops:
+            if op.view:
+                op.view = op.view._replace(strides=(op.view.strides[axis] * size, *op.view.strides))
+
+
+def _to_partials(nest: Nest, op: Op, lanes: int) -> Kernel:
+    """Send a reduction's results to a buffer by chunk and lane. Gives what then combines them."""
+    assert op.view
+    kept = [axis for axis, stride in enumerate(op.view.strides) if stride]
+    kept.sort(key=lambda axis: axis == nest.vector_axis)
+    shape = (nest.shape[0], *(nest.shape[axis] for axis in kept), lanes)
+    parts = strides.whole(Buffer(op.dtype, math.prod(shape)), shape)
+    term = load(parts)
+    into = op.view._replace(strides=(0, *(op.view.strides[axis] for axis in kept), 0))
+    total = Nest(shape, [term, Op("reduce", op.dtype, (term,), into, op.detail)])
+    steps = dict(zip((0, *kept), parts.strides, strict=False))
+    op.view = View(parts.buffer, 0, tuple(steps.get(axis, 0) for axis in range(len(nest.shape))))
+    return Kernel([strides.collapse(total)], 0)
+
+
+def _starter(op: Op) -> Kernel:
+    assert op.view
+    shape = (op.view.buffer.size,)
+    neutral = Op("constant", op.dtype, detail=identity(op.detail, op.dtype))
+    return Kernel([Nest(shape, [neutral, store(neutral, strides.whole(op.view.buffer, shape))])], 1)
