@@ -133,6 +133,11 @@ class Torch(TorchStyleLayers):
     def at_most(self, x: Any, limit: float) -> Any:
         return x.clamp(max=limit)
 
+    def batch_norm(self, x: Any, w: Any, b: Any) -> Any:
+        # With its own batch_norm, torch 2.13's second-order meta-gradient is off by 1%.
+        variance, mean = self.xp.var_mean(x, (0, 2, 3), correction=0, keepdim=True)
+        return (x - mean) * (w[:, None, None] * (variance + 1e-5).rsqrt()) + b[:, None, None]
+
     def solve_lower(self, a: Any, b: Any) -> Any:
         return self.xp.linalg.solve_triangular(a, b[:, None], upper=False)[:, 0]
 

@@ -24,7 +24,7 @@ from fxforms.tensor.tensor import FUNCTIONS, Tensor
 _CONSTRUCTORS = frozenset(
     "arange array asanyarray asarray asarray_chkfinite ascontiguousarray asfortranarray bartlett "
     "blackman empty eye fftfreq fromfunction fromiter full hamming hanning identity indices kaiser "
-    "ones rfftfreq tri zeros".split()
+    "ones require rfftfreq tri zeros".split()
 )
 
 
