@@ -1,8 +1,14 @@
 """Composable function transforms for ordinary NumPy code."""
 
-from fxforms import graph, numpy, random
+from fxforms import graph, nn, numpy, optim, random
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import register_dataclass, tree_leaves, tree_map
+from fxforms.nn._stateless import (
+    functional_call,
+    make_functional,
+    make_functional_with_buffers,
+    stack_module_state,
+)
 from fxforms.tensor.tensor import Tensor
 from fxforms.transforms.checkpoint import checkpoint
 from fxforms.transforms.cond import cond
@@ -38,6 +44,7 @@ __all__ = [
     "dlevel",
     "explain",
     "fori_loop",
+    "functional_call",
     "grad",
     "grad_and_value",
     "graph",
@@ -48,14 +55,19 @@ __all__ = [
     "jit",
     "jvp",
     "linearize",
+    "make_functional",
+    "make_functional_with_buffers",
     "make_fx",
     "make_loopnest",
+    "nn",
     "numpy",
     "opaque",
+    "optim",
     "random",
     "ravel_pytree",
     "register_dataclass",
     "scan",
+    "stack_module_state",
     "stop_gradient",
     "sum_to_size",
     "tree_leaves",

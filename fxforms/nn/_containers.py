@@ -1,0 +1,139 @@
+"""Modules that hold other modules."""
+
+import operator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self
+
+from fxforms.nn._module import Module
+
+
+class _Listed(Module):
+    """Children in order, which act as a list."""
+
+    def _items(self) -> list[tuple[str, Module]]:
+        return list(self._acting()._modules.items())
+
+    def _name_at(self, index: int) -> str:
+        names = list(self._modules)
+        if not -len(names) <= operator.index(index) < len(names):
+            raise IndexError(f"index {index} is outside a {type(self).__name__} of {len(names)}")
+        return names[index]
+
+    def _renumber(self, modules: list[Module]) -> None:
+        _check_modules(self, modules)
+        for name in list(self._modules):
+            self._forget(name)
+        self.extend(modules)
+
+    def __len__(self) -> int:
+        return len(self._acting()._modules)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (module for _, module in self._items())
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return self._of(self._items()[index])
+        return self._acting()._modules[self._name_at(index)]
+
+    def _of(self, items: list[tuple[str, Module]]) -> Module:
+        raise NotImplementedError
+
+    def __setitem__(self, index: int, module: Module) -> None:
+        _check_modules(self, [module])
+        self.add_module(self._name_at(index), module)
+
+    def __delitem__(self, index: int | slice) -> None:
+        modules = list(self)
+        del modules[index]
+        self._renumber(modules)
+
+    def insert(self, index: int, module: Module) -> Self:
+        modules = list(self)
+        modules.insert(index, module)
+        self._renumber(modules)
+        return self
+
+    def append(self, module: Module) -> Self:
+        return self.extend([module])
+
+    def extend(self, modules: Iterable[Module]) -> Self:
+        for module in _check_modules(self, list(modules)):
+            number = len(self)
+            while str(number) in self._modules:  # a slice keeps the numbers that it had
+                number += 1
+            self.add_module(str(number), module)
+        return self
+
+
+def _check_modules(container: Module, modules: list[Any]) -> list[Module]:
+    for module in modules:
+        if not isinstance(module, Module):
+            hint = " Spread a list with *." if isinstance(module, list | tuple) else ""
+            raise TypeError(
+                f"a {type(container).__name__} holds modules, but got {module!r:.60}.{hint}"
+            )
+    return modules
+
+
+class Sequential(_Listed):
+    """Modules applied one after another. They are numbered, or named by a dict."""
+
+    def __init__(self, *modules: Module | Mapping[str, Module]) -> None:
+        given: Any = modules
+        if len(given) == 1 and isinstance(given[0], Mapping):
+            for name, module in given[0].items():
+                self.add_module(name, *_check_modules(self, [module]))
+        else:
+            self.extend(given)
+
+    def _of(self, items: list[tuple[str, Module]]) -> Module:
+        return Sequential(dict(items))
+
+    def forward(self, input: Any) -> Any:
+        for module in self:
+            input = module(input)
+        return input
+
+
+class ModuleList(_Listed):
+    """A list whose modules are registered as children."""
+
+    def __init__(self, modules: Iterable[Module] | None = None) -> None:
+        self.extend(() if modules is None else modules)
+
+    def _of(self, items: list[tuple[str, Module]]) -> Module:
+        return ModuleList(module for _, module in items)
+
+
+class ModuleDict(Module):
+    """A dict whose modules are registered as children."""
+
+    def __init__(self, modules: Mapping[str, Module] | None = None) -> None:
+        for name, module in (modules or {}).items():
+            self[name] = module
+
+    def __len__(self) -> int:
+        return len(self.keys())
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.keys())
+
+    def __getitem__(self, name: str) -> Any:
+        return self._acting()._modules[name]
+
+    def __setitem__(self, name: str, module: Module) -> None:
+        self.add_module(name, *_check_modules(self, [module]))
+
+    def __delitem__(self, name: str) -> None:
+        del self._modules[name]
+        self._changed()
+
+    def keys(self) -> list[str]:
+        return list(self._acting()._modules)
+
+    def values(self) -> list[Any]:
+        return list(self._acting()._modules.values())
+
+    def items(self) -> list[tuple[str, Any]]:
+        return list(self._acting()._modules.items())

@@ -1,0 +1,110 @@
+"""Convolutions as layers."""
+
+import math
+from typing import Any, ClassVar
+
+from fxforms.nn import functional as F
+from fxforms.nn._layers import uniform_parameter
+from fxforms.nn._module import Module
+from fxforms.nn.functional._convolution import convolve, padding_amounts
+from fxforms.nn.functional._values import Size, per_axis
+
+_PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
+
+
+class _Sliding(Module):
+    _rank: ClassVar[int]
+
+    def _per_axis(self, what: str, size: Size) -> tuple[int, ...]:
+        return per_axis(type(self).__name__, what, size, self._rank)
+
+    def _make_weights(self, rows: int, columns: int, bias: bool, dtype: Any) -> None:
+        if self.groups < 1 or rows % self.groups or columns % self.groups:
+            raise ValueError(
+                f"{type(self).__name__}: groups must divide both in_channels and out_channels, but "
+                f"got {self.groups}, {self.in_channels} and {self.out_channels}"
+            )
+        shape = (rows, columns // self.groups, *self.kernel_size)
+        fan = math.prod(shape[1:])
+        self.weight = uniform_parameter(shape, dtype, fan)
+        offsets = uniform_parameter((self.out_channels,), dtype, fan) if bias else None
+        self.register_parameter("bias", offsets)
+
+
+class _Convolution(_Sliding):
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Size,
+        stride: Size = 1,
+        padding: Size | str = 0,
+        dilation: Size = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        *,
+        dtype: Any = None,
+    ) -> None:
+        name = type(self).__name__
+        if padding_mode not in _PADDING_MODES:
+            raise ValueError(
+                f"{name}: padding_mode must be one of {_PADDING_MODES}, but got {padding_mode!r}"
+            )
+        self.in_channels, self.out_channels = in_channels, out_channels
+        self.kernel_size = self._per_axis("kernel_size", kernel_size)
+        self.stride = self._per_axis("stride", stride)
+        self.padding = padding if isinstance(padding, str) else self._per_axis("padding", padding)
+        self.dilation = self._per_axis("dilation", dilation)
+        self.groups, self.padding_mode = groups, padding_mode
+        padding_amounts(name, padding, self.kernel_size, self.stride, self.dilation)  # checks it
+        self._make_weights(out_channels, in_channels, bias, dtype)
+
+    def forward(self, input: Any) -> Any:
+        geometry = self.stride, self.padding, self.dilation, self.groups, self.padding_mode
+        return convolve(self._rank, input, self.weight, self.bias, *geometry)
+
+
+class Conv1d(_Convolution):
+    """Applies `functional.conv1d`, with a weight `(out_channels, in_channels / groups, K)`."""
+
+    _rank = 1
+
+
+class Conv2d(_Convolution):
+    """Applies `functional.conv2d`, with a weight `(out_channels, in_channels / groups, KH, KW)`."""
+
+    _rank = 2
+
+
+class ConvTranspose2d(_Sliding):
+    """Applies `functional.conv_transpose2d`, with a weight `(in, out / groups, KH, KW)`."""
+
+    _rank = 2
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Size,
+        stride: Size = 1,
+        padding: Size = 0,
+        output_padding: Size = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Size = 1,
+        *,
+        dtype: Any = None,
+    ) -> None:
+        self.in_channels, self.out_channels = in_channels, out_channels
+        self.kernel_size = self._per_axis("kernel_size", kernel_size)
+        self.stride = self._per_axis("stride", stride)
+        self.padding = self._per_axis("padding", padding)
+        self.output_padding = self._per_axis("output_padding", output_padding)
+        self.groups = groups
+        self.dilation = self._per_axis("dilation", dilation)
+        self._make_weights(in_channels, out_channels, bias, dtype)
+
+    def forward(self, input: Any) -> Any:
+        geometry = self.stride, self.padding, self.output_padding, self.groups, self.dilation
+        return F.conv_transpose2d(input, self.weight, self.bias, *geometry)

@@ -1,0 +1,29 @@
+"""What the built-in layers share."""
+
+import dataclasses
+import math
+from typing import Any, TypeVar, dataclass_transform
+
+import numpy as np
+
+from fxforms.core.types import Array, Shape
+from fxforms.nn import init
+from fxforms.nn._module import Module, Parameter
+
+Layer = TypeVar("Layer", bound=Module)
+
+
+@dataclass_transform(eq_default=False)
+def from_settings(cls: type[Layer]) -> type[Layer]:
+    """Give a layer an `__init__` that stores its annotated fields."""
+    return dataclasses.dataclass(cls, eq=False, repr=False)
+
+
+def new_parameter(shape: Shape, dtype: Any, fill: float = 0) -> Array:
+    return Parameter(np.full(shape, fill, np.float32 if dtype is None else dtype))
+
+
+def uniform_parameter(shape: Shape, dtype: Any, fan: int) -> Array:
+    """Uniform within `1 / sqrt(fan)` of zero, as torch starts most weights and biases."""
+    bound = 1 / math.sqrt(fan) if fan > 0 else 0
+    return init.uniform_(new_parameter(shape, dtype), -bound, bound)

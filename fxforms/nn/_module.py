@@ -1,0 +1,348 @@
+"""`Module`: a tree of named arrays with a `forward` method."""
+
+from __future__ import annotations
+
+import builtins
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
+from types import MappingProxyType
+from typing import Any, Self
+
+import numpy as np
+
+from fxforms.core.errors import MutationError
+from fxforms.core.levels import live_interpreters
+from fxforms.core.types import Array
+from fxforms.nn._state import IncompatibleKeys, load_into
+from fxforms.tensor.convert import as_tensor, contains_tensor, is_traced, plain_array
+from fxforms.transforms.staging import depend_on
+
+# Parameters are plain ndarrays, so what marks one is that it is listed here.
+_marked: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+
+# The copies that stand in for modules during a functional call, by the identity that they share.
+# `forward` runs on a copy; this is for code that reaches the original, such as a stored lambda.
+stand_ins: ContextVar[Mapping[object, Module]] = ContextVar(
+    "fxforms_stand_ins", default=MappingProxyType({})
+)
+
+_REGISTRIES = ("_parameters", "_buffers", "_modules")
+
+
+def Parameter(data: Any) -> Array:
+    """A plain ndarray over `data`, which a module registers as a parameter when it is assigned."""
+    if _marked.get(id(data)) is not data or data is None:
+        data = _stored("a parameter", data).view()
+        if data.dtype.kind not in "fc":
+            raise TypeError(
+                f"a parameter must be floating point, but got {data.dtype}. Convert it, or keep it "
+                f"with register_buffer."
+            )
+        _marked[id(data)] = data
+    parameter: Array = data
+    return parameter
+
+
+def _stored(what: str, data: Any) -> Array:
+    if contains_tensor(data):
+        if is_traced(as_tensor(data)):
+            raise MutationError(
+                f"{what} of a module cannot be set to a traced value, which would outlive its "
+                f"transform. Run the module on other values with fxforms.functional_call."
+            )
+        data = np.array(as_tensor(data))
+    return plain_array(data)
+
+
+class Module:
+    """The base of layers and networks. A subclass assigns its parts and defines `forward`.
+
+    Attributes that are modules or made by `Parameter` are registered, in order, under their names.
+    """
+
+    training: bool
+    _parameters: dict[str, Any]
+    _buffers: dict[str, Any]
+    _modules: dict[str, Any]
+    _unsaved: frozenset[str]  # the buffers that `state_dict` leaves out
+    _identity: object
+    _version: int
+    _bound_at: int  # for a stand-in, the level at which it was made, and otherwise 0
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        module = super().__new__(cls)
+        vars(module).update({registry: {} for registry in _REGISTRIES})
+        vars(module).update(
+            training=True, _unsaved=frozenset(), _identity=object(), _version=0, _bound_at=0
+        )
+        return module
+
+    def __init__(self) -> None:
+        pass
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        forward = getattr(self._acting(), "forward", None)
+        if forward is None:
+            raise NotImplementedError(f"{type(self).__name__} has no forward method to call")
+        return forward(*args, **kwargs)
+
+    def _acting(self) -> Module:
+        """This module or its stand-in. Traces now being made come to depend on the answer."""
+        if self._bound_at:
+            return self
+        identity, version = self._identity, self._version
+        stand_in = stand_ins.get().get(identity)
+        if live := live_interpreters():
+            if stand_in is None:
+                depend_on(
+                    id(self), lambda: self._version == version and identity not in stand_ins.get()
+                )
+            elif (barrier := live[-1].barrier) and barrier.level > stand_in._bound_at:
+                depend_on("closes over a stand-in", lambda: False)
+        return self if stand_in is None else stand_in
+
+    def _copy(self) -> Self:
+        """Another module with the same identity and attributes, in registries of its own."""
+        copy = object.__new__(type(self))
+        state = vars(copy)
+        state.update(vars(self))
+        for registry in _REGISTRIES:
+            state[registry] = state[registry].copy()
+        return copy
+
+    def __copy__(self) -> Self:
+        copy = self._copy()
+        vars(copy)["_identity"] = object()
+        return copy
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        _marked.update({id(p): p for p in self._parameters.values() if type(p) is np.ndarray})
+
+    def __getattr__(self, name: str) -> Any:
+        state = vars(self)
+        for registry in _REGISTRIES:
+            if name in state.get(registry, ()):
+                return vars(self._acting())[registry][name]
+        return object.__getattribute__(self, name)  # raises, with a property's own error if any
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, Module):
+            self.add_module(name, value)
+        elif name in self._buffers:
+            self._set_buffer(name, value)
+        elif name in self._parameters or (value is not None and _marked.get(id(value)) is value):
+            self.register_parameter(name, value)
+        elif name in self._modules:
+            self.add_module(name, value)
+        else:
+            if vars(self).get(name, self) is not value or isinstance(value, np.ndarray):
+                self._changed()
+            object.__setattr__(self, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        if name not in self._own_names():
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        self._forget(name)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *self._own_names()})
+
+    def _own_names(self) -> set[str]:
+        return {*vars(self), *self._parameters, *self._buffers, *self._modules}
+
+    def _changed(self) -> None:
+        vars(self)["_version"] += 1
+
+    def _forget(self, name: str, but: str | None = None) -> None:
+        vars(self).pop(name, None)
+        for registry in _REGISTRIES:
+            if registry != but:
+                vars(self)[registry].pop(name, None)
+        self._changed()
+
+    def _register(self, registry: str, name: str, value: Any) -> None:
+        if not name or "." in name or name == "training" or hasattr(type(self), name):
+            raise KeyError(
+                f"{name!r} cannot name a part of a {type(self).__name__}: a name must not be "
+                f"empty, hold a dot, or be an attribute of the class"
+            )
+        self._forget(name, but=registry)
+        vars(self)[registry][name] = value
+
+    def register_parameter(self, name: str, param: Any) -> None:
+        """Add a parameter. `None` reserves the name for one that this module does without."""
+        self._register("_parameters", name, None if param is None else Parameter(param))
+
+    def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
+        """Add an array that is state but is not trained. If `persistent`, it is saved too."""
+        self._register("_buffers", name, None if tensor is None else _stored("a buffer", tensor))
+        self._unsaved = self._unsaved - {name} if persistent else self._unsaved | {name}
+
+    def _set_buffer(self, name: str, value: Any) -> None:
+        acting = self._acting()
+        if not acting._bound_at:
+            self.register_buffer(name, value, name not in self._unsaved)
+        elif (buffer := acting._buffers[name]) is not value:
+            # The stand-in will be dropped, so the update must go to the array that it was given.
+            if np.shape(value) != np.shape(buffer) or buffer is None:
+                raise MutationError(
+                    f"a functional call updates the buffer {name!r} in place, so it must keep its "
+                    f"shape, {np.shape(buffer)}, but forward gives it {np.shape(value)}"
+                )
+            buffer[...] = value
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        """Add a child, or replace the one of this name where it stands."""
+        if not isinstance(module, Module | None):
+            raise TypeError(f"the child {name!r} must be a Module, not {type(module).__name__}")
+        self._register("_modules", name, module)
+
+    def get_submodule(self, target: str) -> Module:
+        """The descendant with this dotted name."""
+        module = self
+        for name in filter(None, target.split(".")):
+            if (module := module._acting()._modules.get(name)) is None:  # type: ignore[assignment]
+                raise AttributeError(f"{type(self).__name__} has no submodule {target!r}")
+        return module
+
+    def set_submodule(self, target: str, module: Module) -> None:
+        """Replace the descendant with this dotted name."""
+        self.get_submodule(target)
+        parent, _, name = target.rpartition(".")
+        self.get_submodule(parent).add_module(name, module)
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        return _distinct(iter(list(self._acting()._modules.items())))
+
+    def children(self) -> Iterator[Module]:
+        return (child for _, child in self.named_children())
+
+    def named_modules(
+        self, *, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Module]]:
+        """This module and its descendants, each before its children, with their dotted names."""
+        return _distinct(self._walk(prefix, ()), remove_duplicate)
+
+    def _walk(self, prefix: str, ancestors: tuple[int, ...]) -> Iterator[tuple[str, Module]]:
+        yield prefix, self
+        ancestors += (id(self),)
+        for name, child in list(self._acting()._modules.items()):
+            if child is not None and id(child) not in ancestors:
+                yield from child._walk(_joined(prefix, name), ancestors)
+
+    def modules(self) -> Iterator[Module]:
+        return (module for _, module in self.named_modules())
+
+    def _named(self, registry: str, prefix: str, recurse: bool) -> Iterator[tuple[str, Any]]:
+        for path, module in self._walk(prefix, ()) if recurse else [(prefix, self)]:
+            for name, array in list(vars(module._acting())[registry].items()):
+                yield _joined(path, name), array
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Array]]:
+        """The parameters with their dotted names. A tied one comes once, under its first name."""
+        return _distinct(self._named("_parameters", prefix, recurse), remove_duplicate)
+
+    def parameters(self, recurse: bool = True) -> Iterator[Array]:
+        return (parameter for _, parameter in self.named_parameters(recurse=recurse))
+
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Array]]:
+        return _distinct(self._named("_buffers", prefix, recurse), remove_duplicate)
+
+    def buffers(self, recurse: bool = True) -> Iterator[Array]:
+        return (buffer for _, buffer in self.named_buffers(recurse=recurse))
+
+    def state_dict(self) -> dict[str, Array]:
+        """The parameters and persistent buffers themselves, not copies, under all their names."""
+        state = {}
+        for path, module in self._walk("", ()):
+            acting = module._acting()
+            for name, array in (acting._parameters | acting._buffers).items():
+                if array is not None and name not in acting._unsaved:
+                    state[_joined(path, name)] = array
+        return state
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True
+    ) -> IncompatibleKeys:
+        """Copy values into the module's arrays: all of them, or none if anything is amiss.
+
+        Unless `strict`, missing and unexpected keys are returned rather than raised.
+        """
+        keys = load_into(type(self).__name__, self.state_dict(), state_dict, strict)
+        for module in self.modules():
+            module._changed()
+        return keys
+
+    def apply(self, fn: Callable[[Module], object]) -> Self:
+        """Call `fn` on each descendant, children first, and then on this module."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        self._changed()  # fn may have written into the arrays
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        """Put this module and its descendants in training mode, or in evaluation mode."""
+        if not isinstance(mode, bool):
+            raise TypeError(f"train: mode must be True or False, but got {mode!r}")
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def to(self, dtype: Any) -> Self:
+        """Convert the real floating-point parameters and buffers. Tied ones stay tied."""
+        if np.dtype(dtype).kind != "f":
+            raise TypeError(f"to: expected a floating-point dtype, but got {np.dtype(dtype)}")
+        arrays = [*self.parameters(), *self.buffers()]
+        converted = {id(a): a.astype(dtype, copy=False) for a in arrays if a.dtype.kind == "f"}
+        for module in self.modules():
+            for registry in (module._parameters, module._buffers):
+                registry.update({name: converted.get(id(a), a) for name, a in registry.items()})
+            module.__setstate__({})
+            module._changed()
+        return self
+
+    def double(self) -> Self:
+        return self.to(np.float64)
+
+    def float(self) -> Self:
+        return self.to(np.float32)
+
+    def extra_repr(self) -> str:
+        """What `repr` shows besides the children: by default, the plain settings."""
+        plain = (int, builtins.float, str, tuple, type(None))
+        return ", ".join(
+            f"{name}={value!r}"
+            for name, value in vars(self).items()
+            if name[0] != "_" and name != "training" and isinstance(value, plain)
+        )
+
+    def __repr__(self) -> str:
+        settings = self.extra_repr()
+        if not self._modules:
+            return f"{type(self).__name__}({settings})"
+        lines = [settings] * bool(settings) + [f"({n}): {m!r}" for n, m in self._modules.items()]
+        body = "\n".join(lines).replace("\n", "\n  ")
+        return f"{type(self).__name__}(\n  {body}\n)"
+
+
+def _joined(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix else name
+
+
+def _distinct(items: Iterator[tuple[str, Any]], once: bool = True) -> Iterator[tuple[str, Any]]:
+    seen = set()
+    for name, item in items:
+        if item is not None and not (once and id(item) in seen):
+            seen.add(id(item))
+            yield name, item

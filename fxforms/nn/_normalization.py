@@ -1,0 +1,146 @@
+"""Normalisation as layers."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fxforms.core.types import Shape
+from fxforms.nn import functional as F
+from fxforms.nn._layers import new_parameter
+from fxforms.nn._module import Module
+from fxforms.nn.functional._normalization import check_groups
+from fxforms.nn.functional._values import Size
+
+
+class _Normalization(Module):
+    def _make_weights(self, shape: Shape, scale: bool, shift: bool, dtype: Any) -> None:
+        self.register_parameter("weight", new_parameter(shape, dtype, 1) if scale else None)
+        self.register_parameter("bias", new_parameter(shape, dtype) if shift else None)
+
+
+class _BatchNorm(_Normalization):
+    _layouts: ClassVar[dict[int, str]]
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        *,
+        dtype: Any = None,
+    ) -> None:
+        self.num_features, self.eps, self.momentum = num_features, eps, momentum
+        self.affine, self.track_running_stats = affine, track_running_stats
+        self._make_weights((num_features,), affine, affine, dtype)
+        zeros = np.zeros(num_features, np.float32 if dtype is None else dtype)
+        starts = {
+            "running_mean": zeros,
+            "running_var": zeros + 1,
+            "num_batches_tracked": np.zeros((), np.int64),
+        }
+        for name, start in starts.items():
+            self.register_buffer(name, start if track_running_stats else None)
+
+    def forward(self, input: Any) -> Any:
+        if np.ndim(input) not in self._layouts:
+            raise ValueError(
+                f"{type(self).__name__}: expected an input {' or '.join(self._layouts.values())}, "
+                f"but its shape is {np.shape(input)}. For a single sample, pass x[None]."
+            )
+        mean, variance, count = self.running_mean, self.running_var, self.num_batches_tracked
+        if mean is None or (self.training and not self.track_running_stats):
+            return F.batch_norm(input, None, None, self.weight, self.bias, True, eps=self.eps)
+        momentum = 1 / (count + 1) if self.momentum is None else self.momentum
+        out = F.batch_norm(
+            input, mean, variance, self.weight, self.bias, self.training, momentum, self.eps
+        )
+        if self.training:
+            count[...] = count + 1
+            self._changed()  # traces made in evaluation mode hold the old statistics
+        return out
+
+
+class BatchNorm1d(_BatchNorm):
+    """Applies `functional.batch_norm` to `(N, C)` or `(N, C, L)`. See `BatchNorm2d`."""
+
+    _layouts: ClassVar = {2: "(N, C)", 3: "(N, C, L)"}
+
+
+class BatchNorm2d(_BatchNorm):
+    """Applies `functional.batch_norm` to `(N, C, H, W)`.
+
+    With `momentum=None` the running statistics are plain averages over all batches. Without
+    `track_running_stats` there are none, and each batch uses its own in both modes.
+    """
+
+    _layouts: ClassVar = {4: "(N, C, H, W)"}
+
+
+class GroupNorm(_Normalization):
+    """Applies `functional.group_norm`. Samples do not affect each other."""
+
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        *,
+        dtype: Any = None,
+    ) -> None:
+        check_groups(num_groups, num_channels)
+        self.num_groups, self.num_channels = num_groups, num_channels
+        self.eps, self.affine = eps, affine
+        self._make_weights((num_channels,), affine, affine, dtype)
+
+    def forward(self, input: Any) -> Any:
+        return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
+
+
+class LayerNorm(_Normalization):
+    """Applies `functional.layer_norm`."""
+
+    def __init__(
+        self,
+        normalized_shape: Size,
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        *,
+        dtype: Any = None,
+    ) -> None:
+        self.normalized_shape: Shape = tuple(np.atleast_1d(normalized_shape).tolist())
+        self.eps, self.elementwise_affine = eps, elementwise_affine
+        scale = elementwise_affine
+        self._make_weights(self.normalized_shape, scale, scale and bias, dtype)
+
+    def forward(self, input: Any) -> Any:
+        return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+
+
+def batch_norm_to_group_norm(module: Module, num_groups: int = 32) -> Module:
+    """Replace every batch norm in `module` by a group norm with its weight and bias, in place.
+
+    Each gets the most groups, up to `num_groups`, that divide its channels and hold at least two.
+    The result is `module`, or its replacement if it is itself a batch norm.
+    """
+    if num_groups < 1:
+        raise ValueError(f"batch_norm_to_group_norm: num_groups must be positive: {num_groups}")
+    modules = list(module.modules())
+    swaps = {id(m): _group_norm_like(m, num_groups) for m in modules if isinstance(m, _BatchNorm)}
+    for parent in modules:
+        for name, child in parent._modules.items():
+            if id(child) in swaps:
+                parent.add_module(name, swaps[id(child)])
+    return swaps.get(id(module), module)
+
+
+def _group_norm_like(layer: _BatchNorm, most: int) -> GroupNorm:
+    channels = layer.num_features
+    # A group of one channel would standardise an input without spatial axes to zero.
+    groups = max((n for n in range(1, min(most, channels // 2) + 1) if not channels % n), default=1)
+    norm = GroupNorm(groups, channels, layer.eps, layer.affine)
+    norm.weight, norm.bias = layer.weight, layer.bias
+    return norm.train(layer.training)

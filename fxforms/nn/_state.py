@@ -1,0 +1,57 @@
+"""Loading named arrays into others: every one is checked before any is written."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fxforms.core.types import Array
+
+_NAMES_SHOWN = 8
+
+
+class IncompatibleKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+def listed(names: list[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + (f" and {more} more" if more > 0 else "")
+
+
+def load_into(
+    owner: str, targets: Mapping[str, Array], state: Mapping[str, Any], strict: bool
+) -> IncompatibleKeys:
+    given: dict[int, tuple[str, Array]] = {}  # by the target's id, as tied names share one
+    problems = []
+    for name, target in targets.items():
+        if name in state:
+            value = np.asarray(state[name])
+            first, other = given.setdefault(id(target), (name, value))
+            if problem := _mismatch(target, value):
+                problems.append(f"{name!r} {problem}")
+            elif other is not value and not np.array_equal(other, value, equal_nan=True):
+                problems.append(f"{name!r} is tied to {first!r}, but their values differ")
+    keys = IncompatibleKeys(
+        [name for name, target in targets.items() if id(target) not in given],
+        [name for name in state if name not in targets],
+    )
+    if strict:
+        kinds = zip(("missing", "unexpected"), keys, strict=True)
+        problems[:0] = [f"{kind} keys {listed(names)}" for kind, names in kinds if names]
+    if problems:
+        raise RuntimeError(f"nothing was loaded into the {owner}: " + "; ".join(problems) + ".")
+    # Converted first: that can fail, and a value may be another of the module's own arrays.
+    copies = [(targets[name], value.astype(targets[name].dtype)) for name, value in given.values()]
+    for target, value in copies:
+        target[...] = value
+    return keys
+
+
+def _mismatch(target: Array, value: Array) -> str | None:
+    if value.shape != target.shape:
+        return f"has shape {value.shape} where the module has {target.shape}"
+    if not np.can_cast(value.dtype, target.dtype, "same_kind"):
+        return f"has dtype {value.dtype} where the module has {target.dtype}"
+    return None if target.flags.writeable else "is read-only in the module"

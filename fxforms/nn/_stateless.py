@@ -1,0 +1,217 @@
+"""Running a module on arrays other than its own, which makes it a function that transforms take."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from fxforms.core.levels import live_interpreters, tick
+from fxforms.core.types import Array
+from fxforms.nn._module import Module, stand_ins
+from fxforms.nn._state import listed
+from fxforms.nn.functional._normalization import under_vmap
+from fxforms.tensor.convert import as_tensor
+
+State = Mapping[str, Any]
+
+
+def functional_call(
+    module: Module,
+    state: State | Sequence[State],
+    args: Any = (),
+    kwargs: Mapping[str, Any] | None = None,
+) -> Any:
+    """Call `module` with the arrays of `state` in place of those with the same dotted names.
+
+    `state` is a dict or several. A tied parameter needs one of its names. `args` is a tuple, or one
+    argument. The module is left as it is: only buffers in `state` keep their updates.
+    """
+    _check_module("functional_call", module)
+    own = dict(module.named_parameters(remove_duplicate=False))
+    own.update(module.named_buffers(remove_duplicate=False))
+    given = [item for part in _parts(state) for item in part.items()]
+    if unknown := [name for name, _ in given if name not in own]:
+        raise ValueError(
+            f"functional_call: the {type(module).__name__} has no parameter or buffer named "
+            f"{listed(unknown)}. It has {listed(list(own))}."
+        )
+    first: dict[int, tuple[str, Any]] = {}
+    for name, value in given:
+        _check_shape("functional_call", name, own[name].shape, value)
+        other, kept = first.setdefault(id(own[name]), (name, value))
+        if kept is not value:
+            raise ValueError(
+                f"functional_call: {other!r} and {name!r} are one array in the module, but got two "
+                f"values. Give only one, as dict(module.named_parameters()) does."
+            )
+    replacements = {key: value for key, (_, value) in first.items()}
+    return _call_with(module, replacements, args if isinstance(args, tuple) else (args,), kwargs)
+
+
+def _parts(state: Any) -> Sequence[State]:
+    parts = state if isinstance(state, tuple | list) else [state]
+    if not all(isinstance(part, Mapping) for part in parts):
+        raise TypeError(
+            "functional_call: state must be a dict from names to arrays, or a tuple of such, as "
+            "dict(module.named_parameters()) is. For a tuple of arrays, use make_functional."
+        )
+    return parts
+
+
+def _check_module(caller: str, module: Any) -> None:
+    if not isinstance(module, Module):
+        kind = type(module)
+        raise TypeError(
+            f"{caller}: expected a fxforms.nn.Module, but got {kind.__module__}.{kind.__name__}"
+        )
+
+
+def _check_shape(caller: str, name: str, shape: tuple[int, ...], value: Any) -> None:
+    if (found := getattr(value, "shape", None)) != shape:
+        got = f"a {type(value).__name__}" if found is None else f"shape {found}"
+        raise ValueError(
+            f"{caller}: {name!r} must be an array of shape {shape}, but got {got}. To run a stack "
+            f"of models, map over it with vmap."
+        )
+
+
+def _copy_tree(module: Module, copies: dict[object, Module]) -> Module:
+    """A copy of the tree of modules over the same arrays. `copies` gets each, by its identity."""
+    if (copy := copies.get(module._identity)) is None:
+        copy = copies[module._identity] = module._acting()._copy()
+        for name, child in copy._modules.items():
+            if child is not None:
+                copy._modules[name] = _copy_tree(child, copies)
+    return copy
+
+
+def _call_with(module: Module, replacements: dict[int, Any], args: Any, kwargs: Any) -> Any:
+    """Call a stand-in for `module`, with its arrays replaced by their ids."""
+    copies: dict[object, Module] = {}
+    root, now = _copy_tree(module, copies), tick()
+    for copy in copies.values():
+        vars(copy)["_bound_at"] = now
+        for name, parameter in copy._parameters.items():
+            copy._parameters[name] = replacements.get(id(parameter), parameter)
+        for name, buffer in copy._buffers.items():
+            if buffer is not None and id(buffer) not in replacements:
+                replacements[id(buffer)] = _scratch(buffer)
+            copy._buffers[name] = replacements.get(id(buffer))
+    token = stand_ins.set({**stand_ins.get(), **copies})
+    try:
+        return root(*args, **(kwargs or {}))
+    finally:
+        stand_ins.reset(token)
+
+
+def _scratch(buffer: Any) -> Any:
+    """A copy whose updates are dropped. Under `vmap` it stays shared, and so refuses them."""
+    return (as_tensor(buffer) if live_interpreters() and not under_vmap() else buffer).copy()
+
+
+class _Functional:
+    """A module's structure and mode as they were at one time, to be run on given arrays."""
+
+    def __init__(self, module: Module) -> None:
+        self._module = _copy_tree(module, {})
+        self._parameters = dict(self._module.named_parameters())
+        self._buffers = dict(self._module.named_buffers())
+        self.__name__ = type(module).__name__
+        self.param_names, self.buffer_names = tuple(self._parameters), tuple(self._buffers)
+
+    def train(self, mode: bool = True) -> Self:
+        self._module.train(mode)
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def _matched(self, what: str, own: dict[str, Array], given: Iterable[Any]) -> dict[int, Any]:
+        values = list(given) if np.iterable(given) and not isinstance(given, Mapping) else None
+        if values is None or len(values) != len(own):
+            got = f"a {type(given).__name__}" if values is None else len(values)
+            raise ValueError(
+                f"{self.__name__}: {what} must be a sequence of {len(own)} arrays "
+                f"({listed(list(own))}), but got {got}. For a dict, use functional_call."
+            )
+        for (name, array), value in zip(own.items(), values, strict=True):
+            _check_shape(self.__name__, name, array.shape, value)
+        return dict(zip(map(id, own.values()), values, strict=True))
+
+
+class FunctionalModule(_Functional):
+    def __call__(self, params: Iterable[Any], /, *args: Any, **kwargs: Any) -> Any:
+        replacements = self._matched("params", self._parameters, params)
+        return _call_with(self._module, replacements, args, kwargs)
+
+
+class FunctionalModuleWithBuffers(_Functional):
+    def __call__(
+        self, params: Iterable[Any], buffers: Iterable[Any], /, *args: Any, **kwargs: Any
+    ) -> Any:
+        replacements = self._matched("params", self._parameters, params)
+        replacements |= self._matched("buffers", self._buffers, buffers)
+        return _call_with(self._module, replacements, args, kwargs)
+
+
+def _copies(arrays: Iterable[Array]) -> tuple[Array, ...]:
+    return tuple(array.copy() for array in arrays)
+
+
+def make_functional(module: Module) -> tuple[FunctionalModule, tuple[Array, ...]]:
+    """`func` and copies of the parameters, such that `func(params, *args)` is `module(*args)`.
+
+    Later changes to the module do not reach `func`, which has its own `train` and `eval`.
+    """
+    _check_module("make_functional", module)
+    if buffers := [name for name, _ in module.named_buffers()]:
+        raise RuntimeError(
+            f"make_functional: the {type(module).__name__} has buffers ({listed(buffers)}). Use "
+            f"make_functional_with_buffers."
+        )
+    return FunctionalModule(module), _copies(module.parameters())
+
+
+def make_functional_with_buffers(
+    module: Module,
+) -> tuple[FunctionalModuleWithBuffers, tuple[Array, ...], tuple[Array, ...]]:
+    """Like `make_functional`, for `func(params, buffers, *args)`. It updates `buffers` in place."""
+    _check_module("make_functional_with_buffers", module)
+    func = FunctionalModuleWithBuffers(module)
+    return func, _copies(module.parameters()), _copies(module.buffers())
+
+
+def stack_module_state(modules: Iterable[Module]) -> tuple[dict[str, Array], dict[str, Array]]:
+    """The parameters and the buffers of like modules, stacked along a new first axis for `vmap`."""
+    models = list(modules)
+    if not models:
+        raise ValueError("stack_module_state: expected at least one module, but got none")
+    for model in models:
+        _check_module("stack_module_state", model)
+    expected, *others = map(_outline, models)
+    for position, found in enumerate(others, 1):
+        for key in expected | found:
+            if found.get(key) != expected.get(key):
+                raise ValueError(
+                    f"stack_module_state: the modules must be alike, but {key} is "
+                    f"{expected.get(key, 'absent')} in the first and {found.get(key, 'absent')} in "
+                    f"number {position}"
+                )
+    return (
+        _stacked([dict(model.named_parameters()) for model in models]),
+        _stacked([dict(model.named_buffers()) for model in models]),
+    )
+
+
+def _outline(module: Module) -> dict[str, str]:
+    outline = {
+        f"the module {name!r}" if name else "the model": f"{type(m).__name__}"
+        f"(training={m.training})"
+        for name, m in module.named_modules()
+    }
+    arrays = (*module.named_parameters(), *module.named_buffers())
+    return outline | {repr(name): f"{array.dtype}{list(array.shape)}" for name, array in arrays}
+
+
+def _stacked(states: Sequence[State]) -> dict[str, Array]:
+    return {name: np.stack([state[name] for state in states]) for name in states[0]}

@@ -1,0 +1,109 @@
+"""Filling arrays with initial weights, in place. Draws follow `fxforms.random.seed`."""
+
+import math
+
+import numpy as np
+
+from fxforms.core.types import Array
+from fxforms.ops.random import stream
+
+__all__ = [
+    "calculate_gain",
+    "constant_",
+    "kaiming_normal_",
+    "kaiming_uniform_",
+    "normal_",
+    "ones_",
+    "uniform_",
+    "xavier_normal_",
+    "xavier_uniform_",
+    "zeros_",
+]
+
+_GAINS = {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 3 / 4} | dict.fromkeys(
+    ("linear", "conv1d", "conv2d", "conv_transpose2d", "sigmoid"), 1.0
+)
+
+
+def _generator() -> np.random.Generator:
+    # One key seeds NumPy's generator, which fills a large array sooner than eager counters would.
+    return np.random.default_rng(int(stream.take(())))
+
+
+def constant_(tensor: Array, val: float) -> Array:
+    tensor[...] = val
+    return tensor
+
+
+def zeros_(tensor: Array) -> Array:
+    return constant_(tensor, 0)
+
+
+def ones_(tensor: Array) -> Array:
+    return constant_(tensor, 1)
+
+
+def uniform_(tensor: Array, a: float = 0.0, b: float = 1.0) -> Array:
+    tensor[...] = _generator().uniform(a, b, tensor.shape)
+    return tensor
+
+
+def normal_(tensor: Array, mean: float = 0.0, std: float = 1.0) -> Array:
+    tensor[...] = _generator().normal(mean, std, tensor.shape)
+    return tensor
+
+
+def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
+    """The factor that makes up for what a nonlinearity takes from the standard deviation."""
+    if nonlinearity == "leaky_relu":
+        return math.sqrt(2 / (1 + (0.01 if param is None else param) ** 2))
+    if nonlinearity not in _GAINS:
+        raise ValueError(
+            f"nonlinearity must be one of {[*_GAINS, 'leaky_relu']}, but got {nonlinearity!r}"
+        )
+    return _GAINS[nonlinearity]
+
+
+def _fans(tensor: Array) -> dict[str, int]:
+    if tensor.ndim < 2:
+        raise ValueError(f"a weight needs two axes to have a fan, but its shape is {tensor.shape}")
+    taps = math.prod(tensor.shape[2:])
+    return {"fan_in": max(tensor.shape[1] * taps, 1), "fan_out": max(tensor.shape[0] * taps, 1)}
+
+
+def _kaiming_std(tensor: Array, a: float, mode: str, nonlinearity: str) -> float:
+    if mode not in (fans := _fans(tensor)):
+        raise ValueError(f"mode must be 'fan_in' or 'fan_out', but got {mode!r}")
+    return calculate_gain(nonlinearity, a) / math.sqrt(fans[mode])
+
+
+def _xavier_std(tensor: Array, gain: float) -> float:
+    return gain * math.sqrt(2 / sum(_fans(tensor).values()))
+
+
+def _uniform_with_std(tensor: Array, std: float) -> Array:
+    return uniform_(tensor, -math.sqrt(3) * std, math.sqrt(3) * std)
+
+
+def kaiming_uniform_(
+    tensor: Array, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
+) -> Array:
+    """Uniform with standard deviation `gain / sqrt(fan)`. `a` is the slope of a leaky relu."""
+    return _uniform_with_std(tensor, _kaiming_std(tensor, a, mode, nonlinearity))
+
+
+def kaiming_normal_(
+    tensor: Array, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
+) -> Array:
+    """Normal with standard deviation `gain / sqrt(fan)`. `a` is the slope of a leaky relu."""
+    return normal_(tensor, std=_kaiming_std(tensor, a, mode, nonlinearity))
+
+
+def xavier_uniform_(tensor: Array, gain: float = 1.0) -> Array:
+    """Uniform with standard deviation `gain * sqrt(2 / (fan_in + fan_out))`."""
+    return _uniform_with_std(tensor, _xavier_std(tensor, gain))
+
+
+def xavier_normal_(tensor: Array, gain: float = 1.0) -> Array:
+    """Normal with standard deviation `gain * sqrt(2 / (fan_in + fan_out))`."""
+    return normal_(tensor, std=_xavier_std(tensor, gain))

@@ -1,0 +1,176 @@
+"""SGD, Adam and AdamW, with torch's formulas and defaults.
+
+An optimiser holds only its settings, and is a pytree of them, so a learning rate can be an argument
+of `jit` or `grad`. `state = optimizer.init(params)` starts it, and
+`params, state = optimizer.update(params, grads, state)` takes a step without changing its inputs.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from fxforms.core.pytree import (
+    Tree,
+    flatten,
+    flatten_like,
+    leaf_paths,
+    register_dataclass,
+    tree_map,
+)
+from fxforms.tensor.tensor import Tensor
+
+
+class SGDState(NamedTuple):
+    velocity: Tree  # None without momentum
+
+
+class AdamState(NamedTuple):
+    step: Any  # how many have been taken
+    exp_avg: Tree
+    exp_avg_sq: Tree
+
+
+def _check_range(optimizer: Any, limit: float, **settings: Any) -> None:
+    for name, value in settings.items():
+        if type(value) is not Tensor and not np.all((value >= 0) & (value < limit)):
+            raise ValueError(
+                f"{type(optimizer).__name__}: {name} must lie in [0, {limit}), but got {value!r}"
+            )
+
+
+def _is_off(setting: Any) -> bool:
+    """Whether a term can be left out. A traced setting keeps it, for the sake of its derivative."""
+    return type(setting) is not Tensor and not np.any(setting)
+
+
+def _like(value: Any, parameter: Any) -> Any:
+    """`value` in the parameter's precision, so that a float64 setting does not change it."""
+    dtype = getattr(parameter, "dtype", None)
+    if dtype is None or getattr(value, "dtype", dtype) == dtype:
+        return value
+    return value.astype(dtype)
+
+
+def _zeros(params: Tree) -> Tree:
+    return tree_map(np.zeros_like, params)
+
+
+def _for_each_leaf(
+    optimizer: Any, step: Callable[..., tuple[Any, ...]], params: Tree, **others: Tree
+) -> list[Tree]:
+    """The new parameters and state, from `step(parameter, gradient, *state)` on each leaf."""
+    name = f"{type(optimizer).__name__}.update"
+    leaves, spec = flatten(params)
+    columns = [flatten_like(spec, tree, f"{name}: {key}", "params") for key, tree in others.items()]
+    results = []
+    for position, (leaf, *rest) in enumerate(zip(leaves, *columns, strict=True)):
+        for key, other in zip(others, rest, strict=True):
+            if np.shape(other) != np.shape(leaf):
+                path = leaf_paths(spec)[position]
+                raise ValueError(
+                    f"{name}: {key}{path} must have the shape of params{path}, {np.shape(leaf)}, "
+                    f"but has {np.shape(other)}. Sum or average per-sample gradients first."
+                )
+        if np.result_type(getattr(leaf, "dtype", type(leaf))).kind not in "fc":
+            raise TypeError(f"{name}: params{leaf_paths(spec)[position]} is not floating point")
+        results.append([_like(new, leaf) for new in step(leaf, *rest)])
+    return [spec.unflatten([row[i] for row in results]) for i in range(len(others))]
+
+
+@functools.partial(register_dataclass, meta_fields=("nesterov",))
+@dataclasses.dataclass(frozen=True)
+class SGD:
+    """Steps of `lr` along `velocity = momentum * velocity + gradient + weight_decay * params`."""
+
+    lr: Any = 1e-3
+    momentum: Any = None
+    _: dataclasses.KW_ONLY
+    weight_decay: Any = 0
+    nesterov: bool = False
+
+    def __post_init__(self) -> None:
+        _check_range(self, math.inf, lr=self.lr, weight_decay=self.weight_decay)
+        if self.momentum is not None:
+            _check_range(self, math.inf, momentum=self.momentum)
+        elif self.nesterov:
+            raise ValueError("SGD: nesterov=True needs a momentum")
+
+    def init(self, params: Tree) -> SGDState:
+        return SGDState(None if self.momentum is None else _zeros(params))
+
+    def update(self, params: Tree, grads: Tree, state: SGDState) -> tuple[Tree, SGDState]:
+        def step(p: Any, g: Any, velocity: Any = None) -> tuple[Any, ...]:
+            if not _is_off(self.weight_decay):
+                g = g + self.weight_decay * p
+            if velocity is None:
+                return (p - self.lr * g,)
+            velocity = self.momentum * velocity + g
+            direction = g + self.momentum * velocity if self.nesterov else velocity
+            return p - self.lr * direction, velocity
+
+        if self.momentum is None:
+            return _for_each_leaf(self, step, params, grads=grads)[0], state
+        params, velocity = _for_each_leaf(self, step, params, grads=grads, velocity=state.velocity)
+        return params, SGDState(velocity)
+
+
+@register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Adam:
+    """Adam (Kingma and Ba, 2015). Weight decay is added to the gradient."""
+
+    lr: Any = 1e-3
+    betas: tuple[Any, Any] = (0.9, 0.999)
+    eps: Any = 1e-8
+    weight_decay: Any = 0
+
+    _decoupled: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        _check_range(self, math.inf, lr=self.lr, eps=self.eps, weight_decay=self.weight_decay)
+        first, second = self.betas
+        _check_range(self, 1, **{"betas[0]": first, "betas[1]": second})
+
+    def init(self, params: Tree) -> AdamState:
+        return AdamState(np.int64(0), _zeros(params), _zeros(params))
+
+    def update(self, params: Tree, grads: Tree, state: AdamState) -> tuple[Tree, AdamState]:
+        count, (first, second) = state.step + np.int64(1), self.betas
+        # In float64, as 1 - 0.999 ** count loses half of float32's digits.
+        rate, correction = self.lr / (1 - first**count), 1 / np.sqrt(1 - second**count)
+
+        def step(p: Any, g: Any, mean: Any, square: Any) -> tuple[Any, ...]:
+            if self._decoupled:
+                p = p * _like(1 - self.lr * self.weight_decay, p)
+            elif not _is_off(self.weight_decay):
+                g = g + self.weight_decay * p
+            mean = first * mean + (1 - first) * g
+            square = second * square + (1 - second) * (g * g.conjugate()).real
+            size = _root(square.real) * _like(correction, square.real) + self.eps
+            return p - _like(rate, size) * (mean / size), mean, square
+
+        moments = {"exp_avg": state.exp_avg, "exp_avg_sq": state.exp_avg_sq}
+        params, *averages = _for_each_leaf(self, step, params, grads=grads, **moments)
+        return params, AdamState(count, *averages)
+
+
+def _root(square: Any) -> Any:
+    """The square root, with slope 0 at 0, where a gradient that was always zero would give NaN."""
+    if type(square) is not Tensor:
+        return np.sqrt(square)
+    zero = square == 0
+    return np.where(zero, 0, np.sqrt(np.where(zero, 1, square)))
+
+
+@register_dataclass
+@dataclasses.dataclass(frozen=True)
+class AdamW(Adam):
+    """Adam that shrinks the parameters by `lr * weight_decay` (Loshchilov and Hutter, 2019)."""
+
+    weight_decay: Any = 1e-2
+
+    _decoupled: ClassVar[bool] = True
