@@ -109,5 +109,5 @@ def permutation(key: Any = None, x: Any = None, axis: int = 0) -> Any:
     tensor = as_tensor(x)
     axis = normalize_axis_index(axis, max(tensor.ndim, 1))
     size = shape_for("permutation", tensor.shape[axis] if tensor.ndim else operator.index(x))
-    order = np.argsort(result_tensor(bits(key_value("permutation", key), size)))
+    order = np.argsort(result_tensor(bits(key_value("permutation", key), size)), kind="stable")
     return released(np.take(tensor, order, axis) if tensor.ndim else order)

@@ -11,7 +11,7 @@ from tests.maths.kernels import MACHINES, run_all
 
 DTYPES = [np.dtype(code) for code in "?bBhHiIlLfd"]
 UNARY = """negative square reciprocal sqrt floor ceil trunc rint sign absolute isnan isinf isfinite
-    signbit invert copy stop_gradient conjugate real imag"""
+    signbit invert copy stop_gradient conjugate real imag bitwise_count"""
 BINARY = """add subtract multiply divide floor_divide remainder fmod copysign maximum minimum
     nextafter equal not_equal less less_equal greater greater_equal bitwise_and bitwise_or
     bitwise_xor left_shift right_shift"""

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 import scipy.special
 
+from fxforms.compiler.llvm import scalar_ops
 from fxforms.compiler.llvm.builder import Module
 from fxforms.compiler.llvm.target import AARCH64, AVX2, AVX512, BASELINE_X86
 from fxforms.compiler.runtime.engine import assembly
 from fxforms.core.primitive import primitive_named
-from tests.maths.kernels import MACHINES, add_kernel, run
+from tests.maths.kernels import MACHINES, add_kernel, run, run_all
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 each_dtype = pytest.mark.parametrize("dtype", [np.float32, np.float64], ids=["f4", "f8"])
@@ -187,3 +188,14 @@ def test_common_functions_call_nothing_on_any_target(target):
     mnemonics = {line.split()[0] for line in assembly(module).splitlines() if line.strip()}
     assert mnemonics & {"ret", "retq"}
     assert not mnemonics & {"bl", "blr", "callq"}
+
+
+def test_functions_called_out_of_line_equal_those_written_in_place(monkeypatch):
+    x = np.linspace(-5, 5, 101, dtype=np.float32)
+    x = np.concatenate([x, 10 ** -abs(x), x * 1e7])
+    calls = [(name, [x], x.dtype) for name in [*ELEMENTARY.split(), *SPECIAL]]
+    calls += [(name, [x, x[::-1]], x.dtype) for name in [*BINARY, "fmod", "tanh_backward"]]
+    machine = MACHINES[0].values[0]
+    in_place = run_all(calls, *machine)
+    monkeypatch.setattr(scalar_ops, "_INLINE_BUDGET", 0)
+    np.testing.assert_array_equal(run_all(calls, *machine), in_place)

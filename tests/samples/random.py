@@ -26,6 +26,7 @@ def discrete(key, p, logits, count):
 SAMPLES = [
     Sample("continuous", continuous, KEY, positive("n"), empty=True),
     Sample("discrete", discrete, KEY, between(0, 1, "n"), real("n", "m"), ints(1, 9), order=0),
+    Sample("permutation", lambda key, x: random.permutation(key, x, axis=1), KEY, real("n", "m")),
     # Its derivative is the quantile's, which finite differences of one key's draws do not give.
     Sample("gamma", random.gamma, KEY, between(0.3, 4, "n"), order=0),
 ]

@@ -87,6 +87,7 @@ _LOWERINGS = {
     "bitwise_or": _Lowering(operator.or_),
     "bitwise_xor": _Lowering(operator.xor),
     "invert": _Lowering(operator.invert),
+    "bitwise_count": _Lowering(exact.bitwise_count, 4),
     "left_shift": _Lowering(exact.left_shift),
     "right_shift": _Lowering(exact.right_shift),
     "where": _Lowering(lanes.where),

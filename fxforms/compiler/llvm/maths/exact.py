@@ -111,6 +111,10 @@ def maximum_backward(g: Lanes, x: Lanes, y: Lanes) -> Lanes:
     return where(x < y, 0, where(x.equals(y), g * 0.5, g))
 
 
+def bitwise_count(x: Lanes) -> Lanes:
+    return cast(abs(x).intrinsic("ctpop"), np.dtype(np.uint8))
+
+
 def _fits_shift(count: Lanes) -> Lanes:
     return count.view("u") < count.width
 

@@ -71,7 +71,7 @@ def _digamma_of_negative(x: Lanes) -> Lanes:
 
 def digamma(x: Lanes) -> Lanes:
     usual = _digamma_of_positive(x)
-    return unless_rare(usual, x < 0, lambda: outlined("digamma", _digamma_of_negative, x))
+    return unless_rare(usual, x < 0, lambda: outlined("digamma_below_0", _digamma_of_negative, x))
 
 
 def _zeta_of_positive(order: int, x: Lanes) -> Lanes:
@@ -105,4 +105,4 @@ def hurwitz_zeta(s: Lanes, x: Lanes) -> Lanes:
         return where(is_pole | x.equals(-math.inf), math.inf, whole_line - other_half)
 
     usual = _zeta_of_positive(order, x)
-    return unless_rare(usual, x < 0, lambda: outlined(f"zeta{order}", reflected, x))
+    return unless_rare(usual, x < 0, lambda: outlined(f"zeta{order}_below_0", reflected, x))

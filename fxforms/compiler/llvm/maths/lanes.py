@@ -228,7 +228,10 @@ def unless_rare(usual: Lanes, rare: Lanes, repair: Callable[[], Lanes]) -> Lanes
 
 
 def outlined(name: str, body: Callable[..., Lanes], *operands: Lanes) -> Lanes:
-    """`body(*operands)`, of the first operand's type, as a call of code that the module shares."""
+    """`body(*operands)`, of the first operand's type, as a call of code that the module shares.
+
+    The name alone identifies the body, and the names of primitives are taken by `scalar_ops`.
+    """
     first, types = operands[0], [x.reg.type for x in operands]
 
     def build() -> Function:
