@@ -31,6 +31,7 @@ FOLDERS = {
     "gp_regr": "gp_pois_regr-gp_regr",
 }
 CHAINS, WARMUP = 4, 1000
+LARGEST_GAP = 5
 
 
 def run_fxforms(name, fields, draws, seed):
@@ -74,7 +75,8 @@ def numpyro_models():
         mu = draw("mu", flat(dist.constraints.real))
         alpha0 = draw("alpha0", flat(dist.constraints.positive))
         alpha1 = draw("alpha1", dist.Uniform(0, 1))
-        beta1 = draw("beta1", flat(dist.constraints.interval(0, 1 - alpha1)))
+        beta1 = draw("beta1", dist.Uniform(0, 1 - alpha1))
+        numpyro.factor("flat", jnp.log1p(-alpha1))  # the prior is flat on the whole triangle
         shocks = alpha0 + alpha1 * (y - mu) ** 2
         _, variances = jax.lax.scan(lambda v, shock: (shock + beta1 * v, v), sigma1**2, shocks)
         draw("y", dist.Normal(mu, jnp.sqrt(variances)), obs=y)
@@ -157,6 +159,8 @@ def main():
     print("|---|---:|---:|---:|---:|---:|")
     for name, fields in problems.items():
         medians, gap = compare(name, fields, options)
+        if not gap < LARGEST_GAP:
+            sys.exit(f"error: on {name}, the libraries' means are {gap:.1f} standard errors apart")
         seconds, rate = medians.pop("fxforms")
         peer_seconds, peer_rates = zip(*medians.values(), strict=True)
         times, rates = (

@@ -10,9 +10,9 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.core.errors import UnsupportedError
-from fxforms.core.primitive import Primitive
 from fxforms.core.types import Array, ArrayType, Value
-from fxforms.ops.families import add_terms, linear
+from fxforms.ops.checks import check
+from fxforms.ops.families import add_terms
 from fxforms.ops.linalg.matrices import (
     Phases,
     adjoint,
@@ -35,24 +35,10 @@ from fxforms.ops.linalg.matrices import (
 )
 from fxforms.ops.linalg.triangles import divide_by_triangle
 
-
-def _unused_basis(g: Array) -> Array:
-    if g.any():
-        raise UnsupportedError(
-            "the result depends on the columns that svd(full_matrices=True) or qr(mode='complete') "
-            "adds to make a factor square. They are an arbitrary basis and have no derivative. Use "
-            "full_matrices=False or mode='reduced'; the projector onto them is I - Q @ Q.conj().T."
-        )
-    return g
-
-
-# The cotangent of an arbitrary basis, which must be zero: only its values can tell.
-unused_basis: Primitive = linear(
-    "unused_basis",
-    _unused_basis,
-    lambda g: g,
-    transpose=lambda g, x: ops.zeros(x),
-    batch=lambda batch, g: unused_basis(g),
+_ARBITRARY_BASIS = (
+    "the result depends on the columns that svd(full_matrices=True) or qr(mode='complete') adds to "
+    "make a factor square. They are an arbitrary basis and have no derivative. Use "
+    "full_matrices=False or mode='reduced'; the projector onto them is I - Q @ Q.conj().T."
 )
 
 
@@ -80,8 +66,10 @@ class _Basis:
         g, to_added = split_columns(g, self.thin.shape[-1])
         if self._unique:
             return g - product(self._added, product(adjoint(to_added), self.thin))
-        # Adding the zeros keeps the check alive in a graph.
-        return g + as_column(sum_rows(transposed(unused_basis(to_added))))
+        unused = ops.equal(to_added, 0)
+        zeros = check(to_added, unused, error=UnsupportedError, message=_ARBITRARY_BASIS)
+        # A second derivative must see these zeros too, since theirs may not be zero.
+        return g + as_column(sum_rows(transposed(zeros)))
 
 
 def _infer_qr(a: ArrayType, *, complete: bool) -> list[ArrayType]:
