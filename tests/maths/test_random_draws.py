@@ -48,7 +48,7 @@ def test_continuous_laws(draw, law, dtype):
     assert stats.kstest(x.ravel(), law.cdf).pvalue > UNLIKELY
 
 
-@pytest.mark.parametrize("dtype", map(np.dtype, ["f4", "f8"]), ids=str)
+@pytest.mark.parametrize("dtype", [np.dtype("f4"), np.dtype("f8")], ids=str)
 def test_the_extreme_bits_stay_inside_the_unit_interval(dtype):
     extremes = np.array([0, 2**64 - 1], np.uint64)
     gap = np.finfo(dtype).epsneg

@@ -1,0 +1,1 @@
+"""Per-sample gradients at work: private training, and finding wrong labels."""
