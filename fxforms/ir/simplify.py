@@ -4,6 +4,7 @@ No rule here changes a NaN, an infinity or a derivative, nor the sign of a zero 
 that a gradient starts from. So `x * 0` and `x + 0.0` stay, and so does `z * 1` for complex `z`.
 """
 
+import functools
 import math
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from fxforms import ops
 from fxforms.core.types import DType
 from fxforms.ir import rearrangements
-from fxforms.ir.program import Const, Node, Program
+from fxforms.ir.program import Const, Node, Program, atom_key
 from fxforms.ir.rearrangements import before_broadcast
 from fxforms.ir.rewriter import Replacement, Rewriter, RuleSet, rule
 
@@ -28,15 +29,20 @@ _NEUTRAL = {
 }
 
 
+@functools.cache
+def _neutral_bits(op: str, dtype: DType) -> bytes:
+    return np.array(_NEUTRAL[op][0]).astype(dtype).tobytes()
+
+
 @rule(*_NEUTRAL)
 def drop_neutral_operand(r: Rewriter, node: Node) -> Replacement:
     (x, y), (out,) = node.inputs, node.outputs
-    neutral, commutes = _NEUTRAL[node.op]
+    commutes = _NEUTRAL[node.op][1]
     for kept, other in [(x, y), (y, x)][: 1 + commutes]:
         value = r.uniform(other)
         if value is None or out.dtype.kind == "c" or kept.dtype != out.dtype:
             continue
-        if value.tobytes() == np.array(neutral).astype(value.dtype).tobytes():
+        if value.tobytes() == _neutral_bits(node.op, value.dtype):
             return r.broadcast(kept, out.shape)
     return None
 
@@ -50,10 +56,21 @@ def settle_logic(r: Rewriter, node: Node) -> Replacement:
     return x if x is y else None
 
 
+@rule("bitwise_and")
+def finite_is_not_infinite(r: Rewriter, node: Node) -> Replacement:
+    """Rules guard against `x == y` at infinity, which cannot be when `y` is a finite number."""
+    equal, infinite = r.source(node.inputs[0], "equal"), r.source(node.inputs[1], "isinf")
+    if equal and infinite and infinite.inputs[0] in equal.inputs:
+        numbers = [r.uniform(atom) for atom in equal.inputs]
+        if any(number is not None and np.isfinite(number) for number in numbers):
+            return r.full(node.outputs[0].type, False)
+    return None
+
+
 @rule("where")
 def settle_choice(r: Rewriter, node: Node) -> Replacement:
     (condition, x, y), (out,) = node.inputs, node.outputs
-    if (known := r.uniform(condition)) is not None or x is y:
+    if (known := r.uniform(condition)) is not None or atom_key(x) == atom_key(y):
         return r.broadcast(x if known else y, out.shape)
     if inverted := r.source(condition, "invert"):
         return r.emit(ops.where, inverted.inputs[0], y, x)
@@ -115,6 +132,15 @@ def merge_reductions(r: Rewriter, node: Node) -> Replacement:
     return r.emit(node.primitive, *inner.inputs, axes=tuple(merged))
 
 
+@rule("reduce_sum", "reduce_prod", "reduce_max", "reduce_min", "reduce_any", "reduce_all")
+def reduce_before_broadcasting(r: Rewriter, node: Node) -> Replacement:
+    (x,), axes = node.inputs, node.params["axes"]
+    small = before_broadcast(r, x)
+    if small is None or any(small.shape[axis] != x.shape[axis] for axis in axes):
+        return None
+    return r.broadcast(r.emit(node.primitive, small, axes=axes), node.outputs[0].shape)
+
+
 @rule("contract")
 def contract_before_rearranging(r: Rewriter, node: Node) -> Replacement:
     """Take a transpose into the subscripts, and work only once on what a broadcast repeats."""
@@ -162,12 +188,14 @@ RULES = (
     *rearrangements.RULES,
     drop_neutral_operand,
     settle_logic,
+    finite_is_not_infinite,
     settle_choice,
     cancel_involution,
     recognise_square,
     multiply_by_exact_reciprocal,
     merge_casts,
     merge_reductions,
+    reduce_before_broadcasting,
     contract_before_rearranging,
     contract_in_the_order_wanted,
 )

@@ -85,6 +85,33 @@ def test_an_unrolled_recurrence_has_one_product_for_each_weight_gradient():
         assert len(shapes) <= 3 + 6 + 5
 
 
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_scanned_recurrence_keeps_only_its_recurrent_products_inside(reverse):
+    def loss(weights, xs):
+        def step(h, x):
+            return np.tanh(x @ weights[0] + h @ weights[1]), h
+
+        last, every = fx.scan(step, xs[0], xs, reverse=reverse)
+        return np.sum(last) + np.sum(every**2)
+
+    weights, xs = list(random(2, 70, 70) / 9), random(6, 3, 70)
+    for f in (fx.grad(loss), fx.vmap(fx.grad(loss), (None, 1))):
+        loops = [node for node in rewritten(f, weights, xs).nodes if node.op == "scan"]
+        assert [op_names(loop.params["body"]).count("contract") for loop in loops] == [1, 1]
+
+
+@pytest.mark.parametrize(("step_reads_total", "inside"), [(False, 0), (True, 1)])
+def test_a_sum_of_products_leaves_the_loop_unless_the_loop_reads_it(step_reads_total, inside):
+    def f(total, xs):
+        def step(total, x):
+            return np.outer(x, np.sin(x)) + total, total[0] if step_reads_total else x
+
+        return fx.scan(step, total, xs)
+
+    loop = only(rewritten(f, random(70, 70), random(5, 70)), "scan")
+    assert op_names(loop.params["body"]).count("contract") == inside
+
+
 def test_products_that_feed_each_other_are_not_merged():
     def f(x, w):
         total = 0

@@ -39,6 +39,9 @@ def filled_by_rows(x):
         (lambda x: np.where(~(x > 0), x, 2), ["greater", "where"]),
         (lambda x: np.where((x > 0) | True, x, 2), []),
         (lambda x: np.abs(np.broadcast_to(x, (9, 2, 11)))[3], ["absolute"]),
+        (lambda x: np.where((x == 2) & np.isinf(x), 0, x), []),
+        (lambda x: (x == np.inf) & np.isinf(x), ["equal", "isinf", "bitwise_and"]),
+        (lambda x: np.broadcast_to(x, (9, 2, 11)).max(1)[0], ["reshape", "reduce_max", "reshape"]),
         (fx.stop_gradient, ["stop_gradient"]),
     ],
 )

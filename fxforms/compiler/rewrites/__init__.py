@@ -9,6 +9,7 @@ from fxforms.compiler.rewrites import (
     expansions,
     merging,
     outer_products,
+    scan_products,
     sparse_rows,
 )
 from fxforms.control.derived import all_nodes
@@ -19,7 +20,7 @@ from fxforms.ir.rewriter import RuleSet
 
 __all__ = ["optimize"]
 
-_TIDY = RuleSet(*simplify.RULES, *expansions.RULES, *control_flow.RULES)
+_TIDY = RuleSet(*simplify.RULES, *expansions.RULES, *control_flow.RULES, *scan_products.RULES)
 _SKIP_ZEROS = RuleSet(*simplify.RULES, *sparse_rows.RULES)
 _FACTOR = RuleSet(*simplify.RULES, *outer_products.RULES)
 

@@ -1,9 +1,10 @@
 """Passes that make one large contraction of many small ones, as an unrolled loop leaves them."""
 
 import functools
+import math
 import string
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from fxforms import ops
 from fxforms.core.levels import PRIMITIVES
@@ -14,7 +15,9 @@ from fxforms.ir.simplify import simplify
 _LEAST_SIZE = 4096
 _LEAST_TERMS = 3
 # Merged operands and results are all alive at once.
-_MOST_MERGED_BYTES = 8 << 20
+MOST_MERGED_BYTES = 8 << 20
+# With more rows than this, a product already makes full use of each element that it loads.
+_FEW_ROWS = 8
 _VIEWS = ("take_slice", "reshape", "transpose", "split")
 
 
@@ -25,146 +28,152 @@ def merge_contractions(program: Program) -> Program:
 
 def _merge(program: Program) -> Program:
     nodes = [in_subprograms(node, _merge) if node.params else node for node in program.nodes]
-    if sum(map(_is_worth_merging, nodes)) >= _LEAST_TERMS:
+    if sum(map(_is_large, nodes)) >= _LEAST_TERMS:
         nodes = _merge_sharing(_merge_summed(nodes, program.outputs))
-    pairs = zip(nodes, program.nodes, strict=False)
     same = len(nodes) == len(program.nodes) and all(
-        new.primitive is old.primitive and new.params == old.params for new, old in pairs
+        new.outputs is old.outputs and new.params == old.params
+        for new, old in zip(nodes, program.nodes, strict=True)
     )
     return program if same else Program(program.inputs, tuple(nodes), program.outputs)
 
 
-def _is_worth_merging(node: Node) -> bool:
+def _is_large(node: Node) -> bool:
     if node.op != "contract" or node.outputs[0].dtype.char not in "fd":
         return False
     sizes = [atom.type.size for atom in (*node.inputs, *node.outputs)]
     return min(sizes) > 0 and max(sizes) >= _LEAST_SIZE
 
 
+def _operand_bytes(node: Node) -> int:
+    return sum(atom.type.nbytes for atom in node.inputs)
+
+
+def has_large_result(node: Node) -> bool:
+    """Whether this is a contraction whose operands are cheaper to copy than its result to add."""
+    return _is_large(node) and _operand_bytes(node) <= node.outputs[0].type.nbytes
+
+
+def side_of_few_rows(node: Node) -> int | None:
+    """If this is a contraction of a few rows with a large operand, the position of the rows."""
+    if not _is_large(node):
+        return None
+    side = int(node.inputs[0].type.size > node.inputs[1].type.size)
+    *labels, out = ops.parse_subscripts(node.params["subscripts"])
+    sizes = zip(out, node.outputs[0].shape, strict=True)
+    rows = math.prod(size for label, size in sizes if label not in labels[1 - side])
+    is_large = node.inputs[1 - side].type.size >= 2 * node.outputs[0].type.size
+    return side if rows <= _FEW_ROWS and is_large else None
+
+
+def unused_label(contraction: Node) -> str:
+    return next(c for c in string.ascii_letters if c not in contraction.params["subscripts"])
+
+
 def _kind(node: Node) -> Hashable:
     return node.params["subscripts"], *(atom.type for atom in node.inputs)
-
-
-def _batches(nodes: Sequence[Node], bytes_each: int) -> list[Sequence[Node]]:
-    size = max(_MOST_MERGED_BYTES // bytes_each, 1)
-    return [nodes[start : start + size] for start in range(0, len(nodes), size)]
 
 
 class _Writer:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
 
-    def emit(self, op: str, *inputs: Atom, **params: object) -> Var:
+    def emit(self, op: str, *inputs: Atom, **params: object) -> Atom:
         self.nodes.append(make_node(PRIMITIVES[op], inputs, params))
         return self.nodes[-1].outputs[0]
 
-    def name_last(self, *outputs: Var) -> None:
-        """Make these the results of the last node."""
-        last = self.nodes.pop()
-        self.nodes.append(Node(last.primitive, last.inputs, last.params, outputs))
+    def stack(self, parts: Sequence[Atom]) -> Atom:
+        rows = [self.emit("reshape", part, shape=(1, *part.shape)) for part in parts]
+        return self.emit("concatenate", *rows, axis=0)
+
+    def define(self, var: Var, value: Atom) -> None:
+        self.nodes.append(Node(ops.reshape, (value,), {"shape": var.shape}, (var,)))
 
 
 def _merge_summed(nodes: Sequence[Node], outputs: Sequence[Atom]) -> list[Node]:
-    """`a @ b + c @ d + ...` is one contraction of joined operands. That saves a pass over the
-    result for each term, which pays when the result is larger than the operands."""
+    """`a @ b + c @ d + ...` is one contraction of stacked operands."""
     uses = Counter([*outputs, *(atom for node in nodes for atom in node.inputs)])
-    sources = {node.outputs[0]: node for node in nodes if node.op in ("add", "contract")}
+    read_once: dict[Atom, Node] = {v: node for node in nodes for v in node.outputs if uses[v] == 1}
 
-    def private_source(atom: Atom, user: Node) -> Node | None:
-        is_private = isinstance(atom, Var) and uses[atom] == 1 and atom.type == user.outputs[0].type
-        return sources.get(atom) if is_private and isinstance(atom, Var) else None
+    def term_source(atom: Atom, add: Node) -> Node | None:
+        return read_once.get(atom) if atom.type == add.outputs[0].type else None
 
-    inner = {private_source(a, node) for node in nodes if node.op == "add" for a in node.inputs}
+    within_sums = {term_source(x, node) for node in nodes if node.op == "add" for x in node.inputs}
     writer = _Writer()
     for node in nodes:
-        writer.nodes.append(node)
-        if node.op != "add" or node in inner:
+        is_whole_sum = node.op == "add" and node not in within_sums
+        groups, terms = _terms_of(node, term_source) if is_whole_sum else ([], [])
+        if all(len(group) < _LEAST_TERMS for group in groups):
+            writer.nodes.append(node)
             continue
-        groups: defaultdict[Hashable, list[Node]] = defaultdict(list)
-        terms: list[Atom] = []
-        pending = list(node.inputs[::-1])
-        while pending:
-            source = private_source(atom := pending.pop(), node)
-            if source and source.op == "add":
-                pending += source.inputs[::-1]
-            elif (
-                source and _is_worth_merging(source) and _operand_bytes(source) <= atom.type.nbytes
-            ):
-                groups[_kind(source)].append(source)
-            else:
-                terms.append(atom)
-        if all(len(group) < _LEAST_TERMS for group in groups.values()):
-            continue
-        writer.nodes.pop()
-        for group in groups.values():
-            batches = _batches(group, _operand_bytes(group[0]))
-            terms += [_sum_as_one(writer, batch) for batch in batches]
-        writer.emit(
-            "reshape",
-            functools.reduce(functools.partial(writer.emit, "add"), terms),
-            shape=node.outputs[0].shape,
+        for group in groups:
+            size = max(MOST_MERGED_BYTES // _operand_bytes(group[0]), 1)
+            terms += [_sum_as_one(writer, group[i : i + size]) for i in range(0, len(group), size)]
+        writer.define(
+            node.outputs[0], functools.reduce(functools.partial(writer.emit, "add"), terms)
         )
-        writer.name_last(*node.outputs)
     return writer.nodes
 
 
-def _operand_bytes(node: Node) -> int:
-    return sum(atom.type.nbytes for atom in node.inputs)
+def _terms_of(
+    add: Node, term_source: Callable[[Atom, Node], Node | None]
+) -> tuple[list[list[Node]], list[Atom]]:
+    """The terms of a tree of additions: groups of like contractions, and the others."""
+    groups: defaultdict[Hashable, list[Node]] = defaultdict(list)
+    others, pending = [], list(add.inputs[::-1])
+    while pending:
+        source = term_source(atom := pending.pop(), add)
+        if source and source.op == "add":
+            pending += source.inputs[::-1]
+        elif source and has_large_result(source):
+            groups[_kind(source)].append(source)
+        else:
+            others.append(atom)
+    return list(groups.values()), others
 
 
 def _sum_as_one(writer: _Writer, terms: Sequence[Node]) -> Atom:
-    *operands, out = ops.parse_subscripts(terms[0].params["subscripts"])
-    summed = [label for label in operands[0] if label not in out]
-    label = summed[0] if summed else next(c for c in string.ascii_letters if c not in out)
-    joined = []
-    for side, labels in enumerate(operands):
-        parts = [term.inputs[side] for term in terms]
-        if not summed:
-            axis = max(len(labels) - 1, 0)
-            operands[side] = labels[:axis] + label + labels[axis:]
-            shape = (*parts[0].shape[:axis], 1, *parts[0].shape[axis:])
-            parts = [writer.emit("reshape", part, shape=shape) for part in parts]
-        joined.append(writer.emit("concatenate", *parts, axis=operands[side].index(label)))
-    return writer.emit("contract", *joined, subscripts=f"{operands[0]},{operands[1]}->{out}")
+    left, right, out = ops.parse_subscripts(terms[0].params["subscripts"])
+    label = unused_label(terms[0])
+    stacks = [writer.stack([term.inputs[side] for term in terms]) for side in (0, 1)]
+    return writer.emit("contract", *stacks, subscripts=f"{label}{left},{label}{right}->{out}")
 
 
-def _free_label(node: Node, side: int) -> str | None:
-    """The result's first label, if only this operand has it: along it, parts are contiguous."""
-    *operands, out = ops.parse_subscripts(node.params["subscripts"])
-    return out[0] if out and out[0] not in operands[1 - side] else None
+def _sharing_groups(nodes: Sequence[Node]) -> dict[Node, tuple[int, list[Node]]]:
+    """Contractions that share a large operand, by the first of them, with the other one's side.
 
-
-def _merge_sharing(nodes: Sequence[Node]) -> list[Node]:
-    """`a @ w, b @ w, ...` is one contraction, which reads `w` once. It stands where the first one
-    stood, so each later operand must be ready by then, or be a view of something that is."""
-    views = {var: node for node in nodes if node.op in _VIEWS for var in node.outputs}
+    They will run in the place of the first, so each one's own operand must be ready by then, or be
+    a view of something that is.
+    """
     ready_at: dict[Atom, int] = {}
-    groups: dict[Hashable, tuple[int, list[Node]]] = {}
-    led_by: dict[Node, tuple[int, list[Node]]] = {}
+    latest: dict[Hashable, tuple[int, list[Node]]] = {}
+    groups = {}
     for position, node in enumerate(nodes):
         ready = ready_at.get(node.inputs[0], -1) if node.op in _VIEWS else position
         ready_at.update(dict.fromkeys(node.outputs, ready))
-        if not _is_worth_merging(node):
+        if (side := side_of_few_rows(node)) is None:
             continue
-        side = int(node.inputs[0].type.size > node.inputs[1].type.size)
-        own, shared = node.inputs[side], node.inputs[1 - side]
-        if shared.type.size < 2 * node.outputs[0].type.size or not _free_label(node, side):
-            continue
-        start, members = groups.get(key := (shared, _kind(node)), (-1, []))
+        own, key = node.inputs[side], (node.inputs[1 - side], _kind(node))
+        start, members = latest.get(key, (-1, []))
         size = (len(members) + 1) * (own.type.nbytes + node.outputs[0].type.nbytes)
-        if ready_at.get(own, -1) >= start or size > _MOST_MERGED_BYTES:
-            groups[key] = position, (members := [])
-            led_by[node] = side, members
+        if ready_at.get(own, -1) >= start or size > MOST_MERGED_BYTES:
+            members = []
+            latest[key], groups[node] = (position, members), (side, members)
         members.append(node)
+    return {first: group for first, group in groups.items() if len(group[1]) >= _LEAST_TERMS}
 
+
+def _merge_sharing(nodes: Sequence[Node]) -> list[Node]:
+    """`a @ w, b @ w, ...` is one contraction, which reads `w` once."""
+    groups = _sharing_groups(nodes)
+    views: dict[Atom, Node] = {v: node for node in nodes if node.op in _VIEWS for v in node.outputs}
     writer = _Writer()
     done: set[Node] = set()
     for node in nodes:
-        side, members = led_by.get(node, (0, []))
-        if len(members) >= _LEAST_TERMS:
+        if node in groups:
+            side, members = groups[node]
             for member in members:
                 early, atom = [], member.inputs[side]
-                while isinstance(atom, Var) and (view := views.get(atom)) and view not in done:
+                while (view := views.get(atom)) and view not in done:
                     early.append(view)
                     atom = view.inputs[0]
                 writer.nodes += reversed(early)
@@ -178,11 +187,12 @@ def _merge_sharing(nodes: Sequence[Node]) -> list[Node]:
 
 
 def _contract_together(writer: _Writer, members: Sequence[Node], side: int) -> None:
-    first = members[0]
+    first, label = members[0], unused_label(members[0])
     *labels, out = ops.parse_subscripts(first.params["subscripts"])
     operands = list(first.inputs)
-    parts = [member.inputs[side] for member in members]
-    operands[side] = writer.emit("concatenate", *parts, axis=labels[side].index(out[0]))
-    product = writer.emit("contract", *operands, **first.params)
-    writer.emit("split", product, sizes=first.outputs[0].shape[:1] * len(members), axis=0)
-    writer.name_last(*(member.outputs[0] for member in members))
+    operands[side] = writer.stack([member.inputs[side] for member in members])
+    labels[side] = label + labels[side]
+    products = writer.emit("contract", *operands, subscripts=f"{','.join(labels)}->{label}{out}")
+    for row, member in enumerate(members):
+        window = ops.Window((row, *map(range, products.shape[1:])))
+        writer.define(member.outputs[0], writer.emit("take_slice", products, window=window))
