@@ -1,25 +1,20 @@
-"""From a program to native code, and accounts of what that code does."""
+"""From a program to native code, and accounts of what that code does.
 
-from dataclasses import dataclass
-from typing import TypeAlias
+The passes are imported where they are used, since code from the disk cache needs none of them.
+"""
 
-from fxforms.compiler.llvm.program import emit_program
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, TypeAlias
+
 from fxforms.compiler.llvm.target import Target, host_target
-from fxforms.compiler.loops.ir import Kernel, LibraryCall, NumpyCall, walk
-from fxforms.compiler.loops.memory import plan_memory
-from fxforms.compiler.loops.pipeline import to_loops
-from fxforms.compiler.loops.printing import format_loops, summarise
 from fxforms.compiler.runtime.native import Lowered, NativeFunction, load_program
 from fxforms.ir.program import Program
 
+if TYPE_CHECKING:
+    from fxforms.compiler.loops.reports import Explanation, LoopNests
+
 Executable: TypeAlias = NativeFunction
-
-
-def lower(program: Program, target: Target | None = None) -> Lowered:
-    """The LLVM module for a target, by default this machine, and what it needs to run."""
-    target = target or host_target()
-    loops = to_loops(program, target)
-    return emit_program(loops, program.input_types, program.output_types, target)
 
 
 def compile_program(program: Program) -> Executable:
@@ -27,39 +22,23 @@ def compile_program(program: Program) -> Executable:
     return load_program(program, lower)
 
 
-@dataclass(frozen=True, repr=False)
-class LoopNests:
-    """A program's fused loop nests. Print it to read them."""
+def lower(program: Program, target: Target | None = None) -> Lowered:
+    """The LLVM module for a target, by default this machine, and what it needs to run."""
+    from fxforms.compiler.llvm.program import emit_program
+    from fxforms.compiler.loops.pipeline import to_loops
 
-    text: str
-
-    def __repr__(self) -> str:
-        return self.text
-
-
-@dataclass(frozen=True, repr=False)
-class Explanation:
-    """What a compiled program runs."""
-
-    kernels: list[str]  # a line on each native kernel, in order
-    numpy_calls: list[str]  # the names of the ops that have no lowering
-    bytes_planned: int  # for temporaries, besides the arguments and results
-
-    def __repr__(self) -> str:
-        lines = [f"kernels: {len(self.kernels)}", *(f"    {line}" for line in self.kernels)]
-        lines += [f"NumPy calls: {len(self.numpy_calls)}", *(f"    {n}" for n in self.numpy_calls)]
-        return "\n".join([*lines, f"bytes planned: {self.bytes_planned:,}"])
+    target = target or host_target()
+    loops = to_loops(program, target)
+    return emit_program(loops, program.input_types, program.output_types, target)
 
 
 def describe_loops(program: Program) -> LoopNests:
-    return LoopNests(format_loops(to_loops(program, host_target())))
+    from fxforms.compiler.loops.reports import LoopNests
+
+    return LoopNests.of(program)
 
 
 def explain_program(program: Program) -> Explanation:
-    loops = to_loops(program, host_target())
-    steps = list(walk(loops.body))
-    return Explanation(
-        [summarise(step) for step in steps if isinstance(step, Kernel | LibraryCall)],
-        [step.node.op for step in steps if isinstance(step, NumpyCall)],
-        plan_memory(loops).nbytes,
-    )
+    from fxforms.compiler.loops.reports import Explanation
+
+    return Explanation.of(program)

@@ -26,7 +26,7 @@ class _Vector(NamedTuple):
     """The lanes of the current step of a vector loop."""
 
     lanes: int = 1
-    count: int = 1  # how many are in range
+    in_range: int = 1
     new: Reg | None = None  # which of them no earlier step covered, unless all are
 
 
@@ -249,7 +249,7 @@ class _Emitter:
         if address.type != "ptr" and stride:
             steps = vectors.constants("i64", range(0, lanes * stride, stride))
             address = vectors.advance(f, address, element, steps)
-        return address, stride, self.vector.count
+        return address, stride, self.vector.in_range
 
     def _load(self, op: Op, along: int | None) -> Reg:
         address, stride, count = self._address(op, along)

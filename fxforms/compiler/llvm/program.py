@@ -11,7 +11,7 @@ from fxforms.compiler.library import CallSite
 from fxforms.compiler.llvm.builder import Function, Module, Reg, i64
 from fxforms.compiler.llvm.kernel import Pointer, emit_kernel
 from fxforms.compiler.llvm.target import Target
-from fxforms.compiler.llvm.vectors import advance
+from fxforms.compiler.llvm.vectors import advance, element_type
 from fxforms.compiler.loops.ir import (
     Block,
     Buffer,
@@ -80,7 +80,10 @@ class _Main:
         self.table, self.scratch, self.context = self.f.args
         self.slots = {buffer: i for i, buffer in enumerate((*loops.inputs, *loops.outputs))}
         self.callbacks: list[Callback] = []
-        self._fixed: dict[Buffer, Reg] = {}
+        self._fixed = {
+            buffer: self.f.stack_slot(f"[{buffer.size} x {element_type(buffer.dtype)}]")
+            for buffer in self.plan.on_stack
+        }
         self._loop_depth = 0
 
     def _address(self, buffer: Buffer, offset: int = 0) -> Reg:

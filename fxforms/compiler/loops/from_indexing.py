@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fxforms.compiler.llvm.index_check import index_check
+from fxforms.compiler.llvm.checks import index_check
 from fxforms.compiler.loops import strides
 from fxforms.compiler.loops.ir import LibraryCall, Op, View
 from fxforms.compiler.loops.scope import Scope, load, store
@@ -57,7 +57,7 @@ def _locate(
     scope: Scope, array: View, shape: Shape, indices: Sequence[Atom]
 ) -> tuple[View, list[Op]]:
     """Where `array[indices]` lies: a view, and ops of which the last, if any, is its shift."""
-    picked = indexed_shape((), indices)  # type: ignore[arg-type]
+    picked = indexed_shape((), indices)
     trailing = array.strides[len(indices) :]
     offset, leading = array.offset, [0] * len(picked)
     ops: list[Op] = []

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fxforms.compiler.llvm import scalar_ops
+from fxforms.compiler.llvm.checks import all_true_check
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.loops import from_control, from_indexing, from_reductions, strides
 from fxforms.compiler.loops.ir import Buffer, LibraryCall, LoopProgram, NumpyCall, Op, View
@@ -22,7 +23,7 @@ def lower_program(program: Program, target: Target) -> LoopProgram:
 
 
 def _lower_node(scope: Scope, node: Node) -> None:
-    may_raise = node.op in ("gather", "scatter") or node.has_effects
+    may_raise = node.op in ("gather", "scatter", "check") or node.has_effects
     if not may_raise and not any(var.type.size for var in node.outputs):
         for var in node.outputs:
             scope.result(var)
@@ -86,6 +87,15 @@ def _broadcast(scope: Scope, node: Node) -> None:
     scope.bind(out, strides.broadcast(scope.view(node.inputs[0]), len(out.shape)))
 
 
+def _check(scope: Scope, node: Node) -> None:
+    x, valid = node.inputs
+    scope.bind(node.outputs[0], scope.view(x))
+    key = node.op, valid.type.size, node.params["error"], node.params["message"]
+    scope.steps.append(
+        LibraryCall([scope.contiguous(valid)], [], node.op, all_true_check(*key[1:]), key)
+    )
+
+
 def _transpose(scope: Scope, node: Node) -> None:
     view = scope.view(node.inputs[0])
     moved = tuple(view.strides[axis] for axis in node.params["axes"])
@@ -131,6 +141,7 @@ _Lowerings = dict[str, Callable[[Scope, Node], None]]
 # These only move elements, so any dtype will do.
 _MOVES: _Lowerings = {
     **dict.fromkeys(["broadcast", "copy", "stop_gradient"], _broadcast),
+    "check": _check,
     "transpose": _transpose,
     "reshape": _reshape,
     "take_slice": _take_slice,

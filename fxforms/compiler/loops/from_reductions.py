@@ -63,7 +63,8 @@ def _reduce(
     seeded = terms == 0 or (combiner == "add" and len(shape) > rank)
     ops = [Op("constant", dtype, detail=identity(combiner, dtype))] if seeded else []
     for index in itertools.product(*map(range, shape[rank:])):
-        window, so_far = [*map(range, kept), *index], ops[-1:]
+        window: list[int | range] = [*map(range, kept), *index]
+        so_far = ops[-1:]
         ops += term([load(strides.windowed(view, window)) for view in operands])
         if so_far:
             ops.append(Op(combiner, dtype, (*so_far, ops[-1])))

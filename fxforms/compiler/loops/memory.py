@@ -5,14 +5,17 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from fxforms.compiler.loops.ir import Block, Buffer, Control, LibraryCall, LoopProgram, Step
+from fxforms.compiler.loops.ir import Block, Buffer, Control, LibraryCall, LoopProgram, Step, walk
 
 _ALIGNMENT = 64
+# A loop's small temporaries go on the stack, from where LLVM can move them into registers.
+_SMALL_BYTES, _MOST_ON_STACK = 256, 256
 
 
 class MemoryPlan(NamedTuple):
     offsets: dict[Buffer | LibraryCall, int]  # of temporaries, and of a call's own scratch
     nbytes: int
+    on_stack: list[Buffer]  # the temporaries that have no offset
 
 
 class _Arena:
@@ -52,7 +55,7 @@ class _Arena:
 
 
 def plan_memory(program: LoopProgram) -> MemoryPlan:
-    arena = _Arena()
+    arena, on_stack = _Arena(), _small_in_loops(program.body)
     ranges: dict[Buffer | LibraryCall, tuple[int, int]] = {}
 
     def plan(block: Block) -> None:
@@ -62,7 +65,7 @@ def plan_memory(program: LoopProgram) -> MemoryPlan:
         last: dict[Buffer, int] = {}
         for position, step in enumerate(block):
             for buffer in (*step.reads, *step.writes):
-                if buffer.kind == "temporary" and buffer in own:
+                if buffer.kind == "temporary" and buffer in own and buffer not in on_stack:
                     first.setdefault(buffer, position)
                     last[buffer] = position
         born, dying = _by_position(first), _by_position(last)
@@ -79,7 +82,15 @@ def plan_memory(program: LoopProgram) -> MemoryPlan:
                 arena.release(*ranges[buffer])
 
     plan(program.body)
-    return MemoryPlan({holder: start for holder, (start, _) in ranges.items()}, arena.peak)
+    offsets = {holder: start for holder, (start, _) in ranges.items()}
+    return MemoryPlan(offsets, arena.peak, list(on_stack))
+
+
+def _small_in_loops(block: Block) -> dict[Buffer, None]:
+    loops = [step for step in walk(block) if isinstance(step, Control) and step.kind != "cond"]
+    written = dict.fromkeys(buffer for loop in loops for buffer in loop.writes)
+    small = [b for b in written if b.kind == "temporary" and 0 < b.nbytes <= _SMALL_BYTES]
+    return dict.fromkeys(small[:_MOST_ON_STACK])
 
 
 def _named_by(step: Step) -> Iterable[Buffer]:

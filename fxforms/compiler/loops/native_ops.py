@@ -11,6 +11,7 @@ from fxforms.core.types import Shape, Value
 from fxforms.interpreters.tracing import trace
 from fxforms.ir.passes import in_subprograms
 from fxforms.ir.program import Atom, Const, Node, Program, Var
+from fxforms.ir.simplify import simplify
 
 
 def is_native_elementwise(node: Node) -> bool:
@@ -40,6 +41,7 @@ def library_kernel_for(
 def decompose_unlowered(program: Program, target: Target) -> Program:
     """`program` with calls inlined, and with `decompose` applied where there is no lowering."""
     nodes: list[Node] = []
+    decomposed: list[Node] = []
     recurse = functools.partial(decompose_unlowered, target=target)
 
     def splice(inner: Program, inputs: Sequence[Atom]) -> list[Atom]:
@@ -56,11 +58,13 @@ def decompose_unlowered(program: Program, target: Target) -> Program:
             if replacement is None:
                 nodes.append(in_subprograms(current, recurse))
             else:
+                decomposed.append(node)
                 renamed.update(zip(node.outputs, splice(replacement, operands), strict=True))
         return [renamed.get(atom, atom) for atom in inner.outputs]
 
     outputs = splice(program, program.inputs)
-    return Program(program.inputs, tuple(nodes), tuple(outputs))
+    flat = Program(program.inputs, tuple(nodes), tuple(outputs))
+    return simplify(flat) if decomposed else flat
 
 
 def _replacement(node: Node, target: Target) -> Program | None:

@@ -18,7 +18,6 @@ from fxforms.compiler.loops.ir import (
     Kernel,
     LoopProgram,
     Nest,
-    Op,
     View,
     walk,
 )

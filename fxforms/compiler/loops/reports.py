@@ -1,0 +1,49 @@
+"""What `make_loopnest` and `explain` give."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from fxforms.compiler.llvm.target import host_target
+from fxforms.compiler.loops.ir import Kernel, LibraryCall, NumpyCall, walk
+from fxforms.compiler.loops.memory import plan_memory
+from fxforms.compiler.loops.pipeline import to_loops
+from fxforms.compiler.loops.printing import format_loops, summarise
+from fxforms.ir.program import Program
+
+
+@dataclass(frozen=True, repr=False)
+class LoopNests:
+    """A program's fused loop nests. Print it to read them."""
+
+    text: str
+
+    @classmethod
+    def of(cls, program: Program) -> Self:
+        return cls(format_loops(to_loops(program, host_target())))
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """What a compiled program runs."""
+
+    kernels: list[str]  # a line on each native kernel, in order
+    numpy_calls: list[str]  # the names of the ops that have no lowering
+    bytes_planned: int  # for temporaries, besides the arguments and results
+
+    @classmethod
+    def of(cls, program: Program) -> Self:
+        loops = to_loops(program, host_target())
+        steps = list(walk(loops.body))
+        return cls(
+            [summarise(step) for step in steps if isinstance(step, Kernel | LibraryCall)],
+            [step.node.op for step in steps if isinstance(step, NumpyCall)],
+            plan_memory(loops).nbytes,
+        )
+
+    def __repr__(self) -> str:
+        lines = [f"kernels: {len(self.kernels)}", *(f"    {line}" for line in self.kernels)]
+        lines += [f"NumPy calls: {len(self.numpy_calls)}", *(f"    {n}" for n in self.numpy_calls)]
+        return "\n".join([*lines, f"bytes planned: {self.bytes_planned:,}"])
