@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view as numpy_sliding_window_
 from fxforms import ops
 from fxforms.core.types import Value
 from fxforms.numpy._operands import array_of, in_this_numpy, stand_in
-from fxforms.numpy._registry import implements, static, unsupported_argument
+from fxforms.numpy._registry import implements, unsupported_argument
 from fxforms.numpy._views import as_shape
 from fxforms.tensor.convert import contains_tensor
 from fxforms.tensor.handle import READ_ONLY
@@ -134,7 +134,7 @@ def ix_(*args: Any) -> tuple[Any, ...]:
         if x.ndim != 1:
             raise ValueError("Cross index must be 1 dimensional")
         if x.dtype.kind == "b":
-            return array_of(np.flatnonzero(static(x, "np.ix_ of a mask")))
+            return np.flatnonzero(x)
         return x if x.size or x is arg else x.astype(np.intp)
 
     return _each_on_its_axis(list(map(indices, args)), list(range(len(args))))

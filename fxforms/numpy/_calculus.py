@@ -11,9 +11,11 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from fxforms.numpy._assembly import with_rank
 from fxforms.numpy._operands import along, array_of, checked, in_this_numpy, known
 from fxforms.numpy._registry import NO_VALUE, implements
-from fxforms.ops.convolution import convolve as convolve_primitive
-from fxforms.ops.windows import Slide
-from fxforms.tensor.convert import apply, contains_tensor, promoted
+from fxforms.ops.signals import convolve_vectors
+from fxforms.tensor.convert import apply, contains_tensor, is_abstract, promoted
+
+# Under vmap and jit, a filter up to this wide is a sum of slices, which batches and fuses well.
+_WIDEST_UNROLLED_FILTER = 16
 
 
 def _neighbours(x: Any, axis: int) -> tuple[Any, Any]:
@@ -77,7 +79,9 @@ def _derivative(f: Any, spacing: Any, edge_order: int) -> Any:
         return _weighted(weights, [f[:1], f[1:2], f[2:3]])
 
     last = -at_edge(f[::-1], spacing[::-1] if np.ndim(spacing) else spacing)
-    return np.concatenate([at_edge(f, spacing), inner, last]).astype(f.dtype)
+    return np.concatenate([at_edge(f, spacing), inner, last]).astype(
+        f.dtype if f.dtype.kind in "fc" else float
+    )
 
 
 def _spacing(given: Any, length: int) -> Any:
@@ -199,14 +203,20 @@ def _between_knots(x: Any, xp: Any, fp: Any) -> Any:
         return np.where(finite[knot] | (offset == 0), line, line + beyond)
 
 
-def _slid(signal: Any, taps: Any, mode: Any) -> Any:
-    """The dot product of `taps` with each stretch of `signal`, which is at least as long."""
-    size, width = len(signal), len(taps)
-    extra = len(np.correlate([0, 0, 0], [0, 0], mode)) - 2  # NumPy reads the mode: 0, 1 or 2
-    positions = size + (extra - 1) * (width - 1)
-    before = (0, width // 2, width - 1)[extra]
-    window = (Slide(size, width, positions, stride=1, dilation=1, before=before),)
-    return apply(convolve_primitive, signal, taps, labels=("", "", ""), window=window)
+def _filtered(signal: Any, taps: Any, mode: Any) -> Any:
+    """The convolution of `signal` with `taps`, which is no longer."""
+    length, width = len(signal), len(taps)
+    ends = len(np.convolve([0, 0, 0], [0, 0], mode)) - 2  # NumPy reads the mode: 0, 1 or 2
+    start, size = (width - 1, (width - 1) // 2, 0)[ends], length + (ends - 1) * (width - 1)
+    if width > _WIDEST_UNROLLED_FILTER or not (is_abstract(signal) or is_abstract(taps)):
+        return apply(convolve_vectors, signal, taps, start=start, size=size)
+
+    def term(tap: int) -> Any:
+        first = start - tap
+        inside = taps[tap] * signal[max(first, 0) : first + size]
+        return np.pad(inside, (max(-first, 0), max(first + size - length, 0)))
+
+    return functools.reduce(operator.add, map(term, range(width)))
 
 
 def _signals(a: Any, v: Any) -> list[Any]:
@@ -220,10 +230,12 @@ def _signals(a: Any, v: Any) -> list[Any]:
 @implements(np.convolve)
 def convolve(a: Any, v: Any, mode: Any = "full") -> Any:
     signal, taps = sorted(_signals(with_rank(a, 1), with_rank(v, 1)), key=len, reverse=True)
-    return _slid(signal, taps[::-1], mode)
+    return _filtered(signal, taps, mode)
 
 
 @implements(np.correlate)
 def correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
     x, y = _signals(array_of(a), array_of(v))
-    return _slid(x, y.conj(), mode) if len(x) >= len(y) else _slid(y.conj(), x, mode)[::-1]
+    if len(x) >= len(y):
+        return _filtered(x, y[::-1].conj(), mode)
+    return _filtered(y.conj(), x[::-1], mode)[::-1]

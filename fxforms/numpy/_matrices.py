@@ -95,10 +95,9 @@ def cross(
         return -(u[j] * v[i]) if i >= len(u) or j >= len(v) else u[i] * v[j] - u[j] * v[i]
 
     if len(u) == len(v) == 2:
-        return array_of(component(0, 1)).copy()
-    return np.moveaxis(
-        np.stack([component(1, 2), component(2, 0), component(0, 1)], -1).copy(), -1, axisc
-    )
+        return array_of(component(0, 1))
+    product = np.stack([component(1, 2), component(2, 0), component(0, 1)], -1)
+    return np.moveaxis(product.copy(), -1, axisc)
 
 
 @implements(np.vdot)

@@ -127,9 +127,3 @@ def require(a: Any, dtype: Any = None, requirements: Any = None, *, like: Any = 
     if ("W" in letters and x._refusal) or ("O" in letters and x._base is not None):
         return x.copy(order or "A")
     return x
-
-
-@implements(np.asarray_chkfinite, exact=True)
-def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
-    x = FUNCTIONS[np.asarray](array_of(a), dtype, order)
-    return checked(x, np.isfinite(x), "array must not contain infs or NaNs")

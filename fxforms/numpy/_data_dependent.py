@@ -1,0 +1,100 @@
+"""Functions whose result has a shape that depends on values, so that `vmap` and `jit` refuse them.
+
+NumPy finds the answer on the actual values, and its elements are then picked from the tensors. A
+value that occurs several times passes its derivative to its first occurrence.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fxforms.numpy._assembly import flat_unless_axis, with_rank
+from fxforms.numpy._operands import along, array_of
+from fxforms.numpy._registry import implements, name_of, static, tensor_from_numpy
+from fxforms.tensor.convert import map_nested
+
+
+def _on_values(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    return function(*static(args, name_of(function)), **kwargs)
+
+
+def _gives_positions(function: Callable[..., Any]) -> None:
+    implements(function, exact=True)(
+        lambda a: map_nested(tensor_from_numpy, _on_values(function, a))
+    )
+
+
+def _picked(found: Any, *sources: Any) -> Any:
+    """The plain array `found`, as the elements of `sources` that it was taken from."""
+    pool = np.concatenate([array_of(source) for source in sources], axis=None)
+    values = static(pool, "")
+    order = np.argsort(values, stable=True)
+    return pool[order[np.searchsorted(values[order], found)]].astype(found.dtype)
+
+
+def _gives_elements(function: Callable[..., Any], sources: tuple[str, ...]) -> None:
+    """For a function whose first result holds elements of its first arguments, named `sources`."""
+
+    @implements(function)
+    def definition(*args: Any, **kwargs: Any) -> Any:
+        args = (*args, *(kwargs.pop(name) for name in sources[len(args) :]))
+        arrays = list(map(array_of, args[: len(sources)]))
+        result = _on_values(function, *arrays, *args[len(sources) :], **kwargs)
+        if not isinstance(result, tuple):
+            return _picked(result, *arrays)
+        parts = [_picked(result[0], *arrays), *result[1:]]
+        return type(result)(*parts) if hasattr(result, "_fields") else tuple(parts)
+
+
+_function: Any
+for _function in (np.nonzero, np.flatnonzero, np.argwhere):
+    _gives_positions(_function)
+for _function in (np.unique_all, np.unique_counts, np.unique_inverse, np.unique_values):
+    _gives_elements(_function, ("x",))
+for _function in (np.union1d, np.intersect1d, np.setdiff1d, np.setxor1d):
+    _gives_elements(_function, ("ar1", "ar2"))
+
+
+@implements(np.unique, c_order=False)
+def unique(
+    ar: Any,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: Any = None,
+    **kwargs: Any,
+) -> Any:
+    x = array_of(ar)
+    _, first, *others = _on_values(
+        np.unique, x, True, return_inverse, return_counts, axis, **kwargs
+    )
+    parts = (np.take(x, first, axis), *[first] * bool(return_index), *others)
+    return parts if len(parts) > 1 else parts[0]
+
+
+@implements(np.compress)
+def compress(condition: Any, a: Any, axis: Any = None, out: None = None) -> Any:
+    x, axis = flat_unless_axis(with_rank(a, 1), axis)
+    return along(x, axis, _on_values(np.compress, condition, np.arange(x.shape[axis])))
+
+
+@implements(np.extract)
+def extract(condition: Any, arr: Any) -> Any:
+    return compress(np.ravel(condition), arr)
+
+
+@implements(np.trim_zeros, exact=True)
+def trim_zeros(filt: Any, trim: str = "fb", *args: Any, **kwargs: Any) -> Any:
+    values = np.asarray(static(filt, "np.trim_zeros"))
+    # Each nonzero element is replaced by its number, so what is left shows where it lay.
+    numbers = np.arange(1, values.size + 1).reshape(values.shape)
+    kept = np.trim_zeros(numbers * (values != 0), trim, *args, **kwargs)  # type: ignore[arg-type]
+    if not values.ndim:
+        return filt
+    starts: Any = [0] * values.ndim
+    if kept.any():
+        inner = np.argwhere(kept)[0]
+        starts = np.unravel_index(kept[tuple(inner)] - 1, values.shape) - inner
+    key = tuple(slice(start, start + size) for start, size in zip(starts, kept.shape, strict=True))
+    return filt[key if len(key) > 1 else key[0]]
