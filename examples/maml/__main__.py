@@ -1,0 +1,194 @@
+"""Meta-learn an initialisation from which a few gradient steps solve a new task."""
+
+import argparse
+import contextlib
+import functools
+import math
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+import fxforms as fx
+from examples.command_line import executor_at, whole_number
+from examples.maml import omniglot, sinusoid
+from examples.maml.demo import run_demo
+from examples.maml.files import FileError, load_checkpoint, load_omniglot, save_checkpoint
+from examples.maml.meta import Progress, held_out_generator, mean_and_error, train
+
+PLOTTED_STEPS = 10
+PRETRAINING_STEPS = 5000  # the baseline has long since converged by then
+STEPS_BETWEEN_CHECKPOINTS = 50
+
+
+def positive_number(text):
+    if not float(text) > 0:
+        raise argparse.ArgumentTypeError(f"expected a positive number, not {text!r}")
+    return float(text)
+
+
+def parse_arguments(argv):
+    parser = argparse.ArgumentParser(prog="python -m examples.maml", description=__doc__)
+    commands = parser.add_subparsers(required=True)
+
+    def add_command(name, run, steps, description):
+        command = commands.add_parser(name, help=description, description=description)
+        command.set_defaults(run=run)
+
+        def add(flag, help, **options):
+            shown = " (default: %(default)s)" if "default" in options else ""
+            command.add_argument(flag, help=help + shown, **options)
+
+        add("--seed", "of every random draw", type=whole_number(0, 2**32 - 1), default=0)
+        add("--steps", "of meta-training", type=whole_number(1), default=steps)
+        if name != "demo":
+            add("--first-order", "treat the inner gradients as constants", action="store_true")
+            add("--test-tasks", "to measure the result on", type=whole_number(1), default=1000)
+            add("--scheduler", "spread each step's tasks over this Dask cluster", metavar="ADDRESS")
+            add("--plot", "where to save the plot", type=Path, default=Path(f"maml_{name}.png"))
+        return add
+
+    add_command("demo", lambda o: run_demo(o.steps, o.seed), 5000, "A quick run on sine waves.")
+    add_command("sinusoid", run_sinusoid, 70000, sinusoid.__doc__)
+    add = add_command("omniglot", run_omniglot, 1500, omniglot.__doc__)
+    add(
+        "--data",
+        "the two small background sets, as zips or folders, or the folder that holds both; "
+        "without it they are downloaded",
+        type=Path,
+        nargs="+",
+    )
+    add("--inner-steps", "of gradient descent within a task", type=whole_number(1), default=3)
+    add("--checkpoint", "a file to save progress in, and to resume from if it exists", type=Path)
+    add("--minutes", "stop training after this long, and test", type=positive_number)
+    return parser.parse_args(argv)
+
+
+def progress_bar(items, name, total, initial=0):
+    from tqdm import tqdm
+
+    return tqdm(items, name, total, initial=initial, disable=None)
+
+
+def check_folders(*paths):
+    """Fail now, rather than after training."""
+    for path in filter(None, paths):
+        if not path.parent.is_dir() or path.is_dir():
+            raise FileError(f"{path}: must name a file in a folder that exists")
+
+
+def save_figure(figure, path):
+    try:
+        figure.savefig(path, dpi=100)
+    except (OSError, ValueError) as error:
+        raise FileError(f"{path}: cannot save the plot ({error})") from None
+    print(f"saved {path}")
+
+
+def run_sinusoid(options):
+    check_folders(options.plot)
+    fx.random.seed(options.seed)
+    learner, network, initial = sinusoid.make_learner(options.first_order)
+
+    def trained(name, task_loss, steps, executor=None):
+        schedule = {"steps": steps, "rate": sinusoid.META_RATE, "seed": options.seed}
+        start, began = Progress.start(initial), time.perf_counter()
+        run = train(task_loss, sinusoid.sample_tasks, start, executor=executor, **schedule)
+        for progress, _ in progress_bar(run, name, steps):
+            params = progress.params
+        print(f"{name}: {steps} steps in {time.perf_counter() - began:.1f} s")
+        return params
+
+    with executor_at(options.scheduler) as executor:
+        methods = {"MAML": trained("MAML", learner.task_loss, options.steps, executor)}
+    # The baseline fits all waves at once, and is then fine-tuned in the same way.
+    methods["pretrained"] = trained(
+        "pretrained",
+        lambda params, task: learner.loss(params, *task.query),
+        min(options.steps, PRETRAINING_STEPS),
+    )
+
+    tasks = sinusoid.sample_tasks(held_out_generator(options.seed), options.test_tasks, queries=200)
+    shown = fx.tree_map(lambda x: x[0], tasks)
+    errors, predictions = {}, {}
+    print(f"squared error on {options.test_tasks} new waves, with 95% intervals:")
+    for name, params in methods.items():
+        errors[name] = sinusoid.errors_while_adapting(learner, params, tasks, PLOTTED_STEPS)
+        predictions[name] = sinusoid.adaptation(
+            learner, lambda p: network(p, shown.query[0]), params, shown, PLOTTED_STEPS
+        )
+        mean, margin = mean_and_error(errors[name])
+        columns = [f"step {n}: {mean[n]:.3f} ± {margin[n]:.3f}" for n in (0, 1, PLOTTED_STEPS)]
+        print(f"  {name:<11}" + "   ".join(columns))
+
+    from examples.maml.plots import sinusoid_figure
+
+    save_figure(sinusoid_figure(shown, predictions, errors), options.plot)
+
+
+def run_omniglot(options):
+    check_folders(options.plot, options.checkpoint)
+    known, unseen = load_omniglot(options.data)
+    print(f"{len(known)} characters to train on, and {len(unseen)} from other alphabets to test on")
+    fx.random.seed(options.seed)
+    classifier = omniglot.Classifier(options.inner_steps, options.first_order, omniglot.CHANNELS)
+    progress, losses = train_classifier(classifier, known, options)
+
+    accuracy = fx.jit(classifier.task_accuracy)
+    rng, count = held_out_generator(options.seed), options.test_tasks
+    tasks = (omniglot.sample_task(unseen, rng) for _ in range(count))
+    accuracies = np.array(
+        [accuracy(progress.params, t) for t in progress_bar(tasks, "test", count)]
+    )
+    mean, margin = mean_and_error(100 * accuracies)
+    print(f"accuracy after {progress.step} steps: {mean:.1f}% ± {margin:.1f} on {count} tasks")
+
+    from examples.maml.plots import omniglot_figure
+
+    save_figure(omniglot_figure(progress.step - len(losses), losses, accuracies), options.plot)
+
+
+def train_classifier(classifier, characters, options):
+    """The progress at the end, and the losses of the steps taken in this run."""
+    path, progress = options.checkpoint, Progress.start(classifier.initial_body)
+    settings = {
+        "--seed": options.seed,
+        "--inner-steps": options.inner_steps,
+        "--first-order": options.first_order,
+    }
+    if path and path.exists():
+        progress = load_checkpoint(path, progress, settings)
+        print(f"resuming from step {progress.step} of {path}")
+    began, processor, losses = time.perf_counter(), time.process_time(), []
+    with executor_at(options.scheduler) as executor:
+        sample = functools.partial(omniglot.sample_training_tasks, characters)
+        schedule = {"steps": options.steps, "rate": omniglot.META_RATE, "seed": options.seed}
+        run = train(classifier.task_loss, sample, progress, executor=executor, **schedule)
+        with contextlib.closing(progress_bar(run, "MAML", options.steps, progress.step)) as bar:
+            for progress, loss in bar:
+                losses.append(loss)
+                bar.set_postfix(loss=f"{np.mean(losses[-50:]):.3f}", refresh=False)
+                if path and progress.step % STEPS_BETWEEN_CHECKPOINTS == 0:
+                    save_checkpoint(path, progress, settings)
+                if time.perf_counter() - began > 60 * (options.minutes or math.inf):
+                    break
+    if path and losses:
+        save_checkpoint(path, progress, settings)
+    seconds, processor = time.perf_counter() - began, time.process_time() - processor
+    print(f"{len(losses)} steps in {seconds:.0f} s ({processor:.0f} s of processor time)")
+    return progress, losses
+
+
+def main(argv=None):
+    options = parse_arguments(argv)
+    try:
+        options.run(options)
+    except (FileError, FloatingPointError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit("interrupted")
+
+
+if __name__ == "__main__":
+    main()
