@@ -9,7 +9,7 @@ Groups and `vmap` only add labels.
 import functools
 import math
 import string
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +33,7 @@ from fxforms.ops.windows import (
 
 Labels = tuple[str, str, str]  # of the image, the kernel and the response
 
+_SLAB_ELEMENTS = 1 << 20
 _SPATIAL_SHAPES = (image_shape, kernel_shape, response_shape)
 
 
@@ -140,6 +141,10 @@ def _label_sizes(labels: Sequence[str], *arrays: Value) -> dict[str, int]:
     return sizes
 
 
+def _extent(labels: Iterable[str], sizes: dict[str, int]) -> int:
+    return math.prod(sizes[label] for label in labels)
+
+
 class _Patches(NamedTuple):
     """The labels of the image's patches, through which NumPy convolves by one `contract`."""
 
@@ -158,13 +163,10 @@ def _patches(labels: Labels, window: Window, sizes: dict[str, int]) -> _Patches:
     groups = "".join(label for label in image if label in response and label in kernel)
     samples = "".join(label for label in image if label not in kernel)
 
-    def extent(term: str) -> int:
-        return math.prod(sizes[label] for label in term)
-
     # Copying patches is quick in long runs, but runs of channels mean reordering the kernel too.
-    outputs = extent("".join(label for label in kernel if label not in image))
-    pixels = extent(samples) * math.prod(response_shape(window))
-    last = extent(channels) > 2 * window[-1].positions and pixels > outputs
+    outputs = _extent((label for label in kernel if label not in image), sizes)
+    pixels = _extent(samples, sizes) * math.prod(response_shape(window))
+    last = _extent(channels, sizes) > 2 * window[-1].positions and pixels > outputs
     rest = samples + positions + taps + channels if last else channels + taps + samples + positions
     return _Patches(taps, positions, channels, groups + rest, last)
 
@@ -203,7 +205,7 @@ def _response(image: Array, kernel: Array, *, labels: Labels, window: Window) ->
     patches = _patches(labels, window, _label_sizes(labels[:2], image, kernel))
     subscripts = f"{patches.order},{labels[1]}{patches.taps}->{labels[2]}{patches.positions}"
     unfolded = _unfold(image, labels[0], window, patches)
-    return np.ascontiguousarray(_multiply(unfolded, kernel, subscripts))
+    return _multiply(unfolded, kernel, subscripts)
 
 
 def _multiply(unfolded: Array, other: Array, subscripts: str) -> Value:
@@ -219,7 +221,7 @@ def _kernel(image: Array, response: Array, *, labels: Labels, window: Window) ->
     patches = _patches(labels, window, _label_sizes(labels[::2], image, response))
     subscripts = f"{patches.order},{labels[2]}{patches.positions}->{labels[1]}{patches.taps}"
     unfolded = _unfold(image, labels[0], window, patches)
-    return np.ascontiguousarray(_multiply(unfolded, response, subscripts))
+    return _multiply(unfolded, response, subscripts)
 
 
 def _image(kernel: Array, response: Array, *, labels: Labels, window: Window) -> Value:
@@ -234,7 +236,7 @@ def _image(kernel: Array, response: Array, *, labels: Labels, window: Window) ->
     image = _zeros(shape, kernel.dtype, labels[0], patches)
     for tap, positions, elements in tap_regions(window):
         image[elements] += by_tap[tap][positions]
-    return np.ascontiguousarray(image)
+    return image
 
 
 @functools.lru_cache(maxsize=4096)
@@ -242,6 +244,34 @@ def _batched_labels(labels: Labels, unmapped: tuple[int, ...]) -> Labels:
     label = _unused_labels(labels)[-1]
     image, kernel, response = (label * (i not in unmapped) + t for i, t in enumerate(labels))
     return image, kernel, response
+
+
+def _in_slabs(
+    impl: Rule, roles: Sequence[int], x: Array, y: Array, *, labels: Labels, window: Window
+) -> Value:
+    """Run `impl` on slabs of the batch, since all its patches are many times its size."""
+    terms = [labels[role] for role in roles]
+    sizes = _label_sizes(terms[:2], x, y)
+    image, kernel, response = labels
+    taps = math.prod(kernel_shape(window))
+    patches = _extent(image, sizes) * taps * math.prod(response_shape(window))
+    label = next((label for label in image if label in response and sizes[label] > 1), None)
+    # Slabs that share a kernel should each be much larger than it.
+    shared = 0 if label is None or label in kernel else _extent(kernel, sizes) * taps
+    most = max(_SLAB_ELEMENTS, 8 * shared)
+    if label is None or patches <= most:
+        return impl(x, y, labels=labels, window=window)
+    shape = (*(sizes[label] for label in terms[2]), *_SPATIAL_SHAPES[roles[2]](window))
+    out = np.zeros(shape, x.dtype)
+    step = max(1, sizes[label] * most // patches)
+    for start in range(0, sizes[label], step):
+        left, right, target = (
+            array[tuple(slice(start, start + step) if k == label else slice(None) for k in term)]
+            for array, term in zip((x, y, out), terms, strict=True)
+        )
+        part = _in_slabs(impl, roles, left, right, labels=labels, window=window)
+        target[...] = part if label in terms[2] else target + part
+    return out
 
 
 def _computing(result: int, name: str, impl: Rule) -> Primitive:
@@ -274,7 +304,10 @@ def _computing(result: int, name: str, impl: Rule) -> Primitive:
             return lambda g: transposed(other, g, **params)
         return lambda g: transposed(g, other, **params)
 
-    primitive = Primitive(name, impl, infer, batch, jvp, vjp)
+    def run(x: Array, y: Array, **params: Any) -> Value:
+        return np.ascontiguousarray(_in_slabs(impl, [*given, result], x, y, **params))
+
+    primitive = Primitive(name, run, infer, batch, jvp, vjp)
     return primitive
 
 

@@ -19,6 +19,7 @@ from fxforms.ops.windows import (
     image_shape,
     is_padded,
     make_window,
+    overlaps,
     padding_pairs,
     response_shape,
     tap_regions,
@@ -131,9 +132,8 @@ def _unfold(x: Array, window: Window, fill: object) -> Array:
 def _fold(taps: Sequence[Array] | Array, like: Array, window: Window) -> Array:
     """The transpose of `_unfold`."""
     x = (np.empty if tiles_image(window) else np.zeros)(_unpooled_shape(like, window), like.dtype)
-    overlapping = any(slide.stride <= (slide.taps - 1) * slide.dilation for slide in window)
     for tap, (_, positions, elements) in zip(taps, tap_regions(window), strict=True):
-        if overlapping:
+        if overlaps(window):
             x[elements] += tap[positions]
         else:
             x[elements] = tap[positions]

@@ -55,6 +55,11 @@ def is_padded(window: Window) -> bool:
     return any(slide.before or slide.reach > slide.length for slide in window)
 
 
+def overlaps(window: Window) -> bool:
+    """Whether the spans of the window at neighbouring positions meet."""
+    return any(slide.stride <= (slide.taps - 1) * slide.dilation for slide in window)
+
+
 def padding_pairs(padding: Padding) -> list[tuple[int, int]]:
     return [(pad[0], pad[1]) if isinstance(pad, Sequence) else (pad, pad) for pad in padding]
 

@@ -1,5 +1,7 @@
 """Convolution and pooling, run by NumPy, equal their definitions and refuse what makes no sense."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -62,6 +64,17 @@ def test_pooling(seed):
         np.testing.assert_array_equal(
             max_pool(array, **options), loops.max_pool(array, **options), strict=True
         )
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_slabs_of_a_large_batch_add_up_to_the_whole(groups, monkeypatch):
+    rng = np.random.default_rng(0)
+    shapes = (7, 2, 9, 9), (2, 2 // groups, 2, 2), (7, 2, 8, 8)
+    x, weight, g = (small_integers(rng, shape, float) for shape in shapes)
+    f = functools.partial(convolution, groups=groups, **PLAIN)
+    whole = f(x, weight), *pull_back(f, [x, weight], g)
+    monkeypatch.setattr("fxforms.ops.convolution._SLAB_ELEMENTS", 1100 if groups == 1 else 1)
+    np.testing.assert_equal((f(x, weight), *pull_back(f, [x, weight], g)), whole)
 
 
 def pairs_max(x, padding=0):

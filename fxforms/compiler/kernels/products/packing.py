@@ -9,6 +9,7 @@ from fxforms.compiler.kernels.products import instructions as ins
 from fxforms.compiler.llvm.builder import Function, Module, Reg
 
 _SQUARE = 8  # the side of the largest square that is transposed in registers
+_ROWS_COPIED = 4  # at a time, which share the cost of a mask
 
 # Packing may overwrite, and unpacking may read, this many rows after the last in the buffer.
 SPARE_ROWS = _SQUARE
@@ -28,7 +29,7 @@ def cheapest_move(lanes: int, row_run: int, column_run: int, columns: int) -> tu
     waste = -(-columns // side) * side / columns
     column_run = min(column_run, columns)
     return min(
-        ((2.5 * -(-column_run // lanes) + 2) / column_run, Move.COPY),
+        ((2 * -(-column_run // lanes) + 1) / column_run, Move.COPY),
         (waste * (3.0 * -(-row_run // side) + 1) / row_run, Move.TRANSPOSE),
         (waste * 0.8, Move.GATHER),
         key=lambda option: option[0],
@@ -89,44 +90,47 @@ def _masks(f: Function, length: ins.Int, lanes: int) -> Iterator[Reg | None]:
         yield ins.first_lanes(f, length, lanes)
 
 
-def _buffer_at(f: Function, block: _Block, row: ins.Int, column: ins.Int, itemsize: int) -> Reg:
+def _buffer_rows(
+    f: Function, block: _Block, row: Reg, column: Reg, itemsize: int, count: int
+) -> list[Reg]:
     line = ins.advance(f, block.buffer, ins.times(f, row, block.step))
-    return ins.advance(f, line, column, ins.ELEMENTS[itemsize])
+    pointers = [ins.advance(f, line, column, ins.ELEMENTS[itemsize])]
+    for _ in range(count - 1):
+        pointers.append(ins.advance(f, pointers[-1], block.step))
+    return pointers
 
 
-def _column_pointers(f: Function, block: _Block, first: Reg, count: int) -> list[Reg]:
-    """Columns past the end repeat the last one, so write them in reverse: its own value wins."""
-    last = ins.minus(f, block.columns, 1)
-    picks = [ins.least(f, ins.plus(f, first, j), last) for j in range(count)]
-    return [ins.advance(f, block.array, ins.entry(f, block.column_offsets, j)) for j in picks]
+def _pointers(f: Function, array: Reg, offsets: Reg, first: Reg, end: Reg, count: int) -> list[Reg]:
+    """Those past the end repeat the last one, so write them in reverse: its own value wins."""
+    last = ins.minus(f, end, 1)
+    picks = [ins.least(f, ins.plus(f, first, i), last) for i in range(count)]
+    return [ins.advance(f, array, ins.entry(f, offsets, i)) for i in picks]
 
 
 def _copy(f: Function, block: _Block, itemsize: int, packing: bool) -> None:
     lanes = f.module.target.vector_bytes // itemsize
     type = ins.vector_of(itemsize, lanes)
-    with f.loop(0, block.rows) as (row, _):
-        line = ins.advance(f, block.array, ins.entry(f, block.row_offsets, row))
+    with f.loop(0, block.rows, _ROWS_COPIED) as (row, _):
+        lines = _pointers(f, block.array, block.row_offsets, row, block.rows, _ROWS_COPIED)
         with _pieces(f, block, block.columns, lanes) as (column, length):
-            inside = _buffer_at(f, block, row, column, itemsize)
-            outside = ins.advance(f, line, ins.entry(f, block.column_offsets, column))
+            offset = ins.entry(f, block.column_offsets, column)
+            outside = [ins.advance(f, line, offset) for line in lines]
+            inside = _buffer_rows(f, block, row, column, itemsize, _ROWS_COPIED)
+            sources, targets = (outside, inside) if packing else (inside, outside)
             for mask in _masks(f, length, lanes):
-                if packing:
-                    ins.store(f, ins.load(f, type, outside, mask), inside)
-                else:
-                    ins.store(f, ins.load(f, type, inside), outside, mask)
+                for source, target in zip(sources[::-1], targets[::-1], strict=True):
+                    ins.store(f, ins.load(f, type, source, mask), target, mask)
 
 
 def _transpose(f: Function, block: _Block, itemsize: int, packing: bool) -> None:
     side = min(f.module.target.vector_bytes // itemsize, _SQUARE)
     type = ins.vector_of(itemsize, side)
     with f.loop(0, block.columns, side) as (column, _):
-        columns = _column_pointers(f, block, column, side)
+        columns = _pointers(f, block.array, block.column_offsets, column, block.columns, side)
         with _pieces(f, block, block.rows, side) as (row, length):
             offset = ins.entry(f, block.row_offsets, row)
             outside = [ins.advance(f, pointer, offset) for pointer in columns]
-            inside = [_buffer_at(f, block, row, column, itemsize)]
-            for _ in range(side - 1):
-                inside.append(ins.advance(f, inside[-1], block.step))
+            inside = _buffer_rows(f, block, row, column, itemsize, side)
             for mask in _masks(f, length, side):
                 sources, targets = (outside, inside) if packing else (inside, outside)
                 square = [ins.load(f, type, p, mask if packing else None) for p in sources]
@@ -138,10 +142,10 @@ def _gather(f: Function, block: _Block, itemsize: int, packing: bool) -> None:
     count = min(f.module.target.vector_bytes // itemsize, _SQUARE)
     element = ins.ELEMENTS[itemsize]
     with f.loop(0, block.columns, count) as (column, _):
-        columns = _column_pointers(f, block, column, count)
+        columns = _pointers(f, block.array, block.column_offsets, column, block.columns, count)
         with f.loop(0, block.rows) as (row, _):
             offset = ins.entry(f, block.row_offsets, row)
-            line = _buffer_at(f, block, row, column, itemsize)
+            (line,) = _buffer_rows(f, block, row, column, itemsize, 1)
             for j in reversed(range(count)):
                 inside, outside = (
                     ins.advance(f, line, j, element),

@@ -18,7 +18,6 @@ from fxforms.compiler.llvm.target import Target
 
 A, B, C = 1, 2, 3  # where an `Axis` keeps each operand's stride
 
-_MOST_DEPTH = 640  # terms summed in one register, which bounds the rounding error too
 _MOST_DEPTH_BLOCKS = 128  # blocks added one after another
 _MOST_ROWS = 1024
 _MOST_COLUMNS = 2048
@@ -186,6 +185,7 @@ class _Machine(NamedTuple):
     itemsize: int
     lanes: int
     heights: tuple[int, ...]  # of the tallest tiles that are one, two... vectors wide
+    depth: int  # the most terms summed in one register, which bounds the rounding error too
     cache: int  # the elements that one buffer may hold and stay in the second-level cache
 
     @staticmethod
@@ -193,8 +193,11 @@ class _Machine(NamedTuple):
     def of(target: Target, itemsize: int) -> "_Machine":
         widest = 4 if target.vector_registers > 16 else 3
         heights = tuple(tallest_tile(target, vectors) for vectors in range(1, widest + 1))
-        cache = (512 if target.vector_bytes == 64 else 192) << 10
-        return _Machine(itemsize, target.vector_bytes // itemsize, heights, cache // itemsize)
+        # CPUs with AVX-512 have a second-level cache of a megabyte or more.
+        depth, cache = (640, 512 << 10) if target.vector_bytes == 64 else (320, 256 << 10)
+        return _Machine(
+            itemsize, target.vector_bytes // itemsize, heights, depth, cache // itemsize
+        )
 
 
 class _Grouping(NamedTuple):
@@ -229,7 +232,7 @@ def _plans(grouping: _Grouping, machine: _Machine) -> Iterator[Plan]:
     swapped, batch, rows, columns, depth = grouping
     copies, m, n, k = map(extent, (batch, rows, columns, depth))
     lanes = machine.lanes
-    depth_blocks = Blocks(depth, _even_size(k, _MOST_DEPTH))
+    depth_blocks = Blocks(depth, _even_size(k, machine.depth))
     parts = _ceil(depth_blocks.number, _MOST_DEPTH_BLOCKS)
     a_cycles, packs_a = _reading_a(grouping, machine)
     c_run = run_length(columns, C)
@@ -239,6 +242,8 @@ def _plans(grouping: _Grouping, machine: _Machine) -> Iterator[Plan]:
 
     for vectors, tallest in enumerate(machine.heights[: _ceil(n, lanes)], start=1):
         height, width = _even_size(m, tallest), vectors * lanes
+        if m >= 6 * tallest:  # a short last tile costs less than another function to compile
+            height = tallest
         strip = n // width * tile_cycles(height, vectors, depth_blocks.size)
         if n % width:
             strip += tile_cycles(height, _ceil(n % width, lanes), depth_blocks.size)
@@ -285,7 +290,7 @@ def _reading_b(
     fetch = 0.3 * min(1, span / (n * extent(depth))) if span > machine.cache else 0
     cycles, move = cheapest_move(machine.lanes, run_length(depth, B), run, width)
     # In place, `b` is slower at each later use unless it stays in the first-level cache.
-    footprint = n + _span(depth, B) / _ceil(extent(depth), _MOST_DEPTH)
+    footprint = n + _span(depth, B) / _ceil(extent(depth), machine.depth)
     penalty = 0 if footprint * machine.itemsize <= _L1_BYTES else (uses - 1) * 0.6 / machine.lanes
     return (fetch + penalty, None) if run == n and penalty < cycles else (fetch + cycles, move)
 

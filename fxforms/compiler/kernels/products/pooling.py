@@ -17,7 +17,14 @@ from fxforms.compiler.llvm.target import Target
 from fxforms.core.primitive import Primitive
 from fxforms.core.types import ArrayType
 from fxforms.ops import pooling
-from fxforms.ops.windows import Window, image_shape, is_padded, kernel_shape, response_shape
+from fxforms.ops.windows import (
+    Window,
+    image_shape,
+    is_padded,
+    kernel_shape,
+    overlaps,
+    response_shape,
+)
 
 _WIDEST_STRIDE = 8  # beyond it, most of a wide load would be wasted
 _MOST_UNROLLED_TAPS = 12
@@ -134,7 +141,7 @@ class _Positions:
                 picks = [i + count * (i % span == tap) for i in range(count)]
                 wide = ins.shuffle(f, wide, stretched, picks)
             pointer = ins.advance(f, image, load.offset, self._element)
-            if not (pooling.tiles_image(self._window) and _is_unrolled(self._window)):
+            if overlaps(self._window) or not _is_unrolled(self._window):
                 wide = f.binary("fadd", ins.load(f, self._wide, pointer, load.mask), wide)
             ins.store(f, wide, pointer, load.mask)
 
