@@ -3,6 +3,7 @@
 Once an image is padded, its patches are a strided view of it in which positions and taps overlap.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -100,19 +101,20 @@ def _kernel(
 
 def _from_patches(
     operands: Sequence[Operand],
-    out: ArrayType,
+    results: Sequence[ArrayType],
     target: Target,
-    labels: Sequence[str],
+    labels: Labels,
     window: Window,
     sums_taps: bool,
 ) -> LibraryKernel | None:
     """The product of an image's patches with a kernel (over taps) or a response (positions)."""
-    image, other = operands
+    (image, other), (out,) = operands, results
+    terms = labels if sums_taps else (labels[0], labels[2], labels[1])
     if not ins.is_supported(out.dtype) or 0 in image.shape:
         return None
     padded = _Padded(image, [range(-s.before, s.reach - s.before) for s in window])
     strides = padded.strides, dense_strides(other.shape), dense_strides(out.shape)
-    axes = labelled_axes(*zip(labels, (image.shape, other.shape, out.shape), strides, strict=True))
+    axes = labelled_axes(*zip(terms, (image.shape, other.shape, out.shape), strides, strict=True))
     start = 0
     for slide, a, b, c in zip(window, *(s[-len(window) :] for s in strides), strict=True):
         taps, positions = (slide.taps, slide.dilation * a), (slide.positions, slide.stride * a)
@@ -123,30 +125,10 @@ def _from_patches(
     return _kernel(padded, 0, [piece], out)
 
 
-@library_kernel(convolve, contiguous=True)
-def lower_convolve(
-    operands: Sequence[Operand],
-    results: Sequence[ArrayType],
-    target: Target,
-    *,
-    labels: Labels,
-    window: Window,
-) -> LibraryKernel | None:
-    return _from_patches(operands, results[0], target, labels, window, sums_taps=True)
-
-
-@library_kernel(convolve_to_kernel, contiguous=True)
-def lower_convolve_to_kernel(
-    operands: Sequence[Operand],
-    results: Sequence[ArrayType],
-    target: Target,
-    *,
-    labels: Labels,
-    window: Window,
-) -> LibraryKernel | None:
-    image, kernel, response = labels
-    order = image, response, kernel
-    return _from_patches(operands, results[0], target, order, window, sums_taps=False)
+library_kernel(convolve, contiguous=True)(functools.partial(_from_patches, sums_taps=True))
+library_kernel(convolve_to_kernel, contiguous=True)(
+    functools.partial(_from_patches, sums_taps=False)
+)
 
 
 class _Phase(NamedTuple):

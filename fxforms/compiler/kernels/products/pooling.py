@@ -36,6 +36,7 @@ class _Load(NamedTuple):
     offset: ins.Int
     mask: Reg
     taps: Sequence[int]
+    values: dict[Reg, Reg]  # what has been read here, by the image's pointer
 
 
 class _Positions:
@@ -51,6 +52,7 @@ class _Positions:
         self._wide = f"<{lanes * self._span} x {self._element}>"
         self._place = ins.dot(f, corner, dense_strides(response_shape(window)))
         remaining = ins.least(f, ins.minus(f, window[-1].positions, corner[-1]), lanes)
+        self._unrolled: list[_Load] = []
         self._mask = ins.first_lanes(f, remaining, lanes)
 
     def read(self, pooled: Reg) -> Reg:
@@ -78,15 +80,18 @@ class _Positions:
         *outer, last = self._window
         if _is_unrolled(self._window):
             offsets = range(0, last.taps * last.dilation, last.dilation)
-            for row in itertools.product(*(range(slide.taps) for slide in outer)):
-                for cell, group in itertools.groupby(offsets, lambda i: i - i % self._span):
-                    yield self._load(row, cell, [offset - cell for offset in group])
+            self._unrolled = self._unrolled or [
+                self._load(row, cell, [offset - cell for offset in group])
+                for row in itertools.product(*(range(slide.taps) for slide in outer))
+                for cell, group in itertools.groupby(offsets, lambda i: i - i % self._span)
+            ]
+            yield from self._unrolled
         else:
             with ins.nest(self.f, kernel_shape(self._window)) as taps:
                 yield self._load(taps[:-1], ins.times(self.f, taps[-1], last.dilation), [0])
 
     def _load(self, row: Sequence[ins.Int], shift: ins.Int, taps: Sequence[int]) -> _Load:
-        f, (*outer, last) = self.f, self._window
+        f, outer = self.f, self._window[:-1]
         shifts = [ins.times(f, tap, s.dilation) for tap, s in zip(row, outer, strict=True)]
         index = [
             ins.plus(f, ins.times(f, position, slide.stride), ins.minus(f, moved, slide.before))
@@ -94,22 +99,32 @@ class _Positions:
                 self._corner, [*shifts, shift], self._window, strict=True
             )
         ]
-        count = self._lanes * self._span
-        first = ins.splat(f, f.convert("trunc", i64(index[-1]), "i32"), count)
-        columns = f.binary("add", first, ins.constant_vector("i32", range(count)))
-        mask = ins.compare(f, "icmp ult", columns, ins.filled(columns.type, last.length))
+        mask = self._on_image(index)
+        return _Load(ins.dot(f, index, dense_strides(image_shape(self._window))), mask, taps, {})
+
+    def _on_image(self, index: Sequence[ins.Int]) -> Reg:
+        """Which lanes of the wide load at `index` are not padding."""
+        f, (*outer, last) = self.f, self._window
+        count, column = self._lanes * self._span, index[-1]
+        end = Reg("i32", str(last.length))
         for coordinate, slide in zip(index, outer, strict=False):
-            if slide.before or slide.reach > slide.length:
+            if is_padded((slide,)):  # a row of padding is a row with no columns
                 inside = f.compare("icmp ult", i64(coordinate), slide.length)
-                mask = f.select(inside, mask, Reg(mask.type, "zeroinitializer"))
-        return _Load(ins.dot(f, index, dense_strides(image_shape(self._window))), mask, taps)
+                end = f.select(inside, end, Reg("i32", "0"))
+        if isinstance(column, int) and not is_padded(tuple(outer)):
+            return ins.constant_vector("i1", (0 <= column + i < last.length for i in range(count)))
+        first = ins.splat(f, f.convert("trunc", i64(column), "i32"), count)
+        columns = f.binary("add", first, ins.constant_vector("i32", range(count)))
+        return ins.compare(f, "icmp ult", columns, ins.splat(f, end, count))
 
     def _deal(self, wide: Reg, tap: int) -> Reg:
         return ins.shuffle(self.f, wide, wide, range(tap, self._lanes * self._span, self._span))
 
     def under(self, image: Reg, load: _Load, tap: int, fill: float = 0) -> Reg:
-        pointer = ins.advance(self.f, image, load.offset, self._element)
-        return self._deal(ins.load(self.f, self._wide, pointer, load.mask, fill), tap)
+        if image not in load.values:
+            pointer = ins.advance(self.f, image, load.offset, self._element)
+            load.values[image] = ins.load(self.f, self._wide, pointer, load.mask, fill)
+        return self._deal(load.values[image], tap)
 
     def at_maxima(self, value: Reg, x: Reg, peak: Reg, load: _Load, tap: int) -> Reg:
         """`value` where the tap holds the maximum, and zero elsewhere."""
