@@ -22,6 +22,7 @@ from fxforms.transforms.jit import jit
 from fxforms.transforms.jvp import hvp, jvp, linearize
 from fxforms.transforms.make_fx import make_fx
 from fxforms.transforms.opaque import debug_print, opaque
+from fxforms.transforms.pmap import pmap
 from fxforms.transforms.scan import scan
 from fxforms.transforms.values import dlevel, ravel_pytree, stop_gradient, sum_to_size
 from fxforms.transforms.vjp import vjp
@@ -63,6 +64,7 @@ __all__ = [
     "numpy",
     "opaque",
     "optim",
+    "pmap",
     "random",
     "ravel_pytree",
     "register_dataclass",

@@ -1,73 +1,105 @@
-"""What a loop carries from step to step, and tracing a body until the types of that settle."""
+"""What a loop carries from step to step, and running a body on it: traced, or else in Python."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fxforms.core.errors import TransformError
+from fxforms.core.errors import ConcretizationError, TransformError
+from fxforms.core.levels import live_interpreters
 from fxforms.core.pytree import Tree, leaf_paths
 from fxforms.core.types import ArrayType, Value, type_of
-from fxforms.interpreters.tracing import trace
+from fxforms.interpreters.tracing import Tracing, trace
 from fxforms.ir.passes import remove_dead_code
 from fxforms.ir.program import Program
-from fxforms.transforms.operands import as_type, giving, matched_result, tensors_over, unify_all
+from fxforms.transforms.operands import (
+    Isolated,
+    as_type,
+    giving,
+    matched_result,
+    tensors_over,
+    unify_all,
+)
 from fxforms.transforms.results import Exporter, Structure
+
+# From the carry and some further values, to the next carry and some further values.
+Step = Callable[[Tree, list[Value]], tuple[Tree, list[Value]]]
+
+
+def traced_or_stepwise(traced: Callable[[], Any], stepwise: Callable[[], Any]) -> Any:
+    """A body that needs actual values is run step by step, unless a trace would unroll that.
+
+    So a function works when called plainly, though it indexes an argument that is then an ndarray.
+    """
+    try:
+        return traced()
+    except ConcretizationError:
+        if any(isinstance(interpreter, Tracing) for interpreter in live_interpreters()):
+            raise
+    return stepwise()
 
 
 class Carry:
     def __init__(self, name: str, init: Tree) -> None:
         self.name = name
-        self._first: list[Value] = []
-        self._structure = Structure(init, self._first)
+        self._values: list[Value] = []
+        self._structure = Structure(init, self._values)
         for position, leaf in self._structure.others.items():
             raise TransformError(
                 f"{name}: a loop carries only arrays and numbers, in any containers, but "
                 f"init{leaf_paths(self._structure.spec)[position]} is a {type(leaf).__name__}. Let "
                 f"the body close over it, or register its class with fxforms.register_dataclass."
             )
-        self._slots = list(zip(map(type_of, self._first), self._structure.kinds, strict=True))
+        self._slots = list(zip(map(type_of, self._values), self._structure.kinds, strict=True))
 
     @property
     def types(self) -> list[ArrayType]:
         return [type for type, _ in self._slots]
 
     @property
-    def first(self) -> list[Value]:
-        return [*map(as_type, self._first, self.types)]
+    def values(self) -> list[Value]:
+        return [*map(as_type, self._values, self.types)]
 
     def tensors(self, values: Sequence[Value]) -> Tree:
         return self._structure.build(tensors_over(values, [kind for _, kind in self._slots]))
 
-    def export(self, exporter: Exporter, values: Sequence[Value]) -> Tree:
-        return self._structure.build(map(exporter.leaf, values, [kind for _, kind in self._slots]))
+    def export(self, exporter: Exporter, values: Sequence[Value], copy: bool = False) -> Tree:
+        pairs = zip(values, self._slots, strict=True)
+        return self._structure.build(
+            [exporter.leaf(value, kind, copy) for value, (_, kind) in pairs]
+        )
 
-    def trace_body(
-        self,
-        step: Callable[[Tree, list[Value]], tuple[Any, list[Value]]],
-        rows: Sequence[ArrayType],
-    ) -> tuple[Program, list[Value]]:
-        """The program and closure of `step(carry, rows)`, which gives the next carry and more.
+    def trace_body(self, step: Step, more: Sequence[ArrayType]) -> tuple[Program, list[Value]]:
+        """The program and closure of `step`.
 
         A Python scalar in the carry takes the type that the body gives it, which may take several
         traces to spread to the other leaves.
         """
-        count, kinds = len(self._slots), []
+        count = len(self._slots)
 
         def flat(values: list[Value]) -> list[Value]:
-            carry, more = step(self.tensors(values[:count]), values[count:])
-            outs: list[Value] = []
-            found = matched_result(
-                self.name, carry, "the next carry", self._structure, "init", outs
-            )
-            kinds[:] = found.kinds
-            return outs + more
+            carry, results = self._run(step, values[:count], values[count:])
+            return carry + results
 
         while True:
-            program, closure = trace(flat, [*self.types, *rows], self.name, captures=True)
-            given = list(zip(program.output_types, kinds, strict=False))
             before = self._slots
-            self._slots = unify_all(before, given, self._structure, self._complaint)
+            program, closure = trace(flat, [*self.types, *more], self.name, captures=True)
             if self._slots == before:
                 return giving(remove_dead_code(program), self.types), closure
+
+    def advance(self, step: Step, more: list[Value]) -> list[Value]:
+        """Take one step on the actual `values`, and return its further results."""
+        with Isolated(self.name):
+            self._values, results = self._run(step, self.values, more)
+        return results
+
+    def _run(
+        self, step: Step, values: list[Value], more: list[Value]
+    ) -> tuple[list[Value], list[Value]]:
+        carry, results = step(self.tensors(values), more)
+        outs: list[Value] = []
+        found = matched_result(self.name, carry, "the next carry", self._structure, "init", outs)
+        given = list(zip(map(type_of, outs), found.kinds, strict=True))
+        self._slots = unify_all(self._slots, given, self._structure, self._complaint)
+        return outs, results
 
     def _complaint(self, path: str, first: ArrayType, second: ArrayType) -> str:
         return (

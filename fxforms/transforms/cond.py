@@ -1,18 +1,18 @@
 """A branch on a value that may be traced."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from fxforms.control.cond import cond as cond_program
 from fxforms.control.derived import share_closures
-from fxforms.core.levels import Interpreter, abstract_level, concrete
-from fxforms.core.primitive import Primitive
+from fxforms.core.levels import abstract_level, concrete
 from fxforms.core.pytree import Tree
 from fxforms.core.types import ArrayType, Value, type_of
 from fxforms.interpreters.tracing import trace
 from fxforms.ir.passes import remove_dead_code
 from fxforms.transforms.naming import label
 from fxforms.transforms.operands import (
+    Isolated,
     Operands,
     giving,
     matched_result,
@@ -22,15 +22,6 @@ from fxforms.transforms.operands import (
     unify_all,
 )
 from fxforms.transforms.results import Exporter, Structure
-
-
-class _KnownBranch(Interpreter):
-    """Holds a branch that simply runs to the rule of one that is traced: no writes to closures."""
-
-    isolates = True
-
-    def process(self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
-        return primitive(*args, **params)
 
 
 def cond(
@@ -64,7 +55,7 @@ def cond(
     branches = [*map(flat, names, (if_true, if_false))]
     if not abstract_level(taken):
         which = 0 if concrete(taken, "cond", "") else 1
-        with _KnownBranch(names[which]):
+        with Isolated(names[which]):
             outs = branches[which](values)
         return Exporter().tree(results[0], outs, copy=True)
     types = [*map(type_of, values)]

@@ -40,7 +40,8 @@ class Interface:
     def of_call(cls, call: FlatCall, layouts: list[Layout] | None) -> Interface:
         """That of a call which has run."""
         parameters = {}
-        for key, argument in (*enumerate(call.args), *call.kwargs.items()):
+        arguments: list[tuple[Key, Tree]] = [*enumerate(call.args), *call.kwargs.items()]
+        for key, argument in arguments:
             leaves, spec = call.trees.get(key) or flatten(argument)
             types = {i.position: type_of(i.value) for i in call.inputs if i.key == key}
             static = {

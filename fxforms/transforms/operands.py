@@ -8,13 +8,15 @@ import numpy as np
 from fxforms import ops
 from fxforms.control.derived import program_of, replay
 from fxforms.core.errors import MutationError, TransformError
-from fxforms.core.levels import without_dead_levels
+from fxforms.core.levels import Interpreter, without_dead_levels
+from fxforms.core.primitive import Primitive
 from fxforms.core.pytree import Tree, exact_key, flatten, flatten_like, leaf_paths, structure_key
 from fxforms.core.types import ArrayType, Value, type_of
 from fxforms.ir.program import Program
 from fxforms.tensor.convert import check_not_lookalike, kind_of, make_tensor, value_of
 from fxforms.tensor.handle import Kind, Refusal
 from fxforms.tensor.tensor import Tensor
+from fxforms.tensor.unwrapping import ObjectArrays
 from fxforms.transforms.naming import clarified
 from fxforms.transforms.results import Structure, is_numeric
 
@@ -46,6 +48,15 @@ class Operands:
         return structure_key(self.spec), exact_key(self.leaves), tuple(self.kinds.items())
 
 
+class Isolated(Interpreter):
+    """Holds a body that simply runs to the rule of one that is traced: no writes to its closure."""
+
+    isolates = True
+
+    def process(self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
+        return primitive(*args, **params)
+
+
 def tensors_over(
     values: Sequence[Value], kinds: Sequence[Kind], refusal: Refusal | None = None
 ) -> list[Tensor]:
@@ -65,10 +76,11 @@ def no_writes(name: str, what: str = "an argument") -> Refusal:
 
 def run(name: str, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call the user's function, with its errors made clear."""
+    object_arrays = ObjectArrays.count
     try:
         return f(*args, **kwargs)
     except Exception as error:
-        found = clarified(error, name)
+        found = clarified(error, name, ObjectArrays.count != object_arrays)
         if found is error:
             raise
         raise found from None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from fxforms.control.derived import replay
+from fxforms.control.derived import recorded, replay
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import PRIMITIVES
 from fxforms.core.types import Value, type_of
@@ -66,7 +66,7 @@ def by_rule(name: str, node: Node, operands: list[Value], rule: Callable[..., An
             f"{name}: the rule for a {node.op} node must return {wanted}, as the node does, but it "
             f"returned {got or 'nothing'}. Convert with astype or np.broadcast_to."
         )
-    return [as_type(out, var.type) for out, var in zip(outs, node.outputs, strict=True)]
+    return [as_type(recorded(out), var.type) for out, var in zip(outs, node.outputs, strict=True)]
 
 
 def check_table(name: str, table: Any) -> None:

@@ -4,6 +4,9 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
+from fxforms import ops
 from fxforms.control.derived import recorded
 from fxforms.control.scan import scan as scan_program
 from fxforms.core.errors import TransformError
@@ -11,9 +14,16 @@ from fxforms.core.pytree import Tree, flatten, leaf_paths
 from fxforms.core.types import ArrayType, Value
 from fxforms.tensor.convert import check_not_lookalike, is_abstract, value_of
 from fxforms.tensor.handle import Kind
-from fxforms.transforms.carry import Carry
+from fxforms.transforms.carry import Carry, traced_or_stepwise
 from fxforms.transforms.naming import label
-from fxforms.transforms.operands import no_writes, numeric_result, pair, run, tensors_over
+from fxforms.transforms.operands import (
+    matched_result,
+    no_writes,
+    numeric_result,
+    pair,
+    run,
+    tensors_over,
+)
 from fxforms.transforms.results import Exporter, Structure, is_numeric
 
 
@@ -33,35 +43,52 @@ def scan(
     a Python scalar in `init` is promoted to match. `f` may write to the carry, which is its own
     copy of `init`.
     """
-    return scan_as(label("scan", f), f, init, xs, length, reverse)
-
-
-def scan_as(
-    name: str, f: Callable[..., Any], init: Tree, xs: Tree, length: int | None, reverse: bool
-) -> tuple[Any, Any]:
+    name = label("scan", f)
     carry = Carry(name, init)
     leaves, spec = flatten(xs)
     arrays = [_with_rows(name, leaf, spec, position) for position, leaf in enumerate(leaves)]
-    length = _length(name, length, arrays, spec)
+    steps = _length(name, length, arrays, spec)
     rows = [ArrayType(x.shape[1:], x.dtype) for x in arrays]
     kinds = [Kind.ARRAY if row.shape else Kind.SCALAR for row in rows]
+    refusal = no_writes(name, "a row of xs")
     found: list[Structure] = []
 
     def step(state: Tree, values: list[Value]) -> tuple[Tree, list[Value]]:
-        x = spec.unflatten(tensors_over(values, kinds, no_writes(name, "a row of xs")))
+        x = spec.unflatten(tensors_over(values, kinds, refusal))
         state, y = pair(
             name, run(name, f, state, x), "the function", "(carry, y), or (carry, None)"
         )
         ys: list[Value] = []
-        found[:] = [numeric_result(name, y, ys)]
+        found[:] = [
+            matched_result(name, y, "y", found[0], "the first step's", ys)
+            if found
+            else numeric_result(name, y, ys)
+        ]
         return state, ys
 
-    body, closure = carry.trace_body(step, rows)
-    operands, count = [*closure, *carry.first, *arrays], len(carry.types)
-    sizes = {"length": length, "num_consts": len(closure), "num_carry": count}
-    outs = scan_program(*map(recorded, operands), body=body, **sizes, reverse=bool(reverse))
-    exporter = Exporter(operands)
-    return carry.export(exporter, outs[:count]), exporter.tree(found[0], outs[count:])
+    def traced() -> tuple[Any, Any]:
+        body, closure = carry.trace_body(step, rows)
+        operands, count = [*closure, *carry.values, *arrays], len(carry.types)
+        sizes = {"length": steps, "num_consts": len(closure), "num_carry": count}
+        outs = scan_program(*map(recorded, operands), body=body, **sizes, reverse=bool(reverse))
+        exporter = Exporter(operands)
+        return carry.export(exporter, outs[:count]), exporter.tree(found[0], outs[count:])
+
+    def stepwise() -> tuple[Any, Any]:
+        direction = -1 if reverse else 1
+        each = ([ops.slice_axis(x, 0, i) for x in arrays] for i in range(steps)[::direction])
+        ys = [carry.advance(step, row) for row in each][::direction]
+        exporter, stacked = Exporter(), [*map(_stacked, zip(*ys, strict=True))]
+        return carry.export(exporter, carry.values, copy=True), exporter.tree(found[0], stacked)
+
+    # With no step to run, only a trace can tell what the ys are like.
+    result: tuple[Any, Any] = traced_or_stepwise(traced, stepwise if steps else traced)
+    return result
+
+
+def _stacked(rows: Sequence[Value]) -> Value:
+    dtype = np.result_type(*{row.dtype for row in rows})
+    return ops.stack([ops.astype(row, dtype) for row in rows])
 
 
 def _with_rows(name: str, leaf: Any, spec: Any, position: int) -> Value:

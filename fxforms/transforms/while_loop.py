@@ -6,20 +6,23 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
-from fxforms.control.derived import recorded, share_closures
+from fxforms.control.derived import recorded, replay, share_closures
+from fxforms.control.scan import scan as scan_program
+from fxforms.control.while_loop import repeat
 from fxforms.control.while_loop import while_loop as while_program
 from fxforms.core.errors import TransformError
+from fxforms.core.levels import abstract_level, concrete
 from fxforms.core.pytree import Tree
 from fxforms.core.types import Value, type_of
 from fxforms.interpreters.tracing import trace
 from fxforms.ir.passes import remove_dead_code
 from fxforms.tensor.convert import is_abstract, make_tensor, value_of
 from fxforms.tensor.handle import Kind
-from fxforms.transforms.carry import Carry
+from fxforms.transforms.carry import Carry, traced_or_stepwise
 from fxforms.transforms.naming import label
-from fxforms.transforms.operands import run, truth
+from fxforms.transforms.operands import Isolated, run, truth
 from fxforms.transforms.results import Exporter
-from fxforms.transforms.scan import scan_as, whole_number
+from fxforms.transforms.scan import whole_number
 
 
 def while_loop(cond: Callable[[Any], Any], body: Callable[[Any], Any], init: Tree) -> Any:
@@ -29,21 +32,36 @@ def while_loop(cond: Callable[[Any], Any], body: Callable[[Any], Any], init: Tre
     takes its own number of steps. The loop can be differentiated in both modes, to any order.
     """
     label("while_loop", cond)
-    return _while_as(label("while_loop", body), cond, body, init)
-
-
-def _while_as(name: str, cond: Callable[..., Any], body: Callable[..., Any], init: Tree) -> Any:
+    name = label("while_loop", body)
     carry = Carry(name, init)
 
     def holds(values: list[Value]) -> list[Value]:
         return [truth(name, "the result of cond", run(name, cond, carry.tensors(values)))]
 
-    step = carry.trace_body(lambda state, _: (run(name, body, state), []), ())
-    (test, program), closure = share_closures(trace(holds, carry.types, name, captures=True), step)
-    operands = closure + carry.first
-    test = remove_dead_code(test)
-    outs = while_program(*map(recorded, operands), test=test, body=program, num_consts=len(closure))
-    return carry.export(Exporter(operands), outs)
+    def step(state: Tree, _: list[Value]) -> tuple[Tree, list[Value]]:
+        return run(name, body, state), []
+
+    def traced() -> Any:
+        stepped = carry.trace_body(step, ())
+        tested = trace(holds, carry.types, name, captures=True)
+        (test, program), closure = share_closures(tested, stepped)
+        operands, test = closure + carry.values, remove_dead_code(test)
+        outs = while_program(
+            *map(recorded, operands), test=test, body=program, num_consts=len(closure)
+        )
+        return carry.export(Exporter(operands), outs)
+
+    def stepwise() -> Any:
+        while True:
+            with Isolated(name):
+                (more,) = holds(carry.values)
+            if abstract_level(more):
+                return traced()  # it raises again, and names what the body needs
+            if not concrete(more, name, ""):
+                return carry.export(Exporter(), carry.values, copy=True)
+            carry.advance(step, [])
+
+    return traced_or_stepwise(traced, stepwise)
 
 
 def fori_loop(lo: Any, hi: Any, body: Callable[[Any, Any], Any], init: Tree) -> Any:
@@ -55,23 +73,44 @@ def fori_loop(lo: Any, hi: Any, body: Callable[[Any, Any], Any], init: Tree) -> 
     name = label("fori_loop", body)
     start, stop = _bound(name, "lo", lo), _bound(name, "hi", hi)
 
-    def step(state: dict[str, Any]) -> dict[str, Any]:
-        return {"i": state["i"] + 1, "value": body(state["i"], state["value"])}
+    carry, known = Carry(name, init), not (abstract_level(start) or abstract_level(stop))
 
-    first = {"i": start, "value": init}
-    if type(start) is int and type(stop) is int:
-        length = max(stop - start, 0)
-        return scan_as(name, lambda s, _: (step(s), None), first, None, length, False)[0]["value"]
-    return _while_as(name, lambda state: state["i"] < stop, step, first)["value"]
+    def step(state: Tree, counter: list[Value]) -> tuple[Tree, list[Value]]:
+        return run(name, body, make_tensor(counter[0], Kind.WEAK), state), [counter[0] + 1]
+
+    def traced() -> Any:
+        program, closure = carry.trace_body(step, [type_of(start)])
+        operands, count = [*closure, *carry.values, start], len(program.outputs)
+        if known:
+            sizes = {"length": max(int(stop) - int(start), 0), "num_carry": count}
+            outs = scan_program(
+                *map(recorded, operands),
+                body=program,
+                num_consts=len(closure),
+                **sizes,
+                reverse=False,
+            )
+        else:
+            outs = repeat(
+                lambda c: c[-1] < stop, lambda c: replay(program, closure + c), operands[-count:]
+            )
+        return carry.export(Exporter(operands), outs[:-1])
+
+    def stepwise() -> Any:
+        for i in range(start, stop):
+            carry.advance(step, [np.int64(i)])
+        return carry.export(Exporter(), carry.values, copy=True)
+
+    return traced_or_stepwise(traced, stepwise) if known else traced()
 
 
-def _bound(name: str, what: str, bound: Any) -> Any:
+def _bound(name: str, what: str, bound: Any) -> Value:
     if not is_abstract(bound):
-        return whole_number(name, what, bound)
+        return np.int64(whole_number(name, what, bound))
     value = value_of(bound)
     if value.shape or value.dtype.kind not in "iu":
         raise TransformError(
             f"{name}: {what} must be one integer, but it is {type_of(value)}. Convert a float with "
             f"astype(int)."
         )
-    return make_tensor(ops.astype(value, np.dtype(int)), Kind.WEAK)
+    return ops.astype(value, np.dtype(np.int64))

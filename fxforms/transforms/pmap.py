@@ -1,0 +1,164 @@
+"""`vmap`, with the batch spread over the workers of an executor."""
+
+import functools
+import math
+import os
+import pickle
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fxforms.core.errors import TransformError
+from fxforms.core.levels import live_interpreters
+from fxforms.core.primitive import Batch
+from fxforms.core.pytree import Tree, structure_key, tree_leaves, tree_map
+from fxforms.core.types import Value, type_of
+from fxforms.interpreters.batching import run_batched
+from fxforms.tensor.convert import contains_tensor
+from fxforms.transforms.chunking import check_chunk_size, run_in_chunks
+from fxforms.transforms.naming import dressed_as, label
+from fxforms.transforms.operands import no_writes
+from fxforms.transforms.results import Structure
+from fxforms.transforms.vmap import MappedCall, check_dims
+
+# How many functions a worker remembers, each with its traces and compiled code.
+_KEPT_FUNCTIONS = 16
+
+
+def pmap(
+    f: Callable[..., Any],
+    in_dims: Tree = 0,
+    out_dims: Tree = 0,
+    *,
+    executor: Executor,
+    chunk_size: int | None = None,
+) -> Callable[..., Any]:
+    """What `vmap(f, in_dims, out_dims)` gives, with chunks of the batch run by `executor`.
+
+    A chunk has `chunk_size` samples; by default there is one chunk for each local core. `f` may
+    not write to its arguments. Put `pmap` outermost: inside another transform, whose tensors cannot
+    leave this thread, the chunks run here.
+    """
+    name = label("pmap", f)
+    check_dims(name, in_dims, out_dims)
+    check_chunk_size(name, chunk_size)
+    if not callable(getattr(executor, "submit", None)) or isinstance(executor, type):
+        raise TypeError(
+            f"{name}: executor must be a concurrent.futures.Executor, such as "
+            f"ProcessPoolExecutor() or a Dask client's get_executor(), but got {executor!r}."
+        )
+
+    @dressed_as(f, name)
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        call, batch = _mapped_call(name, f, args, kwargs, in_dims)
+        if live_interpreters() or contains_tensor(tree_leaves((args, kwargs))):
+            return call.finish_batch(
+                *run_in_chunks(call, call.batches, batch, chunk_size, name), out_dims
+            )
+        size = chunk_size or max(1, math.ceil(call.size / (os.cpu_count() or 1)))
+        function, futures = _Parcel(f, _unpack_function), []
+        try:
+            for start in range(0, max(call.size, 1), size):
+                arguments = _Parcel((_sliced(call, slice(start, start + size)), kwargs, in_dims))
+                futures.append(executor.submit(_run_chunk, name, function, arguments))
+            chunks = [future.result().contents for future in futures]
+        finally:
+            for future in futures:
+                future.cancel()
+        call.result = chunks[0].result
+        return call.finish_batch(_joined(name, chunks), chunks[0].has_batch, out_dims)
+
+    return mapped
+
+
+class _Parcel:
+    """Holds what may have to reach another process, where lambdas and closures need cloudpickle."""
+
+    def __init__(self, contents: Any, unpack: Callable[[bytes], Any] | None = None) -> None:
+        self.contents = contents
+        self._unpack = unpack or _unpack
+
+    @functools.cached_property
+    def _pickled(self) -> bytes:
+        try:
+            import cloudpickle
+        except ImportError:
+            return pickle.dumps(self.contents, pickle.HIGHEST_PROTOCOL)
+        return bytes(cloudpickle.dumps(self.contents))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._unpack, (self._pickled,)
+
+
+def _unpack(pickled: bytes) -> _Parcel:
+    return _Parcel(pickle.loads(pickled))
+
+
+@functools.lru_cache(maxsize=_KEPT_FUNCTIONS)
+def _unpack_function(pickled: bytes) -> _Parcel:
+    parcel = _Parcel(pickle.loads(pickled), _unpack_function)
+    parcel._pickled = pickled
+    return parcel
+
+
+class _Chunk(NamedTuple):
+    result: Structure
+    outs: list[Value]
+    has_batch: list[bool]
+
+
+def _mapped_call(
+    name: str,
+    f: Callable[..., Any],
+    args: Sequence[Tree],
+    kwargs: Mapping[str, Tree],
+    in_dims: Tree,
+) -> tuple[MappedCall, Batch]:
+    call = MappedCall(name, f, args, tree_map(_read_only, kwargs), in_dims)
+    for input in call.inputs:
+        input.refusal = no_writes(name)
+    return call, Batch(call.size, call.mapped, "error")
+
+
+def _read_only(leaf: Any) -> Any:
+    if type(leaf) is np.ndarray:
+        leaf = leaf.view()
+        leaf.flags.writeable = False
+    return leaf
+
+
+def _sliced(call: MappedCall, rows: slice) -> tuple[Tree, ...]:
+    leaves = {key: list(found) for key, (found, _) in call.trees.items()}
+    for input, axis in zip(call.inputs, call.axes, strict=True):
+        if axis is not None:
+            leaves[input.key][input.position] = np.asarray(input.leaf)[
+                (slice(None),) * axis + (rows,)
+            ]
+    return tuple(spec.unflatten(leaves[key]) for key, (_, spec) in call.trees.items())
+
+
+def _run_chunk(name: str, function: _Parcel, arguments: _Parcel) -> _Parcel:
+    call, batch = _mapped_call(name, function.contents, *arguments.contents)
+    outs, has_batch = run_batched(call, call.batches, batch, name)
+    return _Parcel(_Chunk(call.result, outs, has_batch))
+
+
+def _joined(name: str, chunks: Sequence[_Chunk]) -> list[Value]:
+    def outline(chunk: _Chunk) -> Any:
+        pairs = zip(map(type_of, chunk.outs), chunk.has_batch, strict=True)
+        types = [(type.shape[has_batch:], type.dtype, has_batch) for type, has_batch in pairs]
+        return structure_key(chunk.result.spec), types
+
+    first = chunks[0]
+    if any(outline(chunk) != outline(first) for chunk in chunks):
+        raise TransformError(
+            f"{name}: the chunks gave results of different structures or types. The function must "
+            f"not depend on the state of the worker that runs it."
+        )
+    columns = zip(*(chunk.outs for chunk in chunks), strict=True)
+    pairs = zip(columns, first.has_batch, strict=True)
+    return [
+        np.concatenate(column) if has_batch else np.array(column[0]) for column, has_batch in pairs
+    ]
