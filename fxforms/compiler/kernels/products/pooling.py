@@ -33,6 +33,7 @@ _MOST_UNROLLED_TAPS = 12
 class _Load(NamedTuple):
     """One wide stretch of a row. Lane `p * span + tap` is under `tap` at position `p`."""
 
+    index: Sequence[ins.Int]
     offset: ins.Int
     mask: Reg
     taps: Sequence[int]
@@ -99,32 +100,34 @@ class _Positions:
                 self._corner, [*shifts, shift], self._window, strict=True
             )
         ]
-        mask = self._on_image(index)
-        return _Load(ins.dot(f, index, dense_strides(image_shape(self._window))), mask, taps, {})
+        mask = self._on_image(index, range(self._lanes * self._span))
+        return _Load(
+            index, ins.dot(f, index, dense_strides(image_shape(self._window))), mask, taps, {}
+        )
 
-    def _on_image(self, index: Sequence[ins.Int]) -> Reg:
-        """Which lanes of the wide load at `index` are not padding."""
+    def _on_image(self, index: Sequence[ins.Int], lanes: range) -> Reg:
+        """Which of these lanes of the wide load at `index` are not padding."""
         f, (*outer, last) = self.f, self._window
-        count, column = self._lanes * self._span, index[-1]
+        count, column = len(lanes), index[-1]
         end = Reg("i32", str(last.length))
         for coordinate, slide in zip(index, outer, strict=False):
             if is_padded((slide,)):  # a row of padding is a row with no columns
                 inside = f.compare("icmp ult", i64(coordinate), slide.length)
                 end = f.select(inside, end, Reg("i32", "0"))
         if isinstance(column, int) and not is_padded(tuple(outer)):
-            return ins.constant_vector("i1", (0 <= column + i < last.length for i in range(count)))
+            return ins.constant_vector("i1", (0 <= column + i < last.length for i in lanes))
         first = ins.splat(f, f.convert("trunc", i64(column), "i32"), count)
-        columns = f.binary("add", first, ins.constant_vector("i32", range(count)))
+        columns = f.binary("add", first, ins.constant_vector("i32", lanes))
         return ins.compare(f, "icmp ult", columns, ins.splat(f, end, count))
 
-    def _deal(self, wide: Reg, tap: int) -> Reg:
-        return ins.shuffle(self.f, wide, wide, range(tap, self._lanes * self._span, self._span))
+    def _lanes_under(self, tap: int) -> range:
+        return range(tap, self._lanes * self._span, self._span)
 
     def under(self, image: Reg, load: _Load, tap: int, fill: float = 0) -> Reg:
         if image not in load.values:
             pointer = ins.advance(self.f, image, load.offset, self._element)
             load.values[image] = ins.load(self.f, self._wide, pointer, load.mask, fill)
-        return self._deal(load.values[image], tap)
+        return ins.shuffle(self.f, load.values[image], load.values[image], self._lanes_under(tap))
 
     def at_maxima(self, value: Reg, x: Reg, peak: Reg, load: _Load, tap: int) -> Reg:
         """`value` where the tap holds the maximum, and zero elsewhere."""
@@ -133,7 +136,7 @@ class _Positions:
         equal = ins.compare(f, "fcmp oeq", element, peak)
         chosen = f.binary("or", equal, ins.compare(f, "fcmp uno", element, element))
         if is_padded(self._window):
-            chosen = f.binary("and", chosen, self._deal(load.mask, tap))
+            chosen = f.binary("and", chosen, self._on_image(load.index, self._lanes_under(tap)))
         return f.select(chosen, value, ins.filled(self.type, 0))
 
     def ties(self, x: Reg, peak: Reg) -> Reg:
