@@ -1,5 +1,6 @@
 """Random bits: a pure function of a key and a counter, and the stream that keyless calls share."""
 
+import ctypes
 import math
 import os
 import threading
@@ -18,7 +19,7 @@ KEY_DTYPE: DType = np.dtype(np.uint64)
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = 0x1BD11BDA
 _WORD = 0xFFFFFFFF
-_CHUNK = 1 << 15  # NumPy's hundred passes over this many words stay in the cache
+_CHUNK = 1 << 14  # NumPy's hundred passes over this many words stay in the cache
 
 
 def threefry_rounds(
@@ -81,16 +82,18 @@ random_bits = elementwise(
 
 
 class _Stream:
-    """An endless supply of keys, shared by all threads."""
+    """An endless supply of keys, shared by all threads and by compiled code."""
 
     def __init__(self) -> None:
+        self._state = (ctypes.c_uint64 * 2)()  # the key, and how many positions have been used
+        self._lock = threading.Lock()
+        self._advance: Callable[[Any, int], int] = _advance
         self.restart()
 
     def restart(self, key: int | None = None) -> None:
-        self._lock = threading.Lock()
-        self._seeded = key is not None
-        self._key = int.from_bytes(os.urandom(8)) if key is None else key
-        self._used = 0
+        with self._lock:
+            self._seeded = key is not None
+            self._state[:] = [int.from_bytes(os.urandom(8)) if key is None else key, 0]
 
     def after_fork(self) -> None:
         """Processes that were never seeded must not all draw the same numbers."""
@@ -98,14 +101,25 @@ class _Stream:
         if not self._seeded:
             self.restart()
 
+    def share(self, atomic_advance: int) -> int:
+        """The state's address. From now on, Python too counts with this native function."""
+        signature = ctypes.PYFUNCTYPE(ctypes.c_uint64, ctypes.c_void_p, ctypes.c_uint64)
+        with self._lock:
+            self._advance = signature(atomic_advance)
+        return ctypes.addressof(self._state)
+
     def take(self, shape: Shape) -> Value:
         count = math.prod(shape)
         with self._lock:
-            key, start = self._key, self._used
-            self._used += count
+            key, start = self._state[0], self._advance(self._state, count)
         if not shape:
             return np.uint64(_bits_of_ints(key, start))
         return _random_bits(key, np.arange(start, start + count).reshape(shape))
+
+
+def _advance(state: Any, count: int) -> int:
+    state[1] += count
+    return int(state[1]) - count
 
 
 stream = _Stream()

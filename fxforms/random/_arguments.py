@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fxforms import ops
-from fxforms.core.levels import abstract_level, concrete
 from fxforms.core.types import DType, Shape, Value
+from fxforms.ops.checks import check
 from fxforms.ops.shapes import broadcasts_to
 from fxforms.tensor.convert import released, result_tensor, value_of
 
@@ -50,10 +50,9 @@ def real_parameter(name: str, parameter: str, given: Any, dtype: Any = np.float6
     return ops.astype(value, np.dtype(dtype))
 
 
-def require(name: str, holds: Value, rule: str) -> None:
-    """Raise unless the condition holds everywhere, or cannot be known, as under `vmap` or `jit`."""
-    if abstract_level(holds) is None and not np.all(concrete(holds, name, "")):
-        raise ValueError(f"random.{name}: {rule}.")
+def checked(name: str, value: Value, holds: Value, rule: str) -> Value:
+    """`value`, unless the condition fails anywhere. Compiled code raises when it runs."""
+    return check(value, holds, error=ValueError, message=f"random.{name}: {rule}.")
 
 
 def delivered(value: Value) -> Any:

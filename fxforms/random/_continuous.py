@@ -12,10 +12,10 @@ from fxforms.interpreters.tracing import staged
 from fxforms.ops.special import gamma_draw, ndtri
 from fxforms.random._arguments import (
     ShapeLike,
+    checked,
     delivered,
     floating_dtype,
     real_parameter,
-    require,
     shape_for,
 )
 from fxforms.random._keys import bits, key_value
@@ -46,7 +46,8 @@ def uniform(
     floating = floating_dtype("uniform", dtype)
     low = real_parameter("uniform", "minval", minval, floating)
     width = real_parameter("uniform", "maxval", maxval, floating) - low
-    require("uniform", (width >= 0) & (width < np.inf), "minval to maxval must be a finite range")
+    finite = (width >= 0) & (width < np.inf)
+    width = checked("uniform", width, finite, "minval to maxval must be a finite range")
     sizes = shape_for("uniform", shape, width.shape)
     return delivered(low + width * unit_interval(bits(key_value("uniform", key), sizes), floating))
 
@@ -70,7 +71,7 @@ def gamma(
     derivative of an expectation without bias.
     """
     floating, a = floating_dtype("gamma", dtype), real_parameter("gamma", "a", a)
-    require("gamma", a > 0, "a must be positive")
+    a = checked("gamma", a, a > 0, "a must be positive")
     sizes = shape_for("gamma", shape, a.shape)
     with np.errstate(all="ignore"):  # rejected proposals may have no logarithm
         draw = _gamma(key_value("gamma", key), ops.stop_gradient(a), sizes)
@@ -93,7 +94,11 @@ def _gamma(key: Value, a: Value, shape: Shape) -> Value:
         rejected = (t <= -1) | (ops.log(uniforms(block + 1)) >= bound)
         return [block + 2, pending & rejected, ops.where(pending, 1 + t, kept)]
 
-    start = [staged(np.uint64(1)), ops.broadcast_to(a > 0, shape), ops.full(shape, np.nan, _DOUBLE)]
+    start = [
+        staged(np.uint64(1)),
+        ops.full(shape, True, np.dtype(bool)),
+        ops.full(shape, 0, _DOUBLE),
+    ]
     axes = tuple(range(len(shape)))
     root = repeat(lambda state: ops.reduce_any(state[1], axes=axes), propose, start)[-1]
     # Below 1, a draw for a + 1 is scaled down.
