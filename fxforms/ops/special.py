@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
+from fxforms.core.errors import UnsupportedError
 from fxforms.core.primitive import Primitive, Rule
 from fxforms.core.types import DType, Value, is_complex, promotion_kind
 from fxforms.ops.families import elementwise, resolve_floating
@@ -147,7 +148,18 @@ entr = _ufunc(
 hurwitz_zeta: Primitive = _of_order(
     "hurwitz_zeta", "zeta", lambda g, x, y: g * (-x * hurwitz_zeta(x + 1, y))
 )
-digamma = _ufunc("digamma", lambda g, x: g * hurwitz_zeta(2, x))
+
+
+def _digamma_partial(g: Value, x: Value) -> Value:
+    if is_complex(x):
+        raise UnsupportedError(
+            "scipy.special.digamma has no derivative for complex numbers, since SciPy has no "
+            "complex trigamma. Give it one with fxforms.custom_jvp."
+        )
+    return g * hurwitz_zeta(2, x)
+
+
+digamma = _ufunc("digamma", _digamma_partial)
 gammaln = _ufunc("gammaln", lambda g, x: g * digamma(x))
 gamma = _ufunc("gamma", lambda g, out, x: g * out * digamma(x))
 
@@ -175,11 +187,16 @@ def _stirling_rest(x: Value) -> Value:
 
 
 def _betaln(x: Value, y: Value) -> Value:
+    low, high = ops.minimum(x, y), ops.maximum(x, y)
+    # For whole numbers, the poles of gamma(low) and gamma(low + high) cancel.
+    cancel = ops.equal(low, ops.floor(low)) & ops.equal(high, ops.floor(high)) & (low + high <= 0)
+    x, y = ops.where(cancel & (high > 0), 1 - low - high, low), high
     large, small = ops.maximum(x, y), ops.minimum(x, y)
     far, start, step = _in_stirling_range(large, small)
     rise = (start - 0.5) * ops.log1p(step / start) + step * (ops.log(start + step) - 1)
     rise = rise + (_stirling_rest(start + step) - _stirling_rest(start))
-    return gammaln(small) - ops.where(far, rise, gammaln(x + y) - gammaln(large))
+    rise = ops.where(far, rise, gammaln(x + y) - gammaln(large))
+    return gammaln(small) - ops.where(far & ops.isinf(large), math.inf, rise)
 
 
 def _like(x: Value, other: Value) -> Value:

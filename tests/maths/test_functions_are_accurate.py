@@ -1,5 +1,6 @@
 """Compiled maths is within a few units in the last place (ULP), over the whole range."""
 
+import ctypes
 import functools
 
 import mpmath
@@ -10,7 +11,8 @@ import scipy.special
 from fxforms.compiler.llvm import scalar_ops
 from fxforms.compiler.llvm.builder import Module
 from fxforms.compiler.llvm.target import AARCH64, AVX2, AVX512, BASELINE_X86
-from fxforms.compiler.runtime.engine import assembly
+from fxforms.compiler.runtime.engine import object_code
+from fxforms.compiler.runtime.symbols import undefined_symbols
 from fxforms.core.primitive import primitive_named
 from tests.maths.kernels import MACHINES, add_kernel, run, run_all
 
@@ -179,15 +181,17 @@ def test_the_gamma_family_on_both_sides_of_zero(name, dtype):
 
 
 @pytest.mark.parametrize("target", [AARCH64, AVX2, AVX512, BASELINE_X86], ids=range(4))
-def test_common_functions_call_nothing_on_any_target(target):
-    module = Module(target)
+def test_only_rare_paths_call_out_and_only_to_the_c_library(target):
+    def symbols(names, dtype):
+        module = Module(target)
+        for name in names:
+            add_kernel(module, f"kernel_{name}", name, [dtype], dtype, 4)
+        return undefined_symbols(object_code(module))
+
     for dtype in map(np.dtype, ["f4", "f8"]):
-        for name in ["exp", "expm1", "log", "log1p", "tanh", "logistic", "erf"]:
-            lanes = target.vector_bytes // dtype.itemsize
-            add_kernel(module, f"{name}_{dtype}", name, [dtype], dtype, lanes)
-    mnemonics = {line.split()[0] for line in assembly(module).splitlines() if line.strip()}
-    assert mnemonics & {"ret", "retq"}
-    assert not mnemonics & {"bl", "blr", "callq"}
+        assert not symbols(["exp", "expm1", "log", "log1p", "tanh", "logistic", "erf"], dtype)
+        called = symbols(["sin", "cbrt", "rint", "floor", "trunc", "gammaln", "gamma"], dtype)
+        assert called and all(hasattr(ctypes.CDLL(None), name) for name in called)
 
 
 def test_functions_called_out_of_line_equal_those_written_in_place(monkeypatch):

@@ -81,6 +81,17 @@ def test_functions_compiled_from_simpler_ones_equal_scipy(dtype):
     np.testing.assert_allclose(betaln, exact, rtol=tolerance, atol=tolerance)
 
 
+def test_compiled_betaln_equals_scipy_at_poles_and_below_zero():
+    x, y = np.array([-3, -3, -3, -0.5, 0, np.inf, 1]), np.array([1, 3, 4, 2.2, 1, 1, np.nan])
+    for pair in [(x, y), (y, x)]:
+        np.testing.assert_allclose(fx.jit(special.betaln)(*pair), special.betaln(*pair), rtol=1e-14)
+
+
+def test_a_complex_derivative_of_digamma_is_refused():
+    with pytest.raises(fx.TransformError, match="complex"):
+        fx.grad(lambda z: abs(special.digamma(z)))(1 + 1j)
+
+
 def test_common_functions_and_their_derivatives_compile_without_numpy_calls():
     names = ["gammaln", "digamma", "erf", "erfc", "erfinv", "ndtr", "log_ndtr", "ndtri"]
     f = fx.hessian(lambda x: sum(getattr(special, name)(x) for name in names).sum())
