@@ -9,7 +9,7 @@ Groups and `vmap` only add labels.
 import functools
 import math
 import string
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -246,31 +246,45 @@ def _batched_labels(labels: Labels, unmapped: tuple[int, ...]) -> Labels:
     return image, kernel, response
 
 
-def _in_slabs(
-    impl: Rule, roles: Sequence[int], x: Array, y: Array, *, labels: Labels, window: Window
-) -> Value:
-    """Run `impl` on slabs of the batch, since all its patches are many times its size."""
-    terms = [labels[role] for role in roles]
-    sizes = _label_sizes(terms[:2], x, y)
+_Slab = tuple[list[tuple[slice, ...]], Window]  # an index into each of the three, and its window
+
+
+def _slabs(labels: Labels, window: Window, sizes: dict[str, int]) -> Iterator[_Slab]:
+    """Parts of a call whose patches are too large: by samples if it can be, or else by rows."""
     image, kernel, response = labels
     taps = math.prod(kernel_shape(window))
     patches = _extent(image, sizes) * taps * math.prod(response_shape(window))
     label = next((label for label in image if label in response and sizes[label] > 1), None)
     # Slabs that share a kernel should each be much larger than it.
-    shared = 0 if label is None or label in kernel else _extent(kernel, sizes) * taps
-    most = max(_SLAB_ELEMENTS, 8 * shared)
-    if label is None or patches <= most:
+    shared = 0 if label and label in kernel else _extent(kernel, sizes) * taps
+    most, slide = max(_SLAB_ELEMENTS, 8 * shared), window[0]
+    count = sizes[label] if label else slide.positions
+    if patches <= most or count == 1:
+        return
+    step, everything = max(1, count * most // patches), slice(None)
+    for start in range(0, count, step):
+        cut = slice(start, min(start + step, count))
+        if label:
+            yield [tuple(cut if k == label else everything for k in t) for t in labels], window
+        else:
+            rows, part = slide.restricted(cut)
+            pairs = zip(labels, (rows, everything, cut), strict=True)
+            yield [(*[everything] * len(t), along) for t, along in pairs], (part, *window[1:])
+
+
+def _in_slabs(
+    impl: Rule, roles: Sequence[int], x: Array, y: Array, *, labels: Labels, window: Window
+) -> Value:
+    """Run `impl` a slab at a time, since the patches are many times the size of the image."""
+    sizes = _label_sizes([labels[role] for role in roles[:2]], x, y)
+    slabs = list(_slabs(labels, window, sizes))
+    if not slabs:
         return impl(x, y, labels=labels, window=window)
-    shape = (*(sizes[label] for label in terms[2]), *_SPATIAL_SHAPES[roles[2]](window))
+    shape = (*(sizes[label] for label in labels[roles[2]]), *_SPATIAL_SHAPES[roles[2]](window))
     out = np.zeros(shape, x.dtype)
-    step = max(1, sizes[label] * most // patches)
-    for start in range(0, sizes[label], step):
-        left, right, target = (
-            array[tuple(slice(start, start + step) if k == label else slice(None) for k in term)]
-            for array, term in zip((x, y, out), terms, strict=True)
-        )
-        part = _in_slabs(impl, roles, left, right, labels=labels, window=window)
-        target[...] = part if label in terms[2] else target + part
+    for indices, part in slabs:
+        left, right, target = (indices[role] for role in roles)
+        out[target] += _in_slabs(impl, roles, x[left], y[right], labels=labels, window=part)
     return out
 
 

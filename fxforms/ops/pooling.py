@@ -5,7 +5,7 @@ the maximum share its derivative evenly.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -17,13 +17,14 @@ from fxforms.ops.windows import (
     Padding,
     Window,
     image_shape,
-    is_padded,
     make_window,
     overlaps,
     padding_pairs,
     response_shape,
     tap_regions,
 )
+
+_MOST_MASKS_KEPT = 16  # with more taps than this, memory matters more than finding each mask twice
 
 
 def max_pool(
@@ -89,10 +90,13 @@ def _pool_window(
 
 @functools.lru_cache(maxsize=1024)
 def _always_meets_image(window: Window) -> bool:
-    return all(
-        len(set().union(*map(slide.inside, range(slide.taps)))) == slide.positions
-        for slide in window
-    )
+    for slide in window:
+        met = np.zeros(slide.positions, bool)
+        for inside in filter(None, map(slide.inside, range(slide.taps))):
+            met[inside.start : inside.stop] = True
+        if not met.all():
+            return False
+    return True
 
 
 def _pooled_shape(x: Array | ArrayType, window: Window) -> Shape:
@@ -111,63 +115,70 @@ def _infer_unpooled(x: ArrayType, *others: ArrayType, window: Window) -> ArrayTy
     return ArrayType(_unpooled_shape(x, window), x.dtype)
 
 
-def tiles_image(window: Window) -> bool:
-    """Whether every element lies under exactly one tap."""
-    return all(
-        (s.stride, s.dilation, s.before, s.length) == (s.taps, 1, 0, s.taps * s.positions)
-        for s in window
-    )
+def _combine(ufunc: np.ufunc, parts: Iterable[Array], out: Array, window: Window) -> Array:
+    """Fold into `out` one part for each tap, at the positions where that tap meets the image."""
+    for part, (_, positions, _) in zip(parts, tap_regions(window), strict=True):
+        ufunc(out[positions], part, out=out[positions])
+    return out
 
 
-def _unfold(x: Array, window: Window, fill: object) -> Array:
-    """What each tap meets, as `(tap, ..., *positions)`: NumPy is quick only on long runs."""
-    regions = tap_regions(window)
-    shape = (len(regions), *_pooled_shape(x, window))
-    taps = np.full(shape, fill, x.dtype) if is_padded(window) else np.empty(shape, x.dtype)
-    for tap, (_, positions, elements) in zip(taps, regions, strict=True):
-        tap[positions] = x[elements]
-    return taps
+def _under_taps(x: Array, window: Window) -> Iterator[Array]:
+    """Views with short rows. NumPy copies those sooner than it computes on them."""
+    return (x[elements] for _, _, elements in tap_regions(window))
 
 
-def _fold(taps: Sequence[Array] | Array, like: Array, window: Window) -> Array:
-    """The transpose of `_unfold`."""
-    x = (np.empty if tiles_image(window) else np.zeros)(_unpooled_shape(like, window), like.dtype)
-    for tap, (_, positions, elements) in zip(taps, tap_regions(window), strict=True):
-        if overlaps(window):
-            x[elements] += tap[positions]
-        else:
-            x[elements] = tap[positions]
-    return x
+def _at_positions(pooled: Array, window: Window) -> Iterator[Array]:
+    return (pooled[positions] for _, positions, _ in tap_regions(window))
+
+
+def _total(parts: Iterable[Array], like: Array, window: Window) -> Array:
+    return _combine(np.add, parts, np.zeros(_pooled_shape(like, window), like.dtype), window)
+
+
+def _spread(parts: Iterable[Array], like: Array, window: Window) -> Array:
+    """The transpose of `_total`."""
+    out = np.zeros(_unpooled_shape(like, window), like.dtype)
+    for part, target in zip(parts, _under_taps(out, window), strict=True):
+        target[...] = target + part if overlaps(window) else part
+    return out
 
 
 def _window_max(x: Array, *, window: Window) -> Value:
     kind = x.dtype.kind
     lowest = -np.inf if kind == "f" else False if kind == "b" else np.iinfo(x.dtype).min
-    return _unfold(x, window, lowest).max(axis=0)
+    out = np.full(_pooled_shape(x, window), lowest, x.dtype)
+    return _combine(np.maximum, map(np.ascontiguousarray, _under_taps(x, window)), out, window)
 
 
-def _maxima(x: Array, peak: Array, window: Window) -> tuple[Array, Array]:
-    """Which taps hold the maximum, and how many do at each position."""
-    chosen = _unfold(x, window, np.nan) == peak
-    if np.isnan(peak).any():
-        chosen |= _unfold(np.isnan(x), window, False)
-    ties = chosen.view(np.uint8).sum(axis=0, dtype=np.min_scalar_type(len(chosen)))
-    return chosen, ties.astype(x.dtype)
+def _maxima(x: Array, peak: Array, window: Window) -> tuple[Iterable[Array], Array]:
+    """For each tap, where it holds the maximum. And how many do so at each position."""
+    has_nan, taps = np.isnan(peak).any(), len(tap_regions(window))
+
+    def find() -> Iterator[Array]:
+        for part, highest in zip(_under_taps(x, window), _at_positions(peak, window), strict=True):
+            equal = np.ascontiguousarray(part) == highest
+            yield equal | np.isnan(part) if has_nan else equal
+
+    first, second = [list(find())] * 2 if taps <= _MOST_MASKS_KEPT else (find(), find())
+    ties = np.zeros(peak.shape, np.min_scalar_type(taps))
+    _combine(np.add, (mask.view(np.uint8) for mask in first), ties, window)
+    return second, ties.astype(x.dtype)
 
 
-def _only(chosen: Array, values: Array) -> Value:
-    """`where(chosen, values, 0)`, which a product gives much sooner if all are finite."""
-    return chosen * values if np.isfinite(values).all() else np.where(chosen, values, 0)
+def _selector(values: Array) -> Callable[[Array, Array], Array]:
+    """`where(mask, part, 0)` for parts of `values`. If all are finite, a product is quicker."""
+    return np.multiply if np.isfinite(values).all() else lambda mask, part: np.where(mask, part, 0)
 
 
 def _mean_at_maxima(t: Array, x: Array, peak: Array, *, window: Window) -> Value:
-    chosen, ties = _maxima(x, peak, window)
-    return _only(chosen, _unfold(t, window, 0)).sum(axis=0) / ties
+    masks, ties = _maxima(x, peak, window)
+    parts = map(np.ascontiguousarray, _under_taps(t, window))
+    return _total(map(_selector(t), masks, parts), t, window) / ties
 
 
 def _share_among_maxima(g: Array, x: Array, peak: Array, *, window: Window) -> Value:
-    chosen, ties = _maxima(x, peak, window)
-    return _fold(_only(chosen, g / ties), g, window)
+    masks, ties = _maxima(x, peak, window)
+    return _spread(map(_selector(g), masks, _at_positions(g / ties, window)), g, window)
 
 
 def _at_maxima(name: str, impl: Rule, infer: Rule, transpose: Rule) -> Primitive:
@@ -215,14 +226,14 @@ window_max: Primitive = Primitive(
 
 window_sum: Primitive = linear(
     "window_sum",
-    lambda x, *, window: _unfold(x, window, 0).sum(axis=0, dtype=x.dtype),
+    lambda x, *, window: _total(_under_taps(x, window), x, window),
     _infer_pooled,
     transpose=lambda g, x, *, window: window_spread(g, window=window),
     batch=lambda batch, x, *, window: window_sum(x, window=window),
 )
 window_spread: Primitive = linear(
     "window_spread",
-    lambda g, *, window: _fold([g] * len(tap_regions(window)), g, window),
+    lambda g, *, window: _spread(_at_positions(g, window), g, window),
     _infer_unpooled,
     transpose=lambda t, g, *, window: window_sum(t, window=window),
     batch=lambda batch, g, *, window: window_spread(g, window=window),

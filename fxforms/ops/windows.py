@@ -33,6 +33,14 @@ class Slide(NamedTuple):
         stop = (self.length - 1 - shift) // self.stride + 1
         return range(max(0, -(shift // self.stride)), min(self.positions, stop))
 
+    def restricted(self, positions: slice) -> tuple[slice, "Slide"]:
+        """The elements that some consecutive positions meet, and the slide over just those."""
+        part = self._replace(positions=positions.stop - positions.start)
+        first = positions.start * self.stride - self.before
+        elements = range(self.length)[max(first, 0) : max(first + part.reach, 0)]
+        part = part._replace(length=len(elements), before=max(-first, 0))
+        return slice(elements.start, elements.stop), part
+
 
 Window: TypeAlias = tuple[Slide, ...]  # over the last axes of an array
 Padding: TypeAlias = Sequence[int | tuple[int, int]]  # per axis: both sides, or (before, after)
@@ -58,6 +66,14 @@ def is_padded(window: Window) -> bool:
 def overlaps(window: Window) -> bool:
     """Whether the spans of the window at neighbouring positions meet."""
     return any(slide.stride <= (slide.taps - 1) * slide.dilation for slide in window)
+
+
+def tiles_image(window: Window) -> bool:
+    """Whether every element lies under exactly one tap."""
+    return all(
+        (s.stride, s.dilation, s.before, s.length) == (s.taps, 1, 0, s.taps * s.positions)
+        for s in window
+    )
 
 
 def padding_pairs(padding: Padding) -> list[tuple[int, int]]:

@@ -67,13 +67,15 @@ def test_pooling(seed):
 
 
 @pytest.mark.parametrize("groups", [1, 2])
-def test_slabs_of_a_large_batch_add_up_to_the_whole(groups, monkeypatch):
+@pytest.mark.parametrize("elements", [1, 250, 1500])
+def test_slabs_of_a_large_call_add_up_to_the_whole(elements, groups, monkeypatch):
     rng = np.random.default_rng(0)
-    shapes = (7, 2, 9, 9), (2, 2 // groups, 2, 2), (7, 2, 8, 8)
-    x, weight, g = (small_integers(rng, shape, float) for shape in shapes)
-    f = functools.partial(convolution, groups=groups, **PLAIN)
+    x, weight = (small_integers(rng, s, float) for s in [(7, 2, 9, 9), (2, 2 // groups, 2, 2)])
+    options = {"stride": (2, 1), "padding": (5, 0), "dilation": (2, 1), "groups": groups}
+    f = functools.partial(convolution, **options)
+    g = small_integers(rng, f(x, weight).shape, float)
     whole = f(x, weight), *pull_back(f, [x, weight], g)
-    monkeypatch.setattr("fxforms.ops.convolution._SLAB_ELEMENTS", 1100 if groups == 1 else 1)
+    monkeypatch.setattr("fxforms.ops.convolution._SLAB_ELEMENTS", elements)
     np.testing.assert_equal((f(x, weight), *pull_back(f, [x, weight], g)), whole)
 
 

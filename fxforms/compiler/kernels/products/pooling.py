@@ -24,6 +24,7 @@ from fxforms.ops.windows import (
     kernel_shape,
     overlaps,
     response_shape,
+    tiles_image,
 )
 
 _WIDEST_STRIDE = 8  # beyond it, most of a wide load would be wasted
@@ -33,7 +34,7 @@ _MOST_UNROLLED_TAPS = 12
 class _Load(NamedTuple):
     """One wide stretch of a row. Lane `p * span + tap` is under `tap` at position `p`."""
 
-    index: Sequence[ins.Int]
+    start: Sequence[ins.Int]
     offset: ins.Int
     mask: Reg
     taps: Sequence[int]
@@ -136,7 +137,7 @@ class _Positions:
         equal = ins.compare(f, "fcmp oeq", element, peak)
         chosen = f.binary("or", equal, ins.compare(f, "fcmp uno", element, element))
         if is_padded(self._window):
-            chosen = f.binary("and", chosen, self._on_image(load.index, self._lanes_under(tap)))
+            chosen = f.binary("and", chosen, self._on_image(load.start, self._lanes_under(tap)))
         return f.select(chosen, value, ins.filled(self.type, 0))
 
     def ties(self, x: Reg, peak: Reg) -> Reg:
@@ -209,7 +210,7 @@ def _pooling_kernel(
                     ins.advance(f, pointer, ins.times(f, job, size))
                     for pointer, size in zip(pointers, sizes, strict=True)
                 ]
-                if spreads and not (pooling.tiles_image(window) and _is_unrolled(window)):
+                if spreads and not (tiles_image(window) and _is_unrolled(window)):
                     ins.clear(f, starts[-1], sizes[-1])
                 with ins.nest(f, rows) as row, ins.repeat(f, columns, lanes) as column:
                     body(_Positions(f, window, itemsize, lanes, [*row, column]), *starts)
