@@ -176,6 +176,11 @@ def _is_zero(r: Rewriter, atom: Atom) -> bool:
 
 
 @rule("update_slice")
+def update_of_nothing(r: Rewriter, node: Node) -> Replacement:
+    return None if node.inputs[1].type.size else node.inputs[0]
+
+
+@rule("update_slice")
 def update_of_everything(r: Rewriter, node: Node) -> Replacement:
     x, new = node.inputs
     parts = [part for part in node.params["window"] if isinstance(part, range)]
@@ -223,6 +228,7 @@ RULES = (
     slice_one_part,
     undo_join,
     read_what_was_written,
+    update_of_nothing,
     update_of_everything,
     updates_that_tile_are_a_join,
 )

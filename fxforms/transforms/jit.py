@@ -1,6 +1,7 @@
 """Compiling a function to native code, once for each signature."""
 
 import dataclasses
+import os
 import threading
 import types
 import warnings
@@ -20,6 +21,18 @@ from fxforms.transforms.staging import StagedCall, Trace
 
 _CACHED_TRACES = 256
 _RETRACES_BEFORE_WARNING = 8
+
+_lock = threading.RLock()  # for the tables of traces, and held only briefly
+
+
+def _replace_lock() -> None:
+    """A child would wait for ever on a lock that another thread held at the fork."""
+    global _lock
+    _lock = threading.RLock()
+
+
+if os.name == "posix":
+    os.register_at_fork(after_in_child=_replace_lock)
 
 
 def jit(
@@ -72,7 +85,6 @@ class Jitted:
         self._static = self._static_keys()
         self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
         self._shortcuts: tuple[Callable[[Any, Any], Any], ...] = ()
-        self._lock = threading.Lock()
         self._latest: dict[Key, Hashable] = {}
         self._retraces: Counter[Key] | None = Counter()
         dressed_as(f, self._name)(self)
@@ -114,7 +126,7 @@ class Jitted:
     def _entry_for(self, call: StagedCall) -> _Entry:
         signature = call.signature()
         key = tuple(signature.items())
-        with self._lock:
+        with _lock:
             entry = self._entries.get(key)
             if entry is not None:
                 self._entries.move_to_end(key)
@@ -123,7 +135,7 @@ class Jitted:
         self._note_retrace(signature)
         entry = _Entry(call.trace())
         if not entry.trace.closure:
-            with self._lock:
+            with _lock:
                 self._entries[key] = entry
                 if len(self._entries) > _CACHED_TRACES:
                     self._entries.popitem(last=False)
@@ -135,7 +147,7 @@ class Jitted:
 
         executable = compiled(entry.trace.program, compile_program)
         entry.shortcut, entry.examined = make_shortcut(call, entry.trace, executable), True
-        with self._lock:
+        with _lock:
             self._list_shortcuts()
 
     def _list_shortcuts(self) -> None:

@@ -58,6 +58,15 @@ def test_writes_that_cover_an_array_become_one_join():
         assert "concatenate" in names and "update_slice" not in names
 
 
+def test_a_write_to_an_empty_array_is_dropped():
+    def f(x):
+        y = -x
+        y[1, ::-1] = x[2]
+        return y
+
+    assert op_names(rewritten(f, random(3, 0), run=simplify)) == ["negative"]
+
+
 def test_a_repeated_operand_is_multiplied_once():
     def f(x, w):
         return np.broadcast_to(x.T, (7, 3, 4)) @ w

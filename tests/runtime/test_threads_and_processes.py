@@ -97,12 +97,14 @@ def test_ctrl_c_stops_a_native_loop_and_exit_waits_for_none():
     assert (
         run_with_threads("""
     forever, count_up = endless(), parallel_count_up(64)
-    threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
+    countdown = fx.jit(lambda x: fx.while_loop(lambda x: x > 0, lambda x: x - 1, x))
+    countdown(3.0)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        forever()
+        threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
+        countdown(np.inf)
     except KeyboardInterrupt:
-        print("interrupted", fx.jit(np.sin)(0.0))
+        print("interrupted", countdown(3.0))
 
     def keep_busy():
         while True:

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import os
 import pickle
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
@@ -15,6 +16,7 @@ from fxforms.compiler.runtime.callbacks import Callback, run_callback
 from fxforms.compiler.runtime.entry import Allocation, Plan, new_builtin
 from fxforms.compiler.runtime.fingerprint import Fingerprint, UnrecognisableError
 from fxforms.compiler.runtime.symbols import undefined_symbols
+from fxforms.core.errors import UnsupportedError
 from fxforms.core.types import Array, ArrayType, Value
 from fxforms.ir.program import Program
 
@@ -149,6 +151,8 @@ class NativeFunction:
 
 def load_program(program: Program, lower: Callable[[Program], Lowered]) -> NativeFunction:
     """The program as native code: from the disk cache, or else by `lower` and LLVM."""
+    if os.name != "posix":
+        raise UnsupportedError("jit needs Linux or macOS. The other transforms work without it.")
     try:
         fingerprint = Fingerprint(program) if cache.is_on() else None
     except UnrecognisableError:
