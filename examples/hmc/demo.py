@@ -38,6 +38,7 @@ def run_demo(chains=16, draws=2000, seed=0):
             point, _ = step(point, key)
 
     each_compiled = compiled / (chains * (DISCARDED + draws))
+    loop()  # the first run pays for imports
     each_looped = timed(loop)[1] / LOOPED_TRANSITIONS
     mu, tau = (values[name][:, DISCARDED:].mean() for name in ("mu", "tau"))
     acceptance, divergences = statistics.acceptance_rate.mean(), statistics.diverging.sum()

@@ -77,7 +77,7 @@ def sample(
 ):
     """Draws from a `Model`'s posterior. `warmup` is rounded up to whole blocks.
 
-    With an `executor`, the chains are spread over its workers. `progress` wraps the blocks.
+    With an `executor`, each chain is a task for its workers. `progress` wraps the blocks.
     """
     origin, unravel = fx.ravel_pytree(model.origin())
 
@@ -89,7 +89,7 @@ def sample(
     if executor is None:
         advance = fx.jit(fx.vmap(advance, in_dims))
     else:
-        advance = fx.pmap(fx.jit(advance), in_dims, executor=executor)
+        advance = fx.pmap(fx.jit(advance), in_dims, executor=executor, chunk_size=1)
 
     points = starting_points(log_density, chains, origin.size, np.random.default_rng(seed))
     step_sizes = StepSize.starting_from(np.zeros(chains))

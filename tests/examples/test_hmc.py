@@ -1,6 +1,7 @@
 import functools
 import json
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -149,6 +150,14 @@ def test_a_failed_cholesky_is_a_divergence_and_the_chains_go_on():
     assert abs(draws["r"]).max() < 1
     # The density is (1 - r²)^¼.
     assert_allclose(draws["r"].var(), 1 / 3.5, rtol=0.1)
+
+
+def test_chains_on_an_executor_equal_those_run_here():
+    options = {"transition": hmc_transition, "chains": 2, "warmup": 0, "draws": 30}
+    model = Model({"x": Real((2,))}, lambda p: -0.1 * np.sum(p["x"] ** 2))
+    with ThreadPoolExecutor(1) as executor:
+        spread = sample(model, executor=executor, **options)
+    assert_allclose(spread.draws["x"], sample(model, **options).draws["x"])
 
 
 def test_a_density_that_is_nowhere_finite_is_an_error():

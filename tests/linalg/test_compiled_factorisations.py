@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import fxforms as fx
 from fxforms import scipy as fs
+from fxforms.compiler.llvm.target import Target
 from fxforms.ops import linalg
 from fxforms.testing import check_jit
 
@@ -65,9 +66,18 @@ def test_complex_solves_decompose_correctly(transpose):
     assert_allclose(found, la.solve(a.mT if transpose else a, b))
 
 
-def test_a_likelihood_and_its_gradient_call_no_numpy():
+def test_a_likelihood_and_its_gradient_are_native_and_share_one_lu():
     def loss(a, y):
         factor = fs.cho_factor(a)
         return y @ fs.cho_solve(factor, y) + y @ la.solve(a, y) + la.slogdet(a)[1] + la.det(a)
 
-    assert not fx.explain(fx.grad(loss))(np.eye(3), np.ones(3)).numpy_calls
+    explanation = fx.explain(fx.grad(loss))(np.eye(3), np.ones(3))
+    assert not explanation.numpy_calls
+    assert explanation.kernels.count("lu") == 1
+
+
+@pytest.mark.parametrize("vector_bytes", [16, 64])
+def test_the_strip_widths_of_other_cpus(vector_bytes, monkeypatch):
+    monkeypatch.setattr(Target, "vector_bytes", vector_bytes)
+    a = la.qr(rng.normal(size=(37, 37))).Q * np.arange(1, 38)
+    check_jit(factorisations, [a, a @ a.T, rng.normal(size=(37, 50))])
