@@ -1,6 +1,6 @@
 """Composable function transforms for ordinary NumPy code."""
 
-from fxforms import graph, nn, numpy, optim, random
+from fxforms import graph, nn, numpy, optim, random, scipy
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import register_dataclass, tree_leaves, tree_map
 from fxforms.nn._stateless import (
@@ -69,6 +69,7 @@ __all__ = [
     "ravel_pytree",
     "register_dataclass",
     "scan",
+    "scipy",
     "stack_module_state",
     "stop_gradient",
     "sum_to_size",

@@ -1,28 +1,18 @@
 """Sample a posterior with NUTS or HMC, and print and plot its diagnostics."""
 
 import argparse
-import contextlib
 import functools
 import sys
 import time
 from pathlib import Path
 
+from examples.command_line import executor_at, whole_number
 from examples.hmc.data_files import DataError, load_fields, load_reference
 from examples.hmc.demo import run_demo
 from examples.hmc.dynamics import hmc_transition
 from examples.hmc.models import MODELS
 from examples.hmc.nuts import nuts_transition
 from examples.hmc.sampler import BLOCK, StartingPointError, sample
-
-
-def whole_number(least, most=None):
-    def parse(text):
-        if not text.isdecimal() or int(text) < least or (most and int(text) > most):
-            bounds = f"from {least} to {most}" if most else f"of at least {least}"
-            raise argparse.ArgumentTypeError(f"expected a whole number {bounds}, not {text!r}")
-        return int(text)
-
-    return parse
 
 
 def probability(text):
@@ -65,23 +55,6 @@ def parse_arguments(argv):
         add("--scheduler", "spread the chains over this Dask cluster", metavar="ADDRESS")
         add("--plot", "where to save the plot", type=Path, default=Path(f"hmc_{name}.png"))
     return parser.parse_args(argv)
-
-
-@contextlib.contextmanager
-def executor_at(address):
-    if address is None:
-        yield None
-        return
-    try:
-        from distributed import Client
-
-        client = Client(address, timeout=10)
-    except ImportError:
-        sys.exit("error: --scheduler needs Dask: pip install 'fxforms[dask]'")
-    except (OSError, ValueError) as error:
-        sys.exit(f"error: cannot reach a Dask scheduler at {address}: {error}")
-    with client:
-        yield client.get_executor()
 
 
 def run_model(options):

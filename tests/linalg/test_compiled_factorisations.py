@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose
 import fxforms as fx
 from fxforms import scipy as fs
 from fxforms.compiler.llvm.target import Target
-from fxforms.ops import linalg
 from fxforms.testing import check_jit
 
 rng = np.random.default_rng(0)
@@ -59,11 +58,14 @@ def test_determinants_of_singular_and_huge_matrices():
     assert_allclose(logs, [-np.inf, -np.inf, np.log(10)])
 
 
-@pytest.mark.parametrize("transpose", [False, True])
-def test_complex_solves_decompose_correctly(transpose):
-    a, b = rng.normal(size=(2, 3, 4, 4)) + 1j * rng.normal(size=(2, 3, 4, 4))
-    found = linalg.solve.decompose(a, b, transpose=transpose, check=True)
-    assert_allclose(found, la.solve(a.mT if transpose else a, b))
+@pytest.mark.parametrize("shape", [(1, 1), (3, 1, 1), (2, 5, 4, 4)])
+def test_complex_matrices(shape):
+    def f(a):
+        return la.det(a), la.slogdet(a), fx.grad(lambda a: abs(la.solve(a, a.mT + 1)).sum())(a)
+
+    check_jit(f, [rng.normal(size=shape) + 1j * rng.normal(size=shape)])
+    with pytest.raises(la.LinAlgError, match="Singular"):
+        fx.jit(la.inv)(np.zeros(shape, complex))
 
 
 def test_a_likelihood_and_its_gradient_are_native_and_share_one_lu():

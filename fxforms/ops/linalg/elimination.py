@@ -31,14 +31,13 @@ def _infer_lu(a: ArrayType) -> list[ArrayType]:
 def _lu(a: Array) -> list[Array]:
     import scipy.linalg
 
-    factors, order, sign = (np.ones(*type) for type in _infer_lu(ArrayType(a.shape, a.dtype)))
-    rows = np.arange(a.shape[-1])
-    for index in np.ndindex(a.shape[:-2]) if a.size else ():
-        factors[index], swaps, _ = scipy.linalg.get_lapack_funcs("getrf", (a,))(a[index])
-        order[index], sign[index] = rows, (-1) ** np.count_nonzero(swaps != rows)
-        for row in np.flatnonzero(swaps != rows):
-            order[index][[row, swaps[row]]] = order[index][[swaps[row], row]]
-    return [factors, order, sign]
+    types = _infer_lu(ArrayType(a.shape, a.dtype))
+    if not a.size:
+        return [np.ones(*type) for type in types]
+    places, lower, upper = scipy.linalg.lu(a, p_indices=True, check_finite=False)
+    inversions = np.triu(places[..., :, None] > places[..., None, :]).sum((-2, -1))
+    outs = np.tril(lower, -1) + upper, np.argsort(places), 1 - 2 * (inversions % 2)
+    return [np.asarray(out, type.dtype) for out, type in zip(outs, types, strict=True)]
 
 
 def _row_indices(order: Value) -> list[Value]:
