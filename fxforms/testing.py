@@ -18,6 +18,8 @@ from fxforms.transforms.vmap import vmap
 __all__ = ["check_grads", "check_jit", "check_vmap"]
 
 _Flat = Callable[..., list[Any]]
+# Central, forward and backward: the weight of the value at each multiple of the step.
+_STENCILS = ({1: 0.5, -1: -0.5}, {0: -1.5, 1: 2.0, 2: -0.5}, {0: 1.5, -1: -2.0, -2: 0.5})
 
 
 def check_grads(f: Callable[..., Any], args: Sequence[Tree], order: int = 2) -> None:
@@ -32,8 +34,11 @@ def check_grads(f: Callable[..., Any], args: Sequence[Tree], order: int = 2) -> 
         raise ValueError("check_grads needs a floating-point argument, and an order of 1 or more.")
 
     def flat(*values: Any) -> list[Any]:
-        merged = dict(enumerate(leaves)) | dict(zip(varied, values, strict=True))
-        outs = tree_leaves(f(*_copies(spec.unflatten(merged.values()))))
+        merged = _copies(leaves)
+        for position, value in zip(varied, values, strict=True):
+            # np.copy makes an array even of the scalar that arithmetic on a 0-d one gives.
+            merged[position] = np.copy(value) if isinstance(leaves[position], np.ndarray) else value
+        outs = tree_leaves(f(*spec.unflatten(merged)))
         return [out for out in outs if _is_floating(out)]
 
     point = [np.asarray(leaves[position])[()] for position in varied]
@@ -44,9 +49,7 @@ def _check_derivatives(f: _Flat, point: list[Any], order: int, name: str, rng: A
     direction = [_random_like(x, rng) * np.maximum(abs(x), 1e-3) for x in point]
     outs, tangents = jvp(f, point, direction)
     weights = [_random_like(out, rng) for out in outs]
-    slopes, tolerance = _finite_differences(f, point, direction)
-    tolerance = max(tolerance, _rounding([*point, *outs]))
-    _assert_close(tangents, slopes, f"jvp of {name} against finite differences", tolerance)
+    _check_slopes(tangents, f, point, direction, f"jvp of {name} against finite differences")
 
     gradients = vjp(f, *point)[1](weights)
     for gradient, x in zip(gradients, point, strict=True):
@@ -68,16 +71,29 @@ def _check_derivatives(f: _Flat, point: list[Any], order: int, name: str, rng: A
         )
 
 
-def _finite_differences(f: _Flat, point: list[Any], direction: list[Any]) -> tuple[Any, float]:
-    """Central differences, in double precision if `f` keeps it, and how far to trust them."""
-    point = [x.astype(np.promote_types(x.dtype, float)) for x in point]
+def _check_slopes(
+    slopes: Sequence[Any], f: _Flat, point: list[Any], direction: list[Any], what: str
+) -> None:
+    """Compare with differences of second order, taken in double precision if `f` keeps it."""
+    wide = [x.astype(np.promote_types(x.dtype, float)) for x in point]
 
     def at(step: float) -> list[Any]:
-        moved = (x + step * d.astype(x.dtype) for x, d in zip(point, direction, strict=True))
+        moved = (x + step * d.astype(x.dtype) for x, d in zip(wide, direction, strict=True))
         return [np.asarray(out) for out in f(*moved)]
 
     step, tolerance = (1e-6, 1e-5) if _rounding(at(0)) < 1e-6 else (4e-3, 1e-2)
-    return [(a - b) / (2 * step) for a, b in zip(at(step), at(-step), strict=True)], tolerance
+    failures = []
+    # A jump may lie within a step of the point by chance, and then the other side is smooth.
+    for stencil in _STENCILS:
+        terms = [[weight / step * out for out in at(k * step)] for k, weight in stencil.items()]
+        estimates = [sum(column) for column in zip(*terms, strict=True)]
+        try:
+            return _assert_close(
+                slopes, estimates, what, max(tolerance, _rounding([*point, *slopes]))
+            )
+        except AssertionError as failure:
+            failures.append(failure)
+    raise failures[0]
 
 
 def check_vmap(f: Callable[..., Any], args: Sequence[Tree], in_dims: Tree = 0) -> None:

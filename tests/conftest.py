@@ -1,11 +1,16 @@
 import os
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 os.environ["FXFORMS_CACHE_MB"] = "0"  # tests leave the user's compile cache alone
 
 # Seeded, so that a failure is the code's. `make fuzz` selects the other profile.
-_COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+_COMMON = {
+    "deadline": None,
+    "database": None,
+    "suppress_health_check": list(HealthCheck),
+    "phases": [Phase.explicit, Phase.generate, Phase.shrink],
+}
 settings.register_profile("suite", derandomize=True, **_COMMON)
 settings.register_profile("fuzz", print_blob=True, **_COMMON)
 settings.load_profile("suite")

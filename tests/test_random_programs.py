@@ -1,0 +1,129 @@
+"""Random programs under random stacks of transforms obey the three laws.
+
+The outermost transform of a stack is compared with its slow definition over the rest of the stack,
+and so on down to plain NumPy.
+"""
+
+import os
+
+import numpy as np
+import pytest
+from hypothesis import event, given, settings
+from hypothesis import strategies as st
+
+import fxforms as fx
+from fxforms.testing import _assert_same, _rounding, check_grads, check_jit, check_vmap
+from tests.programs import OPERATIONS, is_valid, run, shapes, steps
+
+PROGRAMS = int(os.environ.get("FXFORMS_FUZZ_PROGRAMS", "300"))
+
+
+def floating(outs):
+    return [out for out in outs if out.dtype.kind == "f"]
+
+
+def with_grad(f):
+    def total(*xs):
+        return sum(np.sum(np.sin(out)) for out in floating(f(*(x.copy("K") for x in xs)))) + 0.0
+
+    return lambda *xs: list(fx.grad(total, (0, 1))(*xs))
+
+
+def with_jvp(f):
+    return lambda *xs: fx.jvp(
+        lambda *xs: floating(f(*(x.copy("K") for x in xs))), xs, [*map(np.cos, xs)]
+    )[1]
+
+
+def on_copy_of_shared(f, in_dims):
+    def copying(*xs):
+        return f(*(x.copy() if dim is None else x for x, dim in zip(xs, in_dims, strict=True)))
+
+    return copying
+
+
+def check_inside_a_transform(f, inputs):
+    plain, given = ([x.copy("K") for x in inputs] for _ in range(2))
+    found = fx.vjp(f, *given)[0]
+    _assert_same((found, given), (f(*plain), plain), "inside a transform against NumPy")
+
+
+class IllConditioned(Exception):
+    """Rounding alone moves this program's results too far for a comparison to mean anything."""
+
+
+def require_conditioning(f, inputs, rng):
+    def nudged(x):
+        return (x * (1 + 8 * np.finfo(x.dtype).eps * rng.normal(size=x.shape))).astype(x.dtype)
+
+    results = [floating(f(*map(np.array, xs))) for xs in (inputs, map(nudged, inputs))]
+    for x, y in zip(*results, strict=True):
+        scale = max(np.abs(x).max(initial=0), 1e-2)
+        if scale > 1e4 or np.abs(x - y).max(initial=0) > scale * _rounding(inputs) / 2:
+            raise IllConditioned
+
+
+def check_stack(program, inputs, stack, rng):
+    def f(*xs):
+        # vmap hands a 0-d sample over as a scalar, which could not be written to.
+        return run(program, *(x if x.ndim else np.copy(x) for x in xs))
+
+    require_conditioning(f, inputs, rng)
+    check_inside_a_transform(f, inputs)
+    for transform in stack:
+        if transform == "jit":
+            check_jit(f, inputs)
+            f = fx.jit(f)
+        elif transform in ("grad", "jvp"):
+            if all(x.dtype == np.float64 for x in inputs):
+                check_grads(f, inputs, order=1)
+            f = with_grad(f) if transform == "grad" else with_jvp(f)
+            require_conditioning(f, inputs, rng)
+        else:
+            size, *in_dims = transform
+            f = on_copy_of_shared(f, in_dims)
+            inputs = [
+                x
+                if dim is None
+                else np.stack([x, *rng.normal(size=(size - 1, *x.shape)).astype(x.dtype)], dim)
+                for x, dim in zip(inputs, in_dims, strict=True)
+            ]
+            require_conditioning(fx.vmap(f, tuple(in_dims)), inputs, rng)
+            check_vmap(f, inputs, tuple(in_dims))
+            f = fx.vmap(f, tuple(in_dims))
+    check_jit(f, inputs)
+
+
+def check_program(candidates, input_shapes, dtypes, stack, seed):
+    rng = np.random.default_rng(seed)
+    inputs = [rng.normal(size=s).astype(d) for s, d in zip(input_shapes, dtypes, strict=True)]
+    program = []
+    for step in candidates:
+        if is_valid([*program, step], inputs):
+            program.append(step)
+    event(f"steps: {len(program) // 4 * 4} or more")
+    try:
+        check_stack(program, inputs, stack, rng)
+    except IllConditioned:
+        event("ill-conditioned")
+    except fx.TransformError as error:
+        # The one refusal that a valid program may meet.
+        assert "layout" in str(error)
+        event("refused for an unknown layout")
+
+
+vmaps = st.sampled_from([(2, 0, 0), (3, -1, None), (2, None, 0), (1, 0, -1)])
+transforms = st.sampled_from(["grad", "jvp", "jit"]) | vmaps
+
+
+@pytest.mark.filterwarnings("ignore:.*has been compiled")
+@settings(max_examples=PROGRAMS)
+@given(
+    candidates=st.lists(steps(OPERATIONS), min_size=3, max_size=20),
+    input_shapes=shapes.flatmap(lambda s: st.tuples(st.just(s), st.sampled_from([s, s[1:], ()]))),
+    dtypes=st.sampled_from(["dd", "dd", "dd", "ff", "fd"]),
+    stack=st.lists(transforms, min_size=1, max_size=3),
+    seed=st.integers(0, 999),
+)
+def test_random_programs(candidates, input_shapes, dtypes, stack, seed):
+    check_program(candidates, input_shapes, dtypes, stack, seed)
