@@ -9,6 +9,7 @@ from fxforms.nn._stateless import (
     make_functional_with_buffers,
     stack_module_state,
 )
+from fxforms.interpreters.anomalies import detect_anomaly
 from fxforms.tensor.tensor import Tensor
 from fxforms.transforms.checkpoint import checkpoint
 from fxforms.transforms.cond import cond
@@ -41,6 +42,7 @@ __all__ = [
     "custom_jvp",
     "custom_vjp",
     "debug_print",
+    "detect_anomaly",
     "differentiate",
     "dlevel",
     "explain",

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self
@@ -28,6 +28,10 @@ PRIMITIVES: dict[str, Primitive] = {}
 _live: ContextVar[tuple[Interpreter, ...]] = ContextVar("fxforms_interpreters", default=())
 # The interpreters now running, outermost first: for what an op's arguments cannot tell.
 live_interpreters = _live.get
+# A debugging aid's chance to instrument each interpreter as it starts.
+observer: ContextVar[Callable[[Interpreter], None] | None] = ContextVar(
+    "fxforms_observer", default=None
+)
 
 
 class Interpreter:
@@ -53,6 +57,8 @@ class Interpreter:
             self.barrier = self
         if self.captures:
             self.capturer = self
+        if (observe := observer.get()) is not None:
+            observe(self)
         _live.set((*self.outer, self))
         return self
 
@@ -68,9 +74,6 @@ class Interpreter:
     def capture(self, value: Value) -> Value:
         """The value of an older tensor, as a tracer of this interpreter."""
         raise NotImplementedError
-
-    def owns(self, value: Value) -> bool:
-        return isinstance(value, Tracer) and value.interpreter is self
 
 
 @contextmanager

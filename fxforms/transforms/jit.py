@@ -12,7 +12,8 @@ from typing import Any
 from fxforms.control.call import call as call_program
 from fxforms.control.call import compiled
 from fxforms.core.errors import TransformError
-from fxforms.core.levels import live_interpreters
+from fxforms.core.levels import live_interpreters, observer
+from fxforms.interpreters.anomalies import run_observed
 from fxforms.ir.program import Program
 from fxforms.tensor.tensor import Tensor
 from fxforms.transforms.boundary import Key
@@ -106,6 +107,9 @@ class Jitted:
         return frozenset(keys)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if observer.get() is not None:
+            call = self.stage(args, kwargs)
+            return call.finish(run_observed(call, call.values, self._name))
         if not live_interpreters():
             for shortcut in self._shortcuts:
                 if (result := shortcut(args, kwargs)) is not NotImplemented:
