@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
+import numpy as np
 import optree
 
 from fxforms.core.errors import TransformError
@@ -13,6 +14,9 @@ TreeSpec: TypeAlias = optree.PyTreeSpec
 Class = TypeVar("Class", bound=type)
 
 NAMESPACE = "fxforms"
+# Most trees are one of these, and need no call to optree. `Tensor` adds itself.
+LEAF_TYPES: set[type] = {np.ndarray, float, int}
+_LEAF = optree.treespec_leaf()
 
 # Never exited: the setting holds for our namespace alone, and switching it is not thread-safe.
 _insertion_order = optree.dict_insertion_ordered(True, namespace=NAMESPACE)
@@ -20,6 +24,8 @@ _insertion_order.__enter__()
 
 
 def flatten(tree: Tree, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], TreeSpec]:
+    if type(tree) in LEAF_TYPES and is_leaf is None:
+        return [tree], _LEAF
     try:
         return optree.tree_flatten(tree, is_leaf, namespace=NAMESPACE)
     except RecursionError:
@@ -43,9 +49,9 @@ def flatten_like(spec: TreeSpec, tree: Tree, what: str, like: str) -> list[Any]:
 
 def broadcast_prefix(prefix: Tree, spec: TreeSpec, what: str, like: str) -> list[Any]:
     """One entry of `prefix` for each leaf of `spec`. Here `None` is an entry like any other."""
-    _, prefix_spec = flatten(prefix, is_leaf=lambda entry: entry is None)
-    if prefix_spec.is_leaf():
+    if prefix is None or type(prefix) is int:
         return [prefix] * spec.num_leaves
+    _, prefix_spec = flatten(prefix, is_leaf=lambda entry: entry is None)
     entries: list[Any] = [None] * spec.num_leaves
     try:
         groups = prefix_spec.flatten_up_to(spec.unflatten(range(spec.num_leaves)))

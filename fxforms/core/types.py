@@ -42,7 +42,7 @@ class ArrayType(NamedTuple):
 def type_of(value: Value) -> ArrayType:
     if type(value) in PYTHON_SCALARS:
         return ArrayType((), np.dtype(type(value)))
-    return ArrayType(value.shape, value.dtype)
+    return tuple.__new__(ArrayType, (value.shape, value.dtype))  # twice as quick as calling it
 
 
 def shape_of(value: Value) -> Shape:

@@ -28,7 +28,8 @@ class Batching(Interpreter):
 
     def process(self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
         values, mapped = self.unwrap(args)
-        out = primitive.batch(Batch(self.size, tuple(mapped), self.randomness), *values, **params)
+        batch = tuple.__new__(Batch, (self.size, tuple(mapped), self.randomness))
+        out = primitive.batch(batch, *values, **params)
         return self.wrap(*out) if primitive.multiple else BatchTracer(self, out)
 
     def wrap(self, values: Sequence[Value], mapped: Sequence[bool]) -> list[Value]:

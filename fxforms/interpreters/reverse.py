@@ -49,7 +49,11 @@ class Node:
     def receive(self, share: Cotangent, pending: dict["Node", Cotangent]) -> None:
         if share is None:
             return
-        if isinstance(share, STRUCTURED) or share.shape != self.shape or share.dtype != self.dtype:
+        if (
+            isinstance(share, STRUCTURED)
+            or share.shape != self.shape
+            or share.dtype is not self.dtype
+        ):
             share = fit(share, self.shape, self.dtype)
         total = pending.get(self)
         pending[self] = share if total is None else accumulate(total, share)
@@ -124,7 +128,7 @@ class Reverse(Interpreter):
             return out
         edges = []
         # Last operand first: an update's pullback to its target may reuse the cotangent's memory.
-        for position, source in reversed(sources):
+        for position, source in sources[::-1]:
             if pullback := rule(position, out, *values, **params):
                 edges.append((source, pullback))
         node = Node(out, primitive, edges)
@@ -163,8 +167,11 @@ class Tape:
         self._entries = entries
         self._inputs = inputs
         self._outputs = outputs
-        # For each output, whether it was computed from a differentiated input.
-        self.connected = [node is not None for node in outputs]
+
+    @property
+    def connected(self) -> list[bool]:
+        """For each output, whether it was computed from a differentiated input."""
+        return [node is not None for node in self._outputs]
 
     def __call__(self, cotangents: Sequence[Cotangent], last_use: bool = False) -> list[Cotangent]:
         """One cotangent per input from one per output; each may be `None` or structured.
@@ -172,9 +179,9 @@ class Tape:
         With `last_use`, saved values are freed as the walk passes them.
         """
         pending: dict[Node, Cotangent] = {}
-        for node, cotangent in zip(self._outputs, cotangents, strict=True):
+        for position, node in enumerate(self._outputs):
             if node is not None:
-                node.receive(cotangent, pending)
+                node.receive(cotangents[position], pending)
         entries = self._entries if last_use else self._entries.copy()
         while entries:
             entry = entries.pop()
@@ -192,17 +199,20 @@ def record(
     lasting: bool = False,
 ) -> tuple[list[Value], Tape]:
     """Run `f`, and return its outputs and their pullback to the `needed` arguments."""
-    inputs = [Node(arg) if wanted else None for arg, wanted in zip(args, needed, strict=True)]
+    inputs: list[Node | None] = [None] * len(args)
     with Reverse(name, lasting) as interpreter:
-        tracers = [
-            arg if node is None else ReverseTracer(interpreter, arg, node)
-            for arg, node in zip(args, inputs, strict=True)
-        ]
-        outs = [without_dead_levels(out) for out in f(tracers)]
+        tracers = list(args)
+        for position, arg in enumerate(args):
+            if needed[position]:
+                node = inputs[position] = Node(arg)
+                tracers[position] = ReverseTracer(interpreter, arg, node)
+        outs = list(map(without_dead_levels, f(tracers)))
     for check in interpreter.final_checks:
         check()
-    outputs = [out.node if interpreter.owns(out) else None for out in outs]
+    outputs: list[Node | None] = [None] * len(outs)
+    for position, out in enumerate(outs):
+        if type(out) is ReverseTracer and out.interpreter is interpreter:
+            outs[position], outputs[position] = out.value, out.node
     # An escaped tracer keeps its interpreter alive, but should not keep the whole tape.
     entries, interpreter.tape = interpreter.tape, []
-    values = [out if node is None else out.value for out, node in zip(outs, outputs, strict=True)]
-    return values, Tape(entries, inputs, outputs)
+    return outs, Tape(entries, inputs, outputs)

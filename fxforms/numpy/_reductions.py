@@ -50,12 +50,12 @@ def _reduce(
     neutral: Any,
 ) -> Tensor:
     x = value_as(a, dtype)
-    axes = reduced_axes(axis, x.ndim)
-    if _given(where, True) is not True:
+    axes = reduced_axes(axis, len(x.shape))
+    if where is not True and where is not NO_VALUE:
         mask = ops.broadcast_to(value_as(where, _BOOL), x.shape)
         x = ops.where(mask, x, value_as(neutral, dtype))
     out = primitive(x, axes=axes) if axes else x
-    if _given(keepdims, False):
+    if keepdims and keepdims is not NO_VALUE:
         out = ops.reshape_to(out, ops.kept_shape(x.shape, axes))
     return result_tensor(out)
 
@@ -73,7 +73,7 @@ def _accumulation(primitive: Primitive, combine: Any, neutral: int) -> Any:
         a = as_tensor(a)
         dtype = accumulator_dtype(a.dtype) if dtype is None else np.dtype(dtype)
         result = _reduce(primitive, a, axis, dtype, keepdims, where, neutral)
-        if _given(initial, None) is None:
+        if initial is NO_VALUE or initial is None:
             return result
         return combine(result, result_tensor(value_as(initial, dtype)))
 

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -72,20 +72,23 @@ def _entry(function: Any, definition: Any, exact: bool, c_order: bool) -> Callab
 
     @functools.wraps(definition)
     def entry(*args: Any, **kwargs: Any) -> Any:
-        if kwargs and not takes_any_keyword and (unknown := kwargs.keys() - parameters.keys()):
-            raise unsupported_argument(function, min(unknown))
-        out = kwargs.pop("out", None) if "out" in parameters else None
+        out = None
+        if kwargs:
+            if not takes_any_keyword and (unknown := kwargs.keys() - parameters.keys()):
+                raise unsupported_argument(function, min(unknown))
+            out = kwargs.pop("out", None) if "out" in parameters else None
         if out_position is not None and len(args) > out_position:
             out, args = args[out_position], (*args[:out_position], None, *args[out_position + 1 :])
+        given = (*args, *kwargs.values())
         if exact:
             result = definition(*args, **kwargs)
-        else:
-            given = (*args, *kwargs.values())
-            if any(map(is_traced, tensors_in(given))):
+        elif _any_traced(given):
+            result = definition(*args, **kwargs)
+            if type(result) is not Tensor or result._kind is not Kind.SCALAR:
                 ordered = c_order and _all_c_ordered(given)
-                result = map_nested(lambda x: _renewed(x, ordered), definition(*args, **kwargs))
-            else:
-                result = _run_numpy(function, args, kwargs)
+                result = map_nested(lambda x: _renewed(x, ordered), result)
+        else:
+            result = _run_numpy(function, args, kwargs)
         return released(result) if out is None else store(out, result, name_of(function))
 
     return entry
@@ -109,6 +112,12 @@ def static(x: Any, what: str) -> Any:
     return map_nested(
         lambda item: concrete(item._read(), what, advice) if type(item) is Tensor else item, x
     )
+
+
+def _any_traced(items: Sequence[Any]) -> bool:
+    if items and type(items[0]) is Tensor and is_traced(items[0]):
+        return True
+    return any(map(is_traced, tensors_in(items)))
 
 
 def _all_c_ordered(items: Iterable[Any]) -> bool:
@@ -171,7 +180,7 @@ def tensor_from_numpy(x: Any, layout_is_known: bool = True) -> Any:
 
 def run_untraced(function: Any, *args: Any, **kwargs: Any) -> Any:
     """What a function with no definition does: run on untraced tensors, and refuse the others."""
-    if any(map(is_traced, tensors_in((*args, *kwargs.values())))):
+    if _any_traced((*args, *kwargs.values())):
         raise UnsupportedError(
             f"{name_of(function)} is not supported on traced tensors. Write it with supported "
             f"functions, call it on fxforms.stop_gradient(x) if it needs no derivative, or wrap it "

@@ -93,11 +93,15 @@ def implements_ufunc(*ufuncs: np.ufunc | str) -> Callable[[Function], Function]:
 _FOREIGN: dict[str, Callable[..., Any]] = {}
 
 
+def _operand(x: Any) -> Any:
+    return x if type(x) is Tensor or type(x) in PYTHON_SCALARS else as_tensor(x)
+
+
 def _promoting(ufunc: np.ufunc, definition: Callable[..., Any]) -> Callable[..., Any]:
     loops: dict[tuple[Any, ...], tuple[DType, ...]] = {}
 
     def call(*operands: Any, **core: Any) -> Any:
-        operands = tuple(x if type(x) in PYTHON_SCALARS else as_tensor(x) for x in operands)
+        operands = tuple(map(_operand, operands))
         kinds = tuple(map(weak_kind, operands))
         if (dtypes := loops.get(kinds)) is None:
             dtypes = loops[kinds] = ufunc.resolve_dtypes((*kinds, *(None,) * ufunc.nout))

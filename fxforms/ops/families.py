@@ -10,7 +10,7 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.core.primitive import Batch, Family, Primitive, Pullback, Rule
-from fxforms.core.types import ArrayType, DType, Value, shape_of, type_of
+from fxforms.core.types import ArrayType, DType, Value, type_of
 
 Resolver = Callable[..., tuple[DType, ...]]
 
@@ -32,7 +32,7 @@ def elementwise(
     from `out`, `x`, `y` and `z` (the result and the operands), and only those are saved for it.
     """
     resolver = functools.cache(resolve or functools.partial(_resolve_ufunc, impl))
-    binders = [_binder(partial) for partial in partials]
+    saved = [_named_values(partial) if partial else [] for partial in partials]
 
     def infer(*types: ArrayType) -> ArrayType:
         shapes = {operand.shape for operand in types}
@@ -40,12 +40,19 @@ def elementwise(
         return ArrayType(shape, resolver(*(operand.dtype for operand in types))[-1])
 
     def vjp(position: int, *values: Value) -> Pullback | None:
-        return binders[position](values)
+        partial, wanted = partials[position], saved[position]
+        if partial is None or not wanted:
+            return partial
+        if len(wanted) == 1:
+            value = values[wanted[0]]
+            return lambda g: partial(g, value)
+        several = [values[index] for index in wanted]
+        return lambda g: partial(g, *several)
 
     def sum_of_partials(tangents: Sequence[Value], *values: Value) -> Value:
         terms = []
-        for bind, tangent in zip(binders, tangents, strict=True):
-            if tangent is not None and (scale := bind(values)):
+        for position, tangent in enumerate(tangents):
+            if tangent is not None and (scale := vjp(position, *values)):
                 terms.append(scale(tangent))
         return add_terms(terms)
 
@@ -77,24 +84,9 @@ def resolve_floating(*dtypes: Any) -> tuple[DType, ...]:
     return (common_dtype(*dtypes, float),) * (len(dtypes) + 1)
 
 
-def _binder(partial: Rule | None) -> Callable[[Sequence[Value]], Pullback | None]:
-    """The function that closes `partial` over the values that it names."""
-    if partial is None:
-        return lambda values: None
-    wanted = [_PARTIAL_NAMES.index(name) for name in [*inspect.signature(partial).parameters][1:]]
-    if not wanted:
-        return lambda values: partial
-    pick = operator.itemgetter(*wanted)
-
-    def bind_one(values: Sequence[Value]) -> Pullback:
-        saved = pick(values)
-        return lambda g: partial(g, saved)
-
-    def bind_many(values: Sequence[Value]) -> Pullback:
-        saved = pick(values)
-        return lambda g: partial(g, *saved)
-
-    return bind_one if len(wanted) == 1 else bind_many
+def _named_values(partial: Rule) -> list[int]:
+    """The positions, among the result and the operands, of the values that `partial` names."""
+    return [_PARTIAL_NAMES.index(name) for name in [*inspect.signature(partial).parameters][1:]]
 
 
 def linear(
@@ -136,9 +128,14 @@ def add_terms(terms: Sequence[Value]) -> Value:
 
 def align_ranks(batch: Batch, args: Sequence[Value]) -> list[Value]:
     """The arguments, padded so that they broadcast sample by sample, with the batch in front."""
-    pairs = list(zip(args, batch.mapped, strict=True))
-    rank = max(len(shape_of(arg)) - mapped for arg, mapped in pairs)
-    return [pad_sample_rank(arg, rank) if mapped else arg for arg, mapped in pairs]
+    aligned, mapped = list(args), batch.mapped
+    if len(args) > 1:
+        ranks = [len(getattr(arg, "shape", ())) - mapped[i] for i, arg in enumerate(args)]
+        highest = max(ranks)
+        for i, rank in enumerate(ranks):
+            if rank < highest and mapped[i]:
+                aligned[i] = pad_sample_rank(args[i], highest)
+    return aligned
 
 
 def pad_sample_rank(x: Value, rank: int) -> Value:

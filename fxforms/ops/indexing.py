@@ -4,8 +4,7 @@ The two updates are pure. With `donate=True` the caller promises that nothing el
 as is so for the unread result of another update, and NumPy then writes in place.
 """
 
-import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -22,13 +21,9 @@ Mode: TypeAlias = Literal["set", "add"]
 class Window(tuple[int | range, ...]):
     """For each axis, the positions kept, or the one position of an axis that is dropped."""
 
-    @functools.cached_property
-    def key(self) -> tuple[int | slice, ...]:
-        return tuple(part if isinstance(part, int) else _as_slice(part) for part in self)
-
-    @functools.cached_property
-    def shape(self) -> Shape:
-        return tuple(len(part) for part in self if isinstance(part, range))
+    def __init__(self, parts: Iterable[int | range]) -> None:
+        self.key = tuple([_as_slice(part) if type(part) is range else part for part in self])
+        self.shape = tuple([len(part) for part in self if type(part) is range])
 
     def __repr__(self) -> str:
         return f"Window({list(self)})"

@@ -1,5 +1,6 @@
 """Reductions. `axes` is sorted and not negative, and the result keeps the operand's dtype."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -38,6 +39,7 @@ def _infer(ufunc: np.ufunc) -> Rule:
     return infer
 
 
+@functools.cache
 def _past_batch(axes: Shape) -> Shape:
     return tuple(axis + 1 for axis in axes)
 

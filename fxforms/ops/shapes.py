@@ -1,5 +1,6 @@
 """Ops that rearrange, repeat, join and part arrays without computing on their elements."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -40,10 +41,13 @@ transpose: Primitive = linear(
 
 
 def _broadcast(x: Value, *, shape: Shape) -> Value:
-    if x.shape:
+    if x.shape and not (x.size and x.flags.c_contiguous and broadcasts_to(x.shape, shape)):
         return np.broadcast_to(x, shape)
-    # Several times faster than np.broadcast_to, and read-only like it because bytes are.
-    return np.ndarray(shape, x.dtype, x.tobytes(), 0, (0,) * len(shape))
+    # Several times faster than np.broadcast_to, and read-only like it.
+    strides = [0] * len(shape)
+    for axis in range(-x.ndim, 0):
+        strides[axis] = x.strides[axis] if x.shape[axis] > 1 else 0
+    return np.ndarray(shape, x.dtype, x.data.toreadonly() if x.shape else x.tobytes(), 0, strides)
 
 
 def _infer_broadcast(x: ArrayType, *, shape: Shape) -> ArrayType:
@@ -151,6 +155,7 @@ def inverse_permutation(axes: Sequence[int]) -> Shape:
     return tuple(sorted(range(len(axes)), key=axes.__getitem__))
 
 
+@functools.lru_cache(maxsize=1024)
 def broadcasts_to(shape: Shape, target: Shape) -> bool:
     trailing = zip(shape[::-1], target[::-1], strict=False)
     return len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in trailing)
@@ -193,12 +198,17 @@ def stack(parts: Sequence[Value]) -> Value:
     return concatenate(*(reshape(part, shape=(1, *part.shape)) for part in parts), axis=0)
 
 
+@functools.lru_cache(maxsize=1024)
+def _broadcast_axes(shape: Shape, target: Shape) -> Shape:
+    padded = (1,) * (len(target) - len(shape)) + shape
+    return tuple(axis for axis, size in enumerate(target) if size != padded[axis])
+
+
 def sum_to_size(x: Value, shape: Shape) -> Value:
     """`x` summed over the axes along which `shape` broadcasts to its own. Booleans are or-ed."""
     if x.shape == shape:
         return x
-    padded = (1,) * (x.ndim - len(shape)) + shape
-    axes = tuple(axis for axis, size in enumerate(x.shape) if size != padded[axis])
+    axes = _broadcast_axes(shape, x.shape)
     if axes:
         x = (ops.reduce_any if x.dtype.kind == "b" else ops.reduce_sum)(x, axes=axes)
     return reshape_to(x, shape)

@@ -60,6 +60,8 @@ def value_of(x: Any, saved: bool = True) -> Value:
     """
     if type(x) is Tensor:
         return x._read()
+    if type(x) is np.ndarray and x.dtype.kind in NUMERIC_KINDS and x.dtype.isnative:
+        return held(x) if saved else x
     if type(x) in PYTHON_SCALARS or isinstance(x, np.generic):
         x = np.asarray(x)
         if x.dtype.kind in NUMERIC_KINDS:
@@ -160,7 +162,8 @@ def value_as(x: Any, dtype: DType, saved: bool = True) -> Value:
     """The value of `x` in `dtype`. A Python int that does not fit raises, as in NumPy."""
     if type(x) in PYTHON_SCALARS:
         return dtype.type(x)
-    return ops.astype(value_of(x, saved), dtype)
+    value = x._read() if type(x) is Tensor else value_of(x, saved)
+    return value if value.dtype is dtype else ops.astype(value, dtype)
 
 
 def promoted(*operands: Any, inexact: bool = False) -> list[Tensor]:
@@ -173,6 +176,8 @@ def promoted(*operands: Any, inexact: bool = False) -> list[Tensor]:
 
 def is_traced(tensor: Tensor) -> bool:
     """Whether ops on the tensor must go to an interpreter, rather than straight to NumPy."""
+    if isinstance(value := tensor._value, Tracer) and value.interpreter.live:
+        return True
     root = tensor._root
     if isinstance(without_dead_levels(root._value), Tracer):
         return True

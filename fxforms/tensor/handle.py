@@ -27,6 +27,7 @@ class Kind(enum.Enum):
 
     ARRAY = enum.auto()
     SCALAR = enum.auto()  # a NumPy scalar: immutable, so `+=` rebinds the name
+    ELEMENT = enum.auto()  # a sample of a mapped vector: a scalar that also takes `s[...] = v`
     WEAK = enum.auto()  # a Python scalar: immutable, and it gives way in promotion
 
 
@@ -156,7 +157,7 @@ class Handle:
         return other
 
     def _check_writable(self) -> None:
-        if self._kind is not Kind.ARRAY:
+        if self._kind is Kind.SCALAR or self._kind is Kind.WEAK:
             raise TypeError(f"'numpy.{self._value.dtype}' object does not support item assignment")
         if self._refusal is not None:
             raise self._refusal.error(self._refusal.message)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from fxforms.core.pytree import LEAF_TYPES
 from fxforms.core.types import DType, Shape
 from fxforms.tensor import unwrapping
 from fxforms.tensor.handle import Handle, Kind
@@ -212,6 +213,8 @@ class Tensor(Handle):
     diagonal, repeat, round = _via(np.diagonal), _via(np.repeat), _via(np.round)
     nonzero, searchsorted = _via(np.nonzero), _via(np.searchsorted)
 
+
+LEAF_TYPES.add(Tensor)
 
 # A ufunc on an object array of scalar tensors calls the method of its own name on each element.
 for _name in (

@@ -14,11 +14,11 @@ from fxforms.tensor.convert import (
     contains_tensor,
     is_traced,
     kind_of,
-    layout_of_any,
     make_tensor,
     value_of,
 )
-from fxforms.tensor.handle import READ_ONLY, Memory, Refusal
+from fxforms.tensor.handle import READ_ONLY, Kind, Memory, Refusal
+from fxforms.tensor.layout import layout_of
 from fxforms.tensor.tensor import Tensor
 from fxforms.tensor.unwrapping import ObjectArrays
 from fxforms.transforms.naming import argument_name, clarified
@@ -43,14 +43,16 @@ class Input:
         self.key = key
         self.position = position  # among the leaves of its argument
         self.leaf = leaf
-        self.value = without_dead_levels(value_of(leaf, saved=False))
-        self.kind = kind_of(leaf)
-        self.layout = layout_of_any(leaf)
         self.refusal: Refusal | None = None
         if type(leaf) is Tensor:
-            self.refusal = leaf._refusal
-        elif isinstance(leaf, np.ndarray) and not leaf.flags.writeable:
-            self.refusal = READ_ONLY
+            self.value = without_dead_levels(leaf._read())
+            self.kind, self.layout, self.refusal = leaf._kind, leaf._layout, leaf._refusal
+        elif isinstance(leaf, np.ndarray):
+            self.value = value_of(leaf, saved=False)
+            self.kind, self.layout = Kind.ARRAY, layout_of(leaf)
+            self.refusal = None if leaf.flags.writeable else READ_ONLY
+        else:
+            self.value, self.kind, self.layout = value_of(leaf), kind_of(leaf), None
 
     def tensor(self, value: Value) -> Tensor:
         tensor = make_tensor(value, self.kind, self.layout)
@@ -83,6 +85,7 @@ class FlatCall:
         """The arguments whose keys are in `untouched` are passed without being looked into."""
         self.name, self.f, self.args, self.kwargs = name, f, args, kwargs
         self.inputs: list[Input] = []
+        self.values: list[Value] = []  # those of the inputs
         self.trees: dict[Key, tuple[list[Any], TreeSpec]] = {}
         self.written: list[int] = []  # positions in `inputs`
         for key, argument in self.arguments():
@@ -90,14 +93,11 @@ class FlatCall:
                 leaves, _ = self.trees[key] = flatten(argument)
                 for position, leaf in enumerate(leaves):
                     if select(key, leaf):
-                        self.inputs.append(Input(key, position, leaf))
+                        self.inputs.append(input := Input(key, position, leaf))
+                        self.values.append(input.value)
 
     def arguments(self) -> list[tuple[Key, Tree]]:
         return [*enumerate(self.args), *self.kwargs.items()]
-
-    @property
-    def values(self) -> list[Value]:
-        return [input.value for input in self.inputs]
 
     def leaf_name(self, key: Key, position: int) -> str:
         """How the function's own code would name a leaf, such as `params['bias']`."""
@@ -107,15 +107,21 @@ class FlatCall:
         return self.leaf_name(input.key, input.position)
 
     def __call__(self, values: Sequence[Value]) -> list[Value]:
-        tensors = [input.tensor(value) for input, value in zip(self.inputs, values, strict=True)]
-        leaves: dict[Key, list[Any]] = {}
+        tensors = list(map(Input.tensor, self.inputs, values))
+        arguments = dict(self.arguments())
+        containers: dict[Key, list[Any]] = {}  # the leaves of each that holds an input
         for input, tensor in zip(self.inputs, tensors, strict=True):
-            if input.key not in leaves:
-                leaves[input.key] = self.trees[input.key][0].copy()
-            leaves[input.key][input.position] = tensor
-        rebuilt = {key: self.trees[key][1].unflatten(leaves[key]) for key in leaves}
-        args = [rebuilt.get(position, arg) for position, arg in enumerate(self.args)]
-        kwargs = {keyword: rebuilt.get(keyword, arg) for keyword, arg in self.kwargs.items()}
+            leaves, spec = self.trees[input.key]
+            if spec.num_nodes == 1:
+                arguments[input.key] = tensor
+                continue
+            if input.key not in containers:
+                containers[input.key] = leaves.copy()
+            containers[input.key][input.position] = tensor
+        for key, leaves in containers.items():
+            arguments[key] = self.trees[key][1].unflatten(leaves)
+        args = list(arguments.values())[: len(self.args)]
+        kwargs = {keyword: arguments[keyword] for keyword in self.kwargs} if self.kwargs else {}
         outs: list[Value] = []
         object_arrays = ObjectArrays.count
         try:
@@ -125,11 +131,14 @@ class FlatCall:
             if found is error:
                 raise
             raise found from None
-        for key, tree in rebuilt.items():
-            if type(tree) is not Tensor:
-                self._check_container(key, tree, leaves[key])
-        self.written = [i for i, tensor in enumerate(tensors) if tensor._generation]
-        return outs + [tensors[i]._read() for i in self.written]
+        for key, leaves in containers.items():
+            self._check_container(key, arguments[key], leaves)
+        self.written = []
+        for position, tensor in enumerate(tensors):
+            if tensor._generation:
+                self.written.append(position)
+                outs.append(tensor._read())
+        return outs
 
     def take_apart(self, result: Tree, values: list[Value]) -> Structure:
         return Structure(result, values)

@@ -1,5 +1,6 @@
 """What the differentiating transforms share: choosing inputs, `has_aux`, and checking vectors."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from fxforms.core.pytree import Tree, TreeSpec, flatten_like, leaf_paths
 from fxforms.core.types import ArrayType, Value, is_inexact, type_of
 from fxforms.interpreters.forward import push_forward
 from fxforms.interpreters.reverse import record
-from fxforms.ops.cotangents import dense
+from fxforms.ops.cotangents import Cotangent, dense
 from fxforms.tensor.convert import check_not_lookalike, value_as, value_of
 from fxforms.transforms.boundary import FlatCall, Input, is_array
 from fxforms.transforms.results import Exporter, Structure, is_numeric, strong
@@ -61,15 +62,21 @@ class DifferentiatedCall(FlatCall):
                 )
         self.argnums, self.has_aux = argnums, has_aux
         super().__init__(name, f, args, kwargs, self._select, untouched=kwargs)
-        self.needed = [input.key in argnums for input in self.inputs]
-        self.primals: list[Input] = [input for input in self.inputs if input.key in argnums]
-        for input in self.primals:
-            if not is_inexact(input.value):
-                raise TransformError(
-                    f"{name}: only floating-point values can be differentiated, but "
-                    f"{self.input_name(input)} is {type_of(input.value)}. Write 2.0 for 2, convert "
-                    f"it with astype(float), or move it to an argument outside argnums."
-                )
+        self.needed: list[bool] = []
+        self.primals: list[Input] = []
+        for input in self.inputs:
+            self.needed.append(input.key in argnums)
+            if input.key in argnums:
+                self.primals.append(input)
+                if not is_inexact(input.value):
+                    raise self._not_floating(input)
+
+    def _not_floating(self, input: Input) -> TransformError:
+        return TransformError(
+            f"{self.name}: only floating-point values can be differentiated, but "
+            f"{self.input_name(input)} is {type_of(input.value)}. Write 2.0 for 2, convert it "
+            f"with astype(float), or move it to an argument outside argnums."
+        )
 
     def _select(self, key: int | str, leaf: Any) -> bool:
         if key not in self.argnums:
@@ -98,23 +105,14 @@ class DifferentiatedCall(FlatCall):
 
     def record(self, lasting: bool = False) -> tuple[list[Value], "FlatPullback"]:
         """Run in reverse mode. A `lasting` pullback owns what it saves."""
-        values = self.values
-        with_copies = [
-            _own(v) if needed else v for v, needed in zip(values, self.needed, strict=True)
-        ]
-        outs, tape = record(self, with_copies, self.needed, self.name, lasting)
+        needed, values = self.needed, list(map(_own, self.values, self.needed))
+        outs, tape = record(self, values, needed, self.name, lasting)
         unused = [None] * (len(outs) - len(self.result.kinds))
-        needed, types = self.needed, [type_of(input.value) for input in self.primals]
 
         # The tape transposes. Conjugating on both sides makes that the adjoint.
         def pull_back(cotangents: Sequence[Value | None], last_use: bool = False) -> list[Value]:
-            seeds = [None if g is None else ops.conj(g) for g in cotangents]
-            found = [
-                g
-                for g, wanted in zip(tape(seeds + unused, last_use), needed, strict=True)
-                if wanted
-            ]
-            return [ops.conj(ops.or_zeros(dense(g), t)) for g, t in zip(found, types, strict=True)]
+            found = tape([*map(_conjugated, cotangents), *unused], last_use)
+            return list(itertools.compress(map(_gradient, found, values, needed), needed))
 
         return outs, pull_back
 
@@ -135,16 +133,16 @@ class DifferentiatedCall(FlatCall):
 
     def by_argument(self, leaves: Sequence[Any]) -> tuple[Tree, ...]:
         """One tree for each of `argnums`, from one leaf for each primal."""
-        grouped: dict[Any, list[Any]] = {argnum: [] for argnum in self.argnums}
-        for input, leaf in zip(self.primals, leaves, strict=True):
-            grouped[input.key].append(leaf)
-        return tuple(self.trees[argnum][1].unflatten(group) for argnum, group in grouped.items())
+        trees, start = {}, 0
+        for key, (given, spec) in self.trees.items():
+            if key in self.argnums:
+                trees[key] = spec.unflatten(leaves[start : start + len(given)])
+                start += len(given)
+        return tuple(map(trees.__getitem__, self.argnums))
 
     def export_gradients(self, exporter: Exporter, values: Sequence[Value]) -> tuple[Tree, ...]:
-        pairs = zip(values, self.primals, strict=True)
-        return self.by_argument(
-            [exporter.leaf(value, strong(input.kind)) for value, input in pairs]
-        )
+        kinds = [strong(input.kind) for input in self.primals]
+        return self.by_argument(list(map(exporter.leaf, values, kinds)))
 
     def tangent_values(self, tangents: Any) -> list[Value]:
         """The leaves of one tangent for each argument, checked against the primals."""
@@ -166,9 +164,20 @@ class DifferentiatedCall(FlatCall):
 FlatPullback = Callable[..., list[Value]]
 
 
-def _own(value: Value) -> Value:
+def _own(value: Value, needed: bool) -> Value:
     """A differentiated input that the function cannot overwrite behind the tape's back."""
-    return value.copy("K") if type(value) is np.ndarray and value.flags.writeable else value
+    is_exposed = needed and type(value) is np.ndarray and value.flags.writeable
+    return value.copy("K") if is_exposed else value
+
+
+def _conjugated(cotangent: Value | None) -> Value | None:
+    return cotangent if cotangent is None or cotangent.dtype.kind != "c" else ops.conj(cotangent)
+
+
+def _gradient(cotangent: Cotangent, primal: Value, needed: bool) -> Value:
+    if cotangent is None:
+        return ops.zeros(primal) if needed else None
+    return _conjugated(dense(cotangent))
 
 
 def vector_values(

@@ -61,7 +61,8 @@ def _gradient(
         value = exporter.leaf(out, call.result.kinds[0])
         if has_aux:
             value = value, call.export_aux(exporter, outs)
-        call.write_back(call.split(outs)[1])
+        if call.written:
+            call.write_back(call.split(outs)[1])
         return arrange(found if isinstance(argnums, tuple) else found[0], value)
 
     return gradient

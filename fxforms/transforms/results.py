@@ -25,7 +25,7 @@ def is_numeric(leaf: Any) -> bool:
 
 def strong(kind: Kind) -> Kind:
     """The kind of a derivative, or of a sample: never a Python scalar."""
-    return Kind.SCALAR if kind is Kind.WEAK else kind
+    return kind if kind is Kind.ARRAY else Kind.SCALAR
 
 
 class Structure:
@@ -41,15 +41,15 @@ class Structure:
         for position, leaf in enumerate(leaves):
             if type(leaf) is Tensor:
                 values.append(leaf._read())
+                self.kinds.append(leaf._kind)
             elif is_numeric(leaf):
                 value = value_of(leaf, saved=False)
                 values.append(value.copy() if type(value) is np.ndarray else value)
+                self.kinds.append(kind_of(leaf))
             else:
                 if hasattr(type(leaf), "__array_function__") and not isinstance(leaf, np.ndarray):
                     np.asarray(leaf)  # x[mask] under vmap or jit explains itself here
                 self.others[position] = leaf
-                continue
-            self.kinds.append(kind_of(leaf))
 
     def require_numeric(self, name: str, advice: str = "") -> None:
         for position, leaf in self.others.items():
@@ -82,11 +82,12 @@ class Exporter:
 
     def __init__(self, shared: Iterable[Value] = ()) -> None:
         self._nested = bool(live_interpreters())
-        self._taken = {id(_owner(value)) for value in shared if type(value) is np.ndarray}
+        self._taken = set(map(id, map(_owner, shared)))
 
     def leaf(self, value: Value, kind: Kind = Kind.SCALAR, copy: bool = False) -> Any:
         """`kind` matters for a value with no axes. `copy` is for one that something else keeps."""
-        value = without_dead_levels(value)
+        if isinstance(value, Tracer):
+            value = without_dead_levels(value)
         if value.shape:
             kind = Kind.ARRAY
         if isinstance(value, Tracer):

@@ -160,7 +160,7 @@ class MappedCall(FlatCall):
             del shape[axis], strides[axis]
             input.layout = strided(tuple(shape), strides)
         if len(input.value.shape) == 1:
-            input.kind, input.layout = Kind.SCALAR, None
+            input.kind, input.layout = Kind.ELEMENT, None
         return ops.moveaxis(input.value, axis, 0) if axis else input.value
 
     def finish_batch(

@@ -250,3 +250,15 @@ def test_results_are_plain_writable_and_unshared(transform, size):
     for i, result in enumerate(results):
         assert type(result) is np.ndarray and result.flags.writeable
         assert not any(np.shares_memory(result, other) for other in [argument, table, *results[:i]])
+
+
+def test_a_sample_of_a_mapped_vector_is_a_scalar_that_can_be_assigned_to():
+    def count(n):
+        rebound = n
+        rebound += 5
+        n[...] = n + 1
+
+    counts = np.zeros(3, int)
+    fx.vmap(count)(counts)
+    fx.vmap(fx.jit(count))(counts)
+    assert counts.tolist() == [2, 2, 2]
