@@ -3,13 +3,13 @@
 from fxforms import graph, nn, numpy, optim, random, scipy
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import register_dataclass, tree_leaves, tree_map
+from fxforms.interpreters.anomalies import detect_anomaly
 from fxforms.nn._stateless import (
     functional_call,
     make_functional,
     make_functional_with_buffers,
     stack_module_state,
 )
-from fxforms.interpreters.anomalies import detect_anomaly
 from fxforms.tensor.tensor import Tensor
 from fxforms.transforms.checkpoint import checkpoint
 from fxforms.transforms.cond import cond

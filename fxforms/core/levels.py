@@ -71,8 +71,8 @@ class Interpreter:
         """Unwrap this level's tracers, apply the primitive's rule, and wrap the result."""
         raise NotImplementedError
 
-    def capture(self, value: Value) -> Value:
-        """The value of an older tensor, as a tracer of this interpreter."""
+    def capture(self, value: Value, born: int) -> Value:
+        """The value of an older tensor, made at time `born`, as a tracer of this interpreter."""
         raise NotImplementedError
 
 

@@ -42,6 +42,7 @@ class Tracing(Interpreter):
         self.nodes: list[Node] = []
         # Values from outside that became inputs, by id. Holding them keeps those ids unique.
         self.closure: dict[int, tuple[Value, Var]] = {}
+        self._captured: dict[Var, StagedTracer] = {}
         self._constants: dict[tuple[Any, ...], Const] = {}
         self._node_limit = _node_limit()
 
@@ -56,8 +57,12 @@ class Tracing(Interpreter):
         outs = [StagedTracer(self, var) for var in self._emit(primitive, inputs, params)]
         return outs if primitive.multiple else outs[0]
 
-    def capture(self, value: Value) -> Value:
-        return StagedTracer(self, self._closed_over(without_dead_levels(value)))
+    def capture(self, value: Value, born: int) -> Value:
+        # It passes through every trace that it is older than, so that each has it as an input.
+        if self.outer and (enclosing := self.outer[-1].capturer) and born < enclosing.level:
+            value = enclosing.capture(value, born)
+        var = self._closed_over(without_dead_levels(value))
+        return self._captured.setdefault(var, StagedTracer(self, var))
 
     def _closed_over(self, value: Value) -> Var:
         entry = value, Var(ArrayType(value.shape, value.dtype))

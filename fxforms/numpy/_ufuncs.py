@@ -112,7 +112,7 @@ def _promoting(ufunc: np.ufunc, definition: Callable[..., Any]) -> Callable[...,
         for tensor in tensors:
             if core:
                 tensor._layout = unknown_unless_flat(tensor.shape)
-            elif tensor.ndim > 1 and (ufunc.signature is None or tensor.ndim > 2):
+            elif tensor.ndim > 1 and (ufunc is not np.matmul or tensor.ndim > 2):
                 layouts = zip(map(shape_of, values), map(layout_of_any, operands), strict=True)
                 tensor._layout = elementwise_layout(tensor.shape, layouts)
         return released(tuple(tensors) if ufunc.nout > 1 else tensors[0])

@@ -84,7 +84,7 @@ class Handle:
             self._settle()
         live = live_interpreters()
         if live and (capturer := live[-1].capturer) is not None and self._born < capturer.level:
-            return capturer.capture(self._value)
+            return capturer.capture(self._value, self._born)
         return self._value
 
     def _settle(self) -> None:
