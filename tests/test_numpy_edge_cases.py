@@ -259,14 +259,20 @@ CALLS = {
         *(
             lambda x, f=f, q=q: f(np.atleast_1d(x), q, keepdims=True)
             for f in (np.quantile, np.percentile, np.nanquantile)
-            for q in (0.3, 1, [[0.5]], 101)
+            for q in (0.3, 1.0, [[0.5]], 101)
         ),
         *(
-            lambda x, f=f: f(x, [0, 0.4, 1], -1, method="inverted_cdf", weights=ramp(x))
+            lambda x, f=f: f(x, [0, 0.4, 1], -1, method="inverted_cdf", weights=ramp(x) + 1)
             for f in (np.quantile, np.nanquantile)
         ),
         lambda x: np.quantile([4, 1, 2.0], abs(x) / 3),
         lambda x: np.quantile(x, 0.5, method="mode"),
+        lambda x: np.nanquantile(np.resize(x, 10), np.float32([0.3, 0.6]), method="inverted_cdf"),
+        *needs(
+            "2.4.0",
+            lambda x: np.nanquantile(x, 1),
+            lambda x: np.quantile(x, [0, 0.4], -1, method="inverted_cdf", weights=ramp(x)),
+        ),
     ],
     "skipping NaN": [
         *NAN_FUNCTIONS,
@@ -291,7 +297,7 @@ CALLS = {
     "shapes that depend on data": [
         *(np.nonzero, np.flatnonzero, np.argwhere, np.unique, np.unique_values),
         *(lambda x, f=f: f(np.atleast_1d(x)) for f in (np.unique_all, np.unique_inverse)),
-        *(np.unique_counts, np.trim_zeros),
+        *(np.unique_counts, np.trim_zeros, np.emath.sqrt, np.emath.arccos),
         lambda x: np.unique(x, True, True, True, 0),
         lambda x: np.unique(x, return_counts=True, equal_nan=False),
         *(lambda x, f=f: f(x, [3, 0, 8]) for f in (np.union1d, np.setdiff1d, np.setxor1d)),
@@ -326,7 +332,7 @@ CALLS = {
             lambda x, m=m: (np.polyder(x.ravel(), m), np.polyint(x.ravel(), m, 3))
             for m in (0, 1, 2, -1)
         ),
-        lambda x: np.polyfit(np.arange(len(x)), finite(x), 1),
+        lambda x: np.polyfit(np.arange(len(x)) + 1, finite(x), 1),
         lambda x: np.polyfit([0, 1, 3.0], finite(x), 1, w=[1, 2, 3], cov=True),
         lambda x: np.polyfit(finite(x).real[:3] + 5, [0, 1, 3.0], 1, full=True),
     ],

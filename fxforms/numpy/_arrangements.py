@@ -17,7 +17,6 @@ from fxforms.numpy._views import as_shape
 from fxforms.tensor.convert import contains_tensor
 from fxforms.tensor.handle import READ_ONLY
 from fxforms.tensor.layout import Strides
-from fxforms.tensor.tensor import Tensor
 from fxforms.tensor.views import Step
 
 # Up to this width, a window is read by one slice per place in it. Wider ones are gathered.
@@ -92,7 +91,7 @@ def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
 
 
 @implements(np.rollaxis, exact=True)
-def rollaxis(a: Tensor, axis: int, start: int = 0) -> Any:
+def rollaxis(a: Any, axis: int, start: int = 0) -> Any:
     np.rollaxis(stand_in(a), axis, start)
     axis, start = normalize_axis_index(axis, a.ndim), start + a.ndim * (start < 0)
     return np.moveaxis(a, axis, start - (axis < start))
@@ -124,7 +123,8 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
         grids = broadcast_arrays(*grids)
     if copy:
         return tuple(grid.copy() for grid in grids)
-    return type(np.meshgrid(copy=False, sparse=sparse))(grids)  # a list, in some versions
+    container: Any = type(np.meshgrid(copy=False, sparse=sparse))  # a list, in some versions
+    return container(grids)
 
 
 @implements(np.ix_, exact=True)

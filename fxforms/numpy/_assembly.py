@@ -29,7 +29,7 @@ def with_rank(x: Any, rank: int) -> Any:
     return x.reshape((1,) * (rank - x.ndim) + x.shape) if x.ndim < rank else x
 
 
-def flat_unless_axis(a: Any, axis: Any) -> tuple[Tensor, int]:
+def flat_unless_axis(a: Any, axis: Any) -> tuple[Any, int]:
     """The array and the axis that a function works along, where `None` means all the elements."""
     x = array_of(a)
     return (x.flatten(), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))

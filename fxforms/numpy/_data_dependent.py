@@ -1,7 +1,7 @@
-"""Functions whose result has a shape that depends on values, so that `vmap` and `jit` refuse them.
+"""Functions whose result has a shape or dtype that depends on values: `vmap` and `jit` refuse them.
 
-NumPy finds the answer on the actual values, and its elements are then picked from the tensors. A
-value that occurs several times passes its derivative to its first occurrence.
+NumPy finds the answer to a set function on the actual values, and its elements are then picked from
+the tensors. A value that occurs several times passes its derivative to its first occurrence.
 """
 
 from collections.abc import Callable
@@ -11,6 +11,7 @@ import numpy as np
 
 from fxforms.numpy._assembly import flat_unless_axis, with_rank
 from fxforms.numpy._operands import along, array_of
+from fxforms.numpy._polynomials import coefficients
 from fxforms.numpy._registry import implements, name_of, static, tensor_from_numpy
 from fxforms.tensor.convert import map_nested
 
@@ -98,3 +99,52 @@ def trim_zeros(filt: Any, trim: str = "fb", *args: Any, **kwargs: Any) -> Any:
         starts = np.unravel_index(kept[tuple(inner)] - 1, values.shape) - inner
     key = tuple(slice(start, start + size) for start, size in zip(starts, kept.shape, strict=True))
     return filt[key if len(key) > 1 else key[0]]
+
+
+@implements(np.real_if_close, exact=True)
+def real_if_close(a: Any, tol: Any = 100) -> Any:
+    x = array_of(a)
+    if x.dtype.kind != "c":
+        return x
+    limit = np.finfo(x.dtype).eps * tol if tol > 1 else tol
+    return x.real if static(np.all(abs(x.imag) < limit), "the dtype of np.real_if_close") else x
+
+
+@implements(np.polydiv)
+def polydiv(u: Any, v: Any) -> Any:
+    u, v = coefficients(u) + 0.0, coefficients(v) + 0.0
+    remainder, scale = u.astype((u[0] + v[0]).dtype), 1.0 / v[0]
+    quotient = np.zeros_like(remainder, shape=max(len(u) - len(v) + 1, 1))
+    for power in range(len(u) - len(v) + 1):
+        quotient[power] = scale * remainder[power]
+        remainder[power : power + len(v)] -= quotient[power] * v
+    length = len(np.polydiv(*static((u, v), "the remainder of np.polydiv"))[1])
+    return quotient, remainder[-length:]
+
+
+@implements(np.roots)
+def roots(p: Any) -> Any:
+    p = with_rank(p, 1)
+    if p.ndim != 1:
+        raise ValueError("Input must be a rank-1 array.")
+    present = np.flatnonzero(static(p, "np.roots"))
+    if not present.size:
+        return np.zeros(0)
+    # Zeros at the end are roots at zero, and zeros in front only lower the degree.
+    core, at_zero = p[present[0] : present[-1] + 1] * 1.0, len(p) - 1 - present[-1]
+    if len(core) == 1:
+        return np.zeros(at_zero)
+    shift = np.eye(len(core) - 2, len(core) - 1, dtype=core.dtype)
+    return np.pad(np.linalg.eigvals(np.vstack([-core[1:] / core[0], shift])), (0, at_zero))
+
+
+def _complex_if_need_be(function: Any, formula: Callable[..., Any]) -> None:
+    @implements(function)
+    def definition(*args: Any) -> Any:
+        dtype = _on_values(function, *args).dtype
+        return formula(*(array_of(x).astype(dtype) for x in args))
+
+
+for _name in ("sqrt", "log", "log2", "log10", "power", "arccos", "arcsin", "arctanh"):
+    _complex_if_need_be(getattr(np.emath, _name), getattr(np, _name))
+_complex_if_need_be(np.emath.logn, lambda n, x: np.log(x) / np.log(n))

@@ -105,7 +105,7 @@ def vdot(a: Any, b: Any, /) -> Any:
     return np.dot(array_of(a).flatten().conj(), array_of(b).flatten())
 
 
-def _core_axes_last(operands: list[Tensor], axes: Any) -> list[Any]:
+def _core_axes_last(operands: list[Any], axes: Any) -> list[Any]:
     return [
         np.moveaxis(x, core, range(-np.size(core), 0))
         for x, core in zip(operands, axes, strict=False)

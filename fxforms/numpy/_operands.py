@@ -18,7 +18,7 @@ from fxforms.tensor.tensor import FUNCTIONS, Tensor
 _MOST_RUNS = 3
 
 
-def array_of(x: Any) -> Tensor:
+def array_of(x: Any) -> Any:
     """What `np.asarray` makes of `x`: a scalar becomes a 0-d array, and is no longer weak."""
     tensor = as_tensor(x)
     return tensor if tensor._kind is Kind.ARRAY else make_tensor(tensor._read())

@@ -8,7 +8,7 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.numpy._operands import array_of, implements_array
-from fxforms.numpy._registry import implements, static
+from fxforms.numpy._registry import implements
 from fxforms.numpy._ufuncs import elementwise_function, implements_ufunc
 from fxforms.ops import digits, special
 from fxforms.tensor.convert import apply, as_tensor, result_tensor, value_of
@@ -135,15 +135,6 @@ def nan_to_num(
             for mask, number in replacements:
                 np.copyto(part, number, where=mask)
     return x if x.ndim else result_tensor(value_of(x))
-
-
-@implements(np.real_if_close, exact=True)
-def real_if_close(a: Any, tol: Any = 100) -> Any:
-    x = array_of(a)
-    if x.dtype.kind != "c":
-        return x
-    limit = np.finfo(x.dtype).eps * tol if tol > 1 else tol
-    return x.real if static(np.all(abs(x.imag) < limit), "the dtype of np.real_if_close") else x
 
 
 def _bit_shifts(bitorder: str) -> Any:

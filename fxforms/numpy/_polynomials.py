@@ -11,7 +11,7 @@ from fxforms.numpy._operands import array_of, checked, known
 from fxforms.numpy._registry import implements, static
 
 
-def _coefficients(p: Any) -> Any:
+def coefficients(p: Any) -> Any:
     if isinstance(p, np.poly1d):
         raise UnsupportedError(
             "an np.poly1d cannot hold tensors, so it cannot be the result here. Pass its .coeffs."
@@ -29,7 +29,7 @@ def polyval(p: Any, x: Any) -> Any:
 
 
 def _aligned(a1: Any, a2: Any) -> list[Any]:
-    pair = _coefficients(a1), _coefficients(a2)
+    pair = coefficients(a1), coefficients(a2)
     length = max(map(len, pair))
     return [p if len(p) == length else np.pad(p, (length - len(p), 0)) for p in pair]
 
@@ -59,19 +59,7 @@ def _without_leading_zeros(p: Any) -> Any:
 
 @implements(np.polymul)
 def polymul(a1: Any, a2: Any) -> Any:
-    return np.convolve(*(_without_leading_zeros(_coefficients(p)) for p in (a1, a2)))
-
-
-@implements(np.polydiv)
-def polydiv(u: Any, v: Any) -> Any:
-    u, v = _coefficients(u) + 0.0, _coefficients(v) + 0.0
-    remainder, scale = u.astype((u[0] + v[0]).dtype), 1.0 / v[0]
-    quotient = np.zeros_like(remainder, shape=max(len(u) - len(v) + 1, 1))
-    for power in range(len(u) - len(v) + 1):
-        quotient[power] = scale * remainder[power]
-        remainder[power : power + len(v)] -= quotient[power] * v
-    length = len(np.polydiv(*static((u, v), "the remainder of np.polydiv"))[1])
-    return quotient, remainder[-length:]
+    return np.convolve(*(_without_leading_zeros(coefficients(p)) for p in (a1, a2)))
 
 
 def _order(m: Any) -> int:
@@ -96,7 +84,7 @@ def polyint(p: Any, m: int = 1, k: Any = None) -> Any:
         raise ValueError("k must be a scalar or a rank-1 array of length 1 or >m.")
     if len(constants) < count:
         constants = constants * np.ones(count)
-    p = _coefficients(p) if isinstance(p, np.poly1d) else array_of(p)
+    p = coefficients(p) if isinstance(p, np.poly1d) else array_of(p)
     for constant in constants[:count]:
         p = np.concatenate([p / np.arange(len(p), 0, -1), constant[None]])
     return p
@@ -121,22 +109,6 @@ def poly(seq_of_zeros: Any) -> Any:
         return p.real
     values = static(zeros, "the dtype of np.poly")
     return p.real if (np.sort(values) == np.sort(values.conj())).all() else p
-
-
-@implements(np.roots)
-def roots(p: Any) -> Any:
-    p = with_rank(p, 1)
-    if p.ndim != 1:
-        raise ValueError("Input must be a rank-1 array.")
-    present = np.flatnonzero(static(p, "np.roots"))
-    if not present.size:
-        return np.zeros(0)
-    # Zeros at the end are roots at zero, and zeros in front only lower the degree.
-    core, at_zero = p[present[0] : present[-1] + 1] * 1.0, len(p) - 1 - present[-1]
-    if len(core) == 1:
-        return np.zeros(at_zero)
-    shift = np.eye(len(core) - 2, len(core) - 1, dtype=core.dtype)
-    return np.pad(np.linalg.eigvals(np.vstack([-core[1:] / core[0], shift])), (0, at_zero))
 
 
 @implements(np.polyfit, c_order=False)
@@ -167,17 +139,17 @@ def polyfit(
     scale = np.sqrt((design * design).sum(0))
     design = design / scale
     solution, residuals, rank, singular_values = np.linalg.lstsq(design, y, rcond)
-    coefficients = (solution.T / scale).T
+    fitted = (solution.T / scale).T
     if full:
-        return coefficients, residuals, rank, singular_values, rcond
+        return fitted, residuals, rank, singular_values, rcond
     if (seen := known(rank)) is not None and seen != terms:
         warnings.warn("Polyfit may be poorly conditioned", np.exceptions.RankWarning, stacklevel=4)
     if not cov:
-        return coefficients
+        return fitted
     covariance = np.linalg.inv(design.T @ design) / np.outer(scale, scale)
     if cov != "unscaled" and len(x) <= terms:
         raise ValueError(
             "the number of data points must exceed order to scale the covariance matrix"
         )
     factor = 1 if cov == "unscaled" else residuals / (len(x) - terms)
-    return coefficients, (covariance if y.ndim == 1 else covariance[..., None]) * factor
+    return fitted, (covariance if y.ndim == 1 else covariance[..., None]) * factor

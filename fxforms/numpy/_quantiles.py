@@ -158,6 +158,8 @@ def _quantile(function: Any, whole: int, skip_nan: bool) -> None:
             q = checked(q, (q >= 0) & (q <= whole), f"q must be in the range [0, {whole}]")
         levels = np.ravel(q) / whole if whole > 1 else np.ravel(q)
         rows = _Rows(x, axis, keepdims, skip_nan)
+        if np.ndim(rows.count) and levels.dtype.kind == "f":
+            rows.count = rows.count.astype(levels.dtype)  # positions round in the precision of q
         if weights is not None:
             found = rows.at(
                 np.minimum(_weighted_positions(rows, weights, levels, skip_nan), rows.count - 1)

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from fxforms.core.errors import UnsupportedError
 from fxforms.numpy._operands import array_of, stand_in
 from fxforms.numpy._registry import implements, static, tensor_from_numpy
-from fxforms.tensor.convert import as_tensor, is_abstract, map_nested
+from fxforms.tensor.convert import as_tensor, is_abstract, kind_of, map_nested
 from fxforms.tensor.handle import Kind, LayoutUses
 from fxforms.tensor.tensor import Tensor
 
@@ -39,15 +40,26 @@ def min_scalar_type(a: Any, /) -> Any:
     return x.dtype if x.ndim else np.min_scalar_type(static(x, "np.min_scalar_type of a scalar"))
 
 
-@implements(np.shares_memory, np.may_share_memory, exact=True)
-def shares_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
-    """The answer is always exact, which meets any limit on the work."""
+@implements(np.may_share_memory, exact=True)
+def may_share_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
+    """The answer is exact wherever that is possible, which meets any limit on the work."""
     LayoutUses.count += 1
-    if any(type(x) is Tensor and x._kind is not Kind.ARRAY for x in (a, b)):
+    if any(not isinstance(x, Tensor | np.ndarray) or kind_of(x) is not Kind.ARRAY for x in (a, b)):
         return False
     if type(a) is Tensor and type(b) is Tensor:
         return a._overlaps(b)
+    # A tensor writes to no plain array while the transform runs, whichever it was made from.
     return False
+
+
+@implements(np.shares_memory, exact=True)
+def shares_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
+    if (shares := may_share_memory(a, b)) and a._root is not b._root:
+        raise UnsupportedError(
+            "np.shares_memory: one of these arrays was reshaped from the other, and NumPy's choice "
+            "of view or copy depends on a layout that is not known here. Use np.may_share_memory."
+        )
+    return shares
 
 
 @implements(np.isclose)

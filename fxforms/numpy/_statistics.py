@@ -110,7 +110,7 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -
         return covariance / covariance
     spread = np.sqrt(covariance.diagonal().real)
     ratios = covariance / spread[:, None] / spread
-    # Only rounding can pass the bounds, so reaching one must not halve the derivative as a tie does.
+    # Not np.clip, which would halve the derivative where a bound is reached.
     for part in (ratios.real, ratios.imag) if ratios.dtype.kind == "c" else (ratios,):
         part[...] = np.where(abs(part) > 1, np.sign(part), part)
     return ratios

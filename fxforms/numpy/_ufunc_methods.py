@@ -38,7 +38,10 @@ _ASSOCIATIVE = {
 def _in_result_dtype(method: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
     """`x` in the dtype that `method` computes in. NumPy checks the arguments on the way."""
     with np.errstate(all="ignore"):
-        return x.astype(method(stand_in(x, 2), *args, **kwargs).dtype)
+        x = x.astype(method(stand_in(x, 2), *args, **kwargs).dtype)
+    if method.__self__ in (np.fmax, np.fmin) and x.dtype.kind == "f":
+        return np.where(np.isnan(x), np.nan, x)  # so that what is skipped gets no derivative
+    return x
 
 
 def _fold(ufunc: np.ufunc, rows: Any) -> Any:
@@ -89,6 +92,7 @@ def reduce(
         moved = np.moveaxis(np.broadcast_to(y, x.shape), axes, range(len(axes)))
         return moved.reshape(length, *kept)
 
+    start: Any
     if initial is NO_VALUE or initial is None:
         # NumPy starts from the identity, which shows in hypot and gcd of one negative number.
         has_identity = initial is NO_VALUE and ufunc.identity is not None

@@ -41,8 +41,8 @@ def _vjp(position: int, out: Value, *operands: Value, start: int, size: int) -> 
     return lambda g: convolve_vectors(g, ops.flip(other), start=first, size=length)
 
 
-# `size` elements of the full convolution along the last axis, from `start` on. The operands agree in
-# dtype and in their other axes, and both lengths lie above `start` and within `start + size`.
+# `size` elements of the full convolution along the last axis, from `start` on. The operands agree
+# in dtype and in their other axes, and both lengths lie above `start` and within `start + size`.
 convolve_vectors: Primitive = Primitive(
     "convolve_vectors",
     _convolve_vectors,

@@ -77,6 +77,16 @@ SAMPLES = [
         complexes("n"),
     ),
     Sample("real-if-close", np.real_if_close, complexes("n"), dynamic=True),
+    Sample(
+        "emath",
+        lambda x: (
+            [f(x) for f in (np.emath.sqrt, np.emath.log, np.emath.log2, np.emath.log10)],
+            [f(x / 9) for f in (np.emath.arccos, np.emath.arcsin, np.emath.arctanh)],
+            (np.emath.power(x, 0.5), np.emath.logn(3, x)),
+        ),
+        vector,
+        dynamic=True,
+    ),
     Sample("types", types_of, real("n", "n"), order=0),
     Sample(
         "closeness",

@@ -1,0 +1,72 @@
+"""Write the table in docs/numpy-coverage.md from the code: `python -m tools.coverage_table`."""
+
+from pathlib import Path
+
+import numpy as np
+import numpy.fft
+import numpy.linalg
+from numpy.testing import overrides
+
+from fxforms.numpy import _data_dependent
+from fxforms.tensor.tensor import FUNCTIONS
+
+PAGE = Path(__file__).parent.parent / "docs" / "numpy-coverage.md"
+MARKER = "<!-- The rest of this page is written by `python -m tools.coverage_table`. -->\n"
+VERSION = ".".join(np.__version__.split(".")[:2])
+
+EVERYWHERE = "Under every transform"
+NEEDS_VALUES = "Under `grad`, `vjp` and `jvp`"
+UNTRACED = "On untraced values only"
+
+
+def overridable_functions():
+    """Each public function and ufunc that an array type can override, with all of its names."""
+    overridable = overrides.get_overridable_numpy_array_functions()
+    overridable |= overrides.get_overridable_numpy_ufuncs()
+    names = {}
+    for module in (np, np.linalg, np.fft):
+        for name in sorted(module.__all__):
+            function = getattr(module, name)
+            if callable(function) and function in overridable:
+                names.setdefault(function, []).append(f"{module.__name__}.{name}")
+    return names
+
+
+def support(function):
+    if function not in FUNCTIONS:
+        return UNTRACED
+    is_dynamic = FUNCTIONS[function].__module__ == _data_dependent.__name__
+    return NEEDS_VALUES if is_dynamic else EVERYWHERE
+
+
+def _family(function, names):
+    return "ufuncs" if isinstance(function, np.ufunc) else f"`{names[0].rpartition('.')[0]}`"
+
+
+def table():
+    functions = overridable_functions()
+    rows = {}
+    for function, names in functions.items():
+        label = "/".join(f"`{name.rpartition('.')[2]}`" for name in names)
+        rows.setdefault((support(function), _family(function, names)), []).append(label)
+    supported = sum(support(function) != UNTRACED for function in functions)
+    lines = [
+        f"NumPy {VERSION} has {len(functions)} public functions and ufuncs that an array type can",
+        f"override, counting aliases once. {supported} of them take traced tensors.",
+        "",
+        "| works | where | count | functions |",
+        "|---|---|---|---|",
+    ]
+    for level in (EVERYWHERE, NEEDS_VALUES, UNTRACED):
+        for (row_level, family), labels in sorted(rows.items()):
+            if row_level == level:
+                lines.append(f"| {level} | {family} | {len(labels)} | {', '.join(labels)} |")
+    return "\n".join(lines) + "\n"
+
+
+def page():
+    return PAGE.read_text().partition(MARKER)[0] + MARKER + "\n" + table()
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
