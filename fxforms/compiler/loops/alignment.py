@@ -1,8 +1,9 @@
 """Which loops two groups of nests can share, and which of those they should."""
 
+import itertools
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from fxforms.compiler.loops import chunks, strides
@@ -15,6 +16,7 @@ _FEW_ROWS, _LONG_ROW = 8, 16 * 1024
 _NARROW_STRIDE = 128
 _SHORT_COLUMN = 256
 _LINKS_TRIED = 4
+_MAX_CONFLICTS = 64  # beyond this, checking costs more than one more kernel does
 
 _Access: TypeAlias = tuple[Nest, Op]
 _Pairs: TypeAlias = list[tuple[int, int]]
@@ -29,6 +31,8 @@ class Loops:
         self.accesses: defaultdict[Buffer, list[_Access]] = defaultdict(list)
         for op, view in nest.accesses():
             self.accesses[view.buffer].append((nest, op))
+        # One access for each way of walking memory.
+        self.patterns = _distinct((nest, op) for op, _ in nest.accesses())
 
     @property
     def shape(self) -> Shape:
@@ -42,10 +46,20 @@ class Loops:
                     strides.split(nest, splits)
                     strides.permute(nest, order)
         self.nests += other.nests
+        self.patterns = _distinct([*self.patterns, *other.patterns])
         self.rank = len(alignment.pairs)
         self.op_count += other.op_count
         for buffer, accesses in other.accesses.items():
             self.accesses[buffer] += accesses
+
+
+def _distinct(accesses: Iterable[_Access]) -> list[_Access]:
+    def pattern(nest: Nest, op: Op) -> Hashable:
+        assert op.view
+        spans = op.name == "reduce" and not op.view.strides[0]
+        return op if spans else (nest.shape, op.view.strides, op.dtype.itemsize, op.reduces)
+
+    return list({pattern(*access): access for access in accesses}.values())
 
 
 class Alignment(NamedTuple):
@@ -61,13 +75,15 @@ def align(a: Loops, b: Loops, whole: bool) -> Alignment | None:
         return None
     if whole and a.nests[0].size != b.nests[0].size:
         return None
-    meetings = [
-        (x, y) for buffer, ys in b.accesses.items() for x in a.accesses.get(buffer, ()) for y in ys
-    ]
-    conflicts = [(x, y) for x, y in meetings if x[1].writes or y[1].writes]
+    common = [(a.accesses[buffer], ys) for buffer, ys in b.accesses.items() if buffer in a.accesses]
+    meetings = ((x, y) for xs, ys in common for x in xs for y in ys)
+    clashes = (both for both in meetings if both[0][1].writes or both[1][1].writes)
+    conflicts = list(itertools.islice(clashes, _MAX_CONFLICTS))
+    if len(conflicts) == _MAX_CONFLICTS:
+        return None
     if any(op.shift or (whole and op.name == "reduce") for both in conflicts for _, op in both):
         return None
-    for x, y in conflicts[:1] or meetings[:_LINKS_TRIED]:
+    for x, y in conflicts[:1] or [(xs[-1], ys[0]) for xs, ys in common[:_LINKS_TRIED]]:
         splits, pairs = _match_axes(a, b, x, y)
         for first, second in conflicts:
             pairs = _independent(first, second, splits, pairs)
@@ -160,8 +176,7 @@ def _choose_rows(a: Loops, b: Loops, splits: _Splits, pairs: _Pairs) -> _Pairs:
     walks = [
         _Walk(op, *_after_split((nest, op), splits[side]), [pair[side] for pair in pairs])
         for side, loops in enumerate((a, b))
-        for accesses in loops.accesses.values()
-        for nest, op in accesses
+        for nest, op in loops.patterns
     ]
     sizes = [walks[0].shape[axis] for axis in walks[0].paired]
     points = max(nest.size for nest in a.nests + b.nests)
