@@ -6,6 +6,7 @@ import pytest
 from fxforms import ops
 from fxforms.compiler.executable import compile_program, describe_loops, lower
 from fxforms.compiler.llvm.target import AARCH64
+from fxforms.compiler.loops import vectorise
 from fxforms.compiler.runtime.engine import assembly
 from fxforms.ops.indexing import Window
 from tests.compiler.harness import assert_equal_numpy, program_of, run_guarded
@@ -108,3 +109,23 @@ def test_results_share_no_memory():
     assert_equal_numpy(results, program, [x])
     arrays = [x, constant, *results]
     assert not any(np.shares_memory(a, b) for i, a in enumerate(arrays) for b in arrays[:i])
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+@pytest.mark.parametrize("shape", [(35, 2), (19, 3), (3, 5), (33, 7), (16, 18)])
+def test_rows_are_transposed_for_vectors_across_them(shape, dtype, target, monkeypatch):
+    def always_across_rows(nest, rank, changes, width):
+        return None, 1 << 40
+
+    monkeypatch.setattr(vectorise, "_best_own_axis", always_across_rows)
+    monkeypatch.setattr(vectorise, "_WORTH_STAGING", -(1 << 40))
+
+    def f(x, y):
+        top = ops.reshape(ops.reduce_max(x, axes=(1,)), shape=(shape[0], 1))
+        return [top * y - ops.flip(x)]
+
+    args = list(small_integers(np.random.default_rng(0), (2, *shape), dtype))
+    program = program_of(f, *args)
+    assert "row0[i1] = " in str(describe_loops(program))
+    assert_equal_numpy(run_guarded(program, args, target), program, args)

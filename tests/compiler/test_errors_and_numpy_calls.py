@@ -36,6 +36,17 @@ def test_an_index_out_of_range_raises_as_in_numpy(f, i, j):
     np.testing.assert_array_equal(compiled(x, valid, valid), f(x, valid, valid))
 
 
+@pytest.mark.parametrize("place", [0, 500, 1002])
+def test_the_first_bad_index_among_many_is_reported(place):
+    x, i = np.arange(5.0), np.arange(1003) % 10 - 5
+    compiled = fx.jit(lambda x, i: x[i])
+    np.testing.assert_array_equal(compiled(x, i), x[i])
+    i[place:] = 7
+    i[place] = -6
+    with pytest.raises(IndexError, match="index -6 is out"):
+        compiled(x, i)
+
+
 def test_only_the_steps_and_branches_that_run_can_raise():
     def total(x, n):
         def step(i, total):

@@ -1,21 +1,41 @@
 """The steps that raise an error because of what an array holds."""
 
+from contextlib import nullcontext
+
+import numpy as np
+
 from fxforms.compiler.library import CallSite, LibraryKernel
-from fxforms.compiler.llvm.builder import Function, Reg
+from fxforms.compiler.llvm import vectors
+from fxforms.compiler.llvm.builder import Function, Reg, i64, literal, vector
 from fxforms.compiler.llvm.vectors import advance
 from fxforms.compiler.runtime import services
+
+_INTP = np.dtype(np.intp)
+_MANY_INDICES = 256
 
 
 def index_check(count: int, size: int, axis: int) -> LibraryKernel:
     """Copies `count` indices, counted from the start, or raises for the first out of range."""
     message = f"index {{}} is out of bounds for axis {axis} with size {size}"
 
+    def copy(f: Function, site: CallSite, i: Reg, lanes: int) -> tuple[Reg, Reg]:
+        """The indices from `i` on as they were given, and which of them are out of range."""
+        given = vectors.load(f, advance(f, site.operands[0], "i64", i), _INTP, 1, lanes, lanes)
+        index = f.select(f.compare("icmp slt", given, 0), f.binary("add", given, size), given)
+        vectors.store(f, index, advance(f, site.results[0], "i64", i), _INTP, 1, lanes)
+        return given, f.compare("icmp uge", index, size)
+
     def emit(f: Function, site: CallSite) -> None:
-        with f.loop(0, count) as (i, _):
-            given = f.op("i64", f"load i64, {advance(f, site.operands[0], 'i64', i)}")
-            index = f.select(f.compare("icmp slt", given, 0), f.binary("add", given, size), given)
-            _fail_if(f, site, f.compare("icmp uge", index, size), IndexError, message, given)
-            f.do(f"store {index}, {advance(f, site.results[0], 'i64', i)}")
+        lanes, start = f.module.target.vector_bytes // _INTP.itemsize, i64(0)
+        if count >= _MANY_INDICES:  # one at a time only for the last few, or to find the culprit
+            whole = count - count % lanes
+            with f.loop(0, whole, lanes, [literal(vector("i1", lanes), 0)]) as (i, bad):
+                bad[0] = f.binary("or", bad[0], copy(f, site, i, lanes)[1])
+            all_good = f.compare("icmp eq", f.convert("bitcast", bad[0], f"i{lanes}"), 0)
+            start = f.select(all_good, i64(whole), start)
+        with f.loop(start, count) if count > 1 else nullcontext((start, None)) as (i, _):
+            given, outside = copy(f, site, i, 1)
+            _fail_if(f, site, outside, IndexError, message, given)
 
     return LibraryKernel(emit, work=2 * count, can_fail=True)
 

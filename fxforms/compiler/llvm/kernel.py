@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from fxforms.compiler.llvm import scalar_ops, vectors
+from fxforms.compiler.llvm import scalar_ops, transposes, vectors
 from fxforms.compiler.llvm.accumulators import Accumulator, accumulator
 from fxforms.compiler.llvm.builder import Function, Reg, i64
 from fxforms.compiler.loops import costs
@@ -70,11 +70,34 @@ class _Emitter:
         nests = self.kernel.nests
         if depth == self.kernel.rank:
             for nest in nests:
-                self._own_loops(nest, depth)
+                if not self._transposes(nest):
+                    self._own_loops(nest, depth)
             return
         for nest in nests:
             self._ops_at(nest, depth)
         self._loop(nests, depth, lambda: self.shared_loops(depth + 1))
+
+    def _transposes(self, nest: Nest) -> bool:
+        """Emit `nest` as shuffles, if it copies whole rows to or from a local of vectors."""
+        rank, accesses = self.kernel.rank, nest.accesses()
+        if self.local_lanes == 1 or len(nest.shape) != rank + 1 or nest.vector_axis != rank - 1:
+            return False
+        if [op.name for op in nest.ops] != ["load", "store"] or nest.ops[0].dtype.itemsize not in (
+            4,
+            8,
+        ):
+            return False
+        inwards = accesses[1][1].buffer.kind == "local"
+        (outer, outside), (inner, inside) = accesses if inwards else accesses[::-1]
+        if inside.buffer.kind != "local" or outside.strides[rank - 1] < 2:
+            return False
+        if outside.strides[rank] != 1 or inside.strides[rank] != 1:
+            return False
+        first, stride, count = self._address(outer, rank - 1)
+        rows = transposes.Rows(first, stride, nest.shape[rank], count, nest.lanes, outer.dtype)
+        if rows.can_transpose:
+            transposes.transpose(self.f, rows, self._address(inner, rank - 1)[0], inwards)
+        return rows.can_transpose
 
     def _own_loops(self, nest: Nest, depth: int) -> None:
         self._ops_at(nest, depth)

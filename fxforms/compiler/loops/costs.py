@@ -3,7 +3,7 @@
 import math
 
 from fxforms.compiler.llvm import scalar_ops
-from fxforms.compiler.loops.ir import Nest, Op
+from fxforms.compiler.loops.ir import Buffer, Nest, Op
 
 # Up to this stride, a vector is picked out of one contiguous load rather than gathered.
 SHUFFLED_STRIDE = 4
@@ -46,7 +46,14 @@ def dependence(nest: Nest, rank: int) -> dict[Op, int]:
     return axes
 
 
-def nest_cost(nest: Nest, rank: int, axes: dict[Op, int], along: int | None, width: int) -> int:
+def nest_cost(
+    nest: Nest,
+    rank: int,
+    axes: dict[Op, int],
+    along: int | None,
+    width: int,
+    staged: Buffer | None = None,
+) -> int:
     """The cost with vectors of at most `width` lanes along one axis, or with none."""
     trips = [-(-n // width) if axis == along else n for axis, n in enumerate(nest.shape)]
     runs = [math.prod(trips[:depth]) for depth in range(len(trips) + 1)]
@@ -55,7 +62,7 @@ def nest_cost(nest: Nest, rank: int, axes: dict[Op, int], along: int | None, wid
         cost = arithmetic_cost(op)
         if op.view:
             cost = 1
-            if along is not None and bits >> along & 1:
+            if along is not None and bits >> along & 1 and op.view.buffer is not staged:
                 cost = _access_cost(op, axes, along, rank, min(width, nest.shape[along]))
         if op.reduces and (serial := nest.serial):
             total += runs[serial[0]] * (_ACROSS_LANES if along in serial else cost)

@@ -223,6 +223,10 @@ class LoopProgram:
     outputs: list[Buffer]
     body: Block
 
+    def loops(self) -> list[Control]:
+        controls = [step for step in walk(self.body) if isinstance(step, Control)]
+        return [step for step in controls if step.kind != "cond"]
+
     def rewrite_blocks(self, rewrite: Callable[[Block], Block]) -> None:
         """Replace every block by what `rewrite` gives for it, inner blocks first."""
 

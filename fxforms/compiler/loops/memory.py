@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from fxforms.compiler.loops.ir import Block, Buffer, Control, LibraryCall, LoopProgram, Step, walk
+from fxforms.compiler.loops.ir import Block, Buffer, Control, LibraryCall, LoopProgram, Step
 
 _ALIGNMENT = 64
 # A loop's small temporaries go on the stack, from where LLVM can move them into registers.
@@ -55,7 +55,7 @@ class _Arena:
 
 
 def plan_memory(program: LoopProgram) -> MemoryPlan:
-    arena, on_stack = _Arena(), _small_in_loops(program.body)
+    arena, on_stack = _Arena(), _small_in_loops(program)
     ranges: dict[Buffer | LibraryCall, tuple[int, int]] = {}
 
     def plan(block: Block) -> None:
@@ -86,9 +86,8 @@ def plan_memory(program: LoopProgram) -> MemoryPlan:
     return MemoryPlan(offsets, arena.peak, list(on_stack))
 
 
-def _small_in_loops(block: Block) -> dict[Buffer, None]:
-    loops = [step for step in walk(block) if isinstance(step, Control) and step.kind != "cond"]
-    written = dict.fromkeys(buffer for loop in loops for buffer in loop.writes)
+def _small_in_loops(program: LoopProgram) -> dict[Buffer, None]:
+    written = dict.fromkeys(buffer for loop in program.loops() for buffer in loop.writes)
     small = [b for b in written if b.kind == "temporary" and 0 < b.nbytes <= _SMALL_BYTES]
     return dict.fromkeys(small[:_MOST_ON_STACK])
 

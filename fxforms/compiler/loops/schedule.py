@@ -7,7 +7,6 @@ do not depend on it.
 import math
 from collections import Counter
 
-from fxforms.compiler.llvm import scalar_ops
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.loops import chunks, costs, strides
 from fxforms.compiler.loops.ir import (
@@ -21,10 +20,9 @@ from fxforms.compiler.loops.ir import (
     View,
     walk,
 )
+from fxforms.compiler.loops.vectorise import LOCAL_BYTES, vectorise
 
-_LOCAL_BYTES = 128 * 1024  # of stack, for one kernel
-_LIGHT_BODY = 16  # a cost up to which a loop gains from vectors of several registers
-_BYTES_PER_COST = 12  # how much memory moves in the time of one addition
+_LOOP_REPEATS = 100  # a guess at how often a kernel in a loop runs
 # From these sizes on, results are streamed. Both kinds of buffer are then aligned to 64 bytes.
 _STREAMED_BYTES = {"output": 12 << 20, "temporary": 64 << 20}
 _WIDE_ROW = 16  # results of one reduction down columns, from which it is better done row by row
@@ -39,10 +37,12 @@ def schedule(program: LoopProgram, target: Target) -> None:
         else:
             users.update({*step.reads, *step.writes})
 
+    looped = {inner for loop in program.loops() for inner in walk([loop])}
+
     def scheduled(kernel: Kernel) -> Block:
         _order_loops(kernel)
         _localise(kernel, [buffer for buffer in dict.fromkeys(kernel.writes) if users[buffer] == 1])
-        _vectorise(kernel, target)
+        vectorise(kernel, target, _LOOP_REPEATS if kernel in looped else 1)
         steps: Block = []
         for part in chunks.chunk(kernel):
             steps += [kernel] if part is kernel else scheduled(part)
@@ -96,7 +96,7 @@ def _order_lone_nest(nest: Nest, weight: list[int]) -> int:
 
 def _localise(kernel: Kernel, private: list[Buffer]) -> None:
     """Shrink each temporary that only this kernel uses to what one of its outer points needs."""
-    rank, room = kernel.rank, _LOCAL_BYTES
+    rank, room = kernel.rank, LOCAL_BYTES
     accesses = [(nest, op, view) for nest in kernel.nests for op, view in nest.accesses()]
     for buffer in private:
         own = [access for access in accesses if access[2].buffer is buffer]
@@ -128,73 +128,6 @@ def _without_digits(view: View, shape: tuple[int, ...], local: Buffer) -> View:
         return size if position >= 0 else -size
 
     return View(local, squeeze(view.offset), tuple(map(squeeze, view.strides)))
-
-
-def _register_lanes(nest: Nest, target: Target) -> int:
-    dtypes = {op.dtype for op in nest.ops}
-    if not all(map(scalar_ops.has_type, dtypes)):
-        return 1
-    floating = [dtype for dtype in dtypes if dtype.kind == "f"]
-    return target.vector_bytes // max(dtype.itemsize for dtype in floating or dtypes)
-
-
-def _vectorise(kernel: Kernel, target: Target) -> None:
-    """Choose the cheapest: vectors along one shared axis, or each nest along an axis of its own."""
-    rank, nests = kernel.rank, kernel.nests
-    axes = [costs.dependence(nest, rank) for nest in nests]
-    widths = [_register_lanes(nest, target) for nest in nests]
-    own = []
-    for nest, changes, width in zip(nests, axes, widths, strict=True):
-        barred = nest.serial if nest.scatters else ()
-        inner = [axis for axis in reversed(range(rank, len(nest.shape))) if axis not in barred]
-        priced = {a: costs.nest_cost(nest, rank, changes, a, width) for a in (None, *inner)}
-        own.append(min(priced.items(), key=lambda item: item[1]))
-    best, kernel.work = None, sum(cost for _, cost in own)
-    width = min(widths)
-    local_bytes = sum(buffer.nbytes for buffer in set(kernel.writes) if buffer.kind == "local")
-    running = sum(
-        strides.footprint(view, nest.shape)
-        for nest in nests
-        for op, view in nest.accesses()
-        if op.name == "accumulate"
-    )
-
-    def fits(lanes: int) -> bool:
-        """Whether there is room to hold a whole vector for each element of a row."""
-        return local_bytes * lanes <= _LOCAL_BYTES and running * lanes <= chunks.PARTIAL_BYTES
-
-    for axis in reversed(range(rank if fits(width) and not (running and kernel.updates) else 0)):
-        cost = sum(
-            costs.nest_cost(nest, rank, changes, axis, width)
-            for nest, changes in zip(nests, axes, strict=True)
-        )
-        if cost < kernel.work:
-            best, kernel.work = axis, cost
-    if best is None:
-        for nest, (along, _), width in zip(nests, own, widths, strict=True):
-            _set_vectors([nest], along, width)
-    else:
-        _set_vectors(nests, best, width, widen=fits(4 * width) and not running)
-    moved = {view.buffer: (view, nest) for nest in nests for _, view in nest.accesses()}
-    traffic = sum(strides.footprint(view, nest.shape) for view, nest in moved.values())
-    kernel.work = max(kernel.work, traffic // _BYTES_PER_COST)
-
-
-def _set_vectors(nests: list[Nest], axis: int | None, width: int, widen: bool = True) -> None:
-    """A vector may span several registers, which hides the latency of a reduction."""
-    if axis is None or width == 1:
-        return
-    n = nests[0].shape[axis]
-    unit = all(abs(view.strides[axis]) <= 1 for nest in nests for _, view in nest.accesses())
-    light = widen and unit and max(map(costs.body_cost, nests)) <= _LIGHT_BODY
-    if n <= width * (4 if light else 2 if widen and unit else 1):
-        lanes = 1 << (n - 1).bit_length()
-    else:
-        reduces = any(nest.serial for nest in nests)
-        factors = (4, 2) if light and reduces else ()
-        lanes = next((width * k for k in factors if -n % (width * k) <= n // 8), width)
-    for nest in nests:
-        nest.vector_axis, nest.lanes = axis, lanes
 
 
 def _cut_into_tasks(kernel: Kernel) -> None:

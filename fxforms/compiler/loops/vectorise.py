@@ -1,0 +1,123 @@
+"""Choose the axis of each kernel's vectors, and their length, by estimated cost."""
+
+import math
+from typing import NamedTuple
+
+from fxforms.compiler.llvm import scalar_ops
+from fxforms.compiler.llvm.target import Target
+from fxforms.compiler.loops import chunks, costs, staging, strides
+from fxforms.compiler.loops.ir import Kernel, Nest, Op
+
+LOCAL_BYTES = 128 * 1024  # of stack, for one kernel
+_LIGHT_BODY = 16  # a cost up to which a loop gains from vectors of several registers
+_BYTES_PER_COST = 12  # how much memory moves in the time of one addition
+_WORTH_STAGING = 4000  # a saving that repays the time to compile the copies
+
+
+class _AcrossRows(NamedTuple):
+    """Vectors along one shared axis."""
+
+    cost: int
+    axis: int
+    staged: list[staging.Row]
+
+
+def vectorise(kernel: Kernel, target: Target, repeats: int) -> None:
+    """Choose the cheapest: vectors along one shared axis, or each nest along an axis of its own.
+
+    The kernel runs about `repeats` times in one call.
+    """
+    rank, nests = kernel.rank, kernel.nests
+    changes = {nest: costs.dependence(nest, rank) for nest in nests}
+    widths = {nest: _register_lanes(nest, target) for nest in nests}
+    own = {nest: _best_own_axis(nest, rank, changes[nest], widths[nest]) for nest in nests}
+    kernel.work = sum(cost for _, cost in own.values())
+    width, best = min(widths.values()), None
+    # A last, shorter vector of rows would have to repeat some updates.
+    if width > 1 and _has_room(kernel, width) and not (kernel.spans_rows and kernel.updates):
+        for axis in reversed(range(rank)):
+            option = _across_rows(kernel, changes, axis, width, _WORTH_STAGING // repeats)
+            if option.cost < kernel.work:
+                best, kernel.work = option, option.cost
+    moved = {view.buffer: (view, nest) for nest in nests for _, view in nest.accesses()}
+    traffic = sum(strides.footprint(view, nest.shape) for view, nest in moved.values())
+    kernel.work = max(kernel.work, traffic // _BYTES_PER_COST)
+    if best is None:
+        for nest in nests:
+            _set_vectors([nest], own[nest][0], widths[nest], widen=True)
+        return
+    if best.staged:
+        kernel.rank = nests[0].shared = best.axis + 1
+    for row in best.staged:
+        staging.stage(kernel, row)
+    _set_vectors(nests, best.axis, width, _has_room(kernel, 4 * width) and not kernel.spans_rows)
+
+
+def _register_lanes(nest: Nest, target: Target) -> int:
+    dtypes = {op.dtype for op in nest.ops}
+    if not all(map(scalar_ops.has_type, dtypes)):
+        return 1
+    floating = [dtype for dtype in dtypes if dtype.kind == "f"]
+    return target.vector_bytes // max(dtype.itemsize for dtype in floating or dtypes)
+
+
+def _best_own_axis(
+    nest: Nest, rank: int, changes: dict[Op, int], width: int
+) -> tuple[int | None, int]:
+    barred = nest.serial if nest.scatters else ()
+    inner = [axis for axis in reversed(range(rank, len(nest.shape))) if axis not in barred]
+    priced = {axis: costs.nest_cost(nest, rank, changes, axis, width) for axis in (None, *inner)}
+    return min(priced.items(), key=lambda item: item[1])
+
+
+def _local_bytes(kernel: Kernel) -> int:
+    return sum(buffer.nbytes for buffer in set(kernel.writes) if buffer.kind == "local")
+
+
+def _has_room(kernel: Kernel, lanes: int) -> bool:
+    """Whether each element of a local, and each running result, can be a whole vector."""
+    running = sum(
+        strides.footprint(view, nest.shape)
+        for nest in kernel.nests
+        for op, view in nest.accesses()
+        if op.name == "accumulate"
+    )
+    return _local_bytes(kernel) * lanes <= LOCAL_BYTES and running * lanes <= chunks.PARTIAL_BYTES
+
+
+def _across_rows(
+    kernel: Kernel, changes: dict[Nest, dict[Op, int]], axis: int, width: int, least_saving: int
+) -> _AcrossRows:
+    rank, nests, shape = kernel.rank, kernel.nests, kernel.shape
+    plain = {nest: costs.nest_cost(nest, rank, changes[nest], axis, width) for nest in nests}
+    total, staged = sum(plain.values()), []
+    # A nest alone may keep to itself the shared axes that follow.
+    if total > least_saving and (axis == rank - 1 or len(nests) == 1) and not nests[0].scatters:
+        room = LOCAL_BYTES // width - _local_bytes(kernel)
+        vectors = math.prod(shape[:axis]) * -(-shape[axis] // width)
+        for row in staging.find_rows(nests, axis + 1):
+            saving = -vectors * row.cost + sum(
+                plain[nest]
+                - costs.nest_cost(nest, rank, changes[nest], axis, width, row.start.buffer)
+                for nest in {nest for nest, _ in row.accesses}
+            )
+            if saving > least_saving and row.nbytes <= room:
+                total, room = total - saving, room - row.nbytes
+                staged.append(row)
+    return _AcrossRows(total, axis, staged)
+
+
+def _set_vectors(nests: list[Nest], axis: int | None, width: int, widen: bool) -> None:
+    """A vector may span several registers, which hides the latency of a reduction."""
+    if axis is None or width == 1:
+        return
+    n = nests[0].shape[axis]
+    unit = all(abs(view.strides[axis]) <= 1 for nest in nests for _, view in nest.accesses())
+    light = widen and unit and max(map(costs.body_cost, nests)) <= _LIGHT_BODY
+    if n <= width * (4 if light else 2 if widen and unit else 1):
+        lanes = 1 << (n - 1).bit_length()
+    else:
+        factors = (4, 2) if light and any(nest.serial for nest in nests) else ()
+        lanes = next((width * k for k in factors if -n % (width * k) <= n // 8), width)
+    for nest in nests:
+        nest.vector_axis, nest.lanes = axis, lanes
