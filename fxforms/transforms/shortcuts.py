@@ -27,7 +27,7 @@ from fxforms.transforms.staging import StagedCall, Trace
 Shortcut: TypeAlias = Callable[[Any, Any], Any]
 
 _IMMUTABLE = (int, float, complex, str, bytes, range, enum.Enum, np.dtype, np.generic)
-_EQUAL_BY_IDENTITY = (types.BuiltinFunctionType, types.MethodType)
+_EQUAL_BY_IDENTITY = (types.NoneType, types.BuiltinFunctionType, types.MethodType)
 
 
 class _UnmatchableError(Exception):
@@ -35,11 +35,11 @@ class _UnmatchableError(Exception):
 
 
 def make_shortcut(call: StagedCall, trace: Trace, executable: NativeFunction) -> Shortcut | None:
-    # Patterns accept only C-contiguous arrays, whose layout is None.
+    # Where layouts matter, patterns accept only C-contiguous arrays, whose layout is None.
     if trace.written or any(layout is not None for layout in trace.layouts or ()):
         return None
     try:
-        arguments = _Matcher(call).arguments()
+        arguments = _Matcher(call, any_layout=trace.layouts is None).arguments()
     except _UnmatchableError:
         return None
     result = trace.result
@@ -63,8 +63,9 @@ def make_shortcut(call: StagedCall, trace: Trace, executable: NativeFunction) ->
 class _Matcher:
     """Makes the patterns for one call, visiting its leaves in the order that flattening does."""
 
-    def __init__(self, call: StagedCall) -> None:
+    def __init__(self, call: StagedCall, any_layout: bool) -> None:
         self._call = call
+        self._any_layout = any_layout
         self._slots = {(input.key, input.position): slot for slot, input in enumerate(call.inputs)}
         self._key: Key = 0
         self._position = 0
@@ -114,10 +115,8 @@ class _Matcher:
         slot = self._slots.get((self._key, position))
         if slot is None:
             return _static(leaf)
-        type_ = type_of(self._call.inputs[slot].value)
-        return patterns.leaf(
-            slot, type_, np.ndarray if isinstance(leaf, np.ndarray) else type(leaf)
-        )
+        cls = np.ndarray if isinstance(leaf, np.ndarray) else type(leaf)
+        return patterns.leaf(slot, type_of(self._call.inputs[slot].value), cls, self._any_layout)
 
 
 def _static(value: Any) -> Pattern:

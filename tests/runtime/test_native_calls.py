@@ -70,7 +70,6 @@ UNALIGNED = np.frombuffer(b"\0" + MATRIX.tobytes(), float, offset=1).reshape(2, 
     ids=["fortran", "strided", "swapped", "unaligned", "list"],
 )
 def test_other_layouts_are_normalised_first(copy_matrix, x):
-    assert copy_matrix.entry(x) is NotImplemented
     np.testing.assert_array_equal(copy_matrix(x)[0], MATRIX, strict=True)
 
 
@@ -90,13 +89,13 @@ def test_scalars_of_every_kind_are_read_in_place():
 
 
 def test_calls_leave_no_references_behind():
-    x, wrong = np.arange(3), np.arange(4)
+    x, strided, wrong = np.arange(3), np.arange(6)[::2], np.arange(4)
     copy = NativeFunction.of(copying(typed(3), typed(3)))
-    watched = x, wrong, x.dtype, NotImplemented
+    watched = x, strided, wrong, x.dtype, NotImplemented
     gc.collect()
     before = list(map(sys.getrefcount, watched))
     for _ in range(100):
-        copy.entry(x, x)
+        assert copy.entry(x, strided)[1].tolist() == [0, 2, 4]
         copy.entry(x, wrong)
     assert list(map(sys.getrefcount, watched)) == before
 

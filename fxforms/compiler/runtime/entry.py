@@ -53,6 +53,7 @@ class Plan(ctypes.Structure):
         ("finish", ctypes.py_object),  # null, or applied to the tuple of outputs
         ("run_callback", ctypes.py_object),
         ("raise_recorded", ctypes.py_object),
+        ("copy", ctypes.py_object),  # makes an argument C-contiguous and aligned
         ("array_type", ctypes.py_object),
         ("mismatch", ctypes.py_object),
     )
@@ -133,6 +134,11 @@ def _define_call(module: Module) -> Function:
         f.do(f"br {condition}, label %{stay}, label %mismatch")
         f.start_block(stay)
 
+    def keep(slot: Reg, array: Reg) -> None:
+        return_if(f, _is_null(f, array), NULL)
+        write(f, word(f, objects, slot), 0, array)
+        write(f, word(f, buffers, slot), 0, read(f, array, ARRAY_DATA, "ptr"))
+
     arguments = read(f, plan, Plan.arguments, "ptr")
     give_up_unless(f.compare("icmp eq", count, read(f, arguments, Pattern.length)))
     with f.loop(0, count) as (position, _):
@@ -142,11 +148,16 @@ def _define_call(module: Module) -> Function:
         )
 
     inputs, slots = read(f, plan, Plan.inputs), read(f, plan, Plan.slots)
+    with (
+        f.loop(0, inputs) as (slot, _),
+        f.when(_is_null(f, read(f, word(f, buffers, slot), type="ptr"))),
+    ):
+        original = read(f, word(f, objects, slot), type="ptr")
+        copy = f.call("PyObject_CallOneArg", [read(f, plan, Plan.copy, "ptr"), original], "ptr")
+        keep(slot, copy)
+        f.call("Py_DecRef", [original])
     with f.loop(inputs, slots) as (slot, _):
-        array = f.call(allocate, [plan, f.binary("sub", slot, inputs)])
-        return_if(f, _is_null(f, array), NULL)
-        write(f, word(f, objects, slot), 0, array)
-        write(f, word(f, buffers, slot), 0, read(f, array, ARRAY_DATA, "ptr"))
+        keep(slot, f.call(allocate, [plan, f.binary("sub", slot, inputs)]))
     end = f.binary("add", inputs, read(f, plan, Plan.outputs))
     constants = word(f, buffers, end)
     large_scratch = read(f, constants, type="ptr")  # before the constants take its place

@@ -133,6 +133,7 @@ class NativeFunction:
             is_scalar=_table(ctypes.c_int64, scalars or [False] * len(lowered.outputs)),
             run_callback=functools.partial(run_callback, lowered.callbacks),
             raise_recorded=services.raise_recorded,
+            copy=np.ndarray.copy,
             array_type=np.ndarray,
             mismatch=NotImplemented,
         )

@@ -35,6 +35,7 @@ class Pattern(ctypes.Structure):
         ("length", ctypes.c_int64),
         ("items", ctypes.c_void_p),  # a leaf's shape, or the addresses of the children
         ("slot", ctypes.c_int64),
+        ("any_layout", ctypes.c_int64),
     )
 
 
@@ -45,17 +46,18 @@ def _with_items(items: Sequence[int], children: Sequence[Pattern], **fields: Any
     return pattern
 
 
-def leaf(slot: int, type: ArrayType, cls: Any = None) -> Pattern:
+def leaf(slot: int, type: ArrayType, cls: Any = None, any_layout: bool = True) -> Pattern:
     """The input in this position: an ndarray or a NumPy scalar, or only a `cls` if that is given.
 
-    `cls` may also be `float` or `complex`, which are laid out as NumPy's scalars are.
+    `cls` may also be `float` or `complex`, which are laid out as NumPy's scalars are. Without
+    `any_layout`, an array must be C-contiguous and aligned.
     """
     array_type = np.ndarray if cls in (None, np.ndarray) else None
     scalar_type = None if type.shape or cls is np.ndarray else cls or type.dtype.type
-    types = {"type": array_type, "scalar_type": scalar_type}
-    return _with_items(
-        type.shape, (), kind=_LEAF, value=type.dtype, length=type.ndim, slot=slot, **types
-    )
+    pattern = _with_items(type.shape, (), kind=_LEAF, type=array_type, scalar_type=scalar_type)
+    pattern.value, pattern.length = type.dtype, type.ndim
+    pattern.slot, pattern.any_layout = slot, any_layout
+    return pattern
 
 
 def constant(value: object) -> Pattern:
@@ -85,7 +87,8 @@ def define_match(module: Module) -> Function:
     """`i1 match(pattern, object, ptr buffers, ptr objects)`.
 
     For each leaf it stores the address of the data in `buffers`, and a new reference in `objects`.
-    If it gives false, a Python exception may be set.
+    The address is null if the array must first be copied. If it gives false, a Python exception may
+    be set.
     """
     f = module.function("match", "i1", ["ptr"] * 4)
     pattern, value, buffers, objects = f.args
@@ -124,12 +127,14 @@ def define_match(module: Module) -> Function:
     with f.when(f.compare("icmp eq", kind, _LEAF)):
         require("icmp eq", f.convert("sext", read(f, value, _ARRAY_NDIM, "i32"), "i64"), length)
         flags = f.binary("and", read(f, value, _ARRAY_FLAGS, "i32"), _C_CONTIGUOUS_AND_ALIGNED)
-        require("icmp eq", flags, _C_CONTIGUOUS_AND_ALIGNED)
+        is_usable = f.compare("icmp eq", flags, _C_CONTIGUOUS_AND_ALIGNED)
+        may_copy = f.compare("icmp ne", read(f, pattern, Pattern.any_layout), 0)
+        require("icmp eq", f.binary("or", is_usable, may_copy), _YES)
         require_equal(read(f, value, _ARRAY_DTYPE, "ptr"))
         shapes = read(f, value, _ARRAY_SHAPE, "ptr"), read(f, pattern, Pattern.items, "ptr")
         with f.loop(0, length) as (axis, _):
             require("icmp eq", *(read(f, word(f, shape, axis)) for shape in shapes))
-        accept_leaf(_YES, read(f, value, ARRAY_DATA, "ptr"))
+        accept_leaf(_YES, f.select(is_usable, read(f, value, ARRAY_DATA, "ptr"), NULL))
     with f.when(is_constant):
         require_equal(value)
     for sequence, get_item in ((_TUPLE, "PyTuple_GetItem"), (_LIST, "PyList_GetItem")):

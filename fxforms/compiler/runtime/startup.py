@@ -6,9 +6,11 @@ import os
 from collections.abc import Callable
 from typing import TypeVar
 
+from fxforms.compiler.llvm import random_stream
 from fxforms.compiler.llvm.builder import Module
 from fxforms.compiler.llvm.target import host_target
 from fxforms.compiler.runtime import cache, engine, entry, services, settings, threads
+from fxforms.ops.random import stream
 
 T = TypeVar("T")
 
@@ -37,7 +39,9 @@ def entry_definition() -> entry.MethodDef:
     """Load the entry and the services. Threads that race here load copies that are all alike."""
     for name, address in entry.numpy_functions().items():
         engine.provide(name, address)
-    library = _load("entry", entry.define_entry, services.define_serial_services)
+    definitions = entry.define_entry, services.define_serial_services, random_stream.define_advance
+    library = _load("entry", *definitions)
+    engine.provide(random_stream.STATE, stream.share(library.address(random_stream.ADVANCE)))
     for name in services.SERIAL_SERVICES:
         engine.provide(name, library.address(name))
     return _immortal(entry.method_definition(library.address(entry.ENTRY)))
