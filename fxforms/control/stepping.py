@@ -1,5 +1,6 @@
 """Running a program on arrays many times over, as one generated Python function."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -13,6 +14,25 @@ Step: TypeAlias = Callable[..., list[Value]]
 
 # A smaller value is not worth a statement to free it early.
 _FREED_BYTES = 4096
+
+
+# On NumPy's scalars, an operator is several times faster than its ufunc.
+_OPERATORS: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+}
+
+
+def _implementation(node: Node) -> Callable[..., Any]:
+    # Narrower integers are left to the ufuncs, which wrap round without a warning.
+    if all(not a.shape and a.dtype in (np.float64, np.float32, np.int64) for a in node.inputs):
+        return _OPERATORS.get(node.op, node.primitive.impl)
+    return node.primitive.impl
 
 
 def _makes_new_memory(node: Node) -> bool:
@@ -80,7 +100,7 @@ def stepper(program: Program, owned: tuple[Var, ...] = ()) -> Step:
         keywords = "".join(f"{name}={hold(value)}," for name, value in params.items())
         results = listed(node.outputs)
         target = f"[{results}]" if node.primitive.multiple else results[:-1]
-        lines.append(f" {target} = {hold(node.primitive.impl)}({listed(node.inputs)}{keywords})")
+        lines.append(f" {target} = {hold(_implementation(node))}({listed(node.inputs)}{keywords})")
         if large := [var for var in dying if var.type.nbytes >= _FREED_BYTES]:
             lines.append(f" del {listed(large)}")
     lines.append(f" return [{listed(program.outputs)}]")

@@ -45,7 +45,8 @@ class Printer:
         """An unused identifier, as like `wanted` as can be."""
         words = "".join(c if c.isascii() and (c.isalnum() or c == "_") else " " for c in wanted)
         base = "_".join(words.split())
-        base = base if is_identifier(base) else f"arg_{base}"
+        if not is_identifier(base):
+            base = f"{base}_" if keyword.iskeyword(base) else f"_{base}"
         numbered = (f"{base}_{number}" for number in itertools.count(2))
         return self._first_free(itertools.chain([base], numbered))
 
@@ -151,7 +152,7 @@ class Printer:
         header = f"def {name}({', '.join(map(self.atom, program.inputs))}):"
         body = self.statements(program)
         body.append(f"return {as_tuple([*map(self.atom, program.outputs)])}")
-        return ["", f"@{decorator}({types})", header, *indented(body), ""]
+        return [f"@{decorator}({types})", header, *indented(body), ""]
 
 
 def as_tuple(items: Sequence[str]) -> str:

@@ -119,7 +119,7 @@ def truth(name: str, what: str, pred: Any) -> Value:
             f"all(), or choose element by element with np.where."
         )
     value = ops.reshape_to(value, ())
-    return ops.copy(value) if value.dtype.kind == "b" else ops.not_equal(value, 0)
+    return value if value.dtype.kind == "b" else ops.not_equal(value, 0)
 
 
 Slot = tuple[ArrayType, Kind]

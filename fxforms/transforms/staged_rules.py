@@ -21,6 +21,7 @@ from fxforms.core.types import ArrayType, Value, type_of
 from fxforms.interpreters.tracing import StagedTracer, Tracing, trace
 from fxforms.ir.passes import remove_dead_code
 from fxforms.ir.program import Program, Var
+from fxforms.tensor.convert import make_tensor, value_of
 from fxforms.transforms.rules import RuleCall
 
 Traced = tuple[Program, list[Value]]
@@ -33,6 +34,13 @@ class _Staged:
     closure: list[Value]
     rule: StagedRule
     used_by_its_rule: bool = False
+
+    def __post_init__(self) -> None:
+        # Read through these, the closure is captured by the traces that are begun later.
+        self.tensors = [*map(make_tensor, self.closure)]
+
+    def closure_here(self) -> list[Value]:
+        return [*map(value_of, self.tensors)]
 
 
 # The calls whose rules are being traced, by signature.
@@ -51,7 +59,7 @@ def call_staged(
     primal = remove_dead_code(primal[0]), primal[1]
     key = _signature(call, identity, types)
     staged = dict(_open.get()).get(key) if key else None
-    if staged is not None and {*map(id, primal[1])} <= {*map(id, staged.closure)}:
+    if staged is not None and {*map(id, primal[1])} <= {*map(id, staged.closure_here())}:
         staged.used_by_its_rule = True
     elif _open.get():
         staged = _Staged(*primal, StagedRule(call.name, _no_rule_yet))
@@ -65,7 +73,7 @@ def call_staged(
             if not staged.closure:
                 known[key] = staged
     params = {"program": staged.program, "rule": staged.rule, "num_closed": len(staged.closure)}
-    outs: list[Value] = custom_rule(*staged.closure, *values, **params)
+    outs: list[Value] = custom_rule(*staged.closure_here(), *values, **params)
     return outs
 
 
@@ -92,18 +100,19 @@ def _raise(error: Exception) -> NoReturn:
 def _trace_now(
     call: RuleCall, types: list[ArrayType], flat_rule: FlatRule, key: Hashable, primal: Traced
 ) -> _Staged:
-    while True:
-        staged = _Staged(*primal, StagedRule(call.name, _no_rule_yet))
-        try:
-            traced, primal = _trace_rule(call, types, flat_rule, key, staged)
-        except Exception as error:
-            # The function may never be differentiated, and until then its rule does not matter.
-            staged.rule.define(functools.partial(_raise, error))
-            return staged
-        # The rule's calls of its own function must pass on the whole closure.
-        if len(primal[1]) == len(staged.closure) or not staged.used_by_its_rule:
-            staged.rule.define(traced)
-            return _Staged(*primal, staged.rule)
+    staged = _Staged(*primal, StagedRule(call.name, _no_rule_yet))
+    try:
+        traced, primal = _trace_rule(call, types, flat_rule, key, staged)
+        if len(primal[1]) > len(staged.closure) and staged.used_by_its_rule:
+            # The rule's calls of its own function must pass on the whole closure.
+            staged = _Staged(*primal, StagedRule(call.name, _no_rule_yet))
+            traced = _trace_late(call, types, flat_rule, key, staged)
+    except Exception as error:
+        # The function may never be differentiated, and until then its rule does not matter.
+        staged.rule.define(functools.partial(_raise, error))
+        return staged
+    staged.rule.define(traced)
+    return _Staged(*primal, staged.rule)
 
 
 def _trace_late(

@@ -85,6 +85,18 @@ def test_a_closed_over_tensor_gets_the_derivative_of_the_function_itself(way):
     assert_close(way(derivatives)(np.float64(3), np.float64(5)), ((50.0, 9.0), 59.0, 6.0))
 
 
+def test_a_rule_may_differentiate_another_function_with_a_rule_and_a_closure():
+    def by_its_own_vjp(f):
+        wrapped = fx.custom_vjp(f)
+        return wrapped.defvjp(lambda x: (wrapped(x), x), lambda x, g: fx.vjp(f, x)[1](g))
+
+    def derivatives(wrap):
+        f = lambda x, w: wrap(wrap(lambda x: x * np.sin(w) * x))(x)  # noqa: E731
+        return fx.grad(fx.grad(f), (0, 1))(0.3, 0.4)
+
+    assert_close(derivatives(by_its_own_vjp), derivatives(lambda f: f))
+
+
 def test_wrapping_multiplication_replaces_its_rule():
     calls = []
 

@@ -180,7 +180,7 @@ def test_dead_code_is_removed_from_loops_and_branches():
 
         a, _, c = fx.scan(step, (x, x, x), length=3)[0]
         return fx.while_loop(
-            lambda s: s[0] < 5, lambda s: (s[0] + 1, s[1] * 2, s[2] ** 3), (0, a, c)
+            lambda s: s[0] < 5, lambda s: (s[0] + 1, s[1] * 2, s[2] ** 0.3), (0, a, c)
         )[1]
 
     pruned = passes.remove_dead_code(fx.make_fx(f)(1.0))

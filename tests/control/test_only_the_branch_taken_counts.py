@@ -77,6 +77,20 @@ def test_branches_may_differ_in_what_is_batched_and_what_has_a_derivative():
         check_grads(fx.jit(f), (flag, 0.3, 0.5))
 
 
+@pytest.mark.parametrize(
+    "wrap", [fx.jit, fx.checkpoint, lambda f: lambda: fx.fori_loop(0, 1, lambda i, c: f(), 0.0)]
+)
+def test_a_closure_is_captured_by_every_trace_that_it_passes_through(wrap):
+    def f(x, i):
+        return fx.cond(i < 2, wrap(lambda: x[i]), lambda: 0.0)
+
+    assert fx.vmap(f, (None, 0))(np.ones(2), np.array([0, 9])).tolist() == [1, 0]
+    held = []
+    compiled = fx.jit(lambda x: x * wrap(lambda: held[-1])())
+    scaled = fx.vmap(lambda x, w: held.append(w) or compiled(x), (0, None))
+    assert [scaled(np.ones(1), np.array(w))[0] for w in (2.0, 3.0)] == [2, 3]
+
+
 @each_way
 def test_a_branch_writes_to_its_own_copy_of_an_operand(way):
     def clear(x, position):
