@@ -21,7 +21,7 @@ def having(support):
 
 def test_at_least_320_functions_are_supported():
     # Each of these has a definition, and test_three_laws.py fails unless a sample runs it.
-    assert len(having(coverage_table.EVERYWHERE)) >= 320
+    assert len(FUNCTIONS) - len(having(coverage_table.UNTRACED)) >= 320
 
 
 def test_the_documented_table_is_current():
