@@ -218,9 +218,15 @@ class _Emitter:
             elif op.writes:
                 self._store(op, self._operand(op.args[0], lanes), along)
             else:
-                operands = [self._operand(arg, lanes) for arg in op.args]
-                dtypes = [arg.dtype for arg in op.args]
-                self.values[op] = scalar_ops.emit(self.f, op.name, operands, dtypes, op.dtype)
+                self.values[op] = self._compute(op, [self._operand(arg, lanes) for arg in op.args])
+
+    def _compute(self, op: Op, operands: list[Reg]) -> Reg:
+        dtypes = [arg.dtype for arg in op.args]
+        if op.name == "make_complex":
+            return vectors.make_complex(self.f, operands[0], operands[1], op.dtype)
+        if dtypes[0].kind == "c":
+            return vectors.complex_part(self.f, operands[0], op.dtype, op.name == "imag")
+        return scalar_ops.emit(self.f, op.name, operands, dtypes, op.dtype)
 
     def _operand(self, op: Op, lanes: int) -> Reg:
         if op.name == "constant":

@@ -64,17 +64,12 @@ def transpose(f: Function, rows: Rows, local: Reg, inwards: bool) -> None:
             write([vectors.shuffle(f, squares[i % side], s) for i, s in enumerate(spans)], places)
 
 
-def _mix(f: Function, x: Reg, y: Reg, picks: Sequence[int]) -> Reg:
-    type = vector(split_type(x.type)[0], len(picks))
-    return f.op(type, f"shufflevector {x}, {y}, {vectors.constants('i32', picks)}")
-
-
 def _joined(f: Function, parts: list[Reg]) -> Reg:
     """Vectors of one type, end to end, and then zeros up to a power of two of them."""
     while len(parts) > 1:
         parts = [*parts, Reg(parts[0].type, "zeroinitializer")]
         both = range(2 * split_type(parts[0].type)[1])
-        parts = [_mix(f, x, y, both) for x, y in zip(parts[::2], parts[1::2], strict=False)]
+        parts = [vectors.mix(f, x, y, both) for x, y in zip(parts[::2], parts[1::2], strict=False)]
     return parts[0]
 
 
@@ -85,7 +80,7 @@ def _transposed(f: Function, rows: list[Reg]) -> list[Reg]:
     low = [i - i % side + i % side // 2 + i % 2 * lanes for i in range(lanes)]
     for _ in range(side.bit_length() - 1):
         rows = [
-            _mix(f, rows[i], rows[i + half], [pick + skip for pick in low])
+            vectors.mix(f, rows[i], rows[i + half], [pick + skip for pick in low])
             for i in range(half)
             for skip in (0, half)
         ]

@@ -1,6 +1,6 @@
 """Moving vectors between registers and strided memory, touching nothing beyond the last element."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from fxforms.compiler.llvm import scalar_ops
 from fxforms.compiler.llvm.builder import Function, Reg, i64, split_type, vector
@@ -11,10 +11,8 @@ _MANGLED = {"float": "f32", "double": "f64"}
 
 
 def element_type(dtype: DType) -> str:
-    """How an element lies in memory. A dtype without arithmetic is just so many bytes."""
-    return (
-        scalar_ops.memory_type(dtype) if scalar_ops.has_type(dtype) else f"[{dtype.itemsize} x i8]"
-    )
+    """How an element lies in memory. A dtype without arithmetic is just so many bits."""
+    return scalar_ops.memory_type(dtype) if scalar_ops.has_type(dtype) else f"i{8 * dtype.itemsize}"
 
 
 def advance(f: Function, pointer: Reg, element: str, count: int | Reg) -> Reg:
@@ -39,6 +37,12 @@ def shuffle(f: Function, x: Reg, picks: Iterable[int]) -> Reg:
     return f.op(vector(element, lanes), f"shufflevector {x}, {x.type} zeroinitializer, {mask}")
 
 
+def mix(f: Function, x: Reg, y: Reg, picks: Sequence[int]) -> Reg:
+    """Lanes of `x` and then `y`, numbered on from one to the other."""
+    type = vector(split_type(x.type)[0], len(picks))
+    return f.op(type, f"shufflevector {x}, {y}, {constants('i32', picks)}")
+
+
 def splat(f: Function, x: Reg, lanes: int) -> Reg:
     if lanes == 1 or x.type[0] == "<":
         return x
@@ -47,6 +51,20 @@ def splat(f: Function, x: Reg, lanes: int) -> Reg:
         return Reg(type, f"splat ({x})")
     one = f.op(type, f"insertelement {type} poison, {x}, i32 0")
     return f.op(type, f"shufflevector {one}, {type} poison, <{lanes} x i32> zeroinitializer")
+
+
+def complex_part(f: Function, z: Reg, dtype: DType, imaginary: bool) -> Reg:
+    lanes = split_type(z.type)[1]
+    parts = f.convert("bitcast", z, vector(element_type(dtype), 2 * lanes))
+    return shuffle(f, parts, range(imaginary, 2 * lanes, 2))
+
+
+def make_complex(f: Function, real: Reg, imaginary: Reg, dtype: DType) -> Reg:
+    lanes = split_type(real.type)[1]
+    if lanes == 1:
+        real, imaginary = splat(f, real, 2), splat(f, imaginary, 2)
+    picks = [lane + skip for lane in range(lanes) for skip in (0, max(lanes, 2))]
+    return f.convert("bitcast", mix(f, real, imaginary, picks), vector(element_type(dtype), lanes))
 
 
 def first_lanes(lanes: int, count: int) -> Reg:

@@ -18,7 +18,7 @@ def task_count(work: int) -> int:
 
 
 def arithmetic_cost(op: Op) -> int:
-    if op.view or op.name in ("constant", "copy"):
+    if op.view or op.name in ("constant", "copy", "make_complex"):
         return 0
     return scalar_ops.cost(op.name, op.dtype)
 

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from fxforms.compiler import library
 from fxforms.compiler.llvm import scalar_ops
 from fxforms.compiler.llvm.target import Target
+from fxforms.compiler.loops import complex_parts
 from fxforms.compiler.loops.strides import c_strides
 from fxforms.core.types import Shape, Value
 from fxforms.interpreters.tracing import trace
@@ -17,6 +18,8 @@ from fxforms.ir.simplify import simplify
 def is_native_elementwise(node: Node) -> bool:
     if node.primitive.family != "elementwise":
         return False
+    if node.op in complex_parts.PART_OPS and complex_parts.has_complex(node):
+        return True
     known = [x.value if isinstance(x, Const) and not x.shape else None for x in node.inputs]
     dtypes = [x.dtype for x in node.inputs]
     return scalar_ops.can_lower(node.op, dtypes, node.outputs[0].dtype, known)
@@ -71,7 +74,7 @@ def _replacement(node: Node, target: Target) -> Program | None:
     if node.op == "call":
         called: Program = node.params["program"]
         return called
-    decompose = node.primitive.decompose
+    decompose = complex_parts.by_parts(node) or node.primitive.decompose
     if decompose is None or is_native_elementwise(node) or library_kernel_for(node, target):
         return None
 

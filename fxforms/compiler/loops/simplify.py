@@ -30,6 +30,8 @@ def _reuse_values(nest: Nest) -> None:
         view, first = op.view, op
         if op.name == "copy":
             first = op.args[0]
+        elif op.name in ("real", "imag") and op.args[0].name == "make_complex":
+            first = op.args[0].args[op.name == "imag"]
         elif view is None or op.name == "index":
             bits = op.detail.tobytes() if op.name == "constant" else None
             first = computed.setdefault((op.name, op.dtype, op.args, view, bits), op)

@@ -3,7 +3,6 @@
 import math
 from typing import NamedTuple
 
-from fxforms.compiler.llvm import scalar_ops
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.loops import chunks, costs, staging, strides
 from fxforms.compiler.loops.ir import Kernel, Nest, Op
@@ -55,10 +54,8 @@ def vectorise(kernel: Kernel, target: Target, repeats: int) -> None:
 
 def _register_lanes(nest: Nest, target: Target) -> int:
     dtypes = {op.dtype for op in nest.ops}
-    if not all(map(scalar_ops.has_type, dtypes)):
-        return 1
     floating = [dtype for dtype in dtypes if dtype.kind == "f"]
-    return target.vector_bytes // max(dtype.itemsize for dtype in floating or dtypes)
+    return max(target.vector_bytes // max(dtype.itemsize for dtype in floating or dtypes), 1)
 
 
 def _best_own_axis(
