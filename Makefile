@@ -1,4 +1,5 @@
-# Each target sets up what it needs in .venv. PYTHON picks the interpreter (3.11 or later).
+# Each target sets up what it needs in .venv. PYTHON picks the interpreter (3.11 or later),
+# and PINS adds requirements, as in PINS="numpy==2.0.*".
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
@@ -34,5 +35,5 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/%.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q --disable-pip-version-check -e ".[$*]"
+	$(BIN)/python -m pip install -q --disable-pip-version-check -e ".[$*]" $(PINS)
 	touch $@

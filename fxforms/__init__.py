@@ -1,6 +1,12 @@
 """Composable function transforms for ordinary NumPy code."""
 
-from fxforms import graph, nn, numpy, optim, random, scipy
+# The submodules stay out of __all__, where a star import would let them hide NumPy and SciPy.
+from fxforms import graph as graph
+from fxforms import nn as nn
+from fxforms import numpy as numpy
+from fxforms import optim as optim
+from fxforms import random as random
+from fxforms import scipy as scipy
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import register_dataclass, tree_leaves, tree_map
 from fxforms.interpreters.anomalies import detect_anomaly
@@ -50,7 +56,6 @@ __all__ = [
     "functional_call",
     "grad",
     "grad_and_value",
-    "graph",
     "hessian",
     "hvp",
     "jacfwd",
@@ -62,16 +67,11 @@ __all__ = [
     "make_functional_with_buffers",
     "make_fx",
     "make_loopnest",
-    "nn",
-    "numpy",
     "opaque",
-    "optim",
     "pmap",
-    "random",
     "ravel_pytree",
     "register_dataclass",
     "scan",
-    "scipy",
     "stack_module_state",
     "stop_gradient",
     "sum_to_size",

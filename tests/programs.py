@@ -79,6 +79,11 @@ def update_part(a, b, k):
     a[key] = choose(IN_PLACE, k // len(KEYS))(a[key], np.sum(bounded(b)))
 
 
+def add_at(a, b, k):
+    a[0] = a[0]  # NumPy's add.at would write even to a read-only array
+    np.add.at(a, [0, -1, 0], np.sum(bounded(b)).astype(a.dtype))
+
+
 def update_row(a, b, k):
     a[position_in(a, b)] *= 2
 
@@ -108,7 +113,7 @@ WRITES = {
     "update_masked": update_masked,
     "in_place": lambda a, b, k: choose(IN_PLACE, k)(a, bounded(b)),
     "out": lambda a, b, k: choose(SMOOTH[:-1], k)(b, out=a),
-    "add_at": lambda a, b, k: np.add.at(a, [0, -1, 0], np.sum(bounded(b)).astype(a.dtype)),
+    "add_at": add_at,
     "fill": lambda a, b, k: a.fill(k % 3) if np.ndim(a) else None,
 }
 ARITHMETIC = {

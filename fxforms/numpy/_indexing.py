@@ -1,6 +1,7 @@
 """Reading and writing by index."""
 
 import dataclasses
+import math
 import operator
 import warnings
 from collections.abc import Iterator
@@ -98,7 +99,7 @@ def assigned(value: Any, shape: Shape, dtype: DType, kept: bool = False) -> Valu
         if kept and type(new) is np.ndarray and (type(value) is not Tensor or value._root._memory):
             new = new.copy()
     extra = new.ndim - len(shape)
-    if extra > 0 and new.shape[:extra] == (1,) * extra:
+    if extra > 0 and new.size == math.prod(new.shape[extra:]):
         new = ops.reshape(new, shape=new.shape[extra:])
     if not ops.broadcasts_to(new.shape, shape):
         raise ValueError(
