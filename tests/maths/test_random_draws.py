@@ -130,7 +130,7 @@ def test_streams_are_the_same_eagerly_batched_and_compiled():
 
 
 def test_samplers_compile_without_numpy_calls():
-    assert not fx.explain(every_draw)(KEY).numpy_calls
+    assert not fx.explain(lambda key: (every_draw(key), random.normal()))(KEY).numpy_calls
 
 
 def test_the_derivative_of_a_gamma_draw_is_that_of_its_quantile():
@@ -149,9 +149,24 @@ def test_the_derivative_of_a_gamma_draw_is_that_of_its_quantile():
     assert (abs(curvature(a) / x - expected) < 1e-4 * (abs(log_curvature) + log_slope**2)).all()
 
 
-def test_a_traced_gamma_parameter_that_is_invalid_gives_nan():
-    found = fx.jit(random.gamma)(KEY, np.array([-1, 0, np.nan, np.inf, 1]))
-    assert np.isnan(found[:3]).all() and found[3] == np.inf and found[4] > 0
+@pytest.mark.parametrize(
+    ("draw", "good", "bad", "message"),
+    [
+        (lambda a: random.gamma(KEY, a), 1.0, np.nan, "positive"),
+        (lambda p: random.bernoulli(KEY, p), 1.0, 1.5, "between 0 and 1"),
+        (lambda high: random.uniform(KEY, maxval=high), 1.0, -1.0, "finite range"),
+        (lambda logit: random.categorical(KEY, logit * np.ones(2)), 1.0, np.nan, "finite"),
+        (lambda high: random.integers(KEY, (), 2, high), 3, 2, "less than"),
+        (lambda high: random.integers(KEY, (), 0, high, np.uint8), 256, 257, "fit in uint8"),
+        (lambda high: random.integers(KEY, (), 0, high), 1, -(2**63), "fit in int64"),
+    ],
+)
+def test_invalid_parameters_raise_when_batched_and_compiled(draw, good, bad, message):
+    assert not fx.explain(fx.vmap(draw))(np.array([good, good])).numpy_calls
+    for f in (fx.vmap(draw), fx.jit(fx.vmap(draw))):
+        with pytest.raises(ValueError, match=message):
+            f(np.array([good, bad]))
+        assert f(np.array([good, good]))[1] == pytest.approx(draw(good), rel=1e-13)
 
 
 def noise(x):
@@ -198,9 +213,12 @@ def test_the_backward_pass_sees_the_forward_draw(wrap):
 
 
 def test_threads_share_the_stream_without_repeats():
-    compiled = fx.jit(noise)
+    # Long enough to release the GIL, so that native and Python draws overlap.
+    compiled = fx.jit(lambda: fx.scan(lambda c, _: (c, random.uniform()), 0.0, length=20_000)[1])
+    tasks = [compiled, lambda: [random.uniform() for _ in range(200)]] * 4
     with ThreadPoolExecutor(4) as pool:
-        assert len(set(pool.map(lambda i: (noise, compiled)[i % 2](0.0), range(400)))) == 400
+        draws = np.concatenate([*pool.map(lambda task: task(), tasks)])
+    assert np.unique(draws).size == draws.size
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

@@ -1,0 +1,28 @@
+"""Taking keys from the stream of keyless random draws, without a call of Python."""
+
+from collections.abc import Sequence
+
+from fxforms.compiler.library import CallSite, LibraryKernel, Operand, library_kernel
+from fxforms.compiler.llvm import random_stream, scalar_ops, vectors
+from fxforms.compiler.llvm.builder import Function, Reg, i64
+from fxforms.compiler.llvm.target import Target
+from fxforms.core.types import ArrayType, Shape
+from fxforms.ops.random import KEY_DTYPE, fresh_keys, random_bits
+
+
+@library_kernel(fresh_keys)
+def _lower(
+    operands: Sequence[Operand], results: Sequence[ArrayType], target: Target, *, shape: Shape
+) -> LibraryKernel:
+    count = results[0].size
+
+    def emit(f: Function, site: CallSite) -> None:
+        state = Reg("ptr", f"@{random_stream.STATE}")
+        f.module.declare(random_stream.STATE, f"{state.name} = external global [2 x i64]")
+        key, first = f.op("i64", f"load i64, {state}"), random_stream.advance(f, state, i64(count))
+        with f.loop(0, count) as (i, _):
+            pair = [key, f.binary("add", first, i)]
+            fresh = scalar_ops.emit(f, random_bits.name, pair, [KEY_DTYPE] * 2, KEY_DTYPE)
+            f.do(f"store {fresh}, {vectors.advance(f, site.results[0], 'i64', i)}")
+
+    return LibraryKernel(emit, work=100 * count)
