@@ -151,7 +151,8 @@ def halves(
     outputs = (*forward.outputs, *(var for var in results if var not in real))
     position, again = {atom: i for i, atom in enumerate(outputs)}, set(repeated)
     return Halves(
-        program,
+        # Not `program` itself, which caches this: a cycle would keep large constants alive.
+        Program(program.inputs, program.nodes, program.outputs),
         needed,
         joint.connected,
         remove_dead_code(Program(forward.inputs, forward.nodes, outputs)),

@@ -1,4 +1,5 @@
 import functools
+import gc
 
 import numpy as np
 import pytest
@@ -357,3 +358,14 @@ def test_writes_that_would_be_lost_are_refused():
         fx.scan(write_to_row, 0.0, normal(2, 2))
     with pytest.raises(MutationError, match="closes over"):
         fx.grad(write_to_closure)(normal(2))
+
+
+def test_a_call_frees_its_copies_of_closed_over_arrays_without_the_garbage_collector():
+    data = np.ones(100_000)
+    slope = fx.grad(lambda x: fx.fori_loop(0, 2, lambda i, c: (data * c).mean(), x))
+    gc.disable()
+    try:
+        many = peak_bytes(lambda: [slope(1.0) for _ in range(10)])
+        assert many < peak_bytes(slope, 1.0) + data.nbytes
+    finally:
+        gc.enable()
