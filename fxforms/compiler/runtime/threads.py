@@ -11,7 +11,7 @@ from one kernel to the next, and then helps with the other shares.
 import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from fxforms.compiler.llvm.builder import Function, Module, Reg, i64, literal
 from fxforms.compiler.runtime import services
@@ -29,11 +29,22 @@ RESET = "fxforms_reset_pool"
 
 _CACHE_LINE = 128
 _STACK_BYTES = 16 << 20
+_PAUSES_BETWEEN_CLOCK_READINGS = 128
+_NAP_MICROSECONDS = 50
+
+
+class _Patience(NamedTuple):
+    """After how many nanoseconds a thread that spins starts to offer its core, and gives up."""
+
+    yields_after: int
+    gives_up_after: int
+
+
 # Long enough to bridge the serial work between two kernels, and short enough not to slow another
 # pool, such as that of the BLAS, when the two take turns.
-_SPIN_NANOSECONDS = 150_000
-_PAUSES_BETWEEN_YIELDS = 128
-_NAP_MICROSECONDS = 50
+_IDLE_WORKER = _Patience(0, 150_000)
+# The last task is usually about to end, and on a busy machine a core that is offered is long gone.
+_WAITING_OWNER = _Patience(200_000, 2_000_000)
 
 
 def _line(name: str) -> tuple[str, Any]:
@@ -97,19 +108,22 @@ def _leave_if(f: Function, condition: Reg, label: str) -> None:
 
 
 @contextmanager
-def _spin_until(f: Function, pool: Reg, field: Any, predicate: str, value: Reg) -> Iterator[None]:
+def _spin_until(
+    f: Function, pool: Reg, field: Any, predicate: str, value: Reg, patience: _Patience
+) -> Iterator[None]:
     """Wait for a field to compare so with `value`. The body runs each time spinning is given up."""
     start = services.nanoseconds(f)
     with _repeat(f) as done:
-        with f.loop(0, _PAUSES_BETWEEN_YIELDS):
+        with f.loop(0, _PAUSES_BETWEEN_CLOCK_READINGS):
             _leave_if(f, f.compare(predicate, read_shared(f, pool, field), value), done)
             if f.module.target.is_arm:
                 f.call("llvm.aarch64.hint", [literal("i32", 1)])
             else:
                 f.call("llvm.x86.sse2.pause", [])
-        f.call("sched_yield", [], "i32")
         waited = f.binary("sub", services.nanoseconds(f), start)
-        with f.when(f.compare("icmp sgt", waited, _SPIN_NANOSECONDS)):
+        with f.when(f.compare("icmp sgt", waited, patience.yields_after)):
+            f.call("sched_yield", [], "i32")
+        with f.when(f.compare("icmp sgt", waited, patience.gives_up_after)):
             yield
 
 
@@ -152,7 +166,10 @@ def _define_worker(module: Module, work: Function) -> Function:
             f.call(work, [f.convert("ptrtoint", f.args[0], "i64")])
         update_shared(f, "add", pool, _Pool.joined, -1)
         last_closed = f.binary("and", f.binary("add", seen, 1), -2)
-        with _spin_until(f, pool, _Pool.generation, "icmp sgt", last_closed), _locked(f, pool):
+        with (
+            _spin_until(f, pool, _Pool.generation, "icmp sgt", last_closed, _IDLE_WORKER),
+            _locked(f, pool),
+        ):
             update_shared(f, "add", pool, _Pool.sleepers, 1)
             with f.when(f.compare("icmp sle", read_shared(f, pool, _Pool.generation), last_closed)):
                 sleep = [at(f, pool, _Pool.wake), at(f, pool, _Pool.mutex)]
@@ -204,7 +221,7 @@ def _define_parallel_for(module: Module, work: Function, start: Function) -> Non
         f.call("pthread_cond_broadcast", [at(f, pool, _Pool.wake)], "i32")
     f.call(work, [i64(0)])
     update_shared(f, "add", pool, _Pool.generation, 1)
-    with _spin_until(f, pool, _Pool.joined, "icmp eq", i64(0)):
+    with _spin_until(f, pool, _Pool.joined, "icmp eq", i64(0), _WAITING_OWNER):
         f.call("usleep", [literal("i32", _NAP_MICROSECONDS)], "i32")
     update_shared(f, "xchg", pool, _Pool.owned, 0)
     f.do("ret void")
