@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from fxforms.nn import functional as F
@@ -67,12 +68,12 @@ class Flatten(Module):
     end_dim: int = -1
 
     def forward(self, input: Any) -> Any:
-        shape = input.shape or (1,)
+        shape = np.shape(input) or (1,)
         first = normalize_axis_index(self.start_dim, len(shape), "Flatten")
         stop = normalize_axis_index(self.end_dim, len(shape), "Flatten") + 1
         if first >= stop:
             raise ValueError(f"{self!r}: start_dim comes after end_dim for the shape {shape}")
-        return input.reshape((*shape[:first], math.prod(shape[first:stop]), *shape[stop:]))
+        return np.reshape(input, (*shape[:first], math.prod(shape[first:stop]), *shape[stop:]))
 
 
 @from_settings

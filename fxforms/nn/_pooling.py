@@ -11,81 +11,58 @@ from fxforms.nn.functional._values import Size
 
 
 @from_settings
-class MaxPool1d(Module):
+class _Pool(Module):
+    kernel_size: Size
+    stride: Size | None = None
+    padding: Size = 0
+
+    def _window(self) -> tuple[Size, Size | None, Size]:
+        return self.kernel_size, self.stride, self.padding
+
+
+@from_settings
+class _MaxPool(_Pool):
+    dilation: Size = 1
+    _: KW_ONLY
+    ceil_mode: bool = False
+
+
+class MaxPool1d(_MaxPool):
     """Applies `functional.max_pool1d`."""
 
-    kernel_size: Size
-    stride: Size | None = None
-    padding: Size = 0
-    dilation: Size = 1
-    _: KW_ONLY
-    ceil_mode: bool = False
-
     def forward(self, input: Any) -> Any:
-        return F.max_pool1d(
-            input, self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode
-        )
+        return F.max_pool1d(input, *self._window(), self.dilation, self.ceil_mode)
 
 
-@from_settings
-class MaxPool2d(Module):
+class MaxPool2d(_MaxPool):
     """Applies `functional.max_pool2d`."""
 
-    kernel_size: Size
-    stride: Size | None = None
-    padding: Size = 0
-    dilation: Size = 1
-    _: KW_ONLY
-    ceil_mode: bool = False
-
     def forward(self, input: Any) -> Any:
-        return F.max_pool2d(
-            input, self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode
-        )
+        return F.max_pool2d(input, *self._window(), self.dilation, self.ceil_mode)
 
 
 @from_settings
-class AvgPool1d(Module):
+class _AvgPool(_Pool):
+    ceil_mode: bool = False
+    count_include_pad: bool = True
+
+
+class AvgPool1d(_AvgPool):
     """Applies `functional.avg_pool1d`."""
 
-    kernel_size: Size
-    stride: Size | None = None
-    padding: Size = 0
-    ceil_mode: bool = False
-    count_include_pad: bool = True
-
     def forward(self, input: Any) -> Any:
-        return F.avg_pool1d(
-            input,
-            self.kernel_size,
-            self.stride,
-            self.padding,
-            self.ceil_mode,
-            self.count_include_pad,
-        )
+        return F.avg_pool1d(input, *self._window(), self.ceil_mode, self.count_include_pad)
 
 
 @from_settings
-class AvgPool2d(Module):
+class AvgPool2d(_AvgPool):
     """Applies `functional.avg_pool2d`."""
 
-    kernel_size: Size
-    stride: Size | None = None
-    padding: Size = 0
-    ceil_mode: bool = False
-    count_include_pad: bool = True
     divisor_override: int | None = None
 
     def forward(self, input: Any) -> Any:
-        return F.avg_pool2d(
-            input,
-            self.kernel_size,
-            self.stride,
-            self.padding,
-            self.ceil_mode,
-            self.count_include_pad,
-            self.divisor_override,
-        )
+        counting = self.count_include_pad, self.divisor_override
+        return F.avg_pool2d(input, *self._window(), self.ceil_mode, *counting)
 
 
 @from_settings

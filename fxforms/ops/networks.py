@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
+from fxforms.core.levels import Tracer
 from fxforms.core.primitive import MultiPrimitive, Primitive, Pullback, Rule
 from fxforms.core.types import ArrayType, Shape, Value
 from fxforms.ops.cotangents import Cotangent, dense
@@ -37,6 +38,20 @@ relu: Primitive = elementwise(
     name="relu",
     resolve=resolve_floating,
     decompose=lambda x: ops.maximum(x, 0),
+)
+
+
+def _softplus(x: Value) -> Value:
+    return ops.maximum(x, 0) + ops.log1p(ops.exp(-ops.absolute(x)))
+
+
+# logaddexp(x, 0), by the NumPy functions that have vector loops.
+softplus = elementwise(
+    _softplus,
+    lambda g, x: g * ops.logistic(x),
+    name="softplus",
+    resolve=resolve_floating,
+    decompose=_softplus,
 )
 
 
@@ -121,10 +136,30 @@ def _mean(x: Value, axes: Shape) -> Value:
     return sum_keeping(x, axes) * _share(x, axes)
 
 
+def _mean_product(x: Value, y: Value, axes: Shape) -> Value:
+    """`_mean(x * y, axes)`. For arrays with long rows, the product is never stored."""
+    outer = x.ndim
+    while outer - 1 in axes:
+        outer -= 1
+    row = math.prod(x.shape[outer:])
+    if not (type(x) is type(y) is np.ndarray and x.dtype.char in "fd" and 8 <= row <= 1 << 16):
+        return _mean(x * y, axes)
+    totals = np.vecdot(x.reshape(-1, row), y.reshape(-1, row))
+    rows = totals.reshape(ops.kept_shape(x.shape, tuple(range(outer, x.ndim))))
+    return sum_keeping(rows, axes) * _share(x, axes)
+
+
+def add_into(fresh: Value, other: Value) -> Value:
+    """`fresh + other`, where `fresh` has the sum's type and is a new value that nothing holds."""
+    if type(fresh) is np.ndarray and not isinstance(other, Tracer):
+        return np.add(fresh, other, out=fresh)
+    return fresh + other
+
+
 def _standardize(x: Value, *, axes: Shape, eps: float) -> list[Value]:
     mean = _mean(x, axes)
     centred = x - mean
-    variance = _mean(ops.square(centred), axes)
+    variance = _mean_product(centred, centred, axes)
     scale = 1 / ops.sqrt(variance + eps)
     centred *= scale  # in place for an array, which is ours
     return [centred, mean, variance]
@@ -138,7 +173,7 @@ def _standardize_infer(x: ArrayType, *, axes: Shape, eps: float) -> list[ArrayTy
 def _standardize_jvp(tangents: Sequence[Value], x: Value, *, axes: Shape, eps: float) -> Any:
     (t,), outs = tangents, standardize(x, axes=axes, eps=eps)
     y, deviation = outs[0], ops.sqrt(outs[2] + eps)
-    shift, stretch = _mean(t, axes), _mean(t * y, axes)
+    shift, stretch = _mean(t, axes), _mean_product(t, y, axes)
     return outs, [(t - shift - y * stretch) * (1 / deviation), shift, 2 * deviation * stretch]
 
 
@@ -154,11 +189,13 @@ def _standardize_vjp(needed: Sequence[bool], x: Value, *, axes: Shape, eps: floa
         slopes = [None if g_variance is None else g_variance * deviation * (2 * share)]
         offsets = [None if g_mean is None else g_mean * share]
         if g is not None:
-            slopes.append(-scale * _mean(g * y, axes))
+            slopes.append(-scale * _mean_product(g, y, axes))
             offsets.append(-scale * _mean(g, axes))
         slope = add_terms(slopes)
-        terms = [None if g is None else g * scale, None if slope is None else y * slope]
-        return [ops.broadcast_to(add_terms([*terms, add_terms(offsets)]), y.shape)]
+        total = ops.copy(ops.zeros(y)) if slope is None else y * slope
+        for term in (None if g is None else g * scale, add_terms(offsets)):
+            total = total if term is None else add_into(total, term)
+        return [total]
 
     return outs, pullback
 

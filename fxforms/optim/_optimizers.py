@@ -42,6 +42,14 @@ def _check_range(optimizer: Any, limit: float, **settings: Any) -> None:
             )
 
 
+def _check_state(optimizer: Any, state: Any, kind: type) -> None:
+    if not isinstance(state, kind):
+        raise TypeError(
+            f"{type(optimizer).__name__}.update takes (params, grads, state), where state is the "
+            f"{kind.__name__} from init or the last update, but got a {type(state).__name__}"
+        )
+
+
 def _is_off(setting: Any) -> bool:
     """Whether a term can be left out. A traced setting keeps it, for the sake of its derivative."""
     return type(setting) is not Tensor and not np.any(setting)
@@ -103,6 +111,8 @@ class SGD:
         return SGDState(None if self.momentum is None else _zeros(params))
 
     def update(self, params: Tree, grads: Tree, state: SGDState) -> tuple[Tree, SGDState]:
+        _check_state(self, state, SGDState)
+
         def step(p: Any, g: Any, velocity: Any = None) -> tuple[Any, ...]:
             if not _is_off(self.weight_decay):
                 g = g + self.weight_decay * p
@@ -139,6 +149,7 @@ class Adam:
         return AdamState(np.int64(0), _zeros(params), _zeros(params))
 
     def update(self, params: Tree, grads: Tree, state: AdamState) -> tuple[Tree, AdamState]:
+        _check_state(self, state, AdamState)
         count, (first, second) = state.step + np.int64(1), self.betas
         # In float64, as 1 - 0.999 ** count loses half of float32's digits.
         rate, correction = self.lr / (1 - first**count), 1 / np.sqrt(1 - second**count)

@@ -18,7 +18,8 @@ def relu(input: ArrayLike, inplace: bool = False) -> Any:
 def leaky_relu(input: ArrayLike, negative_slope: float = 0.01, inplace: bool = False) -> Any:
     """`x` where it is positive, and `negative_slope * x` elsewhere."""
     (x,) = floats("leaky_relu", input)
-    return returned_in(input, ops.where(x > 0, x, x * float(negative_slope)), inplace)
+    positive = ops.astype(x > 0, x.dtype)  # quicker in NumPy than selecting at random
+    return returned_in(input, x * (positive + (1 - positive) * float(negative_slope)), inplace)
 
 
 def hardtanh(
@@ -59,7 +60,7 @@ def sigmoid(input: ArrayLike) -> Any:
 
 def logsigmoid(input: ArrayLike) -> Any:
     """`log(sigmoid(x))`."""
-    return returned(-ops.logaddexp(-floats("logsigmoid", input)[0], 0))
+    return returned(-networks.softplus(-floats("logsigmoid", input)[0]))
 
 
 def tanh(input: ArrayLike) -> Any:
@@ -71,7 +72,9 @@ def softplus(input: ArrayLike, beta: float = 1.0, threshold: float = 20.0) -> An
     """`log(1 + exp(beta * x)) / beta`, and `x` itself where `beta * x` is above `threshold`."""
     (x,) = floats("softplus", input)
     scaled = x * float(beta)
-    return returned(ops.where(scaled > float(threshold), x, ops.logaddexp(scaled, 0) / float(beta)))
+    return returned(
+        ops.where(scaled > float(threshold), x, networks.softplus(scaled) / float(beta))
+    )
 
 
 def silu(input: ArrayLike, inplace: bool = False) -> Any:
@@ -83,7 +86,7 @@ def silu(input: ArrayLike, inplace: bool = False) -> Any:
 def mish(input: ArrayLike, inplace: bool = False) -> Any:
     """`x * tanh(softplus(x))`."""
     (x,) = floats("mish", input)
-    return returned_in(input, x * ops.tanh(ops.logaddexp(x, 0)), inplace)
+    return returned_in(input, x * ops.tanh(networks.softplus(x)), inplace)
 
 
 def gelu(input: ArrayLike, approximate: str = "none") -> Any:

@@ -15,6 +15,7 @@ from fxforms.nn.functional._values import (
     returned,
 )
 from fxforms.ops.convolution import convolution, transposed_convolution
+from fxforms.ops.networks import add_into
 from fxforms.tensor.convert import value_of
 
 
@@ -114,7 +115,7 @@ def padding_amounts(
 
 def _with_bias(name: str, out: Value, bias: Value | None, rank: int) -> Value:
     check_shapes(name, (out.shape[-rank - 1],), bias=bias)
-    return out if bias is None else out + before_axes(bias, rank)
+    return out if bias is None else add_into(out, before_axes(bias, rank))
 
 
 def pad(

@@ -16,6 +16,7 @@ from fxforms.nn.functional._values import (
     returned,
     rows_at,
 )
+from fxforms.ops.networks import add_into
 
 
 def linear(input: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> Any:
@@ -32,7 +33,7 @@ def affine(name: str, x: Value, weight: Value, bias: Value | None) -> Value:
     check_shapes(name, weight.shape[:1], bias=bias)
     front = string.ascii_uppercase[: x.ndim - 1]
     out = ops.contract(x, weight, subscripts=f"{front}i,oi->{front}o")
-    return out if bias is None else out + bias
+    return out if bias is None else add_into(out, bias)
 
 
 def embedding(input: ArrayLike, weight: ArrayLike, padding_idx: int | None = None) -> Any:

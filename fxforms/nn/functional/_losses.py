@@ -14,6 +14,7 @@ from fxforms.nn.functional._values import (
     integers,
     returned,
     rows_at,
+    widened,
 )
 from fxforms.ops import networks
 from fxforms.tensor.convert import result_dtype, value_as
@@ -45,7 +46,7 @@ def binary_cross_entropy_with_logits(
     negative = 1 - positive
     if pos_weight is not None:
         positive = positive * _factor(name, "pos_weight", pos_weight, x)
-    losses = positive * ops.logaddexp(-x, 0) + negative * ops.logaddexp(x, 0)
+    losses = positive * networks.softplus(-x) + negative * networks.softplus(x)
     if weight is not None:
         losses = losses * _factor(name, "weight", weight, x)
     return _reduced(name, losses, reduction)
@@ -157,12 +158,15 @@ def _factor(name: str, what: str, factor: ArrayLike, x: Value) -> Value:
 
 
 def _total(x: Value) -> Value:
-    return ops.reduce_sum(x, axes=tuple(range(x.ndim))) if x.ndim else x
+    return ops.reduce_sum(widened(x), axes=tuple(range(x.ndim))) if x.ndim else x
 
 
 def _reduced(name: str, losses: Value, reduction: str, counts: Value | None = None) -> Any:
-    if reduction == "mean":
-        return returned(_total(losses) / (losses.size if counts is None else _total(counts)))
-    if reduction not in ("sum", "none"):
+    if reduction == "none":
+        return returned(losses)
+    if reduction not in ("mean", "sum"):
         raise ValueError(f"{name}: reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
-    return returned(_total(losses) if reduction == "sum" else losses)
+    total = _total(losses)
+    if reduction == "mean":
+        total = total / (losses.size if counts is None else _total(counts))
+    return returned(ops.astype(total, losses.dtype))

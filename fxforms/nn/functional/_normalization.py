@@ -17,8 +17,9 @@ from fxforms.nn.functional._values import (
     check_shapes,
     floats,
     returned,
+    widened,
 )
-from fxforms.ops.networks import standardize
+from fxforms.ops.networks import add_into, standardize
 from fxforms.tensor.convert import value_as
 from fxforms.tensor.tensor import Tensor
 
@@ -57,7 +58,7 @@ def batch_norm(
             f"{name}: training needs more than one value per channel, but the input has shape "
             f"{x.shape}. Use a larger batch, eval(), or group norm."
         )
-    y, mean, variance = standardize(x, axes=(0, *range(2, x.ndim)), eps=float(eps))
+    y, mean, variance = _standardized(x, (0, *range(2, x.ndim)), eps)
     if running_mean is not None and count:
         _check_updatable(running_mean)
         _check_updatable(running_var)
@@ -112,7 +113,7 @@ def group_norm(
     _check_channels("group_norm", x, weight=scale, bias=shift)
     check_groups(num_groups, x.shape[1])
     groups = ops.reshape_to(x, (x.shape[0], num_groups, math.prod(x.shape[1:]) // num_groups))
-    y = ops.reshape_to(standardize(groups, axes=(2,), eps=float(eps))[0], x.shape)
+    y = ops.reshape_to(_standardized(groups, (2,), eps)[0], x.shape)
     return returned(_scale_and_shift(y, scale, shift, x.ndim - 2))
 
 
@@ -136,8 +137,13 @@ def layer_norm(
             f"layer_norm: the input's shape must end in normalized_shape, {shape}, but is {x.shape}"
         )
     check_shapes("layer_norm", shape, weight=scale, bias=shift)
-    y = standardize(x, axes=tuple(range(x.ndim - len(shape), x.ndim)), eps=float(eps))[0]
+    y = _standardized(x, tuple(range(x.ndim - len(shape), x.ndim)), eps)[0]
     return returned(_scale_and_shift(y, scale, shift, 0))
+
+
+def _standardized(x: Value, axes: Shape, eps: float) -> list[Value]:
+    y, *moments = standardize(widened(x), axes=axes, eps=float(eps))
+    return [ops.astype(y, x.dtype), *moments]
 
 
 def _check_channels(name: str, x: Value, **per_channel: Value | None) -> None:
@@ -152,6 +158,7 @@ def _check_channels(name: str, x: Value, **per_channel: Value | None) -> None:
 
 
 def _scale_and_shift(x: Value, scale: Value | None, shift: Value | None, trailing: int) -> Value:
-    if scale is not None:
-        x = x * before_axes(scale, trailing)
-    return x if shift is None else x + before_axes(shift, trailing)
+    if scale is None:
+        return x if shift is None else x + before_axes(shift, trailing)
+    scaled = x * before_axes(scale, trailing)
+    return scaled if shift is None else add_into(scaled, before_axes(shift, trailing))

@@ -6,7 +6,7 @@ from typing import Any
 
 from fxforms import ops
 from fxforms.core.types import Shape, Value
-from fxforms.nn.functional._values import ArrayLike, Size, floats, per_axis, returned
+from fxforms.nn.functional._values import ArrayLike, Size, floats, per_axis, returned, widened
 from fxforms.ops import pooling
 
 
@@ -131,4 +131,5 @@ def _uneven_means(x: Value, axis: int, count: int) -> Value:
 
 
 def _mean(x: Value, axes: Shape) -> Value:
-    return ops.reduce_sum(x, axes=axes) / math.prod(x.shape[axis] for axis in axes)
+    mean = ops.reduce_sum(widened(x), axes=axes) / math.prod(x.shape[axis] for axis in axes)
+    return ops.astype(mean, x.dtype)

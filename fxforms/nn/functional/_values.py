@@ -26,6 +26,11 @@ def floats(name: str, *operands: ArrayLike | None) -> list[Value]:
     return [None if x is None else value_as(x, dtype, saved) for x in operands]
 
 
+def widened(x: Value) -> Value:
+    """`x` in at least float32, for a long sum, which float16 soon overflows."""
+    return ops.astype(x, np.promote_types(x.dtype, np.float32))
+
+
 def integers(name: str, what: str, x: ArrayLike) -> Value:
     value = value_of(x)
     if value.dtype.kind not in "iu":
