@@ -65,13 +65,19 @@ SAMPLES = [
     Sample(
         "standardize",
         moments,
-        real("n", 4),
+        real("n", 9),
         reference=lambda x: (standardized(x, 1), x.mean(1)[:, None], x.var(1)[:, None]),
+    ),
+    Sample(
+        "standardize-mean",
+        lambda x: moments(x)[1],
+        real("n", 3),
+        reference=lambda x: x.mean(1)[:, None],
     ),
     Sample(
         "batch_norm",
         lambda x, w, b: F.batch_norm(x, None, None, w, b, training=True, eps=0.1),
-        real(3, 2, "n"),
+        real("n", 2, 8),
         real(2),
         real(2),
         reference=lambda x, w, b: standardized(x, (0, 2)) * w[:, None] + b[:, None],
