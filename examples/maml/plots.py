@@ -20,10 +20,10 @@ def sinusoid_figure(task, predictions, errors):
             axes.plot(x[order], predictions[name][steps, order, 0], style, c=colour, label=label)
         axes.scatter(*task.support, color="tab:red", marker="^", zorder=3, label="points shown")
         axes.set(title=f"{name}, on one new wave", xlabel="x", ylabel="y", ylim=(-7.5, 5.5))
-        axes.legend(ncols=3, loc="lower center")
+        axes.legend(ncols=3, loc="lower center", fontsize="small", columnspacing=1)
         mean, margin = mean_and_error(errors[name])
         curves.errorbar(np.arange(len(mean)), mean, margin, color=colour, marker="o", label=name)
-    title = f"Mean over {len(errors['MAML'])} new waves, with 95% intervals"
+    title = f"{len(errors['MAML'])} new waves, with 95% intervals"
     curves.set(title=title, xlabel="gradient steps", ylabel="squared error", yscale="log")
     curves.grid(which="both", alpha=0.3)
     curves.legend()
