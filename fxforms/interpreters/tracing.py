@@ -86,7 +86,7 @@ class Tracing(Interpreter):
             return self._emit(ops.broadcast, [repeated], {"shape": array.shape})[0]
         place = array.__array_interface__["data"][0], array.shape, array.strides, array.dtype
         known = self._constants.get(place)
-        if known is None or not same_bits(known.value, array):
+        if known is None or not (known.value is array or same_bits(known.value, array)):
             known = self._constants[place] = Const.copy_of(array)
         return known
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -11,6 +12,9 @@ import numpy as np
 
 from fxforms.core.primitive import Primitive
 from fxforms.core.types import ArrayType, Value, type_of
+
+# The arrays of constants. They never change, so a program traced from another shares them.
+_frozen: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 class Var:
@@ -38,8 +42,11 @@ class Const:
 
     @classmethod
     def copy_of(cls, value: Value) -> Const:
+        if _frozen.get(id(value)) is value:
+            return cls(value)
         array = np.array(value, order="C")
         array.flags.writeable = False
+        _frozen[id(array)] = array
         return cls(array)
 
     def __repr__(self) -> str:
