@@ -4,6 +4,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Sequence
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ def elementwise(
     from `out`, `x`, `y` and `z` (the result and the operands), and only those are saved for it.
     """
     resolver = functools.cache(resolve or functools.partial(_resolve_ufunc, impl))
-    saved = [_named_values(partial) if partial else [] for partial in partials]
+    prepared = [_prepare(partial) if partial else (None, None) for partial in partials]
 
     def infer(*types: ArrayType) -> ArrayType:
         shapes = {operand.shape for operand in types}
@@ -40,14 +41,9 @@ def elementwise(
         return ArrayType(shape, resolver(*(operand.dtype for operand in types))[-1])
 
     def vjp(position: int, *values: Value) -> Pullback | None:
-        partial, wanted = partials[position], saved[position]
-        if partial is None or not wanted:
-            return partial
-        if len(wanted) == 1:
-            value = values[wanted[0]]
-            return lambda g: partial(g, value)
-        several = [values[index] for index in wanted]
-        return lambda g: partial(g, *several)
+        pick, rule = prepared[position]
+        # A bound method is a quarter of the objects of a closure, and a tape holds one per op.
+        return rule if pick is None else MethodType(rule, pick(values))
 
     def sum_of_partials(tangents: Sequence[Value], *values: Value) -> Value:
         terms = []
@@ -84,9 +80,14 @@ def resolve_floating(*dtypes: Any) -> tuple[DType, ...]:
     return (common_dtype(*dtypes, float),) * (len(dtypes) + 1)
 
 
-def _named_values(partial: Rule) -> list[int]:
-    """The positions, among the result and the operands, of the values that `partial` names."""
-    return [_PARTIAL_NAMES.index(name) for name in [*inspect.signature(partial).parameters][1:]]
+def _prepare(partial: Rule) -> tuple[Any, Any]:
+    """What picks the values that `partial` names, if any, and the rule that takes those first."""
+    wanted = [_PARTIAL_NAMES.index(name) for name in [*inspect.signature(partial).parameters][1:]]
+    if not wanted:
+        return None, partial
+    if len(wanted) == 1:
+        return operator.itemgetter(*wanted), lambda saved, g: partial(g, saved)
+    return operator.itemgetter(*wanted), lambda saved, g: partial(g, *saved)
 
 
 def linear(
