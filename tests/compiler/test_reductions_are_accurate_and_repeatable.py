@@ -36,6 +36,13 @@ def test_special_values_come_through_as_in_numpy(n, dtype):
                 np.testing.assert_array_equal(compiled(x), f(x))
 
 
+@pytest.mark.parametrize("shape", [(1000,), (200_000,), (1000, 20)])
+def test_a_product_overflows_only_where_numpys_does(shape):
+    x = np.full(shape, 2.0**600)
+    x[::2] = 2.0**-600
+    np.testing.assert_array_equal(fx.jit(lambda x: x.prod(0))(x), x.prod(0))
+
+
 def test_a_sum_of_negative_zeros_is_positive():
     x = np.full((9, 2), -0.0)
     assert not np.signbit(fx.jit(lambda x: (x.sum(1), x.sum(0)))(x)[0]).any()

@@ -9,14 +9,21 @@ from fxforms.core.types import DType
 
 # The most terms that one lane adds plainly. NumPy's pairwise sum is about as accurate.
 _PLAIN_TERMS = {np.dtype(np.float32): 64, np.dtype(np.float64): 256}
+_FEWEST_IN_SUBTOTAL = 2
 
 
 class Accumulator:
     """Its state is a list of registers, which the loops around it carry."""
 
+    most_in_subtotal = 0
+
     def __init__(self, f: Function, combiner: str, dtype: DType, lanes: int) -> None:
         self.f, self.combiner, self.dtype, self.lanes = f, combiner, dtype, lanes
         self.neutral = scalar_ops.constant(identity(combiner, dtype), dtype, lanes)
+
+    def gains_from_subtotals(self, terms: int) -> bool:
+        """Whether so many terms are better combined plainly first."""
+        return _FEWEST_IN_SUBTOTAL <= terms <= self.most_in_subtotal
 
     def start(self) -> list[Reg]:
         return [self.neutral]
@@ -38,6 +45,8 @@ class Accumulator:
 class _Widened(Accumulator):
     """A float32 sum, kept in float64."""
 
+    most_in_subtotal = _PLAIN_TERMS[np.dtype(np.float32)]
+
     def step(self, state: list[Reg], term: Reg) -> list[Reg]:
         return super().step(state, self.f.convert("fpext", term, state[0].type))
 
@@ -48,6 +57,8 @@ class _Widened(Accumulator):
 
 class _Compensated(Accumulator):
     """A sum, and beside it the sum of its rounding errors, found by Knuth's two-sum."""
+
+    most_in_subtotal = _PLAIN_TERMS[np.dtype(np.float64)]
 
     def start(self) -> list[Reg]:
         return [self.neutral, self.neutral]

@@ -103,17 +103,27 @@ class _Emitter:
         self._ops_at(nest, depth)
         if depth == len(nest.shape):
             return
-        starts_reducing = nest.serial[:1] == [depth]
-        reductions = [op for op in nest.ops if op.reduces] if starts_reducing else []
-        terms = math.prod(nest.trips(axis) for axis in range(depth, len(nest.shape)))
+        terms = math.prod(map(nest.trips, range(depth, len(nest.shape))))
+        starts = nest.serial[:1] == [depth]
+        # A short inner loop of a long sum adds plainly, and only its total takes extra care.
+        nested = {
+            op: (outer, self.states[op])
+            for op, outer in self.accumulators.items()
+            if outer.gains_from_subtotals(terms)
+        }
+        reductions = [op for op in nest.ops if op.reduces] if starts else list(nested)
         for op in reductions:
             self.accumulators[op] = accumulator(self.f, op.detail, op.dtype, nest.lanes, terms)
             self.states[op] = self.accumulators[op].start()
         self._loop([nest], depth, lambda: self._own_loops(nest, depth + 1))
-        across_lanes = nest.vector_axis is not None and nest.vector_axis >= depth
+        across_lanes = starts and nest.vector_axis is not None and nest.vector_axis >= depth
         for op in reductions:
-            total = self.accumulators[op].finish(self.states.pop(op), across_lanes)
-            self._store(op, total, None if across_lanes else nest.vector_axis)
+            total = self.accumulators.pop(op).finish(self.states.pop(op), across_lanes)
+            if starts:
+                self._store(op, total, None if across_lanes else nest.vector_axis)
+            else:
+                self.accumulators[op], state = nested[op]
+                self.states[op] = self.accumulators[op].step(state, total)
 
     def _loop(self, nests: Sequence[Nest], axis: int, body: Callable[[], None]) -> None:
         """Loop along one axis. A vector loop's last step is shortened, or backs up to fit."""

@@ -28,6 +28,7 @@ class Loops:
 
     def __init__(self, nest: Nest) -> None:
         self.nests, self.rank, self.op_count = [nest], len(nest.shape), len(nest.ops)
+        self.is_ordered = nest.is_ordered
         self.accesses: defaultdict[Buffer, list[_Access]] = defaultdict(list)
         for op, view in nest.accesses():
             self.accesses[view.buffer].append((nest, op))
@@ -71,7 +72,7 @@ class Alignment(NamedTuple):
 
 def align(a: Loops, b: Loops, whole: bool) -> Alignment | None:
     """All the axes of both if `whole`, or else some outer ones, matched by a buffer they share."""
-    if a.nests[0].scatters or b.nests[0].scatters:
+    if a.is_ordered or b.is_ordered:
         return None
     if whole and a.nests[0].size != b.nests[0].size:
         return None

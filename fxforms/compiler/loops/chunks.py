@@ -33,7 +33,7 @@ def chunk(kernel: Kernel) -> list[Kernel]:
     if kernel.spans_rows:
         return _chunk_rows(kernel)
     nest, rank = kernel.nests[0], kernel.rank
-    if len(kernel.nests) > 1 or rank == len(nest.shape) or nest.scatters or kernel.updates:
+    if len(kernel.nests) > 1 or rank == len(nest.shape) or nest.is_ordered or kernel.updates:
         return [kernel]
     n, tasks = nest.shape[rank], costs.task_count(kernel.work)
     outer_trips = math.prod(map(nest.trips, range(rank)))

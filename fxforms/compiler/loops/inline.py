@@ -45,7 +45,8 @@ def _inline(block: Block, producers: dict[Buffer, Nest]) -> Block:
         uses = readers[result]
         distinct = {(use.nest, use.load.view) for use in uses}
         repeats = sum(reader.size for reader, _ in distinct) > nest.size
-        if len(distinct) > _MAX_COPIES or (repeats and result not in cheap):
+        spreads = any(reader.size > nest.size for reader, _ in distinct)
+        if len(distinct) > _MAX_COPIES or spreads or (repeats and result not in cheap):
             return False
         deadline = min(
             (next_write.get(buffer, math.inf) for buffer in nest.reads), default=math.inf

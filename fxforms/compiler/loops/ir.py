@@ -104,8 +104,17 @@ class Nest:
         return [axis for axis in own if any(not view.strides[axis] for view in views)]
 
     @property
-    def scatters(self) -> bool:
-        return any(op.name == "store" and op.shift for op in self.ops)
+    def is_ordered(self) -> bool:
+        """Whether the serial axes must run one point at a time, in order.
+
+        So it is for a scatter, and for a floating product, which in another order may overflow.
+        """
+        return any(
+            op.detail == "multiply" and op.dtype.kind == "f"
+            if op.reduces
+            else op.writes and op.shift
+            for op in self.ops
+        )
 
     @property
     def reads(self) -> list[Buffer]:

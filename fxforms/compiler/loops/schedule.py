@@ -70,7 +70,7 @@ def _order_loops(kernel: Kernel) -> None:
     shared = sorted(range(rank), key=lambda axis: -sum(weight[axis] for weight in weighed))
     for nest, weight in zip(kernel.nests, weighed, strict=True):
         serial, inner = nest.serial, list(range(rank, len(nest.shape)))
-        if not nest.scatters:
+        if not nest.is_ordered:
             inner.sort(key=lambda axis: (axis in serial, -weight[axis]))
         strides.permute(nest, shared + inner)
         nest.shared = rank
@@ -86,10 +86,10 @@ def _order_lone_nest(nest: Nest, weight: list[int]) -> int:
     kept = [axis for axis in order if axis not in serial]
     wide = math.prod(nest.shape[axis] for axis in kept) >= _WIDE_ROW
     down_columns = results and wide and order[0] in serial and order[-1] not in serial
-    if down_columns and chunks.can_span(nest.shape[order[0]], results):
+    if down_columns and not nest.is_ordered and chunks.can_span(nest.shape[order[0]], results):
         strides.permute(nest, order[:1])
         return 1
-    strides.permute(nest, kept if nest.scatters else sorted(order, key=serial.__contains__))
+    strides.permute(nest, kept if nest.is_ordered else sorted(order, key=serial.__contains__))
     strides.collapse(nest)
     return len(nest.shape) - len(nest.serial)
 

@@ -9,6 +9,7 @@ from fxforms.compiler.loops.ir import Kernel, Nest, Op
 
 LOCAL_BYTES = 128 * 1024  # of stack, for one kernel
 _LIGHT_BODY = 16  # a cost up to which a loop gains from vectors of several registers
+_RUNNING_REGISTERS = 4  # enough independent reductions to hide the latency of each
 _BYTES_PER_COST = 12  # how much memory moves in the time of one addition
 _WORTH_STAGING = 4000  # a saving that repays the time to compile the copies
 
@@ -61,7 +62,7 @@ def _register_lanes(nest: Nest, target: Target) -> int:
 def _best_own_axis(
     nest: Nest, rank: int, changes: dict[Op, int], width: int
 ) -> tuple[int | None, int]:
-    barred = nest.serial if nest.scatters else ()
+    barred = nest.serial if nest.is_ordered else ()
     inner = [axis for axis in reversed(range(rank, len(nest.shape))) if axis not in barred]
     priced = {axis: costs.nest_cost(nest, rank, changes, axis, width) for axis in (None, *inner)}
     return min(priced.items(), key=lambda item: item[1])
@@ -89,7 +90,7 @@ def _across_rows(
     plain = {nest: costs.nest_cost(nest, rank, changes[nest], axis, width) for nest in nests}
     total, staged = sum(plain.values()), []
     # A nest alone may keep to itself the shared axes that follow.
-    if total > least_saving and (axis == rank - 1 or len(nests) == 1) and not nests[0].scatters:
+    if total > least_saving and (axis == rank - 1 or len(nests) == 1) and not nests[0].is_ordered:
         room = LOCAL_BYTES // width - _local_bytes(kernel)
         vectors = math.prod(shape[:axis]) * -(-shape[axis] // width)
         for row in staging.find_rows(nests, axis + 1):
@@ -114,7 +115,8 @@ def _set_vectors(nests: list[Nest], axis: int | None, width: int, widen: bool) -
     if n <= width * (4 if light else 2 if widen and unit else 1):
         lanes = 1 << (n - 1).bit_length()
     else:
-        factors = (4, 2) if light and any(nest.serial for nest in nests) else ()
+        sums = max(sum(op.reduces for op in nest.ops) if nest.serial else 0 for nest in nests)
+        factors = [k for k in (4, 2) if light and 0 < k * sums <= _RUNNING_REGISTERS]
         lanes = next((width * k for k in factors if -n % (width * k) <= n // 8), width)
     for nest in nests:
         nest.vector_axis, nest.lanes = axis, lanes
