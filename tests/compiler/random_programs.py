@@ -126,10 +126,16 @@ class Generator:
         return ops.take_slice(x, window=self.window(x.shape))
 
     def step_update(self, x):
-        window = self.window(x.shape)
-        self.pool.append(ops.take_slice(x, window=self.window(x.shape)))
-        new, mode = self.like(window.shape, x.dtype), self.choose(["set", "add"])
-        return small(ops.update_slice(x, new, window=window, mode=mode))
+        """A few writes, some of what is read from the array itself, with views kept between."""
+        added = False
+        for _ in range(self.rng.integers(1, 4)):
+            window, mode = self.window(x.shape), self.choose(["set", "add"])
+            self.pool.append(ops.take_slice(x, window=self.window(x.shape)))
+            own = ops.take_slice(x, window=window)
+            news = [self.like(window.shape, x.dtype), -own, ops.flip(own) if own.ndim else own]
+            x = ops.update_slice(x, self.choose(news), window=window, mode=mode)
+            added |= mode == "add"
+        return small(x) if added else x
 
     def step_split(self, x):
         if not x.ndim:
@@ -153,7 +159,8 @@ class Generator:
             return None
         shape = ops.indexed_shape(x.shape, indices)
         mode = self.choose(["set", "add"])
-        return small(ops.scatter(x, self.like(shape, x.dtype), *indices, mode=mode))
+        x = ops.scatter(x, self.like(shape, x.dtype), *indices, mode=mode)
+        return small(x) if mode == "add" else x
 
     def step_contract(self, x):
         if x.ndim > 6:
