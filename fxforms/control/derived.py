@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias, TypeVar, cast
 
 from fxforms import ops
-from fxforms.core.levels import Tracer
+from fxforms.core.levels import Interpreter, Tracer, live_interpreters
 from fxforms.core.primitive import Batch
 from fxforms.core.types import ArrayType, FlatFunction, Value
-from fxforms.interpreters.batching import run_batched
+from fxforms.interpreters.batching import BatchTracer, run_batched
 from fxforms.interpreters.forward import push_forward
-from fxforms.interpreters.tracing import staged, trace
+from fxforms.interpreters.tracing import Tracing, staged, trace
 from fxforms.ir.executor import evaluate
 from fxforms.ir.passes import remove_dead_code
 from fxforms.ir.program import Atom, Const, Node, Program, Var
@@ -121,13 +121,30 @@ def recorded(value: Value) -> Value:
     return value if isinstance(value, Tracer) else staged(value)
 
 
-def replay(program: Program, args: Sequence[Value]) -> list[Value]:
-    """`evaluate`, except that a running trace also records the nodes that read only constants.
+def levels_of(value: Value) -> Iterator[Interpreter]:
+    """The live interpreters that an op on `value` passes through, innermost first."""
+    while isinstance(value, Tracer):
+        if value.interpreter.live:
+            yield value.interpreter
+        value = value.samples if isinstance(value, BatchTracer) else value.primal()
 
-    Those may be large, or may raise in a branch that is never taken.
+
+def replay(program: Program, args: Sequence[Value]) -> list[Value]:
+    """`evaluate`, except that a trace which sees one argument records all the nodes.
+
+    Those that read only constants and outer values may be large, or may raise in a branch that is
+    never taken. A trace that sees no argument is left out: it may lie above the running rule.
     """
+    tracing = next((i for i in reversed(live_interpreters()) if isinstance(i, Tracing)), None)
+    if tracing is None or (args and not any(tracing in levels_of(arg) for arg in args)):
+        return evaluate(program, args)
+
+    def inside(value: Value) -> Value:
+        already = any(found.level >= tracing.level for found in levels_of(value))
+        return value if already else staged(value)
+
     opened, constants = _with_constants_as_inputs(program)
-    return evaluate(opened, [*map(staged, constants), *args])
+    return evaluate(opened, [*map(inside, (*constants, *args))])
 
 
 @per_program

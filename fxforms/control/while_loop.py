@@ -11,15 +11,16 @@ from fxforms.control.cond import branch
 from fxforms.control.derived import (
     Flags,
     batched,
+    chosen,
     deinterleave,
     instantiated,
     interleave,
     parts,
     per_program,
     present,
-    recorded,
     replay,
     share_closures,
+    spread,
 )
 from fxforms.control.layouts import layout_of, pack, unpack
 from fxforms.control.reverse_step import loop_halves, reverse_step
@@ -171,7 +172,10 @@ def _vjp_by_checkpoints(
                 f"for random draws, or use scan, which saves what each step computed."
             )
         split = loop_halves(quiet, needed, num_consts, len(first), "nothing")
-        step = reverse_step(split, num_consts, split.relevant(layout_of(cotangents)), ())
+        # With no steps, even a carry that the body overwrites passes its cotangent on.
+        wanted = split.needed[num_consts:]
+        last = layout_of(spread(chosen(cotangents, wanted), wanted))
+        step = reverse_step(split, num_consts, last, ())
         state = pack([None] * num_consts + list(cotangents), step.state, body.input_types)
         state = _walk_backwards(
             steps,
@@ -226,7 +230,7 @@ def _walk_backwards(
         return [target - 1, top - 1, marks, *stack, *state]
 
     (most,) = most_steps(steps)
-    stacks = [with_batch(recorded(value), False, _SLOTS) for value in (_ZERO, *first)]
+    stacks = [with_batch(value, False, _SLOTS) for value in (_ZERO, *first)]
     values = repeat(lambda values: values[0] >= 0, undo_step, [most - 1, _ZERO, *stacks, *state])
     return values[len(values) - len(state) :]
 

@@ -6,15 +6,16 @@ where closed-over tensors are involved, it is traced, and what it closes over be
 
 import inspect
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 from fxforms.control.custom import JvpRule, VjpRule, custom_rule
+from fxforms.control.derived import levels_of
 from fxforms.core.errors import TransformError
-from fxforms.core.levels import Interpreter, Tracer, below, live_interpreters
+from fxforms.core.levels import Interpreter, below, live_interpreters
 from fxforms.core.pytree import tree_leaves
 from fxforms.core.types import Value
-from fxforms.interpreters.batching import Batching, BatchTracer
+from fxforms.interpreters.batching import Batching
 from fxforms.interpreters.tracing import Tracing
 from fxforms.tensor.convert import contains_tensor
 from fxforms.transforms.naming import dressed_as, label
@@ -26,13 +27,6 @@ from fxforms.transforms.staged_rules import call_staged
 
 class _UsesClosure(Exception):
     """A rule that was run directly met a tensor that it closes over."""
-
-
-def _levels(value: Value) -> Iterator[Interpreter]:
-    while isinstance(value, Tracer):
-        if value.interpreter.live:
-            yield value.interpreter
-        value = value.samples if isinstance(value, BatchTracer) else value.primal()
 
 
 class _Direct(NamedTuple):
@@ -54,7 +48,7 @@ class _Direct(NamedTuple):
         return outs, pullback
 
     def _check(self, values: Sequence[Value]) -> None:
-        if any(found.level >= self.top.level for value in values for found in _levels(value)):
+        if any(found.level >= self.top.level for value in values for found in levels_of(value)):
             raise _UsesClosure
 
 
@@ -88,7 +82,7 @@ class _Custom:
             args, kwargs = _by_position(self._f, args, kwargs)
         values: list[Value] = []
         arguments = Operands(args, values)
-        levels = [found for value in values for found in _levels(value)]
+        levels = [found for value in values for found in levels_of(value)]
         if all(isinstance(found, Batching) for found in levels):
             return self._f(*args, **kwargs)  # no derivative can come through the arguments
         top = max(levels, key=lambda found: found.level)

@@ -2,7 +2,8 @@
 
 A rule must be traced while the tensors that it closes over are live, so that happens at the call.
 But rules use functions with rules, without end. A rule's call of its own function therefore refers
-back to it, and the rules of other functions inside it wait until a higher derivative needs them.
+back to it, and the rules of other functions inside it wait until a higher derivative needs them,
+unless those functions close over tensors.
 """
 
 import functools
@@ -14,7 +15,7 @@ from typing import Any, NoReturn
 
 from fxforms.control.custom import JvpRule, StagedRule, TracedJvp, TracedVjp, VjpRule, custom_rule
 from fxforms.control.derived import chosen, parts, present, renamed, same_program, share_closures
-from fxforms.core.errors import UnsupportedError
+from fxforms.core.errors import EscapedValueError, UnsupportedError
 from fxforms.core.levels import Interpreter, live_interpreters
 from fxforms.core.pytree import exact_key
 from fxforms.core.types import ArrayType, Value, type_of
@@ -26,6 +27,9 @@ from fxforms.transforms.rules import RuleCall
 
 Traced = tuple[Program, list[Value]]
 FlatRule = Callable[[RuleCall], VjpRule | JvpRule]
+
+# How deep in each other's rules those functions are followed. A family of them may never end.
+_DEPTH_WITH_CLOSURE = 4
 
 
 @dataclass
@@ -61,7 +65,7 @@ def call_staged(
     staged = dict(_open.get()).get(key) if key else None
     if staged is not None and {*map(id, primal[1])} <= {*map(id, staged.closure_here())}:
         staged.used_by_its_rule = True
-    elif _open.get():
+    elif len(_open.get()) >= (_DEPTH_WITH_CLOSURE if primal[1] else 1):
         staged = _Staged(*primal, StagedRule(call.name, _no_rule_yet))
         staged.rule.define(functools.partial(_trace_late, call, types, flat_rule, key, staged))
     else:
@@ -118,12 +122,16 @@ def _trace_now(
 def _trace_late(
     call: RuleCall, types: list[ArrayType], flat_rule: FlatRule, key: Hashable, staged: _Staged
 ) -> TracedVjp | TracedJvp:
-    traced, (_, closure) = _trace_rule(call, types, flat_rule, key, staged)
+    refusal = UnsupportedError(
+        f"{call.name} is used inside another rule, and its own rule closes over a traced value. To "
+        f"take this higher derivative, pass that value to it as an argument."
+    )
+    try:
+        traced, (_, closure) = _trace_rule(call, types, flat_rule, key, staged)
+    except EscapedValueError as error:
+        raise refusal from error
     if len(closure) > len(staged.closure):
-        raise UnsupportedError(
-            f"{call.name} is used inside another rule, and its own rule closes over a traced "
-            f"value. To take this higher derivative, pass that value to it as an argument."
-        )
+        raise refusal
     return traced
 
 

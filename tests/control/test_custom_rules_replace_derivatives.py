@@ -96,6 +96,24 @@ def test_a_rule_may_differentiate_another_function_with_a_rule_and_a_closure():
 
     assert_close(derivatives(by_its_own_vjp), derivatives(lambda f: f))
 
+    def in_a_body(wrap):
+        def f(x):
+            return fx.fori_loop(0, 2, lambda i, c: wrap(lambda y: y * np.sin(c))(c), x)
+
+        return fx.hessian(wrap(f))(0.3)
+
+    assert_close(in_a_body(by_its_own_vjp), in_a_body(lambda f: f))
+
+
+def test_a_closure_that_only_a_rule_within_a_rule_has_is_refused():
+    def f(x, factor):
+        outer = fx.custom_jvp(np.cos)
+        return outer.defjvp(lambda x, dx: (outer(*x), by_jvp(factor)(*x) * dx[0]))(x)
+
+    assert_close(fx.jit(fx.grad(f))(1.0, 2.0), np.sin(1))
+    with pytest.raises(fx.TransformError, match="pass that value to it as an argument"):
+        fx.jit(fx.grad(fx.grad(f)))(1.0, 2.0)
+
 
 def test_wrapping_multiplication_replaces_its_rule():
     calls = []

@@ -77,6 +77,24 @@ def test_a_loop_of_no_steps_returns_its_carry(way):
 
 
 @each_way
+def test_with_no_steps_the_body_neither_hides_the_carry_nor_raises(way):
+    def f(x, table, steps, index):
+        return fx.fori_loop(0, steps, lambda i, c: (1.0, c[1] * table[index]), (x, x))
+
+    slopes = way(fx.jacrev(f))(np.float64(2), np.ones(2), np.int64(0), np.array(9))
+    assert_close(slopes, (1.0, 1.0))
+
+
+def test_a_rule_on_a_shared_closure_works_inside_a_batched_loop():
+    constant = fx.custom_jvp(lambda w: 2.0).defjvp(lambda w, dw: (2.0, dw[0]))
+
+    def f(w, steps):
+        return fx.fori_loop(0, steps, lambda i, c: c + constant(w), 0.0)
+
+    assert fx.grad(lambda w: fx.vmap(f, (None, 0))(w, np.arange(3)).sum())(1.0) == 3
+
+
+@each_way
 def test_python_scalars_are_promoted_to_match_the_body(way):
     def f(xs):
         def step(carry, x):
