@@ -112,23 +112,27 @@ class Reverse(Interpreter):
         self.final_checks: list[Callable[[], None]] = []
 
     def process(self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
-        values = list(args)
+        values = [*args]
         sources = []
+        is_lowest = True
         for position, arg in enumerate(args):
             if type(arg) is ReverseTracer and arg.interpreter is self:
-                values[position] = arg.value
                 sources.append((position, arg.node))
+                values[position] = arg = arg.value
+            if isinstance(arg, Tracer):
+                is_lowest = False
         rule = primitive.vjp
         if rule is None or not sources:
             return primitive(*values, **params)
         if primitive.multiple:
             return self._process_multiple(primitive, rule, values, sources, params)
-        out = primitive(*values, **params)
+        out = (primitive.impl if is_lowest else primitive)(*values, **params)
         if out.dtype.kind not in "fc":
             return out
         edges = []
         # Last operand first: an update's pullback to its target may reuse the cotangent's memory.
-        for position, source in sources[::-1]:
+        while sources:
+            position, source = sources.pop()
             if pullback := rule(position, out, *values, **params):
                 edges.append((source, pullback))
         node = Node(out, primitive, edges)

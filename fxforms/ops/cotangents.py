@@ -95,6 +95,8 @@ def dense(cotangent: Cotangent) -> Value:
 
 def accumulate(total: Cotangent, share: Cotangent) -> Cotangent:
     """The sum of two cotangents of one type. It may reuse either."""
+    if not isinstance(total, STRUCTURED) and not isinstance(share, STRUCTURED):
+        return total + share
     if isinstance(total, Buffer):
         return total.absorb(share)
     if isinstance(share, Buffer):
