@@ -82,10 +82,7 @@ class _Emitter:
         rank, accesses = self.kernel.rank, nest.accesses()
         if self.local_lanes == 1 or len(nest.shape) != rank + 1 or nest.vector_axis != rank - 1:
             return False
-        if [op.name for op in nest.ops] != ["load", "store"] or nest.ops[0].dtype.itemsize not in (
-            4,
-            8,
-        ):
+        if [op.name for op in nest.ops] != ["load", "store"]:
             return False
         inwards = accesses[1][1].buffer.kind == "local"
         (outer, outside), (inner, inside) = accesses if inwards else accesses[::-1]
@@ -94,9 +91,9 @@ class _Emitter:
         if outside.strides[rank] != 1 or inside.strides[rank] != 1:
             return False
         first, stride, count = self._address(outer, rank - 1)
-        rows = transposes.Rows(first, stride, nest.shape[rank], count, nest.lanes, outer.dtype)
+        rows = transposes.Rows(stride, nest.shape[rank], count, nest.lanes, outer.dtype)
         if rows.can_transpose:
-            transposes.transpose(self.f, rows, self._address(inner, rank - 1)[0], inwards)
+            transposes.transpose(self.f, rows, first, self._address(inner, rank - 1)[0], inwards)
         return rows.can_transpose
 
     def _own_loops(self, nest: Nest, depth: int) -> None:

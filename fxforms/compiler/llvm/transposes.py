@@ -11,57 +11,89 @@ _PIECE_BYTES = 16  # shuffles within so many bytes are the cheapest on every tar
 
 
 class Rows(NamedTuple):
-    first: Reg
     stride: int
     length: int
-    count: int  # how many of the `lanes` rows exist
+    present: int  # how many of the `lanes` rows exist
     lanes: int
     dtype: DType
 
     @property
+    def side(self) -> int:
+        """Of the squares that are transposed."""
+        return _PIECE_BYTES // self.dtype.itemsize
+
+    @property
     def can_transpose(self) -> bool:
-        side = _PIECE_BYTES // self.dtype.itemsize
-        return self.lanes >= side and (self.length >= side or self.length == self.stride)
+        if self.dtype.itemsize not in (4, 8) or self.lanes < self.side:
+            return False
+        return self.length >= self.side or self.length == self.stride
 
 
-def transpose(f: Function, rows: Rows, local: Reg, inwards: bool) -> None:
-    """Copy the rows to the local if `inwards`, and otherwise back from it."""
-    dtype, lanes, element = rows.dtype, rows.lanes, vectors.element_type(rows.dtype)
-    side = _PIECE_BYTES // dtype.itemsize
+def transpose(f: Function, rows: Rows, first: Reg, local: Reg, inwards: bool) -> None:
+    """Copy the rows from `first` on to the local if `inwards`, and otherwise back from it."""
+    short = rows.length < rows.side
 
-    def columns(start: Reg, count: int) -> list[Reg]:
-        first = vectors.advance(f, local, vector(element, lanes), start)
-        return [vectors.advance(f, first, element, i * lanes) for i in range(count)]
+    def define() -> Function:
+        parameters = ["ptr noalias", "ptr noalias", "i64", "i64"]
+        g = f.module.function("transpose", "void", parameters, attributes="noinline nounwind")
+        (_interleave if short else _by_squares)(g, rows, inwards)
+        g.do("ret void")
+        return g
 
-    def read(pointers: Sequence[Reg], n: int) -> list[Reg]:
-        return [vectors.load(f, pointer, dtype, 1, n, n) for pointer in pointers]
+    # Shuffles are slow to compile, so all rows of one kind share a function.
+    key = "transpose", inwards, rows if short else rows._replace(stride=0, length=0)
+    f.call(f.module.once(key, define), [first, local, i64(rows.stride), i64(rows.length)])
 
-    def write(values: Sequence[Reg], pointers: Sequence[Reg]) -> None:
-        for value, pointer in zip(values, pointers, strict=False):
-            vectors.store(f, value, pointer, dtype, 1, split_type(value.type)[1])
 
-    if rows.length < side:  # such short rows lie end to end
-        n, places = rows.length, columns(i64(0), rows.length)
+def _read(f: Function, pointers: Sequence[Reg], dtype: DType, lanes: int) -> list[Reg]:
+    return [vectors.load(f, pointer, dtype, 1, lanes, lanes) for pointer in pointers]
+
+
+def _write(f: Function, values: Sequence[Reg], pointers: Sequence[Reg], dtype: DType) -> None:
+    for value, pointer in zip(values, pointers, strict=True):
+        vectors.store(f, value, pointer, dtype, 1, split_type(value.type)[1])
+
+
+def _spaced(f: Function, start: Reg, element: str, step: int | Reg, count: int) -> list[Reg]:
+    pointers = [start]
+    while len(pointers) < count:
+        pointers.append(vectors.advance(f, pointers[-1], element, step))
+    return pointers
+
+
+def _interleave(f: Function, rows: Rows, inwards: bool) -> None:
+    """For rows that are too short for a square, and lie end to end."""
+    (first, local, *_), (_, n, present, lanes, dtype) = f.args, rows
+    element = vectors.element_type(dtype)
+    columns = _spaced(f, local, element, lanes, n)
+    if inwards:
+        starts = _spaced(f, first, element, 1, n)
+        _write(f, [vectors.load(f, x, dtype, n, lanes, present) for x in starts], columns, dtype)
+    else:
+        joined = _joined(f, _read(f, columns, dtype, lanes))
+        picks = (i * lanes + row for row in range(present) for i in range(n))
+        _write(f, [vectors.shuffle(f, joined, picks)], [first], dtype)
+
+
+def _by_squares(f: Function, rows: Rows, inwards: bool) -> None:
+    (first, local, stride, length), (_, _, present, lanes, dtype) = f.args, rows
+    element, side = vectors.element_type(dtype), rows.side
+    last = f.binary("sub", length, side)
+    with f.loop(0, length, side) as (index, _):
+        start = f.call("llvm.smin.i64", [index, last], "i64")
+        places = _spaced(f, vectors.advance(f, first, element, start), element, stride, present)
+        column = vectors.advance(f, local, vector(element, lanes), start)
+        columns = _spaced(f, column, element, lanes, side)
         if inwards:
-            starts = [vectors.advance(f, rows.first, element, i) for i in range(n)]
-            write([vectors.load(f, start, dtype, n, lanes, rows.count) for start in starts], places)
-        else:
-            picks = (i * lanes + row for row in range(rows.count) for i in range(n))
-            write([vectors.shuffle(f, _joined(f, read(places, lanes)), picks)], [rows.first])
-        return
-    with f.loop(0, rows.length, side) as (index, _):
-        start = f.call("llvm.smin.i64", [index, i64(rows.length - side)], "i64")
-        corner = vectors.advance(f, rows.first, element, start)
-        places = [vectors.advance(f, corner, element, i * rows.stride) for i in range(rows.count)]
-        if inwards:
-            missing = [Reg(vector(element, side), "zeroinitializer")] * (lanes - rows.count)
-            pieces = read(places, side) + missing
+            missing = [Reg(vector(element, side), "zeroinitializer")] * (lanes - present)
+            pieces = _read(f, places, dtype, side) + missing
             squares = [_joined(f, pieces[i::side]) for i in range(side)]
-            write(_transposed(f, squares), columns(start, side))
+            _write(f, _transposed(f, squares), columns, dtype)
         else:
-            squares = _transposed(f, read(columns(start, side), lanes))
-            spans = [range(i - i % side, i - i % side + side) for i in range(rows.count)]
-            write([vectors.shuffle(f, squares[i % side], s) for i, s in enumerate(spans)], places)
+            squares = _transposed(f, _read(f, columns, dtype, lanes))
+            spans = [range(i - i % side, i - i % side + side) for i in range(present)]
+            pieces = [vectors.shuffle(f, squares[i % side], span) for i, span in enumerate(spans)]
+            _write(f, pieces, places, dtype)
 
 
 def _joined(f: Function, parts: list[Reg]) -> Reg:
