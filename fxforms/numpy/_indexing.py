@@ -56,8 +56,8 @@ def setitem(x: Tensor, key: Any, value: Any) -> None:
         region._write(ops.where(mask, new, region._read()))
         return
     steps, shape, _, is_scalar = plans.plan(entries, has_ellipsis, x.shape)
-    if is_scalar and np.ndim(value) and np.size(value) != 1:
-        raise ValueError("setting an array element with a sequence.")
+    if is_scalar and (value.shape if type(value) is Tensor else np.shape(value)):
+        np.empty(1)[0] = np.broadcast_to(0.0, np.shape(value))  # older NumPy allows one element
     kept = all(step.whole for step in (*x._steps, *steps))
     x._write(assigned(value, shape, x.dtype, kept), steps)
 

@@ -1,6 +1,7 @@
 """The versions of NumPy's functions that see tensors wherever they are, and that make tensors."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,12 +9,15 @@ import numpy as np
 
 from fxforms.core.levels import live_interpreters
 from fxforms.numpy._copies import astype, full_like
+from fxforms.numpy._operands import take_known
 from fxforms.numpy._registry import run_untraced, tensor_from_numpy
 from fxforms.tensor.convert import (
     as_tensor,
+    check_not_lookalike,
     contains_tensor,
     make_tensor,
     map_nested,
+    promoted,
     released,
     value_of,
 )
@@ -30,6 +34,10 @@ _CONSTRUCTORS = frozenset(
 
 def tensor_aware(function: Any) -> Any:
     """`function`, from one of NumPy's namespaces, as `fxforms.numpy` offers it."""
+    if function is np.r_ or function is np.c_:
+        return _Joiner(function)
+    if function is np.mgrid or function is np.ogrid:
+        return _Grid(function)
     name = getattr(function, "__name__", None)
     if name not in _CONSTRUCTORS and not hasattr(function, "_implementation"):
         return function
@@ -37,7 +45,8 @@ def tensor_aware(function: Any) -> Any:
     @functools.wraps(function)
     def aware(*args: Any, **kwargs: Any) -> Any:
         given = (*args, *kwargs.values())
-        if contains_tensor(given):
+        # What an iterator holds is not known until it is used up.
+        if contains_tensor(given) or (name == "fromiter" and live_interpreters()):
             return FUNCTIONS.get(function, functools.partial(run_untraced, function))(
                 *args, **kwargs
             )
@@ -46,6 +55,37 @@ def tensor_aware(function: Any) -> Any:
 
     aware.__module__ = "fxforms." + function.__module__.removesuffix(".helper")
     return aware
+
+
+class _Grid:
+    """`mgrid` or `ogrid`."""
+
+    def __init__(self, original: Any) -> None:
+        self._original = original
+
+    def __getitem__(self, key: Any) -> Any:
+        result = self._original[key]
+        return map_nested(lambda x: _if_new(x, ()), result) if live_interpreters() else result
+
+
+class _Joiner(_Grid):
+    """`r_` or `c_`. NumPy arranges the positions of the elements, and those pick their values."""
+
+    def __getitem__(self, key: Any) -> Any:
+        if not contains_tensor(key):
+            return super().__getitem__(key)
+        items = list(key) if isinstance(key, tuple) else [key]
+        directives = [items.pop(0)] if isinstance(items[0], str) else []
+        parts = promoted(*(np.r_[item] if isinstance(item, slice) else item for item in items))
+        starts = itertools.accumulate((part.size for part in parts), initial=0)
+        places = [
+            np.arange(start, start + part.size).reshape(part.shape)
+            for start, part in zip(starts, parts, strict=False)
+        ]
+        arranged = self._original[(*directives, *places)]
+        check_not_lookalike(arranged)
+        elements = np.concatenate(parts, axis=None)
+        return take_known(elements, arranged.ravel(), 0).copy().reshape(arranged.shape)
 
 
 def _if_new(x: Any, given: tuple[Any, ...]) -> Any:

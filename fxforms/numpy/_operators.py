@@ -8,21 +8,27 @@ import numpy as np
 
 from fxforms.core.types import PYTHON_SCALARS
 from fxforms.numpy._registry import store
-from fxforms.tensor.convert import check_not_lookalike, kind_of, make_tensor, value_as
+from fxforms.tensor.convert import SEQUENCES, check_not_lookalike, kind_of, make_tensor, value_as
 from fxforms.tensor.handle import Kind
 from fxforms.tensor.tensor import FUNCTIONS, Tensor
 
-_ARRAY_LIKE = frozenset({Tensor, np.ndarray, list, tuple, range, *PYTHON_SCALARS})
+_NUMERIC = frozenset({Tensor, np.ndarray, *PYTHON_SCALARS})
 _WEAK = Kind.WEAK
 # On Python's bools these give bools, and every other operator treats them as ints.
 _BOOLEAN = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
 
 
-def _is_array_like(x: Any) -> bool:
-    if isinstance(x, np.generic | int | float | complex):
-        return True
-    check_not_lookalike(x)
-    return isinstance(x, np.ndarray | list | tuple)
+def _by_python(ufunc: np.ufunc, tensor: Tensor, other: Any) -> Any:
+    """The result where an operator is not its ufunc, because of what `other` is, or else `None`."""
+    if isinstance(other, np.generic | int | float | complex):
+        return None
+    check_not_lookalike(other)
+    if isinstance(other, SEQUENCES):
+        repeats = ufunc is np.multiply and tensor._kind is not Kind.ARRAY
+        return other * operator.index(tensor) if repeats and tensor.dtype.kind in "iu" else None
+    if other is None and ufunc in (np.equal, np.not_equal):
+        return np.full_like(tensor, ufunc is np.not_equal, bool)[()]
+    return None if isinstance(other, np.ndarray | range) else NotImplemented
 
 
 def _on_python_scalars(ufunc: np.ufunc, *operands: Any) -> Any:
@@ -45,8 +51,8 @@ def _bool_as_int(x: Any) -> Any:
 def _binary(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
     def call(x: Any, y: Any) -> Any:
         tensor, other = (x, y) if type(x) is Tensor else (y, x)
-        if type(other) not in _ARRAY_LIKE and not _is_array_like(other):
-            return NotImplemented
+        if type(other) not in _NUMERIC and (result := _by_python(ufunc, tensor, other)) is not None:
+            return result
         if tensor._kind is _WEAK and kind_of(other) is _WEAK:
             return _on_python_scalars(ufunc, x, y)
         return FUNCTIONS[ufunc](x, y)
@@ -106,9 +112,13 @@ FUNCTIONS.update(
 _general_power = FUNCTIONS[operator.pow]
 
 
+def _is_strong_number(x: Tensor) -> bool:
+    return x._kind is not _WEAK and x.dtype.kind != "b"
+
+
 def _power(x: Any, y: Any) -> Any:
     # ndarray's ** takes these short cuts too, and they differ from power at -0.0 and -inf.
-    if type(y) is int and y == 2 and x._kind is not _WEAK and x.dtype.kind != "b":
+    if type(y) is int and y == 2 and (x._kind is Kind.ARRAY or _is_strong_number(x)):
         return FUNCTIONS[np.square](x)
     if type(y) is float and y == 0.5 and x._kind is Kind.ARRAY and x.dtype.kind in "fc":
         return FUNCTIONS[np.sqrt](x)

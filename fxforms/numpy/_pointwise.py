@@ -123,7 +123,7 @@ def i0(x: Any) -> Any:
 def nan_to_num(
     x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Any:
-    x = np.copy(x) if copy else array_of(x)
+    x = np.copy(array_of(x)) if copy else array_of(x)
     if x.dtype.kind in "fc":
         largest = np.finfo(x.dtype).max
         for part in (x.real, x.imag) if x.dtype.kind == "c" else (x,):

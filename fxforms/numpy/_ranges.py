@@ -8,7 +8,7 @@ import numpy as np
 
 from fxforms.numpy._operands import array_of, checked, new_array, stand_in
 from fxforms.numpy._registry import implements, static, tensor_from_numpy
-from fxforms.tensor.convert import as_tensor, promoted, result_dtype
+from fxforms.tensor.convert import as_tensor, contains_tensor, promoted, result_dtype
 from fxforms.tensor.tensor import FUNCTIONS
 
 
@@ -115,7 +115,15 @@ def fromfunction(
 def fromiter(iter: Any, dtype: Any, count: int = -1, *, like: Any = None) -> Any:
     items = list(iter) if count < 0 else [item for _, item in zip(range(count), iter, strict=False)]
     model = np.fromiter(stand_in(items), dtype, count)
+    if not contains_tensor(items):
+        return tensor_from_numpy(model)
     return new_array(as_tensor(items).astype(model.dtype).reshape(model.shape))
+
+
+@implements(np.asarray_chkfinite, exact=True)
+def asarray_chkfinite(a: Any, dtype: Any = None, order: str | None = None) -> Any:
+    x = FUNCTIONS[np.asarray](a, dtype, order)
+    return checked(x, np.isfinite(x), "array must not contain infs or NaNs")
 
 
 @implements(np.require, exact=True)

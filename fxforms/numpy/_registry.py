@@ -12,6 +12,7 @@ from fxforms.core.errors import MutationError, UnsupportedError
 from fxforms.core.levels import concrete, live_interpreters, without_dead_levels
 from fxforms.tensor.convert import (
     NUMERIC_KINDS,
+    SEQUENCES,
     as_tensor,
     contains_tensor,
     is_traced,
@@ -35,6 +36,8 @@ NO_VALUE: Any = vars(np)["_NoValue"]
 
 
 def name_of(function: Any) -> str:
+    if isinstance(function, np.ufunc) and not hasattr(np, function.__name__):
+        return f"the ufunc {function.__name__}"
     module = getattr(function, "__module__", None) or "numpy"
     return f"{module}.{getattr(function, '__qualname__', None) or function.__name__}"
 
@@ -122,7 +125,7 @@ def _any_traced(items: Sequence[Any]) -> bool:
 
 def _all_c_ordered(items: Iterable[Any]) -> bool:
     for item in items:
-        if isinstance(item, list | tuple):
+        if type(item) is not Tensor and isinstance(item, SEQUENCES):
             if not _all_c_ordered(item):
                 return False
         elif (layout := layout_of_any(item)) is not None and not is_c_ordered(item.shape, layout):

@@ -4,9 +4,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from fxforms import ops
 from fxforms.core.errors import ConcretizationError
 from fxforms.core.levels import abstract_level
 from fxforms.core.types import Value
+from fxforms.numpy._operands import checked
+from fxforms.tensor.convert import make_tensor
 
 
 def shape_depends_on_data(mask: Value) -> ConcretizationError:
@@ -21,7 +24,7 @@ def shape_depends_on_data(mask: Value) -> ConcretizationError:
 class Selection(np.lib.mixins.NDArrayOperatorsMixin):
     """All the elements, with the mask that picks from them.
 
-    Ufuncs with scalars, and with other selections by the same mask, apply to every element. That
+    Ufuncs with scalars, and with other selections by an equal mask, apply to every element. That
     makes `x[mask] *= 2` and `x[mask] = np.log(y[mask])` work. Every other use raises.
     """
 
@@ -30,9 +33,15 @@ class Selection(np.lib.mixins.NDArrayOperatorsMixin):
         self._mask = mask
         self._axis = axis
 
-    def matches(self, mask: Value, axis: int, ndim: int) -> bool:
-        same_mask = getattr(self._mask, "atom", self._mask) is getattr(mask, "atom", mask)
-        return same_mask and (self._axis, self._elements.ndim) == (axis, ndim)
+    def elements_for(self, mask: Value, axis: int, ndim: int) -> Any:
+        """All the elements, if `mask` picks the same ones. Running the op may have to find out."""
+        if (self._mask.shape, self._axis, self._elements.ndim) != (mask.shape, axis, ndim):
+            self._refuse()
+        if getattr(self._mask, "atom", self._mask) is getattr(mask, "atom", mask):
+            return self._elements
+        same = make_tensor(ops.equal(self._mask, mask))
+        message = f"x[mask] met a selection by another mask. {shape_depends_on_data(mask)}"
+        return checked(self._elements, same, message, ConcretizationError)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         (out,) = kwargs.pop("out", (None,))
@@ -45,7 +54,8 @@ class Selection(np.lib.mixins.NDArrayOperatorsMixin):
                 return Selection(ufunc(*operands), self._mask, self._axis)
             if not isinstance(out, Selection):
                 self._refuse()
-            ufunc(*operands, out=spread(out, *layout))
+            out._elements = spread(out, *layout)
+            ufunc(*operands, out=out._elements)
         return out
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -63,8 +73,7 @@ class Selection(np.lib.mixins.NDArrayOperatorsMixin):
 def spread(operand: Any, mask: Value, axis: int, ndim: int) -> Any:
     """`operand`, which meets a selection, in a form that broadcasts against all the elements."""
     if isinstance(operand, Selection):
-        if operand.matches(mask, axis, ndim):
-            return operand._elements
-    elif np.ndim(operand) <= ndim - axis - mask.ndim:
+        return operand.elements_for(mask, axis, ndim)
+    if np.ndim(operand) <= ndim - axis - mask.ndim:
         return operand
     raise shape_depends_on_data(mask)

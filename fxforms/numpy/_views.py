@@ -44,7 +44,7 @@ def _is_fortran(x: Tensor, order: str | None) -> bool:
     if order not in (None, *"CFAcfa"):
         raise ValueError(f"order must be one of 'C', 'F' or 'A' here, but got {order!r}")
     if order in ("A", "a"):
-        return x._layout is not None and is_f_contiguous(x.shape, known_strides(x, "order='A'"))
+        return is_f_contiguous(x.shape, known_strides(x, "order='A'")) and x._layout is not None
     return order in ("F", "f")
 
 

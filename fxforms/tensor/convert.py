@@ -1,5 +1,6 @@
 """From what user code holds to the values that primitives take, and back."""
 
+from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from fxforms.tensor.snapshots import held
 from fxforms.tensor.tensor import Tensor
 
 NUMERIC_KINDS = "biufc"
+SEQUENCES = (list, tuple, deque)
 _WEAK_TYPES = {"i": int, "f": float, "c": complex}
 _LOOKALIKE_PACKAGES = ("pandas", "scipy", "xarray")
 
@@ -46,11 +48,11 @@ def plain_array(x: Any) -> Array:
 
 def contains_tensor(x: Any) -> bool:
     """Whether `x` is a tensor, or nested sequences or an object array with one inside."""
-    if isinstance(x, list | tuple):
+    if type(x) is Tensor:
+        return True
+    if isinstance(x, SEQUENCES):
         return any(map(contains_tensor, x))
-    if type(x) is np.ndarray and x.dtype.kind == "O":
-        return any(map(contains_tensor, x.flat))
-    return type(x) is Tensor
+    return type(x) is np.ndarray and x.dtype.kind == "O" and any(map(contains_tensor, x.flat))
 
 
 def value_of(x: Any, saved: bool = True) -> Value:
@@ -196,15 +198,15 @@ def tensors_in(items: Iterable[Any]) -> Iterable[Tensor]:
     for item in items:
         if type(item) is Tensor:
             yield item
-        elif isinstance(item, list | tuple):
+        elif isinstance(item, SEQUENCES):
             yield from tensors_in(item)
         elif type(item) is np.ndarray and item.dtype.kind == "O":
             yield from tensors_in(item.flat)
 
 
 def map_nested(f: Any, x: Any) -> Any:
-    """`f` applied to what lies inside any lists, tuples and named tuples."""
-    if not isinstance(x, list | tuple):
+    """`f` applied to what lies inside any lists, tuples, named tuples and deques."""
+    if type(x) is Tensor or not isinstance(x, SEQUENCES):
         return f(x)
     items = [map_nested(f, item) for item in x]
     return x._make(items) if hasattr(x, "_make") else type(x)(items)
@@ -218,5 +220,10 @@ def released(x: Any) -> Any:
 def _plain_if_untraced(x: Any) -> Any:
     if type(x) is not Tensor or is_traced(x):
         return x
+    # A write to a copy of a view would not reach the base, which user code may hold.
+    transforms = () if x._base is None else x._base._made_in
+    if transforms and transforms[0].live:
+        return x  # this thread works for a transform that it cannot see
     array = np.array(without_dead_levels(x._read()))
+    array.flags.writeable = not transforms
     return array if x._kind is Kind.ARRAY else array[()]

@@ -7,6 +7,7 @@ and reads through them again when the base's generation has moved on.
 from __future__ import annotations
 
 import enum
+import warnings
 import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
@@ -16,9 +17,9 @@ import numpy as np
 from fxforms import ops
 from fxforms.core.errors import MutationError
 from fxforms.core.levels import live_interpreters, tick
-from fxforms.core.types import Value
+from fxforms.core.types import Array, Value
 from fxforms.tensor.layout import UNKNOWN, Layout, c_strides, strided
-from fxforms.tensor.snapshots import held
+from fxforms.tensor.snapshots import held, may_change
 from fxforms.tensor.views import Step, chain, read_through, write_through
 
 
@@ -65,10 +66,12 @@ class Handle:
     _generation = 0
     _memory: Memory | None = None
     _maybe_shares: list[weakref.ref[Handle]] | None = None
+    _exported: weakref.ref[Array] | None = None  # what `np.asarray` last made of this base
 
     def __init__(self, value: Value) -> None:
         self._value = value
         self._born = tick()
+        self._made_in = live_interpreters()
 
     @property
     def _root(self) -> Handle:
@@ -97,7 +100,7 @@ class Handle:
             )
         if self._memory is Memory.BORROWED:
             array, self._value = self._value, held(self._value)
-            if self._value is array and array.flags.writeable:
+            if self._value is array and may_change(array, lasting=True):
                 return
         self._memory = None
 
@@ -174,6 +177,14 @@ class Handle:
         root = self._root
         if root._memory is Memory.IN_DOUBT:
             root._settle()
+        if root._exported is not None and root._exported() is not None:
+            root._exported = None
+            warnings.warn(
+                "np.asarray made a plain array of this tensor, which is still in use and will not "
+                "show this write. Use np.array for a copy, or `import fxforms.numpy as np`.",
+                RuntimeWarning,
+                stacklevel=4,
+            )
         path = chain(self._steps, steps)
         value, owned = write_through(root._value, path, new, root._memory is Memory.OWNED)
         root._value, root._memory = value, Memory.OWNED if owned else None

@@ -21,6 +21,18 @@ _COPY_BYTES = 32 << 20
 _copies: weakref.WeakValueDictionary[tuple[Any, ...], Array] = weakref.WeakValueDictionary()
 
 
+def live_tapes() -> list[Reverse]:
+    return [interpreter for interpreter in live_interpreters() if isinstance(interpreter, Reverse)]
+
+
+def may_change(array: Array, lasting: bool) -> bool:
+    """A read-only view is trusted for one call. Its base may change before a `lasting` use."""
+    if array.flags.writeable or not lasting:
+        return array.flags.writeable
+    base = array.base
+    return base is not None and (not isinstance(base, np.ndarray) or may_change(base, lasting))
+
+
 def held(array: Array) -> Array:
     """`array` as it is now, for an op that a backward pass may save. Its flags are left alone."""
     if array.nbytes <= _ALWAYS_COPY_BYTES:
@@ -29,14 +41,14 @@ def held(array: Array) -> Array:
         core = array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
         if core.size < array.size:
             return np.broadcast_to(held(core), array.shape)
-    if not array.flags.writeable:
+    tapes = live_tapes()
+    lasting = any(tape.lasting for tape in tapes)
+    if not may_change(array, lasting):
         return array
-    live = live_interpreters()
-    tapes = [interpreter for interpreter in live if isinstance(interpreter, Reverse)]
     # With none live, this is a thread that the function started, and it cannot see the tapes.
-    if live and not tapes:
+    if live_interpreters() and not tapes:
         return array
-    if array.nbytes <= _COPY_BYTES or not tapes or any(tape.lasting for tape in tapes):
+    if array.nbytes <= _COPY_BYTES or not tapes or lasting:
         return _shared_copy(array)
     checksum = _checksum(array)
     for tape in tapes:

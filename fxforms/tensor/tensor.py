@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import math
+import numbers
 import operator
 from collections.abc import Callable, Iterator
 from types import ModuleType
@@ -11,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from fxforms.core.errors import UnsupportedError
 from fxforms.core.pytree import LEAF_TYPES
 from fxforms.core.types import DType, Shape
 from fxforms.tensor import unwrapping
@@ -55,6 +57,29 @@ class Tensor(Handle):
         shape: Shape = self._value.shape
         return shape
 
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        self.resize(shape)
+
+    def resize(self, *shape: Any, refcheck: bool = True) -> None:
+        raise UnsupportedError(
+            "a tensor cannot change its shape in place. Write `x = x.reshape(shape)`, or "
+            "`x = np.resize(x, shape)` to repeat or drop elements."
+        )
+
+    @property
+    def base(self) -> Handle | None:
+        return self._base
+
+    def setflags(self, write: bool | None = None) -> None:
+        if write is not None:
+            self.flags.writeable = write
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """What `isinstance` also goes by, so that `np.isscalar` and `numbers` know a scalar."""
+        return Tensor if self._kind is Kind.ARRAY else _SCALAR_CLASSES[self._value.dtype.kind]
+
     @property
     def dtype(self) -> DType:
         dtype: DType = self._value.dtype
@@ -77,7 +102,7 @@ class Tensor(Handle):
         return self.size * self.itemsize
 
     device = "cpu"
-    flags = property(unwrapping.flags)
+    flags = property(unwrapping.Flags)
     strides = property(unwrapping.strides)
 
     def __len__(self) -> int:
@@ -125,6 +150,8 @@ class Tensor(Handle):
     __complex__ = unwrapping.to_complex
     __format__ = unwrapping.formatted
     __repr__ = unwrapping.described
+    __str__ = unwrapping.to_text
+    __hash__ = unwrapping.to_hash
     item = unwrapping.item
     tolist = unwrapping.to_list
     tobytes = unwrapping.to_bytes
@@ -140,6 +167,14 @@ class Tensor(Handle):
 
     def __round__(self, digits: int | None = None) -> Any:
         return int(self.round()) if digits is None else self.round(digits)
+
+    def __floor__(self) -> int:
+        return int(np.floor(self))
+
+    def __ceil__(self) -> int:
+        return int(np.ceil(self))
+
+    __trunc__ = unwrapping.to_int
 
     __add__, __radd__, __iadd__ = _operators(operator.add, operator.iadd)
     __sub__, __rsub__, __isub__ = _operators(operator.sub, operator.isub)
@@ -160,7 +195,6 @@ class Tensor(Handle):
     __eq__, __ne__ = _via(operator.eq), _via(operator.ne)
     __neg__, __pos__ = _via(operator.neg), _via(operator.pos)
     __abs__, __invert__ = _via(operator.abs), _via(operator.invert)
-    __hash__ = None  # type: ignore[assignment]
 
     T = property(_via(np.transpose))
     mT = property(_via(np.matrix_transpose))
@@ -215,6 +249,15 @@ class Tensor(Handle):
 
 
 LEAF_TYPES.add(Tensor)
+
+_SCALAR_CLASSES: dict[str, type] = {}
+for _kinds, _number in (
+    ("b", numbers.Number),
+    ("iu", numbers.Integral),
+    ("f", numbers.Real),
+    ("c", numbers.Complex),
+):
+    _SCALAR_CLASSES |= dict.fromkeys(_kinds, _number.register(type("Tensor", (Tensor,), {})))
 
 # A ufunc on an object array of scalar tensors calls the method of its own name on each element.
 for _name in (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import warnings
-from types import SimpleNamespace
+import weakref
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,8 +13,8 @@ from fxforms.core.errors import ConcretizationError, TransformError, Unsupported
 from fxforms.core.levels import Tracer, abstract_level, concrete, without_dead_levels
 from fxforms.core.types import Array, Value, type_of
 from fxforms.interpreters.batching import BatchTracer
-from fxforms.tensor.handle import LayoutUses
-from fxforms.tensor.layout import UNKNOWN, Strides, c_strides, is_f_contiguous
+from fxforms.tensor.handle import READ_ONLY, Kind, LayoutUses
+from fxforms.tensor.layout import UNKNOWN, Strides, c_strides, is_f_contiguous, strided
 
 if TYPE_CHECKING:
     from fxforms.tensor.tensor import Tensor
@@ -77,6 +77,19 @@ def to_bytes(tensor: Tensor) -> bytes:
     return untraced_array(tensor, "tobytes()").tobytes()
 
 
+def to_hash(tensor: Tensor) -> int:
+    """That of an untraced scalar. A table keyed by a traced value would drop its derivative."""
+    if tensor._kind is Kind.ARRAY or isinstance(value := _current(tensor), Tracer):
+        raise TypeError("unhashable type: 'Tensor' (only a scalar that is not traced has a hash)")
+    return hash(value[()])
+
+
+def to_text(tensor: Tensor) -> str:
+    """An untraced scalar reads as NumPy's does, since code builds names such as f"w{i}"."""
+    is_plain = tensor._kind is not Kind.ARRAY and not isinstance(tensor._value, Tracer)
+    return str(tensor._value) if is_plain else described(tensor)
+
+
 def to_bool(tensor: Tensor) -> bool:
     advice = (
         "Use np.where(test, a, b) or fxforms.cond in place of `if`, fxforms.while_loop in place of "
@@ -100,7 +113,7 @@ def to_array(tensor: Tensor, dtype: Any = None, copy: bool | None = None) -> Arr
     """A plain array if the tensor is untraced, and otherwise an object array of scalar tensors."""
     value = _current(tensor)
     if not isinstance(value, Tracer):
-        array = np.array(value, dtype, copy=copy or None).view()
+        array = np.array(value, dtype, copy=copy or None)
     elif tensor.dtype.kind not in "fc":
         array = concrete(
             value, "making a plain array of it", f"{_INDEXING_ADVICE} {_STORING_ADVICE}"
@@ -109,8 +122,11 @@ def to_array(tensor: Tensor, dtype: Any = None, copy: bool | None = None) -> Arr
         array = untraced_array(tensor, f"making a plain {np.dtype(dtype)} array")
     else:
         array = _object_array(tensor)
-    if not copy:
-        array.flags.writeable = False  # a write to it would not reach the tensor
+    if copy:
+        return array
+    # Read-only, as a write to it would not reach the tensor. Its views all keep it alive.
+    array = np.lib.stride_tricks.as_strided(array, writeable=False)
+    tensor._root._exported = weakref.ref(array)
     return array
 
 
@@ -122,6 +138,14 @@ class ObjectArrays:
 
 def _object_array(tensor: Tensor) -> Array:
     ObjectArrays.count += 1
+    if tensor.dtype.kind == "c":
+        warnings.warn(
+            "NumPy is turning a complex tensor into an object array, which it takes to be real: "
+            ".real, .imag, np.angle and np.linalg.norm of that array are wrong. Use np.stack in "
+            "place of np.array, or `import fxforms.numpy as np`.",
+            RuntimeWarning,
+            stacklevel=3,
+        )
     if tensor.size > _SLOW_OBJECT_ARRAY_SIZE:
         warnings.warn(
             f"NumPy is turning a tensor of {tensor.size} elements into an object array, which is "
@@ -171,17 +195,42 @@ def strides(tensor: Tensor) -> tuple[int, ...]:
     return tuple(round(step * tensor.itemsize) for step in known_strides(tensor, ".strides"))
 
 
-class _Flags(SimpleNamespace):
+class Flags:
+    """`tensor.flags`."""
+
+    __slots__ = ("_tensor",)
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor = tensor
+
+    @property
+    def c_contiguous(self) -> bool:
+        return strided(self._tensor.shape, known_strides(self._tensor, ".flags")) is None
+
+    @property
+    def f_contiguous(self) -> bool:
+        return is_f_contiguous(self._tensor.shape, known_strides(self._tensor, ".flags"))
+
+    @property
+    def writeable(self) -> bool:
+        return self._tensor._refusal is None
+
+    @writeable.setter
+    def writeable(self, allowed: bool) -> None:
+        if allowed and not self.writeable:
+            raise UnsupportedError("a read-only tensor cannot be made writable. Write to a copy.")
+        if not allowed:
+            self._tensor._refusal = READ_ONLY
+
+    c, f, w = c_contiguous, f_contiguous, writeable
+    contiguous, fortran = c, f
+    fnc = property(lambda self: self.f_contiguous and not self.c_contiguous)
+    forc = property(lambda self: self.f_contiguous or self.c_contiguous)
+    owndata = property(lambda self: self._tensor._base is None)
+    aligned = True
+
     def __getitem__(self, name: str) -> Any:
         return getattr(self, name.lower())
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        raise UnsupportedError("the flags of a tensor cannot be changed inside a transform.")
-
-
-def flags(tensor: Tensor) -> _Flags:
-    return _Flags(
-        c_contiguous=tensor._layout is None,
-        f_contiguous=is_f_contiguous(tensor.shape, known_strides(tensor, ".flags")),
-        writeable=tensor._refusal is None,
-    )
+    def __setitem__(self, name: str, value: bool) -> None:
+        setattr(self, name.lower(), value)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fxforms.core.errors import MutationError
-from fxforms.core.levels import Tracer, without_dead_levels
+from fxforms.core.levels import Tracer, live_interpreters, without_dead_levels
 from fxforms.core.pytree import Tree, TreeSpec, flatten, leaf_paths
 from fxforms.core.types import Value
 from fxforms.tensor.convert import (
@@ -19,6 +19,7 @@ from fxforms.tensor.convert import (
 )
 from fxforms.tensor.handle import READ_ONLY, Kind, Memory, Refusal
 from fxforms.tensor.layout import layout_of
+from fxforms.tensor.snapshots import live_tapes
 from fxforms.tensor.tensor import Tensor
 from fxforms.tensor.unwrapping import ObjectArrays
 from fxforms.transforms.naming import argument_name, clarified
@@ -48,7 +49,8 @@ class Input:
             self.value = without_dead_levels(leaf._read())
             self.kind, self.layout, self.refusal = leaf._kind, leaf._layout, leaf._refusal
         elif isinstance(leaf, np.ndarray):
-            self.value = value_of(leaf, saved=False)
+            # An enclosing tape sees the ops on this value, and may save it.
+            self.value = value_of(leaf, saved=bool(live_interpreters() and live_tapes()))
             self.kind, self.layout = Kind.ARRAY, layout_of(leaf)
             self.refusal = None if leaf.flags.writeable else READ_ONLY
         else:
@@ -195,7 +197,8 @@ class FlatCall:
             if other is not target and _share_memory(target.leaf, other.leaf):
                 raise self._overlap_error(name, self.input_name(other))
         for keyword, argument in self.kwargs.items():
-            if keyword not in self.trees and _share_memory(target.leaf, argument):
+            leaves = () if keyword in self.trees else flatten(argument)[0]
+            if any(_share_memory(target.leaf, leaf) for leaf in leaves):
                 raise self._overlap_error(name, keyword)
 
     def _overlap_error(self, name: str, other: str) -> MutationError:

@@ -14,6 +14,7 @@ from fxforms.interpreters.forward import push_forward
 from fxforms.interpreters.reverse import record
 from fxforms.ops.cotangents import Cotangent, dense
 from fxforms.tensor.convert import check_not_lookalike, value_as, value_of
+from fxforms.tensor.snapshots import may_change
 from fxforms.transforms.boundary import FlatCall, Input, is_array
 from fxforms.transforms.results import Exporter, Structure, is_numeric, strong
 
@@ -105,7 +106,8 @@ class DifferentiatedCall(FlatCall):
 
     def record(self, lasting: bool = False) -> tuple[list[Value], "FlatPullback"]:
         """Run in reverse mode. A `lasting` pullback owns what it saves."""
-        needed, values = self.needed, list(map(_own, self.values, self.needed))
+        needed = self.needed
+        values = [_own(v, lasting) if n else v for v, n in zip(self.values, needed, strict=True)]
         outs, tape = record(self, values, needed, self.name, lasting)
         unused = [None] * (len(outs) - len(self.result.kinds))
 
@@ -164,9 +166,9 @@ class DifferentiatedCall(FlatCall):
 FlatPullback = Callable[..., list[Value]]
 
 
-def _own(value: Value, needed: bool) -> Value:
+def _own(value: Value, lasting: bool) -> Value:
     """A differentiated input that the function cannot overwrite behind the tape's back."""
-    is_exposed = needed and type(value) is np.ndarray and value.flags.writeable
+    is_exposed = type(value) is np.ndarray and may_change(value, lasting)
     return value.copy("K") if is_exposed else value
 
 

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import os
+import re
 from collections.abc import Callable
 from types import TracebackType
 from typing import Any, TypeVar
@@ -12,7 +13,11 @@ from fxforms.core.errors import TransformError, UnsupportedError
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE_DIRECTORY = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_OBJECT_ARRAY_TROUBLES = ("dtype('O')", "object", "loop of ufunc", "input types", "data type")
+# Python's own "'NoneType' object is ..." is the user's fault, and is left as it is.
+_OBJECT_ARRAY_TROUBLE = re.compile(
+    r"dtype\('O'\)|(?<!' )object|loop of ufunc|input types|data type|REFS_OK"
+    r"|'(float|int|Tensor)' object has no attribute"
+)
 
 
 def label(transform: str, f: Any) -> str:
@@ -58,15 +63,15 @@ def argument_name(f: Any, key: int | str) -> str:
 def clarified(error: Exception, name: str, made_object_array: bool) -> Exception:
     """The error to raise for one that came out of the user's function."""
     found = error
-    if isinstance(error, ValueError | TypeError | IndexError):
+    if isinstance(error, ValueError | TypeError | IndexError | AttributeError):
         if isinstance(error.__cause__, TransformError) and "with a sequence" in str(error):
             found, error.__cause__ = error.__cause__, None  # NumPy hid ours behind its own
-        elif made_object_array and any(sign in str(error) for sign in _OBJECT_ARRAY_TROUBLES):
+        elif made_object_array and _OBJECT_ARRAY_TROUBLE.search(str(error)):
             found = UnsupportedError(
                 f"{name}: NumPy made an object array from tensors, as np.array([t, t]) and "
                 f"np.asarray(t) do, and then could not use it: {error}. Build the array with "
-                f"np.stack, or `import fxforms.numpy as np`. If a sparse matrix did this, use its "
-                f".toarray()."
+                f"np.stack, or `import fxforms.numpy as np`. If SciPy did this, look for the "
+                f"function in fxforms.scipy, or use a sparse matrix's .toarray()."
             )
     traceback = error.__traceback__
     if not os.environ.get("FXFORMS_FULL_TRACEBACKS"):

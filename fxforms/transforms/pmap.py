@@ -13,7 +13,7 @@ import numpy as np
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import live_interpreters
 from fxforms.core.primitive import Batch
-from fxforms.core.pytree import Tree, structure_key, tree_leaves, tree_map
+from fxforms.core.pytree import Tree, structure_key, tree_leaves
 from fxforms.core.types import Value, type_of
 from fxforms.interpreters.batching import run_batched
 from fxforms.tensor.convert import contains_tensor
@@ -116,17 +116,10 @@ def _mapped_call(
     kwargs: Mapping[str, Tree],
     in_dims: Tree,
 ) -> tuple[MappedCall, Batch]:
-    call = MappedCall(name, f, args, tree_map(_read_only, kwargs), in_dims)
+    call = MappedCall(name, f, args, kwargs, in_dims)
     for input in call.inputs:
         input.refusal = no_writes(name)
     return call, Batch(call.size, call.mapped, "error")
-
-
-def _read_only(leaf: Any) -> Any:
-    if type(leaf) is np.ndarray:
-        leaf = leaf.view()
-        leaf.flags.writeable = False
-    return leaf
 
 
 def _sliced(call: MappedCall, rows: slice) -> tuple[Tree, ...]:
@@ -136,7 +129,7 @@ def _sliced(call: MappedCall, rows: slice) -> tuple[Tree, ...]:
             leaves[input.key][input.position] = np.asarray(input.leaf)[
                 (slice(None),) * axis + (rows,)
             ]
-    return tuple(spec.unflatten(leaves[key]) for key, (_, spec) in call.trees.items())
+    return tuple(call.trees[key][1].unflatten(leaves[key]) for key in range(len(call.args)))
 
 
 def _run_chunk(name: str, function: _Parcel, arguments: _Parcel) -> _Parcel:

@@ -1,5 +1,6 @@
 """A function's result as flat values, and flat values as what the caller gets back."""
 
+import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -13,6 +14,8 @@ from fxforms.tensor.convert import NUMERIC_KINDS, contains_tensor, kind_of, make
 from fxforms.tensor.handle import Kind
 from fxforms.tensor.tensor import Tensor
 
+REGISTER_ADVICE = "Use a dict, or a dataclass registered with fxforms.register_dataclass."
+
 
 def is_numeric(leaf: Any) -> bool:
     """Whether `leaf` is a tensor, a number, or an array of either."""
@@ -21,6 +24,14 @@ def is_numeric(leaf: Any) -> bool:
     if isinstance(leaf, np.ndarray | np.generic):
         return leaf.dtype.kind in NUMERIC_KINDS or contains_tensor(leaf)
     return False
+
+
+def hidden_tensors(leaf: Any) -> list[Tensor]:
+    """The tensors in the attributes of an object that is not a pytree node."""
+    attributes = [*getattr(leaf, "__dict__", {}).values()]
+    if dataclasses.is_dataclass(leaf):
+        attributes += [getattr(leaf, field.name, None) for field in dataclasses.fields(leaf)]
+    return [item for item in flatten(attributes)[0] if type(item) is Tensor]
 
 
 def strong(kind: Kind) -> Kind:
@@ -56,7 +67,7 @@ class Structure:
             raise TransformError(
                 f"{name}: the function must return arrays or numbers, in any containers, but "
                 f"result{leaf_paths(self.spec)[position]} is a {type(leaf).__name__}. "
-                + (advice or "Register a dataclass with fxforms.register_dataclass.")
+                + (advice if advice and not dataclasses.is_dataclass(leaf) else REGISTER_ADVICE)
             )
 
     def paths(self) -> list[str]:

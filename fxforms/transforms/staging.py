@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from fxforms.core.errors import TransformError
-from fxforms.core.pytree import Tree, exact_key, structure_key
+from fxforms.core.pytree import Tree, exact_key, leaf_paths, structure_key
 from fxforms.core.types import Value, type_of
 from fxforms.interpreters.tracing import trace
 from fxforms.ir.program import Program
-from fxforms.tensor.convert import check_not_lookalike
+from fxforms.tensor.convert import check_not_lookalike, is_traced
 from fxforms.tensor.handle import LayoutUses
 from fxforms.tensor.layout import Layout
 from fxforms.transforms.boundary import FlatCall, Key, is_array
 from fxforms.transforms.naming import argument_name
-from fxforms.transforms.results import Structure, is_numeric
+from fxforms.transforms.results import REGISTER_ADVICE, Structure, hidden_tensors, is_numeric
 
 Guard = Callable[[], bool]
 
@@ -77,6 +77,17 @@ class StagedCall(FlatCall):
         static: Collection[Key] = (),
     ) -> None:
         super().__init__(name, f, args, kwargs, _is_traced_leaf, untouched=static)
+
+    def take_apart(self, result: Tree, values: list[Value]) -> Structure:
+        structure = Structure(result, values)
+        for position, leaf in structure.others.items():
+            if any(map(is_traced, hidden_tensors(leaf))):
+                raise TransformError(
+                    f"{self.name}: result{leaf_paths(structure.spec)[position]} is a "
+                    f"{type(leaf).__name__} that holds tensors, which cannot be returned from "
+                    f"inside it. {REGISTER_ADVICE}"
+                )
+        return structure
 
     def signature(self) -> dict[Key, Hashable]:
         """For each argument, everything about it that a trace depends on."""

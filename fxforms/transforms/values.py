@@ -1,6 +1,7 @@
 """Small functions on the values inside a transform."""
 
 import itertools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -10,9 +11,10 @@ from fxforms import ops
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import Tracer
 from fxforms.core.pytree import Tree, flatten, tree_map
-from fxforms.tensor.convert import as_tensor, make_tensor, released, value_as, value_of
+from fxforms.tensor.convert import as_tensor, is_traced, make_tensor, released, value_as, value_of
 from fxforms.tensor.tensor import FUNCTIONS, Tensor
 from fxforms.transforms.boundary import is_array
+from fxforms.transforms.results import REGISTER_ADVICE, hidden_tensors
 
 
 def stop_gradient(x: Tree) -> Tree:
@@ -20,6 +22,11 @@ def stop_gradient(x: Tree) -> Tree:
 
     def constant(leaf: Any) -> Any:
         if not is_array(leaf):
+            if any(map(is_traced, hidden_tensors(leaf))):
+                raise TransformError(
+                    f"stop_gradient: a {type(leaf).__name__} is not a pytree, so the tensors in it "
+                    f"would keep their derivatives. {REGISTER_ADVICE}"
+                )
             return leaf
         if type(leaf) is not Tensor and leaf.dtype.kind != "O":
             return leaf.copy()
@@ -32,7 +39,7 @@ def stop_gradient(x: Tree) -> Tree:
 
 def sum_to_size(x: Any, *shape: Any) -> Any:
     """`x` summed over the axes along which `shape` broadcasts to its own, undoing a broadcast."""
-    target = tuple(map(int, np.ravel(shape)))
+    target = tuple(map(operator.index, np.ravel(shape)))
     value = value_of(x)
     if not ops.broadcasts_to(target, value.shape):
         raise TransformError(

@@ -75,11 +75,9 @@ class MappedCall(FlatCall):
     def __init__(
         self, name: str, f: Callable[..., Any], args: Sequence[Tree], kwargs: Any, in_dims: Tree
     ) -> None:
-        super().__init__(name, f, args, kwargs, lambda key, leaf: is_array(leaf), untouched=kwargs)
+        super().__init__(name, f, args, kwargs, lambda key, leaf: is_array(leaf))
         dims = self._dims_by_leaf(in_dims)
-        self.axes = [
-            self._axis(input, dims.pop((input.key, input.position))) for input in self.inputs
-        ]
+        self.axes = [self._axis(i, dims.pop((i.key, i.position), None)) for i in self.inputs]
         for (key, position), dim in dims.items():
             if dim is not None:
                 raise self._not_mappable(key, position)

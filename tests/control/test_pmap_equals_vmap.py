@@ -99,7 +99,7 @@ def test_it_composes_with_other_transforms(threads):
 def test_bad_use_is_explained(threads):
     with pytest.raises(TypeError, match=r"concurrent\.futures\.Executor"):
         fx.pmap(np.sin, executor=ThreadPoolExecutor)
-    with pytest.raises(ValueError, match="read-only"):
+    with pytest.raises(fx.TransformError, match="writes to an argument"):
         fx.pmap(lambda x, out: out.fill(0), executor=threads)(normal(2), out=np.ones(1))
     results = iter([1.0, (1.0,)])
     with pytest.raises(fx.TransformError, match="different structures"):

@@ -1,4 +1,4 @@
-"""What NumPy has no hook for: with plain `numpy` it works or says why, and `fxforms.numpy` works."""
+"""What NumPy has no hook for: plain `numpy` works or says why, and `fxforms.numpy` works."""
 
 import numpy as np
 import pytest
@@ -113,3 +113,10 @@ def test_a_tensor_prints_its_value_shape_and_levels():
     fx.vmap(fx.grad(loss))(x)
     assert shown[0] == ("Tensor(0.5, shape=(), dtype=float64, levels=[grad(loss)])", "0.50")
     assert "-1.5" in shown[1][0] and "levels=[grad(loss), vmap(grad(loss))]" in shown[1][0]
+
+
+def test_only_errors_that_an_object_array_caused_are_put_down_to_it():
+    with pytest.raises(fx.TransformError, match="object array"):
+        fx.grad(lambda x: np.cov([x, x]).sum())(np.arange(3.0))
+    with pytest.raises(TypeError, match="not subscriptable"):
+        fx.grad(lambda x: np.array([x, x]).sum() + {}.get(0)[0])(1.0)
