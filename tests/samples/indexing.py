@@ -100,7 +100,7 @@ SAMPLES = [
     Sample("set-parts", set_parts, complexes("n"), real("n"), writes=[0]),
     Sample("flat", set_flat, real(3, 4), real("n"), writes=[0]),
     Sample(
-        "set-empty", lambda x, y: x.__setitem__([0, 1], y), real(2, 0), real(3, 2, 0), writes=[0]
+        "set-none", lambda x, y: x.__setitem__([0, 1], y), real(2, 0), real(3, 2, 0), writes=[0]
     ),
     Sample("fill-slots", fill_slots, real(2)),
     Sample(
