@@ -60,6 +60,18 @@ def test_carries_that_change_places():
         np.testing.assert_array_equal(got, expected)
 
 
+def test_parts_are_computed_where_they_are_stacked():
+    def f(x, w):
+        states = []
+        for _ in range(5):
+            states += [x := x @ w, x := np.tanh(x)]
+        return np.stack(states)
+
+    args = np.random.default_rng(0).normal(size=(2, 32, 32)) / 6
+    np.testing.assert_allclose(fx.jit(f)(*args), f(*args), atol=1e-14)
+    assert not any("copy" in line for line in fx.explain(f)(*args).kernels)
+
+
 def test_memory_does_not_grow_with_the_length_of_a_chain():
     def planned(layers):
         def f(x, w):

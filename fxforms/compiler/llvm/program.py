@@ -133,7 +133,7 @@ class _Main:
             f.do("ret void")
             return f
 
-        addresses = [*map(self._at, call.operands), *map(self._address, call.results)]
+        addresses = [self._at(view) for view in (*call.operands, *call.results)]
         scratch = advance(self.f, self.scratch, "i8", self.plan.offsets[call])
         self.f.call(
             module.once((call.key, attributes), define), [*addresses, scratch, self.context]
@@ -143,7 +143,7 @@ class _Main:
 
     def _numpy_call(self, call: NumpyCall) -> None:
         node = call.node
-        addresses = [*map(self._at, call.operands), *map(self._address, call.results)]
+        addresses = [self._at(view) for view in (*call.operands, *call.results)]
         services.call_python(self.f, self.context, len(self.callbacks), addresses)
         services.return_if_failed(self.f, self.context)
         run = functools.partial(_run_numpy, node.primitive, node.params)

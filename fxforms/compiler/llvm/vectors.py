@@ -74,7 +74,7 @@ def first_lanes(lanes: int, count: int) -> Reg:
 def load(f: Function, pointer: Reg, dtype: DType, stride: int, lanes: int, count: int) -> Reg:
     """`count` elements, `stride` apart, and then zeros up to `lanes`."""
     element = element_type(dtype)
-    if count == 1:
+    if count == 1 or not stride:
         return splat(f, f.op(element, f"load {element}, {pointer}, align {dtype.alignment}"), lanes)
     if abs(stride) > SHUFFLED_STRIDE:
         offsets = constants("i64", (lane * stride for lane in range(lanes)))

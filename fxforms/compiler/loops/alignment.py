@@ -16,6 +16,7 @@ _FEW_ROWS, _LONG_ROW = 8, 16 * 1024
 _NARROW_STRIDE = 128
 _SHORT_COLUMN = 256
 _LINKS_TRIED = 4
+_MAX_STREAMS = 8  # nests that have nothing in common but the buffer that they fill
 _MAX_CONFLICTS = 64  # beyond this, checking costs more than one more kernel does
 
 _Access: TypeAlias = tuple[Nest, Op]
@@ -77,11 +78,14 @@ def align(a: Loops, b: Loops, whole: bool) -> Alignment | None:
     if whole and a.nests[0].size != b.nests[0].size:
         return None
     common = [(a.accesses[buffer], ys) for buffer, ys in b.accesses.items() if buffer in a.accesses]
+    if len(a.nests) >= _MAX_STREAMS and all(op.writes for _, ys in common for _, op in ys):
+        return None
     meetings = ((x, y) for xs, ys in common for x in xs for y in ys)
     clashes = (both for both in meetings if both[0][1].writes or both[1][1].writes)
     conflicts = list(itertools.islice(clashes, _MAX_CONFLICTS))
     if len(conflicts) == _MAX_CONFLICTS:
         return None
+    conflicts = [(x, y) for x, y in conflicts if _may_overlap(x, y)]
     if any(op.shift or (whole and op.name == "reduce") for both in conflicts for _, op in both):
         return None
     for x, y in conflicts[:1] or [(xs[-1], ys[0]) for xs, ys in common[:_LINKS_TRIED]]:
@@ -103,6 +107,13 @@ def _after_split(access: _Access, splits: strides.Splits = ()) -> tuple[Shape, V
         return nest.shape, op.view
     view = op.view._replace(strides=strides.split_strides(op.view.strides, splits))
     return strides.split_shape(nest.shape, splits), view
+
+
+def _may_overlap(x: _Access, y: _Access) -> bool:
+    (x_low, x_high), (y_low, y_high) = (
+        strides.reach(view.offset, view.strides, shape) for shape, view in map(_after_split, (x, y))
+    )
+    return bool(x[1].shift or y[1].shift) or (x_low <= y_high and y_low <= x_high)
 
 
 def _match_axes(a: Loops, b: Loops, x: _Access, y: _Access) -> Alignment:

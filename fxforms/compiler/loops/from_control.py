@@ -18,7 +18,7 @@ def scan(scope: Scope, node: Node) -> None:
     body: Program = params["body"]
     first, count = params["num_consts"], params["num_carry"]
     states = _states(scope, node, first, count)
-    stacked = [scope.result(var).buffer for var in node.outputs[count:]]
+    stacked = [scope.whole_result(var).buffer for var in node.outputs[count:]]
     if not params["length"]:
         return
     ports, items = [], []
@@ -61,9 +61,8 @@ def barrier(scope: Scope, node: Node) -> None:
     views = [
         scope.bind(var, scope.view(x)) for x, var in zip(node.inputs, node.outputs, strict=True)
     ]
-    buffers = [view.buffer for view in views]
     nothing = LibraryKernel(lambda f, site: None, work=0)
-    scope.steps.append(LibraryCall(views, buffers, node.op, nothing, (node.op, len(views))))
+    scope.steps.append(LibraryCall(views, views, node.op, nothing, (node.op, len(views))))
 
 
 def cond(scope: Scope, node: Node) -> None:
@@ -78,7 +77,9 @@ def cond(scope: Scope, node: Node) -> None:
     states = {position: scope.writable(node, 1 + position) for position in reused}
     for position, result in reused.items():
         scope.bind(node.outputs[result], states[position])
-    fresh = {i: scope.result(var) for i, var in enumerate(node.outputs) if i not in reused.values()}
+    fresh = {
+        i: scope.whole_result(var) for i, var in enumerate(node.outputs) if i not in reused.values()
+    }
     inputs = [states.get(i) or scope.view(atom) for i, atom in enumerate(node.inputs[1:])]
     step = Control("cond", [], condition=scope.view(node.inputs[0]))
     for branch in branches:

@@ -102,6 +102,6 @@ def _checked(scope: Scope, index: Atom, size: int, axis: int) -> View:
     if (index, size) not in scope.checked:
         given, valid = scope.contiguous(index), scope.temporary(index.type)
         key = "check_indices", index.type.size, size, axis
-        scope.steps.append(LibraryCall([given], [valid.buffer], key[0], index_check(*key[1:]), key))
+        scope.steps.append(LibraryCall([given], [valid], key[0], index_check(*key[1:]), key))
         scope.checked[index, size] = valid
     return scope.checked[index, size]

@@ -37,7 +37,7 @@ def _lower_node(scope: Scope, node: Node) -> None:
         _elementwise(scope, node)
     elif not _library_call(scope, node):
         operands = [scope.contiguous(atom) for atom in node.inputs]
-        results = [scope.result(var).buffer for var in node.outputs]
+        results = [scope.result(var) for var in node.outputs]
         scope.steps.append(NumpyCall(operands, results, node))
 
 
@@ -53,7 +53,7 @@ def _library_call(scope: Scope, node: Node) -> bool:
         if found is None:
             return False
         operands = [scope.contiguous(atom) for atom in node.inputs]
-    results = [scope.result(var).buffer for var in node.outputs]
+    results = [scope.result(var) for var in node.outputs]
     scope.steps.append(LibraryCall(operands, results, node.op, *found))
     return True
 

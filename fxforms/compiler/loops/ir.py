@@ -161,7 +161,7 @@ class Kernel:
 @dataclass(eq=False, slots=True)
 class _Call:
     operands: list[View]
-    results: list[Buffer]
+    results: list[View]
 
     @property
     def reads(self) -> list[Buffer]:
@@ -169,7 +169,7 @@ class _Call:
 
     @property
     def writes(self) -> list[Buffer]:
-        return self.results
+        return [view.buffer for view in self.results]
 
 
 @dataclass(eq=False, slots=True)

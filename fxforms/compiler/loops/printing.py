@@ -70,6 +70,9 @@ class _Printer:
             self._names[buffer] = self._fresh(_PREFIXES[buffer.kind])
         return self._names[buffer]
 
+    def _from(self, view: View) -> str:
+        return self.name(view.buffer) + (f"[{view.offset}:]" if view.offset else "")
+
     def block(self, block: Block) -> Iterator[str]:
         for step in block:
             if isinstance(step, Kernel):
@@ -78,8 +81,8 @@ class _Printer:
                 yield from self._control(step)
             elif isinstance(step, LibraryCall | NumpyCall):
                 callee = step.name if isinstance(step, LibraryCall) else f"numpy.{step.node.op}"
-                operands = ", ".join(self.name(view.buffer) for view in step.operands)
-                results = ", ".join(map(self.name, step.results))
+                operands = ", ".join(map(self._from, step.operands))
+                results = ", ".join(map(self._from, step.results))
                 yield f"{results}{' = ' * bool(results)}{callee}({operands})"
 
     def _control(self, step: Control) -> Iterator[str]:

@@ -104,7 +104,8 @@ def _localise(kernel: Kernel, private: list[Buffer]) -> None:
             not op.shift and all(strides.is_digit(view, nest.shape, axis) for axis in range(rank))
             for nest, op, view in own
         )
-        if buffer.kind != "temporary" or not by_point or not rank:
+        alike = len({view.strides[:rank] for _, _, view in own}) == 1
+        if buffer.kind != "temporary" or not (by_point and alike and rank):
             continue
         local = Buffer(buffer.dtype, 0, "local")
         views = [_without_digits(view, kernel.shape, local) for _, _, view in own]

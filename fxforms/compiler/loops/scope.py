@@ -1,5 +1,6 @@
 """The block that one program is being lowered into, and where each of its values lies."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,9 @@ from fxforms.compiler.loops import strides
 from fxforms.compiler.loops.ir import Block, Buffer, Kind, Nest, Op, View
 from fxforms.core.types import ArrayType, Shape
 from fxforms.ir.program import Atom, Const, Node, Program, Var, atom_key
+
+
+_PLACED_BYTES = 1024  # a smaller part costs little to copy, and may be able to stay in registers
 
 
 @dataclass
@@ -39,6 +43,8 @@ class Scope:
         self._lent = set(owned)
         self._last_use = {atom: i for i, node in enumerate(program.nodes) for atom in node.inputs}
         self._last_use.update(dict.fromkeys(program.outputs, len(program.nodes)))
+        self._places = _places_in_concatenations(program)
+        self._homes: dict[Var, View] = {}
         for var, view in zip(program.inputs, inputs, strict=True):
             self.bind(var, view)
         for self._position, node in enumerate(program.nodes):
@@ -64,6 +70,17 @@ class Scope:
         return strides.whole(buffer, type.shape)
 
     def result(self, var: Var) -> View:
+        """Contiguous memory for a new value: inside the concatenation that it will join, if any."""
+        return self.bind(var, self._home(var))
+
+    def _home(self, var: Var) -> View:
+        if var not in self._homes:
+            joined, start = self._places.get(var, (None, 0))
+            buffer, offset, _ = self._home(joined) if joined else self.temporary(var.type)
+            self._homes[var] = View(buffer, offset + start, strides.c_strides(var.shape))
+        return self._homes[var]
+
+    def whole_result(self, var: Var) -> View:
         return self.bind(var, self.temporary(var.type))
 
     def add_nest(self, shape: Shape, ops: list[Op]) -> None:
@@ -71,8 +88,9 @@ class Scope:
             self.steps.append(strides.collapse(Nest(shape, ops)))
 
     def copy(self, source: View, destination: View, shape: Shape) -> None:
-        value = load(source)
-        self.add_nest(shape, [value, store(value, destination)])
+        if source != destination:
+            value = load(source)
+            self.add_nest(shape, [value, store(value, destination)])
 
     def copied(self, source: View, type: ArrayType) -> View:
         destination = self.temporary(type)
@@ -129,6 +147,33 @@ class Scope:
         ]
         for (state, _, type), source in zip(changed, sources, strict=True):
             self.copy(source, state, type.shape)
+
+
+def _places_in_concatenations(program: Program) -> dict[Var, tuple[Var, int]]:
+    """For large values that are a contiguous part of a concatenation: its result, and where."""
+    places: dict[Var, tuple[Var, int]] = {}
+    unshaped: dict[Atom, Atom] = {}
+    joins = set()
+    for node in program.nodes:
+        if node.op == "reshape":
+            unshaped[node.outputs[0]] = unshaped.get(node.inputs[0], node.inputs[0])
+        elif (
+            node.op == "concatenate"
+            and math.prod(node.outputs[0].shape[: node.params["axis"]]) == 1
+        ):
+            start = 0
+            for atom in node.inputs:
+                part = unshaped.get(atom, atom)
+                # Growing an array piece by piece would otherwise nest without limit.
+                if (
+                    isinstance(part, Var)
+                    and part.type.nbytes >= _PLACED_BYTES
+                    and part not in joins
+                ):
+                    places.setdefault(part, (node.outputs[0], start))
+                start += atom.type.size
+            joins.add(node.outputs[0])
+    return places
 
 
 def load(view: View, shift: Op | None = None) -> Op:
