@@ -14,7 +14,6 @@ from fxforms.compiler.loops.ir import Block, Buffer, Kind, Nest, Op, View
 from fxforms.core.types import ArrayType, Shape
 from fxforms.ir.program import Atom, Const, Node, Program, Var, atom_key
 
-
 _PLACED_BYTES = 1024  # a smaller part costs little to copy, and may be able to stay in registers
 
 
@@ -81,6 +80,7 @@ class Scope:
         return self._homes[var]
 
     def whole_result(self, var: Var) -> View:
+        """A buffer of its own for a new value, as a loop or a branch needs."""
         return self.bind(var, self.temporary(var.type))
 
     def add_nest(self, shape: Shape, ops: list[Op]) -> None:
