@@ -40,14 +40,14 @@ class Const:
         self.type = type_of(value)
         self.shape, self.dtype = self.type
 
-    @classmethod
-    def copy_of(cls, value: Value) -> Const:
+    @staticmethod  # cloudpickle would send a class method by value
+    def copy_of(value: Value) -> Const:
         if _frozen.get(id(value)) is value:
-            return cls(value)
+            return Const(value)
         array = np.array(value, order="C")
         array.flags.writeable = False
         _frozen[id(array)] = array
-        return cls(array)
+        return Const(array)
 
     def __repr__(self) -> str:
         return f"Const({self.type})" if self.shape else f"Const({self.value!r})"
