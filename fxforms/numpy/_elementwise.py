@@ -140,6 +140,8 @@ def clip(
         low = None if type(low) is int and low <= limits.min else low
         high = None if type(high) is int and high >= limits.max else high
     a = promoted(a, *(bound for bound in (low, high) if bound is not None))[0]
+    if low is None and high is None:
+        return np.positive(a, dtype=dtype)
     a = a if low is None else np.maximum(a, low, dtype=dtype)
     return a if high is None else np.minimum(a, high, dtype=dtype)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fxforms.numpy._operands import implements_array
 from fxforms.numpy._registry import implements
 from fxforms.tensor.convert import as_tensor
 
@@ -19,7 +20,7 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
     return np.vecdot(np.moveaxis(x1, axis, -1), np.moveaxis(x2, axis, -1))
 
 
-@implements(np.linalg.tensordot)
+@implements_array(np.linalg.tensordot)
 def tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> Any:
     return np.tensordot(as_tensor(x1), x2, axes)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fxforms.numpy._operands import array_of, checked, warn_if
+from fxforms.numpy._operands import array_of, checked, root_of_squares, warn_if
 from fxforms.numpy._registry import NO_VALUE, implements
 
 
@@ -139,4 +139,4 @@ def nanstd(
     a: Any, axis: Any = None, dtype: Any = None, out: None = None, *args: Any, **kwargs: Any
 ) -> Any:
     variance = nanvar(a, axis, dtype, out, *args, **kwargs)
-    return np.sqrt(variance).astype(variance.dtype)
+    return root_of_squares(variance).astype(variance.dtype)

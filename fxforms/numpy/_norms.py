@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from fxforms.core.types import Shape
 from fxforms.numpy._linalg import svdvals
 from fxforms.numpy._matrix_operands import matrices
+from fxforms.numpy._operands import root_of_squares
 from fxforms.numpy._reductions import reduced_axes
 from fxforms.numpy._registry import implements
 from fxforms.ops import kept_shape, linalg
@@ -18,8 +19,7 @@ from fxforms.tensor.tensor import Tensor
 
 def _euclidean(x: Any, axes: Shape) -> Any:
     squares = np.square(x.real) + np.square(x.imag) if x.dtype.kind == "c" else np.square(x)
-    total = np.sum(squares, axis=axes)
-    return np.where(total == 0, 0, np.sqrt(np.where(total == 0, 1, total)))
+    return root_of_squares(np.sum(squares, axis=axes))
 
 
 def _of_vectors(x: Any, order: Any, axes: Shape) -> Any:

@@ -95,6 +95,11 @@ def warn_if(condition: Any, message: str) -> None:
         warnings.warn(message, RuntimeWarning, stacklevel=5)
 
 
+def root_of_squares(total: Any) -> Any:
+    """The square root, with slope 0 at zero as `abs` has, where `sqrt` would give NaN."""
+    return np.where(total == 0, 0, np.sqrt(np.where(total == 0, 1, total)))
+
+
 def along(x: Any, axis: int, key: Any) -> Any:
     """`x` indexed by `key` along one axis."""
     return x[(slice(None),) * (axis % x.ndim) + (key,)]

@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from fxforms import ops
 from fxforms.core.types import Shape
+from fxforms.numpy._operands import implements_array
 from fxforms.numpy._registry import implements
 from fxforms.numpy._ufuncs import implements_ufunc
 from fxforms.tensor.convert import as_tensor, result_tensor, value_as
@@ -68,7 +69,7 @@ def _tensordot_subscripts(x_ndim: int, y_ndim: int, x_axes: Shape, y_axes: Shape
     return f"{left},{''.join(right)}->{''.join(out)}"
 
 
-@implements(np.tensordot)
+@implements_array(np.tensordot)
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Tensor:
     a, b = as_tensor(a), as_tensor(b)
     if not np.iterable(axes):

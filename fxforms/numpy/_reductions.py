@@ -12,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from fxforms import ops
 from fxforms.core.primitive import Primitive
 from fxforms.core.types import DType, Shape
+from fxforms.numpy._operands import root_of_squares
 from fxforms.numpy._registry import NO_VALUE, implements
 from fxforms.tensor.convert import as_tensor, result_tensor, value_as, value_of
 from fxforms.tensor.tensor import Tensor
@@ -193,7 +194,7 @@ def std(
     a: Any, axis: Any = None, dtype: Any = None, out: None = None, *args: Any, **kwargs: Any
 ) -> Any:
     variance = var(a, axis, dtype, out, *args, **kwargs)
-    return np.sqrt(variance).astype(variance.dtype, copy=False)
+    return root_of_squares(variance).astype(variance.dtype, copy=False)
 
 
 def _position_of(primitive: Primitive) -> Any:

@@ -54,6 +54,8 @@ IDIOMS = {
     "c_": lambda np, x: np.c_[x[0], np.ones(3), x.T],
     "grids": into_grids,
     "fromiter": lambda np, x: np.fromiter((item * item for item in x[0]), float),
+    "clip without bounds": lambda np, x: np.clip(x, None, None, dtype="float32"),
+    "tensordot is no scalar": lambda np, x: np.isscalar(np.tensordot(x, x)),
     "chkfinite": lambda np, x: np.asarray_chkfinite(x),
     "nan_to_num": lambda np, x: np.nan_to_num([np.nan, 1.0], nan=x[0, 0]),
     "equal masks": by_equal_masks,
@@ -154,3 +156,10 @@ def test_a_write_through_a_view_of_an_escaped_tensor_is_not_lost():
     fx.grad(lambda x: seen.append(x * 2) or x.sum())(X)
     with pytest.raises(ValueError, match="read-only"):
         seen[0][0][1] = 3.0
+
+
+@in_every_mode
+@pytest.mark.parametrize("std", [np.std, np.nanstd])
+def test_a_constant_column_has_a_standard_deviation_with_slope_zero(mode, std):
+    slopes = mode(fx.grad(lambda x: std(x, axis=0).sum()))(np.array([[1.0, 2.0], [1.0, 4.0]]))
+    assert_close(slopes, [[0, -0.5], [0, 0.5]])
