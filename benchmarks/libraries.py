@@ -97,10 +97,9 @@ class TorchStyleLayers(Library):
 
 class FxformsEager(TorchStyleLayers):
     def __init__(self) -> None:
+        import fxforms
         import fxforms.nn.functional
         import fxforms.scipy
-
-        import fxforms
 
         self.fx, self.xp, self.functional = fxforms, np, fxforms.nn.functional
         self.grad, self.vmap, self.hessian = fxforms.grad, fxforms.vmap, fxforms.hessian

@@ -101,7 +101,8 @@ def main() -> None:
         seconds = least_time(functools.partial(compiled, *args))
         print(
             f"| {name} | {duration(seconds)} | {work / 1e9:.2f} "
-            f"| {work / seconds / arithmetic:.0%} | {moved / 1e6:.0f} | {moved / seconds / bandwidth:.0%} |"
+            f"| {work / seconds / arithmetic:.0%} | {moved / 1e6:.0f} "
+            f"| {moved / seconds / bandwidth:.0%} |"
         )
 
 

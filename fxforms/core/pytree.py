@@ -80,7 +80,9 @@ def exact_key(value: Any) -> Any:
     """A key that tells apart what `==` does not: 1, 1.0 and True, or 0.0 and -0.0."""
     if isinstance(value, tuple | list):
         return (type(value), *map(exact_key, value))
-    if isinstance(value, frozenset):
+    if isinstance(value, slice):
+        return slice, exact_key((value.start, value.stop, value.step))
+    if isinstance(value, frozenset | set):
         return type(value), frozenset(map(exact_key, value))
     if isinstance(value, float | complex) or getattr(value, "shape", None) == ():
         return type(value), repr(value)

@@ -33,7 +33,9 @@ def elementwise(
     from `out`, `x`, `y` and `z` (the result and the operands), and only those are saved for it.
     """
     resolver = functools.cache(resolve or functools.partial(_resolve_ufunc, impl))
-    prepared = [_prepare(partial) if partial else (None, None) for partial in partials]
+    prepared: list[tuple[Any, Any]] = [
+        _prepare(partial) if partial else (None, None) for partial in partials
+    ]
 
     def infer(*types: ArrayType) -> ArrayType:
         shapes = {operand.shape for operand in types}

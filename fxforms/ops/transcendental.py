@@ -49,8 +49,15 @@ logaddexp = elementwise(
 sin = elementwise(np.sin, lambda g, x: g * cos(x))
 cos: Primitive = elementwise(np.cos, lambda g, x: -g * sin(x))
 tan = elementwise(np.tan, lambda g, x: g / ops.square(cos(x)))
-arcsin = elementwise(np.arcsin, lambda g, x: g / ops.sqrt((1 - x) * (1 + x)))
-arccos = elementwise(np.arccos, lambda g, x: -g / ops.sqrt((1 - x) * (1 + x)))
+
+
+def _over_cosine(g: Value, x: Value) -> Value:
+    """g / sqrt(1 - x²). On a branch cut only the angle knows which root is meant."""
+    return g / (cos(arcsin(x)) if is_complex(x) else ops.sqrt((1 - x) * (1 + x)))
+
+
+arcsin: Primitive = elementwise(np.arcsin, _over_cosine)
+arccos = elementwise(np.arccos, lambda g, x: _over_cosine(-g, x))
 arctan = elementwise(np.arctan, lambda g, x: g / (1 + x * x))
 
 
@@ -77,10 +84,11 @@ hypot = elementwise(
 sinh = elementwise(np.sinh, lambda g, x: g * cosh(x))
 cosh: Primitive = elementwise(np.cosh, lambda g, x: g * sinh(x))
 tanh = elementwise(np.tanh, lambda g, x: tanh_backward(g, x))
-arcsinh = elementwise(
-    np.arcsinh, lambda g, x: g / (ops.sqrt(1 + x * x) if is_complex(x) else hypot(1, x))
+arcsinh: Primitive = elementwise(
+    np.arcsinh, lambda g, x: g / (cosh(arcsinh(x)) if is_complex(x) else hypot(1, x))
 )
-arccosh = elementwise(np.arccosh, lambda g, x: g / (ops.sqrt(x - 1) * ops.sqrt(x + 1)))
+# Adding 1 would turn an imaginary part of -0.0 into 0.0, and so cross the branch cut.
+arccosh = elementwise(np.arccosh, lambda g, x: g / (ops.sqrt(x - 1) * ops.sqrt(x - -1)))
 arctanh = elementwise(np.arctanh, lambda g, x: g / ((1 - x) * (1 + x)))
 
 

@@ -1,6 +1,7 @@
 """Compiling a function to native code, once for each signature."""
 
 import dataclasses
+import inspect
 import os
 import threading
 import types
@@ -8,6 +9,8 @@ import warnings
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
+
+import numpy as np
 
 from fxforms.control.call import call as call_program
 from fxforms.control.call import compiled
@@ -68,6 +71,18 @@ def _is_plain(call: StagedCall) -> bool:
     return not live_interpreters() and not any(type(i.leaf) is Tensor for i in call.inputs)
 
 
+def _as_tuple(items: Any) -> tuple[Any, ...]:
+    return tuple(items) if isinstance(items, Iterable) and not isinstance(items, str) else (items,)
+
+
+def _takes_keyword(f: Any, name: str) -> bool:
+    try:
+        parameters = inspect.signature(f).parameters
+    except (TypeError, ValueError):
+        return True  # there is no telling
+    return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+
 class Jitted:
     def __init__(
         self,
@@ -77,12 +92,7 @@ class Jitted:
     ) -> None:
         self._f = f
         self._name = label("jit", f)
-        self._numbers = tuple(
-            [static_argnums] if isinstance(static_argnums, int) else static_argnums
-        )
-        self._names = tuple(
-            [static_argnames] if isinstance(static_argnames, str) else static_argnames
-        )
+        self._numbers, self._names = _as_tuple(static_argnums), _as_tuple(static_argnames)
         self._static = self._static_keys()
         self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
         self._shortcuts: tuple[Callable[[Any, Any], Any], ...] = ()
@@ -92,7 +102,7 @@ class Jitted:
 
     def _static_keys(self) -> frozenset[Key]:
         """The static arguments, by position and by keyword, as they may be passed either way."""
-        if not all(type(n) is int and n >= 0 for n in self._numbers):
+        if not all(isinstance(n, int | np.integer) and n >= 0 for n in self._numbers):
             raise TransformError(
                 f"{self._name}: static_argnums must be ints from 0 up, but got {self._numbers}."
             )
@@ -100,6 +110,12 @@ class Jitted:
             raise TransformError(
                 f"{self._name}: static_argnames must be strings, but got {self._names}."
             )
+        for name in self._names:
+            if not _takes_keyword(self._f, name):
+                raise TransformError(
+                    f"{self._name}: static_argnames has {name!r}, but the function has no "
+                    f"parameter of that name."
+                )
         keys: set[Key] = {*self._numbers, *self._names}
         for both in enumerate(positional_names(self._f) if keys else ()):
             if not keys.isdisjoint(both):
