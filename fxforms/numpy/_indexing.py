@@ -172,10 +172,18 @@ class FlatView:
     def __iter__(self) -> Iterator[Any]:
         return (self.base[index] for index in np.ndindex(self.base.shape))
 
+    def _place(self, position: int) -> tuple[Any, ...]:
+        return np.unravel_index(range(self.base.size)[position], self.base.shape)
+
     def __getitem__(self, key: Any) -> Any:
+        if type(key) is int:
+            return self.base[self._place(key)]
         return self.base.flatten()[key].copy()
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if type(key) is int:
+            self.base[self._place(key)] = value
+            return
         elements = self.base.flatten()
         if np.ndim(value):
             # Unlike assignment, this repeats or cuts the values to fit.

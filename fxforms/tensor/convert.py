@@ -16,6 +16,7 @@ from fxforms.tensor.handle import READ_ONLY, Kind
 from fxforms.tensor.layout import Layout, layout_of
 from fxforms.tensor.snapshots import held
 from fxforms.tensor.tensor import Tensor
+from fxforms.tensor.unwrapping import warn_if_complex
 
 NUMERIC_KINDS = "biufc"
 SEQUENCES = (list, tuple, deque)
@@ -83,20 +84,21 @@ def value_of(x: Any, saved: bool = True) -> Value:
 
 def _restack(x: Any) -> Value:
     """One value from nested sequences, or an object array, of tensors and numbers."""
-    if isinstance(x, np.ndarray):
-        # NumPy turned the plain numbers into Python's when it made the array, so they are weak.
-        return ops.reshape_to(_stack(list(x.flat), weak=True), x.shape)
-    return _stack(x, weak=False)
+    if not isinstance(x, np.ndarray):
+        return _stack(x)
+    value = ops.reshape_to(_stack(list(x.flat)), x.shape)
+    warn_if_complex(value.dtype)
+    return value
 
 
-def _stack(items: Sequence[Any], weak: bool) -> Value:
+def _stack(items: Sequence[Any]) -> Value:
     values = [value_of(item, saved=False) for item in items]
     if len(shapes := {value.shape for value in values}) > 1:
         raise ValueError(
             f"setting an array element with a sequence. The requested array has an inhomogeneous "
             f"shape: its items have shapes {sorted(shapes)}."
         )
-    dtype = result_dtype(*items) if weak else np.result_type(*{value.dtype for value in values})
+    dtype = np.result_type(*{value.dtype for value in values})
     return ops.stack([ops.astype(value, dtype) for value in values])
 
 

@@ -166,7 +166,12 @@ class Tensor(Handle):
         return self.__copy__()
 
     def __round__(self, digits: int | None = None) -> Any:
-        return int(self.round()) if digits is None else self.round(digits)
+        if digits is None:
+            return int(self.round())
+        rounded = self.round(digits)
+        if self._kind is Kind.WEAK and type(rounded) is Tensor:
+            rounded._kind = Kind.WEAK
+        return rounded
 
     def __floor__(self) -> int:
         return int(np.floor(self))

@@ -11,7 +11,7 @@ import numpy as np
 
 from fxforms.core.errors import ConcretizationError, TransformError, UnsupportedError
 from fxforms.core.levels import Tracer, abstract_level, concrete, without_dead_levels
-from fxforms.core.types import Array, Value, type_of
+from fxforms.core.types import Array, DType, Value, type_of
 from fxforms.interpreters.batching import BatchTracer
 from fxforms.tensor.handle import READ_ONLY, Kind, LayoutUses
 from fxforms.tensor.layout import UNKNOWN, Strides, c_strides, is_f_contiguous, strided
@@ -114,6 +114,8 @@ def to_array(tensor: Tensor, dtype: Any = None, copy: bool | None = None) -> Arr
     value = _current(tensor)
     if not isinstance(value, Tracer):
         array = np.array(value, dtype, copy=copy or None)
+    elif not tensor.size:
+        array = np.empty(tensor.shape, dtype or tensor.dtype)
     elif tensor.dtype.kind not in "fc":
         array = concrete(
             value, "making a plain array of it", f"{_INDEXING_ADVICE} {_STORING_ADVICE}"
@@ -136,16 +138,21 @@ class ObjectArrays:
     count = 0
 
 
+def warn_if_complex(dtype: DType) -> None:
+    """For the dtype of the tensors in an object array."""
+    if dtype.kind == "c":
+        warnings.warn(
+            "NumPy holds complex tensors in an object array, which it takes to be real: .real, "
+            ".imag, np.angle and np.linalg.norm of that array are wrong. Use np.stack in place of "
+            "np.array, or `import fxforms.numpy as np`.",
+            RuntimeWarning,
+            stacklevel=4,
+        )
+
+
 def _object_array(tensor: Tensor) -> Array:
     ObjectArrays.count += 1
-    if tensor.dtype.kind == "c":
-        warnings.warn(
-            "NumPy is turning a complex tensor into an object array, which it takes to be real: "
-            ".real, .imag, np.angle and np.linalg.norm of that array are wrong. Use np.stack in "
-            "place of np.array, or `import fxforms.numpy as np`.",
-            RuntimeWarning,
-            stacklevel=3,
-        )
+    warn_if_complex(tensor.dtype)
     if tensor.size > _SLOW_OBJECT_ARRAY_SIZE:
         warnings.warn(
             f"NumPy is turning a tensor of {tensor.size} elements into an object array, which is "

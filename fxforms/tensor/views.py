@@ -1,8 +1,11 @@
 """The steps from a base to a view of it, each of which can be read through and written through."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
+
+import numpy as np
 
 from fxforms import ops
 from fxforms.core.types import Shape, Value
@@ -23,6 +26,10 @@ class Step:
     def strides(self, source: Strides) -> Strides:
         raise NotImplementedError
 
+    def sliced_first(self, window: ops.Window) -> Sequence["Step"]:
+        """This step and then `window`, as steps that start with a slice, or else no steps."""
+        return ()
+
 
 @dataclass(slots=True)
 class Slice(Step):
@@ -38,10 +45,10 @@ class Slice(Step):
         pairs = zip(source, self.window, strict=True)
         return tuple(stride * part.step for stride, part in pairs if isinstance(part, range))
 
-    def then(self, inner: "Slice") -> "Slice":
-        keys = iter(inner.window.key)
+    def sliced_first(self, window: ops.Window) -> Sequence[Step]:
+        keys = iter(window.key)
         parts = (part[next(keys)] if isinstance(part, range) else part for part in self.window)
-        return Slice(ops.Window(parts))
+        return [Slice(ops.Window(parts))]
 
 
 @dataclass(slots=True)
@@ -75,6 +82,12 @@ class Transpose(Step):
     def strides(self, source: Strides) -> Strides:
         return tuple(source[axis] for axis in self.axes)
 
+    def sliced_first(self, window: ops.Window) -> Sequence[Step]:
+        parts = dict(zip(self.axes, window, strict=True))
+        kept = [axis for axis, part in parts.items() if isinstance(part, range)]
+        source_window = ops.Window(parts[axis] for axis in sorted(parts))
+        return [Slice(source_window), Transpose(tuple(map(sorted(kept).index, kept)))]
+
 
 @dataclass(slots=True)
 class Reshape(Step):
@@ -91,6 +104,23 @@ class Reshape(Step):
     def strides(self, source: Strides) -> Strides:
         empty = 0 in self.new
         return (not empty and reshaped_strides(self.old, source, self.new)) or (1,) * len(self.new)
+
+    def sliced_first(self, window: ops.Window) -> Sequence[Step]:
+        backwards = any(type(part) is range and part.step < 0 for part in window)
+        if backwards or 0 in window.shape or not (self.old and self.new):
+            return ()
+        first, last = (_flat_position(window, self.new, end) for end in (0, -1))
+        corners = zip(*(np.unravel_index(end, self.old) for end in (first, last)), strict=True)
+        box = ops.Window(range(low, high + 1) for low, high in corners)
+        # Then the window and the box are both the whole run of elements from first to last.
+        if math.prod(window.shape) == last - first + 1 == math.prod(box.shape):
+            return [Slice(box), Reshape(box.shape, window.shape)]
+        return ()
+
+
+def _flat_position(window: ops.Window, shape: Shape, end: int) -> int:
+    corner = (part[end] if isinstance(part, range) else part for part in window)
+    return int(np.ravel_multi_index(tuple(corner), shape))
 
 
 @dataclass(slots=True)
@@ -144,11 +174,15 @@ class ComplexPart(Step):
     def strides(self, source: Strides) -> Strides:
         return tuple(2 * stride for stride in source)
 
+    def sliced_first(self, window: ops.Window) -> Sequence[Step]:
+        return [Slice(window), self]
+
 
 def chain(outer: Sequence[Step], inner: Sequence[Step]) -> tuple[Step, ...]:
-    """One chain after another. Slices of slices become one, so a slot costs only its own size."""
-    if outer and inner and isinstance(outer[-1], Slice) and isinstance(inner[0], Slice):
-        return (*outer[:-1], outer[-1].then(inner[0]), *inner[1:])
+    """One chain after another. Slices move towards the base, so a slot costs only its size."""
+    first = inner[0] if outer and inner else None
+    if isinstance(first, Slice) and (moved := outer[-1].sliced_first(first.window)):
+        return chain(outer[:-1], (*moved, *inner[1:]))
     return (*outer, *inner)
 
 

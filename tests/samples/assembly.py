@@ -35,6 +35,7 @@ def constructors(x):
         np.fromfunction(lambda i, j: i * x[0] + j, (2, 2), like=x),
         np.fromiter((item * item for item in x), float, like=x),
         fxnp.require(x, requirements="C"),
+        fxnp.asarray_chkfinite(x),
     )
 
 

@@ -96,7 +96,15 @@ SAMPLES = [
     ),
     Sample("set-traced-row", scale_row, real(3, "m"), ints(-3, 3), writes=[0]),
     Sample("set-traced-mask", edit_where, real("n", "m"), bools("m"), writes=[0]),
-    Sample("set-selected", assign_selected, real("n"), real("n"), writes=[0], dynamic=True),
+    Sample("set-selected", assign_selected, real("n"), real("n"), writes=[0]),
+    Sample(
+        "set-packed",
+        lambda x, y: x.__setitem__(x > 0, y[: (x > 0).sum()]),
+        real("n"),
+        real("n"),
+        writes=[0],
+        dynamic=True,
+    ),
     Sample("set-parts", set_parts, complexes("n"), real("n"), writes=[0]),
     Sample("flat", set_flat, real(3, 4), real("n"), writes=[0]),
     Sample(

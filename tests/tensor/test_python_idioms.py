@@ -163,3 +163,23 @@ def test_a_write_through_a_view_of_an_escaped_tensor_is_not_lost():
 def test_a_constant_column_has_a_standard_deviation_with_slope_zero(mode, std):
     slopes = mode(fx.grad(lambda x: std(x, axis=0).sum()))(np.array([[1.0, 2.0], [1.0, 4.0]]))
     assert_close(slopes, [[0, -0.5], [0, 0.5]])
+
+
+def test_an_object_array_that_became_complex_warns():
+    with pytest.warns(RuntimeWarning, match="takes to be real"):
+        fx.jit(lambda x: np.real(1j * np.asarray(x)))(X)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x, s: np.array([x[0], 1.0]),
+        lambda x, s: np.array([x[0], s]),
+        lambda x, s: np.asarray(x) * 2.0,
+        lambda x, s: np.asarray(x[:0]),
+        lambda x, s: x * round(s, 1),
+    ],
+)
+def test_dtypes_with_plain_numpy(f):
+    x = np.ones(2, "float32")
+    assert fx.jit(f)(x, 0.25).dtype == f(x, 0.25).dtype
