@@ -118,6 +118,8 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
     axes = list(range(len(xi)))
     if indexing == "xy":
         axes[:2] = axes[1::-1]
+    if copy:  # a tensor's copy shares its value, which must not be the user's memory
+        xi = tuple(x.copy() if isinstance(x, np.ndarray) else x for x in xi)
     grids = _each_on_its_axis(list(map(array_of if copy else _viewable, xi)), axes)
     if not sparse:
         grids = broadcast_arrays(*grids)

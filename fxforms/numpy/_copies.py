@@ -83,7 +83,7 @@ def astype(
             return x
         if x._layout is UNKNOWN:
             return x._view_or_copy([])
-    kind = Kind.ARRAY if x._kind is Kind.ARRAY else Kind.SCALAR
+    kind = Kind.SCALAR if x._kind is Kind.WEAK else x._kind
     return make_tensor(cast_with_warning(x._read(), dtype), kind, layout)
 
 

@@ -149,7 +149,8 @@ def clip(
 def _complex_part(x: Tensor, part: Any) -> Tensor:
     if x._kind is Kind.ARRAY:
         return x._view([ComplexPart(part)])
-    return make_tensor(ComplexPart(part).read(x._read()), x._kind)
+    kind = Kind.WEAK if x._kind is Kind.WEAK else Kind.SCALAR
+    return make_tensor(ComplexPart(part).read(x._read()), kind)
 
 
 @implements(np.real, exact=True)

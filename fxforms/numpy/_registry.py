@@ -16,12 +16,12 @@ from fxforms.tensor.convert import (
     as_tensor,
     contains_tensor,
     is_traced,
-    kind_of,
     layout_of_any,
     make_tensor,
     map_nested,
     released,
     result_tensor,
+    takes_writes,
     tensors_in,
     value_of,
 )
@@ -198,7 +198,7 @@ FUNCTIONS["untraced"] = run_untraced
 def store(out: Any, result: Any, name: str, casting: Any = "same_kind", mask: Any = True) -> Any:
     """Write `result` to the `out=` argument of the function `name`, where `mask` holds."""
     result = as_tensor(result)
-    if not isinstance(out, Tensor | np.ndarray) or kind_of(out) is not Kind.ARRAY:
+    if not takes_writes(out):
         raise TypeError("return arrays must be of ArrayType")
     if not np.can_cast(result.dtype, out.dtype, casting):
         raise TypeError(

@@ -29,9 +29,10 @@ def as_shape(shape: Any) -> Shape:
 
 def view_of(x: Tensor, *steps: Step) -> Tensor:
     """The view that `steps` lead to. A scalar has no views, so it gives a new tensor."""
-    return (
-        x._view(steps) if x._kind is Kind.ARRAY else result_tensor(read_through(x._read(), steps))
-    )
+    if x._kind is Kind.ARRAY:
+        return x._view(steps)
+    value = read_through(x._read(), steps)
+    return x if x._kind is Kind.ELEMENT and not value.shape else result_tensor(value)
 
 
 @functools.lru_cache(maxsize=1024)

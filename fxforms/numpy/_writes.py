@@ -10,7 +10,7 @@ from fxforms.numpy._indexing import assigned, index_along_axis, wrapped_indices
 from fxforms.numpy._operands import array_of
 from fxforms.numpy._registry import implements, name_of, store
 from fxforms.numpy._views import writable_diagonal
-from fxforms.tensor.convert import as_tensor, kind_of, make_tensor, weak_kind
+from fxforms.tensor.convert import as_tensor, kind_of, make_tensor, takes_writes, weak_kind
 from fxforms.tensor.handle import Kind
 from fxforms.tensor.tensor import Tensor
 
@@ -18,7 +18,7 @@ from fxforms.tensor.tensor import Tensor
 @contextlib.contextmanager
 def written(target: Any, function: Any) -> Iterator[Any]:
     """`target` as a tensor to write to. A plain array gets the result, if that is not traced."""
-    if not isinstance(target, Tensor | np.ndarray) or kind_of(target) is not Kind.ARRAY:
+    if not takes_writes(target):
         raise TypeError(f"{name_of(function)} writes to its first argument, which must be an array")
     if type(target) is Tensor:
         target._check_writable()
@@ -31,7 +31,7 @@ def written(target: Any, function: Any) -> Iterator[Any]:
 @contextlib.contextmanager
 def flattened(x: Any) -> Iterator[Any]:
     """The elements of `x` in C order, to write to."""
-    if x._layout is None:
+    if x._layout is None and x.ndim:
         yield x.reshape(-1)
     else:
         yield (elements := x.flatten())

@@ -110,6 +110,11 @@ def kind_of(x: Any) -> Kind:
     return Kind.SCALAR if isinstance(x, np.generic) else Kind.ARRAY
 
 
+def takes_writes(x: Any) -> bool:
+    """Whether `x` can be an `out=` argument."""
+    return isinstance(x, Tensor | np.ndarray) and kind_of(x) in (Kind.ARRAY, Kind.ELEMENT)
+
+
 def layout_of_any(x: Any) -> Layout:
     if type(x) is Tensor:
         return x._layout

@@ -28,7 +28,7 @@ class Kind(enum.Enum):
 
     ARRAY = enum.auto()
     SCALAR = enum.auto()  # a NumPy scalar: immutable, so `+=` rebinds the name
-    ELEMENT = enum.auto()  # a sample of a mapped vector: a scalar that also takes `s[...] = v`
+    ELEMENT = enum.auto()  # a sample of a mapped vector: a scalar that takes writes as a 0-d array
     WEAK = enum.auto()  # a Python scalar: immutable, and it gives way in promotion
 
 
@@ -100,7 +100,7 @@ class Handle:
             )
         if self._memory is Memory.BORROWED:
             array, self._value = self._value, held(self._value)
-            if self._value is array and may_change(array, lasting=True):
+            if self._value is array and may_change(array, through_base=True):
                 return
         self._memory = None
 

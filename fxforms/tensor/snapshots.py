@@ -25,25 +25,28 @@ def live_tapes() -> list[Reverse]:
     return [interpreter for interpreter in live_interpreters() if isinstance(interpreter, Reverse)]
 
 
-def may_change(array: Array, lasting: bool) -> bool:
-    """A read-only view is trusted for one call. Its base may change before a `lasting` use."""
-    if array.flags.writeable or not lasting:
+def may_change(array: Array, through_base: bool) -> bool:
+    """Whether `array` can be written to; with `through_base`, by way of what it is a view of."""
+    if array.flags.writeable or not through_base:
         return array.flags.writeable
     base = array.base
-    return base is not None and (not isinstance(base, np.ndarray) or may_change(base, lasting))
+    return base is not None and (not isinstance(base, np.ndarray) or may_change(base, True))
 
 
-def held(array: Array) -> Array:
+def held(array: Array, broadcast: bool = False) -> Array:
     """`array` as it is now, for an op that a backward pass may save. Its flags are left alone."""
     if array.nbytes <= _ALWAYS_COPY_BYTES:
         return array.copy("K")
     if 0 in array.strides:
         core = array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
         if core.size < array.size:
-            return np.broadcast_to(held(core), array.shape)
+            return np.broadcast_to(held(core, broadcast=True), array.shape)
     tapes = live_tapes()
     lasting = any(tape.lasting for tape in tapes)
-    if not may_change(array, lasting):
+    # A read-only view is the user's promise for one call, unless it is of a kind that NumPy makes
+    # read-only by itself: a broadcast, sliding windows or a diagonal.
+    promised = not (lasting or broadcast or 0 in array.strides) and array.flags.forc
+    if not may_change(array, through_base=not promised):
         return array
     # With none live, this is a thread that the function started, and it cannot see the tapes.
     if live_interpreters() and not tapes:

@@ -160,7 +160,7 @@ class Tensor(Handle):
         return np.array, (unwrapping.untraced_array(self, "pickling"),)
 
     def __copy__(self) -> Any:
-        return self.copy("K") if self._kind is Kind.ARRAY else self
+        return self if self._kind is Kind.WEAK else self.copy("K")
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self.__copy__()

@@ -168,7 +168,7 @@ FlatPullback = Callable[..., list[Value]]
 
 def _own(value: Value, lasting: bool) -> Value:
     """A differentiated input that the function cannot overwrite behind the tape's back."""
-    is_exposed = type(value) is np.ndarray and may_change(value, lasting)
+    is_exposed = type(value) is np.ndarray and may_change(value, through_base=lasting)
     return value.copy("K") if is_exposed else value
 
 

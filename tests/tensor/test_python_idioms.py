@@ -183,3 +183,18 @@ def test_an_object_array_that_became_complex_warns():
 def test_dtypes_with_plain_numpy(f):
     x = np.ones(2, "float32")
     assert fx.jit(f)(x, 0.25).dtype == f(x, 0.25).dtype
+
+
+@pytest.mark.parametrize("through", [lambda y: y, lambda y: y.reshape(())])
+@pytest.mark.parametrize("outermost", [lambda f: f, fx.jit])
+def test_a_copy_of_a_sample_of_a_vector_takes_writes_as_a_0d_array(outermost, through):
+    def f(x):
+        y = x.copy()
+        np.sin(through(y), out=through(y))
+        y[...] = y * 2
+        np.put(y, 0, y + x)
+        return y
+
+    x = X[0].copy()
+    assert_close(outermost(fx.vmap(fx.grad(f)))(x), 2 * np.cos(X[0]) + 1)
+    assert_close(x, X[0])

@@ -79,3 +79,31 @@ class Unregistered:
 def test_an_object_that_hides_tensors_is_refused(transformed):
     with pytest.raises(fx.TransformError, match="register_dataclass"):
         transformed(np.ones(3))
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda c: np.broadcast_to(c, (1, c.size)),
+        lambda c: np.broadcast_to(c, (2, c.size)),
+        lambda c: np.lib.stride_tricks.sliding_window_view(c, 2),
+    ],
+)
+def test_a_scratch_buffer_is_used_through_a_view_that_numpy_made_read_only(view):
+    def f(scale):
+        scratch = np.ones(10_000)
+        total = scaled_sum(scale, view(scratch))
+        scratch[:] = 0
+        return total
+
+    assert fx.grad(f)(1.0) == f(1.0)
+
+
+def test_meshgrid_copies_a_large_plain_array():
+    def f(x):
+        scratch = np.ones(10_000)
+        grid, _ = np.meshgrid(scratch, x)
+        scratch[:] = 0
+        return grid.sum()
+
+    assert fx.vmap(f)(np.ones(1)) == 10_000
