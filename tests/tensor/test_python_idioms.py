@@ -54,7 +54,6 @@ IDIOMS = {
     "c_": lambda np, x: np.c_[x[0], np.ones(3), x.T],
     "grids": into_grids,
     "fromiter": lambda np, x: np.fromiter((item * item for item in x[0]), float),
-    "clip without bounds": lambda np, x: np.clip(x, None, None, dtype="float32"),
     "tensordot is no scalar": lambda np, x: np.isscalar(np.tensordot(x, x)),
     "chkfinite": lambda np, x: np.asarray_chkfinite(x),
     "nan_to_num": lambda np, x: np.nan_to_num([np.nan, 1.0], nan=x[0, 0]),
@@ -198,3 +197,7 @@ def test_a_copy_of_a_sample_of_a_vector_takes_writes_as_a_0d_array(outermost, th
     x = X[0].copy()
     assert_close(outermost(fx.vmap(fx.grad(f)))(x), 2 * np.cos(X[0]) + 1)
     assert_close(x, X[0])
+
+
+def test_clip_without_bounds_still_converts():
+    assert fx.jit(lambda x: np.clip(x, None, None, dtype="float32"))(X).dtype == np.float32
