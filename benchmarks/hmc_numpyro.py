@@ -19,7 +19,8 @@ from pathlib import Path
 
 import numpy as np
 
-from examples.hmc.data_files import DataError, load_fields
+from examples.command_line import InputError
+from examples.hmc.data_files import load_fields
 from examples.hmc.models import MODELS
 from examples.hmc.sampler import sample
 
@@ -149,7 +150,7 @@ def main():
     paths = {name: options.data / FOLDERS[name] for name in MODELS} if options.data else {}
     try:
         problems = {name: load_fields(name, paths.get(name)) for name in paths or ["eight_schools"]}
-    except DataError as error:
+    except InputError as error:
         sys.exit(f"error: {error}")
 
     print(f"{CHAINS} chains, {WARMUP} warm-up, {options.draws} draws. ESS is the least bulk ESS.")

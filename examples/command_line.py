@@ -2,17 +2,79 @@
 
 import argparse
 import contextlib
+import math
 import sys
+from pathlib import Path
+
+PLOT_FORMATS = (".png", ".svg", ".pdf", ".jpg")
 
 
-def whole_number(least, most=None):
+class InputError(Exception):
+    """A file or an address that cannot be used. The message names the cause."""
+
+
+def within(kind, low, high=math.inf):
+    """The parser of an option that is an int or a float, at least `low` and below `high`."""
+
     def parse(text):
-        if not text.isdecimal() or int(text) < least or (most and int(text) > most):
-            bounds = f"from {least} to {most}" if most else f"of at least {least}"
-            raise argparse.ArgumentTypeError(f"expected a whole number {bounds}, not {text!r}")
-        return int(text)
+        with contextlib.suppress(ValueError):
+            if low <= kind(text) < high:
+                return kind(text)
+        bounds = f"of at least {low}" + (f" and below {high}" if high < math.inf else "")
+        noun = "a whole number" if kind is int else "a number"
+        raise argparse.ArgumentTypeError(f"expected {noun} {bounds}, not {text!r}")
 
     return parse
+
+
+def add_command(commands, name, description, run, plot=None):
+    """Add a command that calls `run(options)`. The result adds an option: `add(flag, help)`."""
+    command = commands.add_parser(name, help=description, description=description)
+    command.set_defaults(command=name, run=run, plot=None)
+
+    def add(flag, help, **options):
+        shown = " (default: %(default)s)" if "default" in options else ""
+        command.add_argument(flag, help=help + shown, **options)
+
+    add("--seed", "of every random draw", type=within(int, 0, 2**32), default=0)
+    if plot:
+        add("--plot", "where to save the plot", type=Path, default=Path(plot))
+    return add
+
+
+def run_command(options, *expected):
+    """Run the chosen command, and end with one line on bad input or an `expected` exception."""
+    try:
+        if options.plot:
+            check_destination(options.plot)
+            if options.plot.suffix.lower() not in PLOT_FORMATS:
+                raise InputError(f"{options.plot}: a plot's name ends in {', '.join(PLOT_FORMATS)}")
+        options.run(options)
+    except (InputError, *expected) as error:
+        sys.exit("error: " + " ".join(str(error).splitlines()))
+    except KeyboardInterrupt:
+        sys.exit("interrupted")
+
+
+def check_destination(path):
+    """Fail now, rather than after the work."""
+    if not path.parent.is_dir() or path.is_dir():
+        raise InputError(f"{path}: must name a file in a folder that exists")
+
+
+def save_plot(figure, path):
+    try:
+        figure.savefig(path)
+    except OSError as error:
+        raise InputError(f"{path}: cannot save the plot: {error.strerror}") from None
+    print(f"saved {path}")
+
+
+def progress_bar(items, title=None, **options):
+    """A bar on a terminal, and nothing in a log."""
+    from tqdm import tqdm
+
+    return tqdm(items, title, disable=None, **options)
 
 
 @contextlib.contextmanager
@@ -25,8 +87,8 @@ def executor_at(address):
 
         client = Client(address, timeout=10)
     except ImportError:
-        sys.exit("error: --scheduler needs Dask: pip install 'fxforms[dask]'")
+        raise InputError("--scheduler needs Dask: pip install 'fxforms[dask]'") from None
     except (OSError, ValueError) as error:
-        sys.exit(f"error: cannot reach a Dask scheduler at {address}: {error}")
+        raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from None
     with client:
         yield client.get_executor()

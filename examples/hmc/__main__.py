@@ -2,12 +2,18 @@
 
 import argparse
 import functools
-import sys
 import time
 from pathlib import Path
 
-from examples.command_line import executor_at, whole_number
-from examples.hmc.data_files import DataError, load_fields, load_reference
+from examples.command_line import (
+    add_command,
+    executor_at,
+    progress_bar,
+    run_command,
+    save_plot,
+    within,
+)
+from examples.hmc.data_files import load_fields, load_reference
 from examples.hmc.demo import run_demo
 from examples.hmc.dynamics import hmc_transition
 from examples.hmc.models import MODELS
@@ -15,57 +21,40 @@ from examples.hmc.nuts import nuts_transition
 from examples.hmc.sampler import BLOCK, StartingPointError, sample
 
 
-def probability(text):
-    if not 0 < float(text) < 1:
-        raise argparse.ArgumentTypeError(f"expected a number between 0 and 1, not {text!r}")
-    return float(text)
-
-
 def parse_arguments(argv):
     parser = argparse.ArgumentParser(prog="python -m examples.hmc", description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
 
-    def add_command(name, description, chains, draws):
-        command = commands.add_parser(name, help=description, description=description)
-
-        def add(flag, help, **options):
-            shown = " (default: %(default)s)" if "default" in options else ""
-            command.add_argument(flag, help=help + shown, **options)
-
-        add("--seed", "of every random draw", type=whole_number(0, 2**32 - 1), default=0)
-        add("--chains", "run together by vmap", type=whole_number(1), default=chains)
-        add("--draws", "kept from each chain", type=whole_number(4), default=draws)
+    def add_sampling(name, description, run, chains, plot=None):
+        add = add_command(commands, name, description, run, plot)
+        add("--chains", "run together by vmap", type=within(int, 1), default=chains)
+        add("--draws", "kept from each chain", type=within(int, 4), default=2000)
         return add
 
-    add_command("demo", "A quick run of compiled HMC on eight schools.", chains=16, draws=2000)
+    add_sampling("demo", "A quick run of compiled HMC on eight schools.", run_demo, chains=16)
     for name, model in MODELS.items():
-        add = add_command(name, model.__doc__, chains=4, draws=2000)
+        add = add_sampling(name, model.__doc__, run_model, chains=4, plot=f"hmc_{name}.png")
         add(
             "--data",
             "posteriordb's JSON file, zipped or not, or a folder with data.json",
             type=Path,
         )
-        add("--reference", "posteriordb's JSON file of means to compare with", type=Path)
-        add("--warmup", "transitions that adapt", type=whole_number(BLOCK), default=1000)
+        add("--reference", "posteriordb's file of means to compare with, or its folder", type=Path)
+        add("--warmup", "transitions that adapt", type=within(int, BLOCK), default=1000)
         add("--sampler", "the transition", choices=("nuts", "hmc"), default="nuts")
-        add("--steps", "leapfrog steps of hmc", type=whole_number(1), default=16)
-        add("--max-depth", "most doublings of nuts", type=whole_number(1, 30), default=10)
+        add("--steps", "leapfrog steps of hmc", type=within(int, 1), default=16)
+        add("--max-depth", "most doublings of nuts", type=within(int, 1, 31), default=10)
         add("--mass", "the mass matrix", choices=("diagonal", "dense"), default="diagonal")
-        add("--target-acceptance", "that warm-up aims at", type=probability, default=0.8)
+        add("--target-acceptance", "that warm-up aims at", type=within(float, 0.01, 1), default=0.8)
         add("--scheduler", "spread the chains over this Dask cluster", metavar="ADDRESS")
-        add("--plot", "where to save the plot", type=Path, default=Path(f"hmc_{name}.png"))
     return parser.parse_args(argv)
 
 
 def run_model(options):
     model = MODELS[options.command](**load_fields(options.command, options.data))
-    reference = load_reference(options.reference) if options.reference else None
-    if not options.plot.parent.is_dir():
-        raise DataError(f"{options.plot.parent}: no such folder to save the plot in")
+    reference = load_reference(options.reference, model) if options.reference else None
 
-    # These take seconds to import, which the demo and a bad file should not wait for.
-    from tqdm import tqdm
-
+    # ArviZ takes seconds to import, which the demo and a bad file should not wait for.
     from examples.hmc import diagnostics
 
     transitions = {
@@ -84,7 +73,7 @@ def run_model(options):
             target_acceptance=options.target_acceptance,
             seed=options.seed,
             executor=executor,
-            progress=functools.partial(tqdm, unit_scale=BLOCK, unit=" transitions", disable=None),
+            progress=functools.partial(progress_bar, unit_scale=BLOCK, unit=" transitions"),
         )
         seconds = time.perf_counter() - start
 
@@ -98,22 +87,11 @@ def run_model(options):
         f"acceptance {statistics.acceptance_rate.mean():.2f}, "
         f"leapfrog steps per draw {statistics.n_steps.mean():.1f}"
     )
-    try:
-        diagnostics.save_plot(data, title, options.plot)
-    except (OSError, ValueError) as error:
-        raise DataError(f"{options.plot}: cannot save the plot ({error})") from None
-    print(f"saved {options.plot}")
+    save_plot(diagnostics.trace_figure(data, title), options.plot)
 
 
 def main(argv=None):
-    options = parse_arguments(argv)
-    if options.command == "demo":
-        run_demo(options.chains, options.draws, options.seed)
-        return
-    try:
-        run_model(options)
-    except (DataError, StartingPointError) as error:
-        sys.exit(f"error: {error}")
+    run_command(parse_arguments(argv), StartingPointError)
 
 
 if __name__ == "__main__":

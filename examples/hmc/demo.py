@@ -14,7 +14,8 @@ DISCARDED = 100
 LOOPED_TRANSITIONS = 10
 
 
-def run_demo(chains=16, draws=2000, seed=0):
+def run_demo(options):
+    chains, draws, seed = options.chains, options.draws, options.seed
     model = eight_schools()
     variances, _ = fx.ravel_pytree({"z": np.ones(8), "mu": 10.0, "tau": 1.0})
     hamiltonian = Hamiltonian(model.free_log_density, Metric.from_covariance(variances, False))

@@ -29,12 +29,12 @@ def summary(data, reference=None):
     )
 
 
-def save_plot(data, title, path):
-    """Each quantity's density and trace, with divergences marked."""
-    rows = len(data.posterior.data_vars)
-    layout = {"layout": "constrained"}
-    axes = az.plot_trace(data, figsize=(11, 0.5 + 2 * rows), backend_kwargs=layout)
+def trace_figure(data, title):
+    """Each number's density and trace on axes of its own, with divergences marked."""
+    rows = sum(draws[0, 0].size for draws in data.posterior.data_vars.values())
+    size, layout = (11, 0.5 + 1.5 * rows), {"layout": "constrained"}
+    axes = az.plot_trace(data, compact=False, figsize=size, backend_kwargs=layout)
     axes[-1, 1].set_xlabel("draw")
     figure = axes[0, 0].figure
     figure.suptitle(title)
-    figure.savefig(path, dpi=100)
+    return figure

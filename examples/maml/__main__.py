@@ -4,17 +4,24 @@ import argparse
 import contextlib
 import functools
 import math
-import sys
 import time
 from pathlib import Path
 
 import numpy as np
 
 import fxforms as fx
-from examples.command_line import executor_at, whole_number
+from examples.command_line import (
+    add_command,
+    check_destination,
+    executor_at,
+    progress_bar,
+    run_command,
+    save_plot,
+    within,
+)
 from examples.maml import omniglot, sinusoid
 from examples.maml.demo import run_demo
-from examples.maml.files import FileError, load_checkpoint, load_omniglot, save_checkpoint
+from examples.maml.files import load_checkpoint, load_omniglot, save_checkpoint
 from examples.maml.meta import Progress, held_out_generator, mean_and_error, train
 
 PLOTTED_STEPS = 10
@@ -22,36 +29,22 @@ PRETRAINING_STEPS = 5000  # the baseline has long since converged by then
 STEPS_BETWEEN_CHECKPOINTS = 50
 
 
-def positive_number(text):
-    if not float(text) > 0:
-        raise argparse.ArgumentTypeError(f"expected a positive number, not {text!r}")
-    return float(text)
-
-
 def parse_arguments(argv):
     parser = argparse.ArgumentParser(prog="python -m examples.maml", description=__doc__)
-    commands = parser.add_subparsers(required=True)
+    commands = parser.add_subparsers(dest="command", required=True)
 
-    def add_command(name, run, steps, description):
-        command = commands.add_parser(name, help=description, description=description)
-        command.set_defaults(run=run)
-
-        def add(flag, help, **options):
-            shown = " (default: %(default)s)" if "default" in options else ""
-            command.add_argument(flag, help=help + shown, **options)
-
-        add("--seed", "of every random draw", type=whole_number(0, 2**32 - 1), default=0)
-        add("--steps", "of meta-training", type=whole_number(1), default=steps)
-        if name != "demo":
-            add("--first-order", "treat the inner gradients as constants", action="store_true")
-            add("--test-tasks", "to measure the result on", type=whole_number(1), default=1000)
-            add("--scheduler", "spread each step's tasks over this Dask cluster", metavar="ADDRESS")
-            add("--plot", "where to save the plot", type=Path, default=Path(f"maml_{name}.png"))
+    def add_training(name, run, steps, description):
+        add = add_command(commands, name, description, run, plot=f"maml_{name}.png")
+        add("--steps", "of meta-training", type=within(int, 1), default=steps)
+        add("--first-order", "treat the inner gradients as constants", action="store_true")
+        add("--test-tasks", "to measure the result on", type=within(int, 1), default=1000)
+        add("--scheduler", "spread each step's tasks over this Dask cluster", metavar="ADDRESS")
         return add
 
-    add_command("demo", lambda o: run_demo(o.steps, o.seed), 5000, "A quick run on sine waves.")
-    add_command("sinusoid", run_sinusoid, 70000, sinusoid.__doc__)
-    add = add_command("omniglot", run_omniglot, 1500, omniglot.__doc__)
+    add = add_command(commands, "demo", "A quick run on sine waves.", run_demo)
+    add("--steps", "of meta-training", type=within(int, 1), default=5000)
+    add_training("sinusoid", run_sinusoid, 70000, sinusoid.__doc__)
+    add = add_training("omniglot", run_omniglot, 1500, omniglot.__doc__)
     add(
         "--data",
         "the two small background sets, as zips or folders, or the folder that holds both; "
@@ -59,35 +52,13 @@ def parse_arguments(argv):
         type=Path,
         nargs="+",
     )
-    add("--inner-steps", "of gradient descent within a task", type=whole_number(1), default=3)
+    add("--inner-steps", "of gradient descent within a task", type=within(int, 1), default=3)
     add("--checkpoint", "a file to save progress in, and to resume from if it exists", type=Path)
-    add("--minutes", "stop training after this long, and test", type=positive_number)
+    add("--minutes", "stop training after this long, and test", type=within(float, 1e-9))
     return parser.parse_args(argv)
 
 
-def progress_bar(items, name, total, initial=0):
-    from tqdm import tqdm
-
-    return tqdm(items, name, total, initial=initial, disable=None)
-
-
-def check_folders(*paths):
-    """Fail now, rather than after training."""
-    for path in filter(None, paths):
-        if not path.parent.is_dir() or path.is_dir():
-            raise FileError(f"{path}: must name a file in a folder that exists")
-
-
-def save_figure(figure, path):
-    try:
-        figure.savefig(path, dpi=100)
-    except (OSError, ValueError) as error:
-        raise FileError(f"{path}: cannot save the plot ({error})") from None
-    print(f"saved {path}")
-
-
 def run_sinusoid(options):
-    check_folders(options.plot)
     fx.random.seed(options.seed)
     learner, network, initial = sinusoid.make_learner(options.first_order)
 
@@ -95,7 +66,7 @@ def run_sinusoid(options):
         schedule = {"steps": steps, "rate": sinusoid.META_RATE, "seed": options.seed}
         start, began = Progress.start(initial), time.perf_counter()
         run = train(task_loss, sinusoid.sample_tasks, start, executor=executor, **schedule)
-        for progress, _ in progress_bar(run, name, steps):
+        for progress, _ in progress_bar(run, name, total=steps):
             params = progress.params
         print(f"{name}: {steps} steps in {time.perf_counter() - began:.1f} s")
         return params
@@ -124,11 +95,12 @@ def run_sinusoid(options):
 
     from examples.maml.plots import sinusoid_figure
 
-    save_figure(sinusoid_figure(shown, predictions, errors), options.plot)
+    save_plot(sinusoid_figure(shown, predictions, errors), options.plot)
 
 
 def run_omniglot(options):
-    check_folders(options.plot, options.checkpoint)
+    if options.checkpoint:
+        check_destination(options.checkpoint)
     known, unseen = load_omniglot(options.data)
     print(f"{len(known)} characters to train on, and {len(unseen)} from other alphabets to test on")
     fx.random.seed(options.seed)
@@ -139,14 +111,14 @@ def run_omniglot(options):
     rng, count = held_out_generator(options.seed), options.test_tasks
     tasks = (omniglot.sample_task(unseen, rng) for _ in range(count))
     accuracies = np.array(
-        [accuracy(progress.params, t) for t in progress_bar(tasks, "test", count)]
+        [accuracy(progress.params, t) for t in progress_bar(tasks, "test", total=count)]
     )
     mean, margin = mean_and_error(100 * accuracies)
     print(f"accuracy after {progress.step} steps: {mean:.1f}% ± {margin:.1f} on {count} tasks")
 
     from examples.maml.plots import omniglot_figure
 
-    save_figure(omniglot_figure(progress.step - len(losses), losses, accuracies), options.plot)
+    save_plot(omniglot_figure(progress.step - len(losses), losses, accuracies), options.plot)
 
 
 def train_classifier(classifier, characters, options):
@@ -165,7 +137,8 @@ def train_classifier(classifier, characters, options):
         sample = functools.partial(omniglot.sample_training_tasks, characters)
         schedule = {"steps": options.steps, "rate": omniglot.META_RATE, "seed": options.seed}
         run = train(classifier.task_loss, sample, progress, executor=executor, **schedule)
-        with contextlib.closing(progress_bar(run, "MAML", options.steps, progress.step)) as bar:
+        bar = progress_bar(run, "MAML", total=options.steps, initial=progress.step)
+        with contextlib.closing(bar):
             for progress, loss in bar:
                 losses.append(loss)
                 bar.set_postfix(loss=f"{np.mean(losses[-50:]):.3f}", refresh=False)
@@ -181,13 +154,7 @@ def train_classifier(classifier, characters, options):
 
 
 def main(argv=None):
-    options = parse_arguments(argv)
-    try:
-        options.run(options)
-    except (FileError, FloatingPointError) as error:
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        sys.exit("interrupted")
+    run_command(parse_arguments(argv), FloatingPointError)
 
 
 if __name__ == "__main__":

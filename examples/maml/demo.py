@@ -12,7 +12,8 @@ from examples.maml.meta import Progress, held_out_generator, meta_gradient, trai
 TEST_TASKS = 1000
 
 
-def run_demo(steps, seed):
+def run_demo(options):
+    steps, seed = options.steps, options.seed
     fx.random.seed(seed)
     learner, _, params = sinusoid.make_learner()
     start = time.perf_counter()

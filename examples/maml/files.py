@@ -16,6 +16,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 import fxforms as fx
+from examples.command_line import InputError
 from examples.maml.omniglot import QUERIES, WAYS
 
 SOURCE = "https://raw.githubusercontent.com/brendenlake/omniglot/master/python"
@@ -23,10 +24,6 @@ SETS = ("images_background_small1", "images_background_small2")
 SIZE = 28
 
 _DAMAGE = (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
-
-
-class FileError(Exception):
-    """A file is missing, damaged or of the wrong kind."""
 
 
 def load_omniglot(paths):
@@ -39,14 +36,14 @@ def load_omniglot(paths):
     elif len(paths) == 1:
         paths = [_find(paths[0], name) for name in SETS]
     elif len(paths) > 2:
-        raise FileError(f"--data takes one folder or the two sets, but got {len(paths)} paths")
+        raise InputError(f"--data takes one folder or the two sets, but got {len(paths)} paths")
     first, second = map(read_set, paths)
     seen = {alphabet for alphabet, _ in first}
     unseen = [drawings for (alphabet, _), drawings in second.items() if alphabet not in seen]
     if len(first) < WAYS:
-        raise FileError(f"{paths[0]}: has {len(first)} characters, and a task needs {WAYS}")
+        raise InputError(f"{paths[0]}: has {len(first)} characters, and a task needs {WAYS}")
     if len(unseen) < WAYS:
-        raise FileError(
+        raise InputError(
             f"{paths[1]}: has {len(unseen)} characters outside the alphabets of {paths[0]}, and a "
             f"test needs {WAYS}"
         )
@@ -55,13 +52,13 @@ def load_omniglot(paths):
 
 def _find(folder, name):
     if not folder.exists():
-        raise FileError(f"{folder}: no such file or folder")
+        raise InputError(f"{folder}: no such file or folder")
     if not folder.is_dir():
-        raise FileError(f"{folder}: is one file, but --data needs both sets or their folder")
+        raise InputError(f"{folder}: is one file, but --data needs both sets or their folder")
     for path in (folder / f"{name}.zip", folder / name):
         if path.exists():
             return path
-    raise FileError(f"{folder}: holds neither {name}.zip nor a folder {name}")
+    raise InputError(f"{folder}: holds neither {name}.zip nor a folder {name}")
 
 
 def read_set(path):
@@ -70,10 +67,10 @@ def read_set(path):
     for name, content in _images_in(path):
         characters[name.parts[-3:-1]].append(_decoded(f"{path}: {name}", content))
     if not characters:
-        raise FileError(f"{path}: holds no images named alphabet/character/drawing.png")
+        raise InputError(f"{path}: holds no images named alphabet/character/drawing.png")
     for key, drawings in characters.items():
         if len(drawings) <= QUERIES:
-            raise FileError(
+            raise InputError(
                 f"{path}: {'/'.join(key)} has {len(drawings)} drawings, and a task needs "
                 f"{QUERIES + 1}"
             )
@@ -86,7 +83,7 @@ def _images_in(path):
         return sorted(n for n in names if n.match("*/*/[!.]*.png"))
 
     if not path.exists():
-        raise FileError(f"{path}: no such file or folder")
+        raise InputError(f"{path}: no such file or folder")
     try:
         if path.is_dir():
             names = drawings(file.relative_to(path).as_posix() for file in path.rglob("*.png"))
@@ -94,7 +91,9 @@ def _images_in(path):
         with zipfile.ZipFile(path) as archive:
             return [(name, archive.read(str(name))) for name in drawings(archive.namelist())]
     except _DAMAGE as error:
-        raise FileError(f"{path}: cannot be read as a whole zip file or folder ({error})") from None
+        raise InputError(
+            f"{path}: cannot be read as a whole zip file or folder ({error})"
+        ) from None
 
 
 def _decoded(name, content):
@@ -104,7 +103,7 @@ def _decoded(name, content):
         with Image.open(io.BytesIO(content), formats=["PNG"]) as image:
             small = image.convert("L").resize((SIZE, SIZE), Image.Resampling.LANCZOS)
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
-        raise FileError(f"{name} is not a whole PNG image") from None
+        raise InputError(f"{name} is not a whole PNG image") from None
     return 1 - np.asarray(small, np.float32) / 255
 
 
@@ -136,7 +135,7 @@ def download(name):
             if damaged := zipfile.ZipFile(file).testzip():
                 raise zipfile.BadZipFile(f"{damaged} is damaged")
     except (*_DAMAGE, http.client.HTTPException) as error:
-        raise FileError(f"cannot download {url} ({error}); pass a copy with --data") from None
+        raise InputError(f"cannot download {url} ({error}); pass a copy with --data") from None
     return path
 
 
@@ -145,7 +144,7 @@ def save_checkpoint(path, progress, settings):
         with _replacing(path) as file:
             np.savez(file, *fx.tree_leaves(progress), settings=json.dumps(settings))
     except OSError as error:
-        raise FileError(f"{path}: cannot save the checkpoint ({error.strerror})") from None
+        raise InputError(f"{path}: cannot save the checkpoint ({error.strerror})") from None
 
 
 def load_checkpoint(path, like, settings):
@@ -155,14 +154,14 @@ def load_checkpoint(path, like, settings):
             saved = dict(json.loads(str(arrays["settings"])))
             leaves = [arrays[f"arr_{i}"][()] for i in range(len(arrays) - 1)]
     except (*_DAMAGE, KeyError, TypeError):
-        raise FileError(f"{path}: is not a whole checkpoint; move it away to start over") from None
+        raise InputError(f"{path}: is not a whole checkpoint; move it away to start over") from None
     for name, value in settings.items():
         if saved.get(name) != value:
-            raise FileError(
+            raise InputError(
                 f"{path}: was made with {name} {saved.get(name)}, not {value}; use that, or "
                 f"another --checkpoint"
             )
     if [(x.shape, x.dtype) for x in leaves] != [(x.shape, x.dtype) for x in fx.tree_leaves(like)]:
-        raise FileError(f"{path}: holds a different network; use another --checkpoint")
+        raise InputError(f"{path}: holds a different network; use another --checkpoint")
     remaining = iter(leaves)
     return fx.tree_map(lambda _: next(remaining), like)

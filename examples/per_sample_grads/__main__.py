@@ -7,63 +7,53 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 import fxforms as fx
+from examples.command_line import add_command, progress_bar, run_command, save_plot, within
 from examples.per_sample_grads import data, model, ranking
-from examples.per_sample_grads.csv_table import DataError
 from examples.per_sample_grads.demo import run_demo
-
-
-def within(kind, low, high=math.inf):
-    def number(text):
-        if not low <= kind(text) < high:
-            bounds = f"at least {low:g}" + (f" and below {high:g}" if high < math.inf else "")
-            raise argparse.ArgumentTypeError(f"must be {bounds}, not {text}")
-        return kind(text)
-
-    return number
 
 
 def parse_arguments(argv):
     parser = argparse.ArgumentParser("python -m examples.per_sample_grads", description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
 
-    def add_command(name, description, plot=None, epochs=None):
-        command = commands.add_parser(name, help=description, description=description)
-
-        def add(flag, help, **options):
-            shown = " (default: %(default)s)" if "default" in options else ""
-            command.add_argument(flag, help=help + shown, **options)
-
-        add("--seed", "of every random draw", type=within(int, 0, 2**64), default=0)
-        if plot:
-            add("--data", "a CSV or .npz file, in place of scikit-learn's digits", type=Path)
-            add("--label", "the labels' column (default: the text one, else the last) or array (y)")
-            add("--decimal", "the CSV's decimal mark", choices=(".", ","), metavar="MARK")
-            add("--hidden", "units in the hidden layer", type=within(int, 1), default=64)
-            add("--epochs", "passes over the data", type=within(int, 1), default=epochs)
-            add("--plot", "where to save the plot", type=Path, default=Path(plot))
+    def add_training(name, description, run, plot, epochs):
+        add = add_command(commands, name, description, run, plot)
+        add("--data", "a CSV or .npz file, in place of scikit-learn's digits", type=Path)
+        add("--label", "the labels' column (default: the text one, else the last) or array (y)")
+        add("--decimal", "the CSV's decimal mark", choices=(".", ","), metavar="MARK")
+        add("--hidden", "units in the hidden layer", type=within(int, 1), default=64)
+        add("--epochs", "passes over the data", type=within(int, 1), default=epochs)
         return add
 
-    add_command("demo", "Compiled per-sample gradients against a loop, in a few seconds.")
-    add = add_command("private", "DP-SGD at several budgets.", "dp_sgd.png", epochs=30)
+    add_command(commands, "demo", "Compiled per-sample gradients against a loop.", run_demo)
+    add = add_training("private", "DP-SGD at several budgets.", run_private, "dp_sgd.png", 30)
     add("--epsilon", "budgets", type=within(float, 0.1), nargs="+", default=[0.5, 1, 2, 4, 8])
     add("--delta", "of every budget", type=within(float, 1e-12, 1), default=1e-5)
     add("--batch", "the expected size of a batch", type=within(int, 1), default=256)
     add("--clip", "the bound on each gradient's norm", type=within(float, 1e-6), default=1.0)
     add("--rate", "the learning rate", type=within(float, 1e-9), default=0.5)
-    add = add_command("rank", "Rank examples by gradient norm.", "gradient_norms.png", epochs=20)
+    add = add_training("rank", "Rank by gradient norm.", run_ranking, "gradient_norms.png", 20)
     add("--flip", "the share of labels to make wrong", type=within(float, 0, 1), default=0.05)
     add("--top", "how many examples to list", type=within(int, 0), default=10)
     return parser.parse_args(argv)
 
 
-def progress_bar(title, unit):
-    return functools.partial(tqdm, desc=title, unit=unit, leave=False, disable=None)
+def passing_bar(title, unit):
+    return functools.partial(progress_bar, title=title, unit=unit, leave=False)
 
 
-def run_private(key, examples, options):
+def load_examples(options):
+    examples = data.load(options.data, options.label, options.decimal)
+    count, features = examples.x.shape
+    print(f"{count} examples of {features} features, in {len(examples.classes)} classes")
+    return examples
+
+
+def run_private(options):
+    key, examples = fx.random.key(options.seed), load_examples(options)
+
     from examples.per_sample_grads import plots, private  # slow to import, and not for the demo
 
     split_key, *run_keys = fx.random.split(key, len(options.epsilon) + 2)
@@ -76,17 +66,20 @@ def run_private(key, examples, options):
     for run_key, budget in zip(run_keys, [*sorted(options.epsilon), None], strict=True):
         noise = schedule.noise_for(budget, options.delta) if budget else 0.0
         spent.append(schedule.epsilon(noise, options.delta) if budget else math.inf)
-        progress = progress_bar(f"epsilon {spent[-1]:.2f}", "step")
+        progress = passing_bar(f"epsilon {spent[-1]:.2f}", "step")
         params = private.train(run_key, train, schedule, noise=noise, progress=progress, **settings)
         accuracies.append(model.accuracy(params, test))
         print(f"{spent[-1]:7.2f} {noise:6.2f} {accuracies[-1]:9.1%}")
     print("The noise is not cryptographically secure: do not rely on it to protect real data.")
-    return lambda path: plots.accuracy_against_epsilon(
-        path, spent[:-1], accuracies[:-1], accuracies[-1], options.delta
+    figure = plots.accuracy_against_epsilon(
+        spent[:-1], accuracies[:-1], accuracies[-1], options.delta
     )
+    save_plot(figure, options.plot)
 
 
-def run_ranking(key, examples, options):
+def run_ranking(options):
+    key, examples = fx.random.key(options.seed), load_examples(options)
+
     from examples.per_sample_grads import plots
 
     flip_key, train_key = fx.random.split(key)
@@ -96,7 +89,7 @@ def run_ranking(key, examples, options):
         data.standardised(noisy, noisy),
         hidden=options.hidden,
         epochs=options.epochs,
-        progress=progress_bar("training", "epoch"),
+        progress=passing_bar("training", "epoch"),
     )
     print("   norm  example       label")
     for row in np.argsort(-norms)[: options.top]:
@@ -104,32 +97,11 @@ def run_ranking(key, examples, options):
         print(f"{norms[row]:7.2f}  {noisy.places[row]:13} {noisy.classes[noisy.y[row]]}{origin}")
     if flipped.any():
         print(ranking.describe_recovery(norms, flipped))
-    return lambda path: plots.norms_by_label(path, norms, flipped)
-
-
-def run_on_data(options):
-    if options.plot.suffix not in (".png", ".svg", ".pdf") or not options.plot.parent.is_dir():
-        raise DataError(
-            f"{options.plot}: --plot must be a .png, .svg or .pdf in an existing folder"
-        )
-    examples = data.load(options.data, options.label, options.decimal)
-    count, features = examples.x.shape
-    print(f"{count} examples of {features} features, in {len(examples.classes)} classes")
-    run = run_private if options.command == "private" else run_ranking
-    save_plot = run(fx.random.key(options.seed), examples, options)
-    try:
-        save_plot(options.plot)
-    except OSError as error:
-        raise DataError(f"{options.plot}: cannot save the plot: {error.strerror}") from None
-    print(f"saved {options.plot}")
+    save_plot(plots.norms_by_label(norms, flipped), options.plot)
 
 
 def main(argv=None):
-    options = parse_arguments(argv)
-    try:
-        run_demo(options.seed) if options.command == "demo" else run_on_data(options)
-    except DataError as error:
-        sys.exit(f"error: {error}")
+    run_command(parse_arguments(argv))
 
 
 if __name__ == "__main__":

@@ -7,12 +7,10 @@ import re
 import unicodedata
 from collections import Counter
 
+from examples.command_line import InputError
+
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-
-
-class DataError(Exception):
-    """A problem with the user's input, in one line."""
 
 
 def read_table(content, label=None, decimal=None):
@@ -22,12 +20,12 @@ def read_table(content, label=None, decimal=None):
     column = _label_column(names, rows, label)
     features = [i for i, name in enumerate(names) if i != column and name]
     if not features:
-        raise DataError("has labels, but no column of features")
+        raise InputError("has labels, but no column of features")
     decimal = decimal or _decimal_mark(rows, features, delimiter)
 
     def number(line, cells, i):
         if not _NUMBER.fullmatch(cells[i]) or (".,".replace(decimal, "")) in cells[i]:
-            raise DataError(
+            raise InputError(
                 f"line {line}, column {names[i]!r}: expected a number such as 1{decimal}5, "
                 f"but found {cells[i]!r:.40}"
             )
@@ -36,7 +34,7 @@ def read_table(content, label=None, decimal=None):
     x = [[number(line, cells, i) for i in features] for line, cells in rows]
     for line, cells in rows:
         if not cells[column]:
-            raise DataError(f"line {line} has no label")
+            raise InputError(f"line {line} has no label")
     return x, [cells[column] for _, cells in rows], [f"line {line}" for line, _ in rows]
 
 
@@ -49,7 +47,7 @@ def _decode(content):
             continue
         if "\0" not in text:
             return unicodedata.normalize("NFKC", text).replace("−", "-").rstrip("\x1a")
-    raise DataError("is not text. Save it as CSV in UTF-8, or as .npz")
+    raise InputError("is not text. Save it as CSV in UTF-8, or as .npz")
 
 
 def _split(text):
@@ -61,11 +59,11 @@ def _split(text):
         try:
             rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
         except csv.Error as error:
-            raise DataError(f"line {reader.line_num}: {error}; is a quote left open?") from None
+            raise InputError(f"line {reader.line_num}: {error}; is a quote left open?") from None
         rows = [(line, cells) for line, cells in rows if any(cells)]
         if 2 * sum(len(cells) > 1 for _, cells in rows) > len(rows):
             return rows, delimiter
-    raise DataError("has no rows of values parted by commas, semicolons or tabs")
+    raise InputError("has no rows of values parted by commas, semicolons or tabs")
 
 
 def _find_header(rows):
@@ -79,14 +77,14 @@ def _find_header(rows):
     full = (i for i, (_, cells) in enumerate(rows) if sum(map(bool, cells)) >= width)
     start = next((i for i in full if is_data(rows[i][1])), None)
     if start is None:
-        raise DataError("has no row that is mostly numbers; features must be numeric")
+        raise InputError("has no row that is mostly numbers; features must be numeric")
     while start and is_data(rows[start - 1][1]):  # rows with a gap are reported, never skipped
         start -= 1
-    above, rows = rows[start - 1][1] if start else [], rows[start:]
+    above, rows = _split_at_header(rows, start, width)
     length = max(len(cells) for _, cells in rows)
     rows = [(line, cells + [""] * (length - len(cells))) for line, cells in rows]
     columns = list(zip(*(cells for _, cells in rows), strict=True))
-    if sum(map(bool, above)) < max(width - 1, 2):  # a title at most
+    if not above:
         return [str(i + 1) if any(column) else "" for i, column in enumerate(columns)], rows
 
     names = above + [""] * (length - len(above))
@@ -94,10 +92,30 @@ def _find_header(rows):
     for i, (name, column) in enumerate(zip(names, columns, strict=False)):
         if not name and any(column) and column not in numberings:
             line = next(line for line, cells in rows if cells[i])
-            raise DataError(f"line {line} has a value in column {i + 1}, which has no heading")
+            raise InputError(f"line {line} has a value in column {i + 1}, which has no heading")
     if any(names[length:]):
-        raise DataError(f"the header has more columns than the {length} of the rows below it")
+        raise InputError(f"the header has more columns than the {length} of the rows below it")
     return [name if any(column) else "" for name, column in zip(names, columns, strict=False)], rows
+
+
+def _split_at_header(rows, start, width):
+    """The header's cells, if any, and the rows below. No row of data may pass for a heading."""
+    sizes = [sum(map(bool, cells)) for _, cells in rows[:start]]
+    wide = [i for i, size in enumerate(sizes) if size >= max(width - 1, 2)]
+    if not wide:
+        if sizes and sizes[-1] > 1:
+            raise InputError(
+                f"line {rows[start - 1][0]} has {sizes[-1]} cells, but the rows below it have "
+                f"{width}. Put numbers with decimal commas in quotes, or remove it if it is a title"
+            )
+        return [], rows[start:]
+    wordy = [i for i in wide if not any(map(_NUMBER.fullmatch, rows[i][1]))]
+    position = (wordy or wide)[-1]
+    line, header = rows[position]
+    name, count = Counter(filter(None, header)).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"line {line} is neither numbers nor headings: it has {name!r} twice")
+    return header, rows[position + 1 :]
 
 
 def _label_column(names, rows, label):
@@ -106,12 +124,12 @@ def _label_column(names, rows, label):
         texts = [i for i in named if not any(_NUMBER.fullmatch(cells[i]) for _, cells in rows)]
         if len(texts) > 1:
             listed = " and ".join(repr(names[i]) for i in texts[:2])
-            raise DataError(f"the columns {listed} hold no numbers, and only labels may be text")
+            raise InputError(f"the columns {listed} hold no numbers, and only labels may be text")
         return (texts or named)[-1]
     matches = [i for i, name in enumerate(names) if name.casefold() == label.casefold()]
     if len(matches) != 1:
         listed = ", ".join(filter(None, names))
-        raise DataError(f"has {len(matches)} columns named {label!r}, among: {listed!r:.200}")
+        raise InputError(f"has {len(matches)} columns named {label!r}, among: {listed!r:.200}")
     return matches[0]
 
 
@@ -127,7 +145,7 @@ def _decimal_mark(rows, features, delimiter):
             return "," if "," in cell else "."
     if marked:
         line, cell = marked[0]
-        raise DataError(
+        raise InputError(
             f"line {line}: the mark in {cell!r} may be decimal or may part thousands. If it is "
             f"decimal, say so with --decimal; if not, save the file without it"
         )

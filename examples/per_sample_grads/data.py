@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 import fxforms as fx
-from examples.per_sample_grads.csv_table import DataError, read_table
+from examples.command_line import InputError
+from examples.per_sample_grads.csv_table import read_table
 
 FEWEST_EXAMPLES = 10
 
@@ -33,9 +34,9 @@ def load(path=None, label=None, decimal=None):
             return _checked(*_indexed(*_read_npz(path, label or "y")))
         return _checked(*read_table(path.read_bytes(), label, decimal))
     except OSError as error:
-        raise DataError(f"{path}: {error.strerror or error}") from None
-    except DataError as error:
-        raise DataError(f"{path}: {error}") from None
+        raise InputError(f"{path}: {error.strerror or error}") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
 
 
 def _read_npz(path, label):
@@ -43,12 +44,12 @@ def _read_npz(path, label):
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             features = "X" if "X" in archive else "x"
             if not {features, label} <= set(archive):
-                raise DataError(f"expected arrays named x and {label}, but found {[*archive]}")
-            x, y = archive[features], archive[label]
+                raise InputError(f"expected arrays named x and {label}, but found {[*archive]}")
+            x, y = np.asarray(archive[features]), np.asarray(archive[label])
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
-        raise DataError(f"cannot be read as .npz; is it cut short or pickled? ({error})") from None
+        raise InputError(f"cannot be read as .npz; is it cut short or pickled? ({error})") from None
     if x.dtype.kind not in "biuf" or y.ndim != 1 or x.shape[:1] != y.shape or not x.size:
-        raise DataError(
+        raise InputError(
             f"expected a row of numbers in x for each label in {label}, but x is {x.dtype} of "
             f"shape {x.shape} and {label} has shape {y.shape}"
         )
@@ -71,19 +72,21 @@ def _checked(x, labels, places):
     with np.errstate(over="ignore"):
         x = np.asarray(x, np.float32)
     if len(x) < FEWEST_EXAMPLES:
-        raise DataError(f"has {len(x)} examples, and at least {FEWEST_EXAMPLES} are needed")
+        raise InputError(f"has {len(x)} examples, and at least {FEWEST_EXAMPLES} are needed")
     keys = [*map(_class_of, labels)]
     counts = Counter(keys)
     for place, finite, label, key in zip(places, np.isfinite(x).all(1), labels, keys, strict=True):
         if not finite:
-            raise DataError(f"{place} has a value that is NaN, infinite or too large")
+            raise InputError(f"{place} has a value that is NaN, infinite or too large")
+        if str(label).casefold() == "nan":
+            raise InputError(f"{place} has no label")
         if counts[key] == 1:
-            raise DataError(
+            raise InputError(
                 f"{place} is the only example of the class {str(label)!r}. Remove it, or name the "
                 f"right column with --label"
             )
     if len(counts) < 2:
-        raise DataError(f"every example has the label {str(labels[0])!r}; two classes are needed")
+        raise InputError(f"every example has the label {str(labels[0])!r}; two classes are needed")
     numbers = {key: number for number, key in enumerate(sorted(counts))}
     classes = [str(labels[keys.index(key)]) for key in numbers]
     return Data(x, np.array([numbers[key] for key in keys]), classes, np.array(places))

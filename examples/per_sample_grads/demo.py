@@ -11,8 +11,8 @@ from examples.per_sample_grads import data, model, ranking
 BATCH = 256
 
 
-def run_demo(seed):
-    init_key, flip_key, train_key = fx.random.split(fx.random.key(seed), 3)
+def run_demo(options):
+    init_key, flip_key, train_key = fx.random.split(fx.random.key(options.seed), 3)
     digits = data.load()
     digits = data.standardised(digits, digits)
     params = model.init(init_key, 64, 10, hidden=64)

@@ -11,7 +11,7 @@ def _axes(title, xlabel, ylabel):
     return axes
 
 
-def accuracy_against_epsilon(path, epsilons, accuracies, noiseless, delta):
+def accuracy_against_epsilon(epsilons, accuracies, noiseless, delta):
     axes = _axes("DP-SGD", f"privacy budget ε, at δ = {delta:g}", "held-out accuracy (%)")
     axes.plot(epsilons, 100 * np.array(accuracies), "o-", label="private")
     axes.axhline(100 * noiseless, color="grey", linestyle="--", label="clipped, with no noise")
@@ -19,14 +19,14 @@ def accuracy_against_epsilon(path, epsilons, accuracies, noiseless, delta):
     axes.set_xticks(epsilons, [f"{epsilon:.2g}" for epsilon in epsilons])
     axes.minorticks_off()
     axes.legend(loc="lower right")
-    axes.figure.savefig(path)
+    return axes.figure
 
 
-def norms_by_label(path, norms, flipped):
+def norms_by_label(norms, flipped):
     axes = _axes("Per-sample gradient norms", "mean norm over training", "examples")
     bins = np.histogram_bin_edges(norms, 40)
     axes.hist(norms[~flipped], bins, log=True, alpha=0.7, label="label as given")
     if flipped.any():
         axes.hist(norms[flipped], bins, log=True, alpha=0.7, label="label flipped")
     axes.legend()
-    axes.figure.savefig(path)
+    return axes.figure

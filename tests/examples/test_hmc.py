@@ -202,6 +202,8 @@ def test_command_line_reads_a_zip_compares_and_plots(tmp_path, capsys):
         (b'{"y": [1, "2"], "sigma": [1, 1]}', "list of numbers"),
         (b'{"y": [], "sigma": []}', "list of numbers"),
         (b'{"y": [NaN], "sigma": [1]}', "not finite"),
+        (b'{"y": [1%s], "sigma": [1]}' % (b"0" * 400), "not finite"),
+        (b'{"two\\nlines": 1}', "no field named 'y'"),
         (b'{"y": [1], "sigma": [0]}', "positive"),
         (b'{"y": [1, 2], "sigma": [1]}', "y has 2, sigma has 1"),
     ],
@@ -217,3 +219,25 @@ def test_a_bad_file_gets_one_line_that_names_the_cause(content, cause, tmp_path)
 def test_a_model_without_built_in_data_says_what_it_needs():
     with pytest.raises(SystemExit, match=r"--data.*y, sigma1"):
         main(["garch"])
+
+
+def test_a_damaged_zip_gets_one_line(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "data.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("data.json", json.dumps({"y": [*range(99)]}))
+    whole = path.read_bytes()
+    path.write_bytes(whole[:39] + b"\xff" * 9 + whole[48:])
+    with pytest.raises(SystemExit, match="truncated, or not JSON"):
+        main(["eight_schools", f"--data={path}"])
+
+
+def test_another_models_reference_is_refused(tmp_path):
+    reference = {"names": ["beta[1]"], "mean_value": [1], "mcse_mean": [1]}
+    (tmp_path / "mean_value.json").write_text(json.dumps(reference))
+    with pytest.raises(SystemExit, match=r"names 'beta\[1\]', but the model has theta, mu, tau"):
+        main(["eight_schools", f"--reference={tmp_path}"])
+
+
+def test_a_plot_that_cannot_be_saved_is_refused_before_sampling(tmp_path, capsys):
+    with pytest.raises(SystemExit, match=r"ends in \.png"):
+        main(["eight_schools", f"--plot={tmp_path}/plot"])
+    assert not capsys.readouterr().out

@@ -1,14 +1,15 @@
 """The per-sample gradients example: its commands, its private steps and the files that it reads."""
 
 import re
+import zipfile
 
 import numpy as np
 import pytest
 
 import fxforms as fx
+from examples.command_line import InputError
 from examples.per_sample_grads import data, model, private
 from examples.per_sample_grads.__main__ import main
-from examples.per_sample_grads.csv_table import DataError
 
 KEY = fx.random.key(0)
 Y = np.arange(200) % 2
@@ -101,11 +102,16 @@ def test_spreadsheet_forms_give_the_clean_table(name, tmp_path):
         (CLEAN + "1,1e99,tea", "line 202 has a value that is NaN, infinite or too large"),
         (CLEAN.replace("café", "tea"), "two classes"),
         ("a;b\n" + "1,234;x\n2;y\n" * 9, "--decimal"),
+        (CLEAN.replace(".", ","), "line 1 has 3 cells, but the rows below it have 5"),
+        (CLEAN.replace("kind", "kind\n,,tea"), "line 2, column 'width'"),
+        (CLEAN.replace("kind", "kind\nNA,NA,tea"), "line 2 .* has 'NA' twice"),
+        ("a,b,c,d\n?,-,NA,1\n" + "1,2,3,0\n4,5,6,1\n" * 9, "line 2, column 'a'"),
+        (CLEAN + "1,2,NaN", "line 202 has no label"),
     ],
-    ids=range(9),
+    ids=range(14),
 )
 def test_a_bad_table_gets_one_line_that_names_the_cause(content, message, tmp_path):
-    with pytest.raises(DataError, match=message) as caught:
+    with pytest.raises(InputError, match=message) as caught:
         loaded(tmp_path, content)
     assert "\n" not in str(caught.value)
 
@@ -121,8 +127,13 @@ def test_bad_archives_and_missing_files_are_named(tmp_path):
         main(["rank", "--data", str(path)])
     for arrays, message in [({"x": X}, "named x and y"), ({"x": X, "y": Y[1:]}, "for each label")]:
         np.savez(path, **arrays)
-        with pytest.raises(DataError, match=message):
+        with pytest.raises(InputError, match=message):
             data.load(path)
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("x", "text")
+        archive.writestr("y", "text")
+    with pytest.raises(InputError, match="a row of numbers"):
+        data.load(path)
     path.write_bytes(path.read_bytes()[:-40])
-    with pytest.raises(DataError, match="cut short"):
+    with pytest.raises(InputError, match="cut short"):
         data.load(path)
