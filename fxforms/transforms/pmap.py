@@ -1,9 +1,11 @@
 """`vmap`, with the batch spread over the workers of an executor."""
 
+import contextlib
 import functools
 import math
 import os
 import pickle
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any, NamedTuple
@@ -63,7 +65,7 @@ def pmap(
             for start in range(0, max(call.size, 1), size):
                 arguments = _Parcel((_sliced(call, slice(start, start + size)), kwargs, in_dims))
                 futures.append(executor.submit(_run_chunk, name, function, arguments))
-            chunks = [future.result().contents for future in futures]
+            chunks = [_received(future.result()) for future in futures]
         finally:
             for future in futures:
                 future.cancel()
@@ -71,6 +73,14 @@ def pmap(
         return call.finish_batch(_joined(name, chunks), chunks[0].has_batch, out_dims)
 
     return mapped
+
+
+def _dumps(contents: Any) -> bytes:
+    try:
+        import cloudpickle
+    except ImportError:
+        return pickle.dumps(contents, pickle.HIGHEST_PROTOCOL)
+    return bytes(cloudpickle.dumps(contents))
 
 
 class _Parcel:
@@ -82,11 +92,7 @@ class _Parcel:
 
     @functools.cached_property
     def _pickled(self) -> bytes:
-        try:
-            import cloudpickle
-        except ImportError:
-            return pickle.dumps(self.contents, pickle.HIGHEST_PROTOCOL)
-        return bytes(cloudpickle.dumps(self.contents))
+        return _dumps(self.contents)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._unpack, (self._pickled,)
@@ -101,6 +107,37 @@ def _unpack_function(pickled: bytes) -> _Parcel:
     parcel = _Parcel(pickle.loads(pickled), _unpack_function)
     parcel._pickled = pickled
     return parcel
+
+
+class _Failure:
+    """A worker's exception. If a pool itself fails to unpickle one, the whole pool breaks."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        error, report = self.error, "".join(traceback.format_exception(self.error))
+        for form in (error, (type(error), error.args, vars(error))):
+            with contextlib.suppress(Exception):
+                _unpack_failure(pickled := _dumps(form), report)
+                return _unpack_failure, (pickled, report)
+        return _unpack_failure, (_dumps(RuntimeError(f"{type(error).__name__}: {error}")), report)
+
+
+def _unpack_failure(pickled: bytes, report: str) -> _Failure:
+    error = pickle.loads(pickled)
+    if isinstance(error, tuple):  # its constructor takes something other than its args
+        kind, args, attributes = error
+        error = kind.__new__(kind, *args)
+        vars(error).update(attributes)
+    error.__cause__ = RuntimeError(f"in a worker:\n{report}")
+    return _Failure(error)
+
+
+def _received(outcome: _Parcel | _Failure) -> Any:
+    if isinstance(outcome, _Failure):
+        raise outcome.error
+    return outcome.contents
 
 
 class _Chunk(NamedTuple):
@@ -132,9 +169,12 @@ def _sliced(call: MappedCall, rows: slice) -> tuple[Tree, ...]:
     return tuple(call.trees[key][1].unflatten(leaves[key]) for key in range(len(call.args)))
 
 
-def _run_chunk(name: str, function: _Parcel, arguments: _Parcel) -> _Parcel:
+def _run_chunk(name: str, function: _Parcel, arguments: _Parcel) -> _Parcel | _Failure:
     call, batch = _mapped_call(name, function.contents, *arguments.contents)
-    outs, has_batch = run_batched(call, call.batches, batch, name)
+    try:
+        outs, has_batch = run_batched(call, call.batches, batch, name)
+    except Exception as error:
+        return _Failure(error)
     return _Parcel(_Chunk(call.result, outs, has_batch))
 
 

@@ -62,6 +62,22 @@ def test_a_workers_exception_reaches_the_caller_and_the_next_call_works(executor
         fx.pmap(lambda x: x.__imul__(2), executor=executor)(np.ones((2, 2)))
 
 
+def test_an_exception_that_pickle_cannot_carry_arrives_too(executor):
+    class RowError(Exception):
+        def __init__(self, row, cause):
+            super().__init__(f"row {row}: {cause}")
+            self.row = row
+
+    def fail(x):
+        raise RowError(3, "bad")
+
+    with pytest.raises(RowError, match="row 3: bad") as caught:
+        fx.pmap(fail, executor=executor)(np.ones(1))
+    assert caught.value.row == 3
+    with pytest.raises((KeyError, RuntimeError), match="generator object"):
+        fx.pmap(lambda x: {}[(i for i in ())], executor=executor)(np.ones(1))
+
+
 def test_a_worker_traces_a_jitted_function_once(process, tmp_path):
     log = tmp_path / "traces"
 
