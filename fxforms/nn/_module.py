@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any, Self
@@ -27,21 +27,39 @@ stand_ins: ContextVar[Mapping[object, Module]] = ContextVar(
     "fxforms_stand_ins", default=MappingProxyType({})
 )
 
+# The modules that traces depend on, by id.
+_watched: weakref.WeakValueDictionary[int, Module] = weakref.WeakValueDictionary()
+
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
 
 
 def Parameter(data: Any) -> Array:
     """A plain ndarray over `data`, which a module registers as a parameter when it is assigned."""
-    if _marked.get(id(data)) is not data or data is None:
-        data = _stored("a parameter", data).view()
-        if data.dtype.kind not in "fc":
-            raise TypeError(
-                f"a parameter must be floating point, but got {data.dtype}. Convert it, or keep it "
-                f"with register_buffer."
-            )
-        _marked[id(data)] = data
-    parameter: Array = data
-    return parameter
+    array = _stored("a parameter", data)
+    return array if _marked.get(id(array)) is array else _mark(array.view())
+
+
+def _mark(array: Array) -> Array:
+    if array.dtype.kind not in "fc":
+        raise TypeError(
+            f"a parameter must be floating point, but got {array.dtype}. Convert it, or keep it "
+            f"with register_buffer."
+        )
+    _marked[id(array)] = array
+    return array
+
+
+def note_writes(arrays: Iterable[Array]) -> None:
+    """Invalidate the traces of every module that holds these arrays, as tied ones do."""
+
+    def owners(arrays: Iterable[Any]) -> set[int]:
+        return {id(a if a.base is None else a.base) for a in arrays if isinstance(a, np.ndarray)}
+
+    written = owners(arrays)
+    for reference in _watched.valuerefs():
+        module = reference()
+        if module is not None and written & owners((module._parameters | module._buffers).values()):
+            module._changed()
 
 
 def _stored(what: str, data: Any) -> Array:
@@ -61,7 +79,6 @@ class Module:
     Attributes that are modules or made by `Parameter` are registered, in order, under their names.
     """
 
-    training: bool
     _parameters: dict[str, Any]
     _buffers: dict[str, Any]
     _modules: dict[str, Any]
@@ -81,6 +98,16 @@ class Module:
     def __init__(self) -> None:
         pass
 
+    @property
+    def training(self) -> bool:
+        """Whether this is in training mode. A trace that reads it is made again when it changes."""
+        mode: bool = vars(self._acting())["training"]
+        return mode
+
+    @training.setter
+    def training(self, mode: bool) -> None:
+        vars(self)["training"] = mode
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         forward = getattr(self._acting(), "forward", None)
         if forward is None:
@@ -95,6 +122,7 @@ class Module:
         stand_in = stand_ins.get().get(identity)
         if live := live_interpreters():
             if stand_in is None:
+                _watched[id(self)] = self
                 depend_on(
                     id(self), lambda: self._version == version and identity not in stand_ins.get()
                 )
@@ -163,7 +191,7 @@ class Module:
         self._changed()
 
     def _register(self, registry: str, name: str, value: Any) -> None:
-        if not name or "." in name or name == "training" or hasattr(type(self), name):
+        if not name or "." in name or hasattr(type(self), name):
             raise KeyError(
                 f"{name!r} cannot name a part of a {type(self).__name__}: a name must not be "
                 f"empty, hold a dot, or be an attribute of the class"
@@ -173,7 +201,9 @@ class Module:
 
     def register_parameter(self, name: str, param: Any) -> None:
         """Add a parameter. `None` reserves the name for one that this module does without."""
-        self._register("_parameters", name, None if param is None else Parameter(param))
+        # Not a view of it, so that one array given to two layers ties them.
+        array = None if param is None else _mark(_stored("a parameter", param))
+        self._register("_parameters", name, array)
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
         """Add an array that is state but is not trained. If `persistent`, it is saved too."""
@@ -274,9 +304,9 @@ class Module:
 
         Unless `strict`, missing and unexpected keys are returned rather than raised.
         """
-        keys = load_into(type(self).__name__, self.state_dict(), state_dict, strict)
-        for module in self.modules():
-            module._changed()
+        own = self.state_dict()
+        keys = load_into(type(self).__name__, own, state_dict, strict)
+        note_writes(own.values())
         return keys
 
     def apply(self, fn: Callable[[Module], object]) -> Self:
@@ -306,11 +336,14 @@ class Module:
         arrays = [*self.parameters(), *self.buffers()]
         converted = {id(a): a.astype(dtype, copy=False) for a in arrays if a.dtype.kind == "f"}
         for module in self.modules():
-            for registry in (module._parameters, module._buffers):
-                registry.update({name: converted.get(id(a), a) for name, a in registry.items()})
-            module.__setstate__({})
-            module._changed()
+            module._replace_arrays(converted)
         return self
+
+    def _replace_arrays(self, by_id: Mapping[int, Array]) -> None:
+        for registry in (self._parameters, self._buffers):
+            registry.update({name: by_id.get(id(a), a) for name, a in registry.items()})
+        self.__setstate__({})
+        self._changed()
 
     def double(self) -> Self:
         return self.to(np.float64)
@@ -334,6 +367,14 @@ class Module:
         lines = [settings] * bool(settings) + [f"({n}): {m!r}" for n, m in self._modules.items()]
         body = "\n".join(lines).replace("\n", "\n  ")
         return f"{type(self).__name__}(\n  {body}\n)"
+
+
+def check_module(caller: str, module: Any) -> None:
+    if not isinstance(module, Module):
+        kind = type(module)
+        raise TypeError(
+            f"{caller}: expected a fxforms.nn.Module, but got {kind.__module__}.{kind.__name__}"
+        )
 
 
 def _joined(prefix: str, name: str) -> str:

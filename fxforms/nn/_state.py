@@ -23,6 +23,12 @@ def listed(names: list[str]) -> str:
 def load_into(
     owner: str, targets: Mapping[str, Array], state: Mapping[str, Any], strict: bool
 ) -> IncompatibleKeys:
+    if not isinstance(state, Mapping):
+        raise TypeError(
+            f"load_state_dict: expected a dict from names to arrays, but got a "
+            f"{type(state).__name__}. For the params of make_functional, pass "
+            f"dict(zip(func.param_names, params))."
+        )
     given: dict[int, tuple[str, Array]] = {}  # by the target's id, as tied names share one
     problems = []
     for name, target in targets.items():

@@ -7,7 +7,7 @@ import numpy as np
 
 from fxforms.core.levels import live_interpreters, tick
 from fxforms.core.types import Array
-from fxforms.nn._module import Module, stand_ins
+from fxforms.nn._module import Module, check_module, stand_ins
 from fxforms.nn._state import listed
 from fxforms.nn.functional._normalization import under_vmap
 from fxforms.tensor.convert import as_tensor
@@ -26,7 +26,7 @@ def functional_call(
     `state` is a dict or several. A tied parameter needs one of its names. `args` is a tuple, or one
     argument. The module is left as it is: only buffers in `state` keep their updates.
     """
-    _check_module("functional_call", module)
+    check_module("functional_call", module)
     own = dict(module.named_parameters(remove_duplicate=False))
     own.update(module.named_buffers(remove_duplicate=False))
     given = [item for part in _parts(state) for item in part.items()]
@@ -56,14 +56,6 @@ def _parts(state: Any) -> Sequence[State]:
             "dict(module.named_parameters()) is. For a tuple of arrays, use make_functional."
         )
     return parts
-
-
-def _check_module(caller: str, module: Any) -> None:
-    if not isinstance(module, Module):
-        kind = type(module)
-        raise TypeError(
-            f"{caller}: expected a fxforms.nn.Module, but got {kind.__module__}.{kind.__name__}"
-        )
 
 
 def _check_shape(caller: str, name: str, shape: tuple[int, ...], value: Any) -> None:
@@ -113,7 +105,15 @@ class _Functional:
     """A module's structure and mode as they were at one time, to be run on given arrays."""
 
     def __init__(self, module: Module) -> None:
-        self._module = _copy_tree(module, {})
+        copies: dict[object, Module] = {}
+        self._module = _copy_tree(module, copies)
+        # Only shapes and ties are kept, so loading the module leaves this one's traces valid.
+        own = (*module.parameters(), *module.buffers())
+        blanks = {
+            id(array): np.broadcast_to(np.zeros((), array.dtype), array.shape) for array in own
+        }
+        for copy in copies.values():
+            copy._replace_arrays(blanks)
         self._parameters = dict(self._module.named_parameters())
         self._buffers = dict(self._module.named_buffers())
         self.__name__ = type(module).__name__
@@ -163,7 +163,7 @@ def make_functional(module: Module) -> tuple[FunctionalModule, tuple[Array, ...]
 
     Later changes to the module do not reach `func`, which has its own `train` and `eval`.
     """
-    _check_module("make_functional", module)
+    check_module("make_functional", module)
     if buffers := [name for name, _ in module.named_buffers()]:
         raise RuntimeError(
             f"make_functional: the {type(module).__name__} has buffers ({listed(buffers)}). Use "
@@ -176,7 +176,7 @@ def make_functional_with_buffers(
     module: Module,
 ) -> tuple[FunctionalModuleWithBuffers, tuple[Array, ...], tuple[Array, ...]]:
     """Like `make_functional`, for `func(params, buffers, *args)`. It updates `buffers` in place."""
-    _check_module("make_functional_with_buffers", module)
+    check_module("make_functional_with_buffers", module)
     func = FunctionalModuleWithBuffers(module)
     return func, _copies(module.parameters()), _copies(module.buffers())
 
@@ -187,7 +187,7 @@ def stack_module_state(modules: Iterable[Module]) -> tuple[dict[str, Array], dic
     if not models:
         raise ValueError("stack_module_state: expected at least one module, but got none")
     for model in models:
-        _check_module("stack_module_state", model)
+        check_module("stack_module_state", model)
     expected, *others = map(_outline, models)
     for position, found in enumerate(others, 1):
         for key in expected | found:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fxforms.nn._module import Module
+from fxforms.nn._module import Module, check_module
 from fxforms.nn._state import IncompatibleKeys
 
 
@@ -26,12 +26,15 @@ def save_weights(
     module: Module, path: str | os.PathLike[str], metadata: Mapping[str, str] | None = None
 ) -> None:
     """Write the module's `state_dict`. An existing file is replaced whole or not at all."""
+    check_module("save_weights", module)
     # The library reads an array's memory as it lies, whatever its strides.
     arrays = {name: np.asarray(array, order="C") for name, array in module.state_dict().items()}
     content = _safetensors(".numpy").save(arrays, None if metadata is None else dict(metadata))
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"save_weights: cannot write {path}, as its folder does not exist")
+    if target.is_dir():
+        raise IsADirectoryError(f"save_weights: {path} is a folder. Name a file inside it.")
     draft = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with draft.open("xb") as file:
@@ -49,6 +52,7 @@ def load_weights(
     module: Module, path: str | os.PathLike[str], strict: bool = True
 ) -> IncompatibleKeys:
     """`load_state_dict` from a safetensors file. If anything is amiss, nothing is loaded."""
+    check_module("load_weights", module)
     library = _safetensors("")
     try:
         entries = library.deserialize(Path(path).read_bytes())

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from fxforms.core.types import Array
+from fxforms.nn._module import note_writes
 from fxforms.ops.random import stream
 
 __all__ = [
@@ -30,9 +31,14 @@ def _generator() -> np.random.Generator:
     return np.random.default_rng(int(stream.take(())))
 
 
-def constant_(tensor: Array, val: float) -> Array:
-    tensor[...] = val
+def _filled(tensor: Array, values: Array | float) -> Array:
+    tensor[...] = values
+    note_writes([tensor])
     return tensor
+
+
+def constant_(tensor: Array, val: float) -> Array:
+    return _filled(tensor, val)
 
 
 def zeros_(tensor: Array) -> Array:
@@ -44,13 +50,11 @@ def ones_(tensor: Array) -> Array:
 
 
 def uniform_(tensor: Array, a: float = 0.0, b: float = 1.0) -> Array:
-    tensor[...] = _generator().uniform(a, b, tensor.shape)
-    return tensor
+    return _filled(tensor, _generator().uniform(a, b, tensor.shape))
 
 
 def normal_(tensor: Array, mean: float = 0.0, std: float = 1.0) -> Array:
-    tensor[...] = _generator().normal(mean, std, tensor.shape)
-    return tensor
+    return _filled(tensor, _generator().normal(mean, std, tensor.shape))
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:

@@ -130,9 +130,9 @@ if hasattr(os, "register_at_fork"):
 def _fresh_keys_batch(batch: Batch, *, shape: Shape) -> tuple[list[Value], list[bool]]:
     if batch.randomness == "error":
         raise TransformError(
-            "vmap: the function draws random numbers without a key. Pass randomness='different' "
-            "for a draw per sample, or randomness='same' (and no chunk_size) to share one, or map "
-            "over keys from fxforms.random.split. For dropout, call eval() to turn it off."
+            "a mapped function draws random numbers without a key. Map over keys from "
+            "fxforms.random.split, or give vmap randomness='different' for a draw per sample, or "
+            "randomness='same' (and no chunk_size) to share one. For dropout, eval() turns it off."
         )
     mapped = batch.randomness == "different"
     return fresh_keys(shape=(batch.size, *shape) if mapped else shape), [mapped]

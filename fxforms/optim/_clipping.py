@@ -35,6 +35,7 @@ def clipped_grad_sum(
     def of_chunk(params: Tree, batch: tuple[Tree, ...], mask: Any) -> tuple[Tree, Any]:
         in_dims = (None, *[0] * len(batch))
         grads = vmap(grad(loss), in_dims, randomness="different")(params, *batch)
+        grads = tree_map(_widened, grads)
         rows = [g.reshape(len(g), math.prod(g.shape[1:])) for g in tree_leaves(grads)]
         norms = np.sqrt(sum(np.vecdot(row, row).real for row in rows))
         small = norms <= max_norm
@@ -54,9 +55,18 @@ def clipped_grad_sum(
             total, norms = _in_chunks(of_chunk, params, (batch, mask), size, chunk_size)
         if mask is not None:
             total = tree_map(lambda g: np.where(mask.any(), g, 0)[()], total)
-        return total, norms
+        return tree_map(lambda g, p: g.astype(p.dtype) if _is_half(p) else g, total, params), norms
 
     return clipped_sum
+
+
+def _is_half(x: Any) -> bool:
+    return bool(getattr(x, "dtype", None) == np.float16)
+
+
+def _widened(x: Any) -> Any:
+    """`x` in at least float32. In float16, the square of a norm of 256 is infinite."""
+    return x.astype(np.float32) if _is_half(x) else x
 
 
 def _batch_size(name: str, params: Tree, batch: tuple[Tree, ...]) -> int:
@@ -104,7 +114,7 @@ def _in_chunks(
         share, norms = of_chunk(params, *chunk)
         return tree_map(np.add, total, share), norms
 
-    total, norms, done = tree_map(np.zeros_like, params), [], 0
+    total, norms, done = tree_map(lambda p: _widened(np.zeros_like(p)), params), [], 0
     if any(map(is_abstract, tree_leaves((params, rows)))):
         # One loop is traced and compiled once, however many chunks there are.
         count = size // chunk_size

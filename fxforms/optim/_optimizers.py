@@ -97,7 +97,7 @@ class SGD:
     lr: Any = 1e-3
     momentum: Any = None
     _: dataclasses.KW_ONLY
-    weight_decay: Any = 0
+    weight_decay: Any = 0.0
     nesterov: bool = False
 
     def __post_init__(self) -> None:
@@ -136,7 +136,7 @@ class Adam:
     lr: Any = 1e-3
     betas: tuple[Any, Any] = (0.9, 0.999)
     eps: Any = 1e-8
-    weight_decay: Any = 0
+    weight_decay: Any = 0.0
 
     _decoupled: ClassVar[bool] = False
 

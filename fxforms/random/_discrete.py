@@ -79,6 +79,11 @@ def integers(
     integral = np.dtype(dtype)
     if integral.kind not in "iu":
         raise TypeError(f"random.integers: dtype must be an integer type, but it is {integral}.")
+    if maxval is None:
+        raise TypeError(
+            "random.integers is missing the argument 'maxval'. The order is (key, shape, minval, "
+            "maxval), or pass maxval by name."
+        )
     first, last = _bound("minval", minval, integral, 0), _bound("maxval", maxval, integral, -1)
     first = checked("integers", first, first <= last, "minval must be less than maxval")
     sizes = shape_for("integers", shape, first.shape, last.shape)

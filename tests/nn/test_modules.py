@@ -139,3 +139,51 @@ def test_a_failing_property_reports_its_own_error():
 
     with pytest.raises(AttributeError, match="widht"):
         _ = Broken().size
+
+
+def test_one_array_given_to_two_layers_ties_them():
+    model = nn.Sequential(nn.Linear(2, 2, bias=False), nn.Linear(2, 2, bias=False))
+    model[0].weight = model[1].weight = np.eye(2)
+    func, params = fx.make_functional(model)
+    (gradient,) = fx.grad(lambda params: func(params, np.ones(2)).sum())(params)
+    assert gradient.tolist() == [[2, 2], [2, 2]]
+
+
+def test_a_trace_follows_the_mode_that_a_method_reads():
+    class Scale(nn.Module):
+        def scaled(self, x):
+            return x * (2 if self.training else 3)
+
+    model = Scale()
+    compiled = fx.jit(model.scaled)
+    assert compiled(1.0) == 2
+    model.eval()
+    assert compiled(1.0) == 3
+
+
+@pytest.mark.parametrize(
+    "zero",
+    [
+        lambda layer: layer.load_state_dict({"weight": np.zeros((1, 2))}),
+        lambda layer: nn.init.zeros_(layer.weight[0]),
+    ],
+)
+def test_a_trace_follows_writes_through_a_tied_layer(zero):
+    used, other = nn.Linear(2, 1, bias=False), nn.Linear(2, 1, bias=False)
+    other.weight = nn.init.ones_(used.weight)
+    compiled = fx.jit(used)
+    assert compiled(np.ones(2)) == 2
+    zero(other)
+    assert compiled(np.ones(2)) == 0
+
+
+def test_loading_a_module_keeps_the_traces_of_its_functional_form():
+    model, traces = nn.Linear(2, 1), []
+    func, params = fx.make_functional(model)
+    compiled = fx.jit(lambda params: traces.append(1) or func(params, np.ones(2)))
+    compiled(params)
+    with pytest.raises(TypeError, match=r"zip\(func.param_names, params\)"):
+        model.load_state_dict(params)
+    model.load_state_dict(dict(zip(func.param_names, params, strict=True)))
+    compiled(params)
+    assert traces == [1]

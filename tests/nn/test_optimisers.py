@@ -145,3 +145,18 @@ def test_bad_batches_are_named():
         clipped_sum(w, np.ones((3, 2)), np.ones(2))
     with pytest.raises(ValueError, match="max_norm must be one positive"):
         optim.clipped_grad_sum(np.dot, 0)
+
+
+@pytest.mark.parametrize("mode", [eagerly, fx.jit])
+@pytest.mark.parametrize("chunk_size", [None, 1])
+def test_half_precision_gradients_are_clipped_rather_than_dropped(mode, chunk_size):
+    clipped_sum = mode(optim.clipped_grad_sum(np.dot, 1.0, chunk_size=chunk_size))
+    total, norms = clipped_sum(np.zeros(2, np.float16), np.float16([[300, 400]] * 2))
+    assert total.dtype == np.float16 and norms.tolist() == [500, 500]
+    assert_close(total, [1.2, 1.6], 1e-3)
+
+
+@pytest.mark.parametrize(("optimizer", "slope"), [(optim.SGD(0.1), -3), (optim.Adam(0.1), -1)])
+def test_an_optimiser_with_default_settings_can_be_differentiated(optimizer, slope):
+    slopes = fx.grad(lambda o: o.update(1.0, 3.0, o.init(1.0))[0])(optimizer)
+    assert_close(slopes.lr, slope, 1e-6)

@@ -94,3 +94,12 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="no space"):
         nn.save_weights(network(), path)
     assert (path.read_bytes(), os.listdir(tmp_path)) == (before, ["w"])
+
+
+def test_mistaken_arguments_are_named(tmp_path):
+    with pytest.raises(TypeError, match=r"save_weights: expected a fxforms\.nn\.Module"):
+        nn.save_weights(network().state_dict(), tmp_path / "weights")
+    with pytest.raises(TypeError, match=r"load_weights: expected a fxforms\.nn\.Module"):
+        nn.load_weights(tmp_path / "weights", network())
+    with pytest.raises(IsADirectoryError, match="is a folder"):
+        nn.save_weights(network(), tmp_path)
