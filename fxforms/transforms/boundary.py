@@ -188,6 +188,8 @@ class FlatCall:
             target.leaf._check_writable()
         elif not target.leaf.flags.writeable:
             raise ValueError(f"{self.name}: the function writes to {name}, which is read-only")
+        elif _overlaps_itself(target.leaf):
+            raise self._overlap_error(name, "itself")
         elif is_traced(source) and not contains_tensor(target.leaf):
             raise MutationError(
                 f"{self.name}: the function writes a traced value to {name}, a plain ndarray. Make "
@@ -204,8 +206,18 @@ class FlatCall:
     def _overlap_error(self, name: str, other: str) -> MutationError:
         return MutationError(
             f"{self.name}: the function writes to {name}, which shares memory with {other}. Pass "
-            f"a copy of one of them."
+            f"a copy."
         )
+
+
+def _overlaps_itself(array: Any) -> bool:
+    """Whether two elements may lie in one place, as `as_strided` can arrange."""
+    reach = array.itemsize
+    for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if size > 1 and stride < reach:
+            return bool(array.size)
+        reach += stride * (size - 1)
+    return False
 
 
 def _share_memory(x: Any, y: Any) -> bool:

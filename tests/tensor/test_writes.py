@@ -262,3 +262,12 @@ def test_a_sample_of_a_mapped_vector_is_a_scalar_that_can_be_assigned_to():
     fx.vmap(count)(counts)
     fx.vmap(fx.jit(count))(counts)
     assert counts.tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize("transform", [fx.grad, fx.vmap, fx.jit])
+def test_a_write_to_an_argument_that_overlaps_itself_is_refused(transform):
+    base = np.ones((4, 5))
+    with pytest.raises(fx.TransformError, match="shares memory with itself"):
+        transform(doubling)(np.lib.stride_tricks.as_strided(base, (3, 2), (8, 8)))
+    transform(doubling)(base[::-2, ::2].T)
+    assert base.sum() == 26
