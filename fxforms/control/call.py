@@ -13,7 +13,7 @@ from fxforms.control.derived import (
     replay,
     with_tangents,
 )
-from fxforms.control.halves import Saving, halves
+from fxforms.control.halves import ConnectedPullback, Saving, halves
 from fxforms.control.layouts import layout_of, pack, unpack
 from fxforms.core.primitive import Batch, MultiPrimitive, Pullback, Rule
 from fxforms.core.types import Value
@@ -50,7 +50,7 @@ def _calling(
             shares = (run_backward or primitive)(*operands, program=backward, **params)
             return unpack(iter(shares), found)
 
-        return outs[: len(program.outputs)], pullback
+        return outs[: len(program.outputs)], ConnectedPullback(pullback, split.connected)
 
     primitive = MultiPrimitive(
         name,

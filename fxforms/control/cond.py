@@ -19,7 +19,7 @@ from fxforms.control.derived import (
     stacked,
     with_tangents,
 )
-from fxforms.control.halves import Halves, halves
+from fxforms.control.halves import ConnectedPullback, Halves, halves
 from fxforms.control.layouts import Layout, flat_types, join, layout_of, pack, unpack
 from fxforms.control.samples import one_by_one, only_calls_python, select, stand_in
 from fxforms.control.stepping import stepper
@@ -143,7 +143,8 @@ def _vjp(
         shares = cond(pred, *packed, *saved, if_true=first, if_false=second)
         return [None, *unpack(iter(shares), found)]
 
-    return outs, pullback
+    connected = tuple(map(any, zip(*(split.connected for split in splits), strict=True)))
+    return outs, ConnectedPullback(pullback, connected)
 
 
 cond: MultiPrimitive = MultiPrimitive(

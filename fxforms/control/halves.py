@@ -8,20 +8,33 @@ cotangents of all its outputs, and each layout of cotangents gets a backward hal
 import functools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from fxforms.control.derived import Flags, per_program, replay
 from fxforms.control.layouts import DENSE, Layout, flat_types, layout_of, pack, unpack
+from fxforms.core.primitive import Pullback
 from fxforms.core.types import ArrayType, Value, is_inexact
 from fxforms.interpreters.reverse import Tape, record
 from fxforms.interpreters.tracing import StagedTracer, Tracing
 from fxforms.ir.passes import remove_dead_code
 from fxforms.ir.program import Atom, Node, Program, Var
+from fxforms.ops.cotangents import Cotangent
 
 # What is saved rather than computed again: whatever takes work, the results of effects, or nothing.
 Saving: TypeAlias = Literal["work", "effects", "nothing"]
 # Uses the tape on a backward half's own inputs. It gives the outputs, and a note about them.
 Pull: TypeAlias = Callable[[Tape, list[Value]], tuple[list[Value], Layout]]
+
+
+@dataclass(frozen=True)
+class ConnectedPullback:
+    """A pullback that says which results have a derivative. The others stay plain values."""
+
+    pullback: Pullback
+    connected: Flags
+
+    def __call__(self, cotangents: Sequence[Cotangent]) -> Any:
+        return self.pullback(cotangents)
 
 
 class _Joint(NamedTuple):

@@ -23,6 +23,7 @@ from fxforms.control.derived import (
     stacked,
     with_tangents,
 )
+from fxforms.control.halves import ConnectedPullback
 from fxforms.control.layouts import DENSE, layout_of, pack, unpack
 from fxforms.control.reverse_step import loop_halves, reverse_step
 from fxforms.control.stepping import hoisted, loop_stepper, stepper
@@ -185,7 +186,9 @@ def _vjp(
         )
         return unpack(iter(shares), step.state + step.xs)
 
-    return outs[: len(body.outputs)], pullback
+    # With no steps, even a carry that the body overwrites keeps its derivative.
+    own = outs[: len(body.outputs)]
+    return own, ConnectedPullback(pullback, split.connected) if length else pullback
 
 
 def _replaced(

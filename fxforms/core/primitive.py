@@ -92,7 +92,8 @@ class MultiPrimitive(Primitive):
     - `infer` gives a list of types, and `batch` gives `(outs, which of them are mapped)`.
     - `jvp(tangents, *args)` gives `(outs, their tangents)`.
     - `vjp(needed, *args)` gives `(outs, pullback)`. The pullback takes one cotangent per result and
-      gives one per argument; each may be `None` or structured (see `ops/cotangents.py`).
+      gives one per argument; each may be `None` or structured (see `ops/cotangents.py`). If
+      it has flags named `connected`, as a tape does, only those results get a derivative.
 
     A call for which `effects(**params)` holds goes through every live interpreter, whatever its
     arguments: a `vmap` must know of it, and a trace must record it.

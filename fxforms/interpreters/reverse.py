@@ -153,9 +153,10 @@ class Reverse(Interpreter):
         outs, pullback = rule(tuple(needed), *values, **params)
         results = [Node(out) for out in outs]
         self.tape.append(Junction(primitive, sources, results, pullback))
+        connected = getattr(pullback, "connected", None) or [True] * len(outs)
         return [
-            ReverseTracer(self, out, node) if is_inexact(out) else out
-            for out, node in zip(outs, results, strict=True)
+            ReverseTracer(self, out, node) if has_derivative and is_inexact(out) else out
+            for out, node, has_derivative in zip(outs, results, connected, strict=True)
         ]
 
 

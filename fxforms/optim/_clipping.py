@@ -9,9 +9,10 @@ import numpy as np
 
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import Tree, tree_leaves, tree_map
-from fxforms.tensor.convert import as_tensor, is_abstract
+from fxforms.tensor.convert import as_tensor, is_abstract, result_dtype
 from fxforms.tensor.tensor import Tensor
 from fxforms.transforms.chunking import check_chunk_size
+from fxforms.transforms.cond import cond
 from fxforms.transforms.grad import grad
 from fxforms.transforms.naming import label
 from fxforms.transforms.scan import scan
@@ -44,20 +45,35 @@ def clipped_grad_sum(
             scales, norms = np.where(mask, scales, 0), np.where(mask, norms, 0)
         return tree_map(lambda g: np.tensordot(scales.astype(g.dtype), g, 1)[()], grads), norms
 
-    def clipped_sum(params: Tree, *batch: Tree, mask: Any = None) -> tuple[Tree, Any]:
-        size = _batch_size(name, params, batch)
-        if mask is not None:
-            mask = _checked_mask(name, mask, size)
-            batch = _without_masked_rows(batch, mask) if size else batch
+    def of_batch(params: Tree, batch: tuple[Tree, ...], mask: Any, size: int) -> tuple[Tree, Any]:
+        batch = batch if mask is None else _without_masked_rows(batch, mask)
         if chunk_size is None or size <= chunk_size:
             total, norms = of_chunk(params, batch, mask)
         else:
             total, norms = _in_chunks(of_chunk, params, (batch, mask), size, chunk_size)
-        if mask is not None:
-            total = tree_map(lambda g: np.where(mask.any(), g, 0)[()], total)
         return tree_map(lambda g, p: g.astype(p.dtype) if _is_half(p) else g, total, params), norms
 
+    def clipped_sum(params: Tree, *batch: Tree, mask: Any = None) -> tuple[Tree, Any]:
+        size = _batch_size(name, params, batch)
+        mask = None if mask is None else _checked_mask(name, mask, size)
+        if mask is None or not size:
+            return of_batch(params, batch, None, size)
+        # With no row that counts, there is nothing on which it is safe to run the loss.
+        branches = (lambda: of_batch(params, batch, mask, size)), (lambda: _nothing(params, size))
+        some = mask.any()
+        result: tuple[Tree, Any] = (
+            cond(some, *branches) if is_abstract(some) else branches[not some]()
+        )
+        return result
+
     return clipped_sum
+
+
+def _nothing(params: Tree, size: int) -> tuple[Tree, Any]:
+    """The sum and the norms when no row counts."""
+    zeros = tree_map(lambda p: np.zeros(np.shape(p), result_dtype(p))[()], params)
+    dtype = np.result_type(np.float32, *(zero.real.dtype for zero in tree_leaves(zeros)))
+    return zeros, np.zeros(size, dtype)
 
 
 def _is_half(x: Any) -> bool:
@@ -95,14 +111,14 @@ def _without_masked_rows(batch: Tree, mask: Any) -> Tree:
     """The batch with a copy of a row that counts in place of each that doesn't.
 
     A weight of zero then removes it, with no selection among the gradients, which would force the
-    compiler to build them. If no row counts, all are zeros, and the caller discards the sum.
+    compiler to build them.
     """
-    first, some = mask.argmax(), mask.any()
+    first = mask.argmax()
 
     def replaced(x: Any) -> Any:
         stand_in = (as_tensor(x) if type(first) is Tensor else x)[first]
         kept = mask.reshape((-1, *[1] * (x.ndim - 1)))
-        return np.where(kept, x, np.where(some, stand_in, x.dtype.type(0)))
+        return np.where(kept, x, stand_in)
 
     return tree_map(replaced, batch)
 

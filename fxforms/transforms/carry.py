@@ -1,5 +1,6 @@
 """What a loop carries from step to step, and running a body on it: traced, or else in Python."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from fxforms.transforms.operands import (
     unify_all,
 )
 from fxforms.transforms.results import Exporter, Structure
+from fxforms.transforms.staging import global_generator_state
 
 # From the carry and some further values, to the next carry and some further values.
 Step = Callable[[Tree, list[Value]], tuple[Tree, list[Value]]]
@@ -32,9 +34,13 @@ def traced_or_stepwise(traced: Callable[[], Any], stepwise: Callable[[], Any]) -
     try:
         return traced()
     except ConcretizationError:
-        if any(isinstance(interpreter, Tracing) for interpreter in live_interpreters()):
+        if _inside_a_trace():
             raise
     return stepwise()
+
+
+def _inside_a_trace() -> bool:
+    return any(isinstance(interpreter, Tracing) for interpreter in live_interpreters())
 
 
 class Carry:
@@ -79,11 +85,19 @@ class Carry:
             carry, results = self._run(step, values[:count], values[count:])
             return carry + results
 
-        while True:
+        # An enclosing trace gives the warning itself.
+        generator, before = None if _inside_a_trace() else global_generator_state(), None
+        while self._slots != before:
             before = self._slots
             program, closure = trace(flat, [*self.types, *more], self.name, captures=True)
-            if self._slots == before:
-                return giving(remove_dead_code(program), self.types), closure
+        if generator and generator != global_generator_state():
+            warnings.warn(
+                f"{self.name}: the body drew from np.random while it was traced, so every step "
+                f"will reuse that draw. Use fxforms.random, or scan over numbers drawn beforehand.",
+                RuntimeWarning,
+                stacklevel=5,
+            )
+        return giving(remove_dead_code(program), self.types), closure
 
     def advance(self, step: Step, more: list[Value]) -> list[Value]:
         """Take one step on the actual `values`, and return its further results."""

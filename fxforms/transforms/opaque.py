@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fxforms.control import opaque as primitives
-from fxforms.core.errors import TransformError
+from fxforms.core.errors import EscapedValueError, TransformError
 from fxforms.core.levels import Tracer, without_dead_levels
 from fxforms.core.pytree import Tree, leaf_paths
 from fxforms.core.types import ArrayType, Value, type_of
@@ -92,13 +92,19 @@ class _Function:
         if any(isinstance(value, Tracer) for value in values):
             return self._checked(self._differentiated(values))
         args, kwargs = _plain(self.arguments, values)
-        outs = [*map(without_dead_levels, self._checked(self.f(*args, **kwargs)))]
+        try:
+            outs = [*map(without_dead_levels, self._checked(self.f(*args, **kwargs)))]
+        except EscapedValueError as error:  # the trace that made the value has ended by now
+            raise self._closure_error() from error
         if any(isinstance(out, Tracer) for out in outs):
-            raise TransformError(
-                f"{self.name}: the result depends on a traced value that the function closes over, "
-                f"which a transform cannot follow into it. Pass that value as an argument."
-            )
+            raise self._closure_error()
         return outs
+
+    def _closure_error(self) -> TransformError:
+        return TransformError(
+            f"{self.name}: the result depends on a traced value that the function closes over, "
+            f"which a transform cannot follow into it. Pass that value as an argument."
+        )
 
     def _differentiated(self, values: list[Value]) -> Tree:
         args, kwargs = self.arguments.tensors(values)

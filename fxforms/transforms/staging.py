@@ -125,7 +125,7 @@ class StagedCall(FlatCall):
 
     def trace(self) -> Trace:
         guards: dict[Hashable, Guard] = {}
-        layout_uses, generator = LayoutUses.count, _global_generator_state()
+        layout_uses, generator = LayoutUses.count, global_generator_state()
         token = _guards.set(guards)
         try:
             program, closure = trace(
@@ -133,7 +133,7 @@ class StagedCall(FlatCall):
             )
         finally:
             _guards.reset(token)
-        if _global_generator_state() != generator:
+        if global_generator_state() != generator:
             warnings.warn(
                 f"{self.name}: the function drew from np.random while it was traced, so every call "
                 f"will reuse that draw. Use fxforms.random, or pass the numbers as an argument.",
@@ -147,5 +147,5 @@ class StagedCall(FlatCall):
         )
 
 
-def _global_generator_state() -> bytes:
+def global_generator_state() -> bytes:
     return pickle.dumps(np.random.get_state(legacy=False))

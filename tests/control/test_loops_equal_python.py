@@ -387,3 +387,29 @@ def test_a_call_frees_its_copies_of_closed_over_arrays_without_the_garbage_colle
         assert many < peak_bytes(slope, 1.0) + data.nbytes
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda f, x: fx.jit(f)(x),
+        lambda f, x: fx.checkpoint(f)(x),
+        lambda f, x: fx.scan(lambda carry, _: (f(carry[0]), None), (x, x), length=1)[0],
+        lambda f, x: fx.while_loop(lambda c: c[0] < 4, lambda c: f(c[0]), (x, x)),
+        lambda f, x: fx.make_fx(lambda x: fx.cond(x > 0, f, f, x))(1.0)(x),
+    ],
+)
+def test_a_result_without_a_derivative_converts_to_float(run):
+    def loss(x):
+        square, constant = run(lambda x: (x * x, fx.stop_gradient(x)), x)
+        with pytest.raises(fx.TransformError, match="stop_gradient"):
+            float(square)
+        return square * float(constant)
+
+    assert fx.grad(loss)(3.0) == 18
+
+
+def test_a_frozen_numpy_draw_gets_a_warning():
+    with pytest.warns(RuntimeWarning, match="every step will reuse that draw") as caught:
+        fx.scan(lambda carry, _: (carry, np.random.rand()), 0, length=2)
+    assert [warning.filename for warning in caught] == [__file__]

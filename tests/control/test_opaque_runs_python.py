@@ -141,3 +141,9 @@ def test_only_the_steps_and_branches_taken_print_and_only_once(way, capsys):
     assert capsys.readouterr().out.split() == ["8.0", "4.0", "3.0"]
     way(fx.grad(f))(8.0)
     assert capsys.readouterr().out.split() == ["8.0", "4.0"]
+
+
+@pytest.mark.parametrize("transform", [fx.grad, fx.jit, lambda f: fx.jit(fx.grad(f))])
+def test_closing_over_a_tensor_is_named_under_any_transform(transform):
+    with pytest.raises(fx.TransformError, match="Pass that value as an argument"):
+        transform(lambda x: fx.opaque(lambda y: y * x)(x).sum())(np.ones(2))

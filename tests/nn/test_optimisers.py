@@ -160,3 +160,13 @@ def test_half_precision_gradients_are_clipped_rather_than_dropped(mode, chunk_si
 def test_an_optimiser_with_default_settings_can_be_differentiated(optimizer, slope):
     slopes = fx.grad(lambda o: o.update(1.0, 3.0, o.init(1.0))[0])(optimizer)
     assert_close(slopes.lr, slope, 1e-6)
+
+
+@pytest.mark.parametrize("mode", [eagerly, fx.jit])
+def test_the_loss_never_sees_a_batch_in_which_no_row_counts(mode):
+    clipped_sum = optim.clipped_grad_sum(lambda w, x: np.linalg.cholesky(w * x).sum(), 10.0)
+    w, xs, masks = np.float32(1), np.ones((2, 1, 1)), np.array([[False, False], [False, True]])
+    total, norms = mode(clipped_sum)(w, xs, mask=masks[0])
+    assert (total, total.dtype, norms.tolist()) == (0, np.float32, [0, 0])
+    totals, norms = mode(fx.vmap(lambda mask: clipped_sum(w, xs, mask=mask)))(masks)
+    assert (totals.tolist(), norms.tolist()) == ([0, 0.5], [[0, 0], [0, 0.5]])

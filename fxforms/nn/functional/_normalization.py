@@ -90,9 +90,10 @@ def _check_updatable(buffer: ArrayLike) -> None:
             "fxforms.nn.batch_norm_to_group_norm(module)."
         )
     raise MutationError(
-        "batch_norm: training updates the running statistics, but the function is traced and "
-        "closes over them. Pass the buffers as an argument, with make_functional_with_buffers or "
-        "functional_call, or call eval()."
+        "batch_norm: training updates the running statistics, but they cannot be written here. "
+        "Pass the buffers as an argument of jit or in a loop's carry, with "
+        "make_functional_with_buffers or functional_call, keep the layer out of checkpoint, or "
+        "call eval()."
     )
 
 
