@@ -31,9 +31,12 @@ def summary(data, reference=None):
 
 def trace_figure(data, title):
     """Each number's density and trace on axes of its own, with divergences marked."""
-    rows = sum(draws[0, 0].size for draws in data.posterior.data_vars.values())
+    count = sum(draws[0, 0].size for draws in data.posterior.data_vars.values())
+    rows = min(count, az.rcParams["plot.max_subplots"] // 2)
     size, layout = (11, 0.5 + 1.5 * rows), {"layout": "constrained"}
     axes = az.plot_trace(data, compact=False, figsize=size, backend_kwargs=layout)
+    for panel in axes.flat:
+        panel.set_title(panel.get_title().replace("\n", " "))
     axes[-1, 1].set_xlabel("draw")
     figure = axes[0, 0].figure
     figure.suptitle(title)

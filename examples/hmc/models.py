@@ -4,7 +4,7 @@ import numpy as np
 
 import fxforms as fx
 from examples.hmc.constraints import Interval, Model, Ordered, Positive, Real
-from fxforms.scipy import cholesky, solve_triangular
+from fxforms.scipy import solve_triangular
 
 # Coaching effects and their standard errors (Rubin, 1981).
 SCHOOL_EFFECTS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
@@ -85,8 +85,7 @@ def gp_regr(x, y):
         rho, alpha, sigma = p["rho"], p["alpha"], p["sigma"]
         prior = 24 * np.log(rho) - 4 * rho + normal(alpha, 0, 2) + normal(sigma, 0, 1)
         covariance = alpha**2 * np.exp(squared_distances * (-0.5 / rho**2)) + sigma * identity
-        # A failure gives NaN, which is a divergence in that chain alone.
-        factor = cholesky(covariance, lower=True, on_failure="nan")
+        factor = np.linalg.cholesky(covariance)
         whitened = solve_triangular(factor, y, lower=True)
         return prior - 0.5 * np.sum(whitened**2) - np.sum(np.log(np.diagonal(factor)))
 

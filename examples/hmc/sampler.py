@@ -26,6 +26,17 @@ class StartingPointError(ValueError):
     pass
 
 
+def without_cholesky_errors(log_density, position):
+    """`log_density`, with NaN for a failed factorisation: a divergence of that chain alone."""
+
+    def tolerant(node, *operands):
+        if node.op == "cholesky":
+            return fx.scipy.cholesky(*operands, lower=True, on_failure="nan")
+        return None
+
+    return fx.graph.rewrite(fx.make_fx(log_density)(position), tolerant)
+
+
 def starting_points(log_density, chains, size, rng):
     """For each chain, a random point where the density and its gradient are finite."""
     evaluate = fx.vmap(Hamiltonian(log_density, None).point_at)
@@ -80,10 +91,7 @@ def sample(
     With an `executor`, each chain is a task for its workers. `progress` wraps the blocks.
     """
     origin, unravel = fx.ravel_pytree(model.origin())
-
-    def log_density(position):
-        return model.free_log_density(unravel(position))
-
+    log_density = without_cholesky_errors(lambda x: model.free_log_density(unravel(x)), origin)
     advance = block_of_transitions(log_density, transition, target_acceptance)
     in_dims = (0, 0, 0, 0, None)
     if executor is None:

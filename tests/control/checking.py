@@ -7,23 +7,16 @@ import pytest
 
 import fxforms as fx
 from fxforms.control.derived import all_nodes
-
-
-def _in_a_batch(f):
-    def one_of_two(*args):
-        pairs = fx.tree_map(lambda x: np.stack([x, x]), args)
-        return fx.tree_map(lambda out: out[1], fx.vmap(f)(*pairs))
-
-    return one_of_two
+from tests.modes import batched, eagerly
 
 
 def _as_a_graph(f):
     return lambda *args: fx.make_fx(f)(*args)(*args)
 
 
-WAYS = {"eager": lambda f: f, "vmap": _in_a_batch, "graph": _as_a_graph, "jit": fx.jit}
+WAYS = {"eager": eagerly, "vmap": batched, "graph": _as_a_graph, "jit": fx.jit}
 each_way = pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
-compiled_or_not = pytest.mark.parametrize("way", [lambda f: f, fx.jit], ids=["eager", "jit"])
+compiled_or_not = pytest.mark.parametrize("way", [eagerly, fx.jit], ids=["eager", "jit"])
 
 
 def normal(*shape, seed=0):

@@ -15,7 +15,6 @@ from examples.hmc.constraints import Interval, Model, Ordered, Positive, Real
 from examples.hmc.dynamics import Hamiltonian, Metric, hmc_transition
 from examples.hmc.models import MODELS, eight_schools
 from examples.hmc.sampler import StartingPointError, sample
-from fxforms.scipy import cholesky
 
 rng = np.random.default_rng(0)
 X, Y = np.linspace(-3, 3, 6), rng.normal(size=6)
@@ -143,7 +142,7 @@ def test_nuts_with_a_dense_mass_recovers_known_moments():
 def test_a_failed_cholesky_is_a_divergence_and_the_chains_go_on():
     def log_density(p):
         correlation = np.eye(2) + p["r"] * (1 - np.eye(2))
-        return 2 * np.log(cholesky(correlation, on_failure="nan")[1, 1]) / 4
+        return 2 * np.log(np.linalg.cholesky(correlation)[1, 1]) / 4
 
     draws, statistics = sample(Model({"r": Real()}, log_density), draws=5000)
     assert 0 < statistics.diverging.mean() < 0.9
@@ -241,3 +240,16 @@ def test_a_plot_that_cannot_be_saved_is_refused_before_sampling(tmp_path, capsys
     with pytest.raises(SystemExit, match=r"ends in \.png"):
         main(["eight_schools", f"--plot={tmp_path}/plot"])
     assert not capsys.readouterr().out
+
+
+def test_the_scheduler_option_spreads_the_chains_over_dask(tmp_path, capsys):
+    from distributed import LocalCluster
+
+    command = ["eight_schools", "--sampler=hmc", "--warmup=25", "--draws=25", "--chains=2"]
+    (tmp_path / "data.json").write_text('{"y": [1], "sigma": [1]}')
+    command += [f"--data={tmp_path}", f"--plot={tmp_path}/plot.png"]
+    options = {"processes": False, "protocol": "tcp", "dashboard_address": None}
+    with LocalCluster(n_workers=1, threads_per_worker=1, host="127.0.0.1", **options) as cluster:
+        main([*command, f"--scheduler={cluster.scheduler_address}"])
+        assert cluster.scheduler.n_tasks == 4  # two blocks of two chains
+    assert "theta[1]" in capsys.readouterr().out
