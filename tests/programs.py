@@ -131,7 +131,7 @@ ARITHMETIC = {
     "concatenate": lambda a, b, k: np.concatenate([a, b, bounded(a)], axis_of(a, k)),
     "stack": lambda a, b, k: np.stack([a, bounded(a)], k % (np.ndim(a) + 1)),
     "gather": lambda a, b, k: a[(np.sin(7 * b) > 0.1).astype(int).ravel()[:4] % len(a)],
-    "integers": lambda a, b, k: (np.sin(7 * a) > 0.1).astype(choose([np.int32, np.uint8], k)),
+    "integers": lambda a, b, k: (np.sin(7 * a) > 0.1).astype(choose([np.int32, np.uint32], k)),
     "complex": lambda a, b, k: np.imag(np.exp(1j * a) * (2 + 1j)),
     "zeros": lambda a, b, k: fnp.zeros(choose([a.shape, 3, (2, 3)], k)),
 }

@@ -119,7 +119,7 @@ transforms = st.sampled_from(["grad", "jvp", "jit"]) | vmaps
 @pytest.mark.filterwarnings("ignore:.*has been compiled")
 @settings(max_examples=PROGRAMS)
 @given(
-    candidates=st.lists(steps(OPERATIONS), min_size=3, max_size=20),
+    candidates=st.lists(steps(OPERATIONS), min_size=6, max_size=20),
     input_shapes=shapes.flatmap(lambda s: st.tuples(st.just(s), st.sampled_from([s, s[1:], ()]))),
     dtypes=st.sampled_from(["dd", "dd", "dd", "ff", "fd"]),
     stack=st.lists(transforms, min_size=1, max_size=3),
