@@ -6,6 +6,7 @@ import math
 import os
 import pickle
 import traceback
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any, NamedTuple
@@ -64,7 +65,7 @@ def pmap(
         try:
             for start in range(0, max(call.size, 1), size):
                 arguments = _Parcel((_sliced(call, slice(start, start + size)), kwargs, in_dims))
-                futures.append(executor.submit(_run_chunk, name, function, arguments))
+                futures.append(executor.submit(_run_chunk, name, function, arguments, uuid.uuid4()))
             chunks = [_received(future.result()) for future in futures]
         finally:
             for future in futures:
@@ -169,7 +170,8 @@ def _sliced(call: MappedCall, rows: slice) -> tuple[Tree, ...]:
     return tuple(call.trees[key][1].unflatten(leaves[key]) for key in range(len(call.args)))
 
 
-def _run_chunk(name: str, function: _Parcel, arguments: _Parcel) -> _Parcel | _Failure:
+def _run_chunk(name: str, function: _Parcel, arguments: _Parcel, nonce: Any) -> _Parcel | _Failure:
+    """Dask merges tasks with equal arguments, and cancels them together. `nonce` prevents that."""
     call, batch = _mapped_call(name, function.contents, *arguments.contents)
     try:
         outs, has_batch = run_batched(call, call.batches, batch, name)

@@ -146,3 +146,8 @@ class _Call:
 
     def __reduce__(self):
         return self.f, (self.x,)
+
+
+def test_equal_chunks_are_separate_tasks(executor):
+    draws = fx.pmap(lambda x: x + np.random.default_rng().random(), executor=executor, chunk_size=1)
+    assert len(set(draws(np.zeros(3)))) == 3
