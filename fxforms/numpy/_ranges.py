@@ -123,7 +123,9 @@ def fromiter(iter: Any, dtype: Any, count: int = -1, *, like: Any = None) -> Any
 @implements(np.asarray_chkfinite, exact=True)
 def asarray_chkfinite(a: Any, dtype: Any = None, order: str | None = None) -> Any:
     x = FUNCTIONS[np.asarray](a, dtype, order)
-    return checked(x, np.isfinite(x), "array must not contain infs or NaNs")
+    finite = as_tensor(checked(x, np.isfinite(x), "array must not contain infs or NaNs"))
+    # A view, as NumPy gives the array itself, with the checked value, so that jit keeps the check.
+    return as_tensor(x)._view([], finite._read())
 
 
 @implements(np.require, exact=True)
