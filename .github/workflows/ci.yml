@@ -21,7 +21,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: make test PINS="numpy==2.0.*"
+      - run: make test PINS="'numpy==2.0.*' 'scipy==1.15.*' 'optree==0.15.*'"
 
   newest:
     runs-on: ubuntu-latest

@@ -80,10 +80,15 @@ def test_literal_operands(dtype):
     literals = np.array([0, -1, 7, -7]).astype(dtype)
     names = ["floor_divide", "remainder", "maximum", "minimum", "right_shift"]
     calls = [(name, [x, y]) for name in names for y in literals]
-    calls += [("power", [x, x.dtype.type(y)]) for y in (0, 1, 2)]
-    calls += [("power", [x, x.dtype.type(13)] if x.dtype.kind != "f" else [x, x.dtype.type(-1)])]
+    calls += [("power", [x, x.dtype.type(y)]) for y in (0, 1)]
+    calls += [("power", [x, x.dtype.type(13)])] * (x.dtype.kind != "f")
     calls += [("maximum", [x, np.float32("nan")])]
-    check(calls, MACHINES[0].values[0])
+    machine = MACHINES[0].values[0]
+    check(calls, machine)
+    # Against the exact ops, since NumPy 2.0's power is not correctly rounded at these exponents.
+    exact = {2: x * x, -1: 1 / x} if x.dtype.kind == "f" else {2: x * x}
+    powers = [("power", [x, x.dtype.type(y)], x.dtype) for y in exact]
+    np.testing.assert_array_equal(run_all(powers, *machine), list(exact.values()))
 
 
 @pytest.mark.parametrize("machine", MACHINES)
