@@ -6,7 +6,7 @@ from fxforms.compiler.kernels.products.instructions import Int, advance, least, 
 from fxforms.compiler.llvm.builder import Function, Reg
 from fxforms.compiler.runtime.services import parallel_for, worker_scratch
 
-TASK_CYCLES = 40_000  # the least work that pays for handing it to another thread
+TASK_CYCLES = 20_000  # the least work that pays for handing it to another thread
 MOST_TASKS = 256
 
 # `body(f, pointers, job number, the thread's own memory)`
