@@ -12,6 +12,7 @@ from hypothesis import event, given, settings
 from hypothesis import strategies as st
 
 import fxforms as fx
+import fxforms.numpy as fnp
 from fxforms.testing import _assert_same, _rounding, check_grads, check_jit, check_vmap
 from tests.programs import OPERATIONS, is_valid, run, shapes, steps
 
@@ -66,7 +67,7 @@ def require_conditioning(f, inputs, rng):
 def check_stack(program, inputs, stack, rng):
     def f(*xs):
         # vmap hands a 0-d sample over as a scalar, which could not be written to.
-        return run(program, *(x if x.ndim else np.copy(x) for x in xs))
+        return run(program, *(x if x.ndim else fnp.copy(x) for x in xs))
 
     require_conditioning(f, inputs, rng)
     check_inside_a_transform(f, inputs)
