@@ -18,8 +18,14 @@ from fxforms.transforms.vmap import vmap
 __all__ = ["check_grads", "check_jit", "check_vmap"]
 
 _Flat = Callable[..., list[Any]]
-# Central, forward and backward: the weight of the value at each multiple of the step.
-_STENCILS = ({1: 0.5, -1: -0.5}, {0: -1.5, 1: 2.0, 2: -0.5}, {0: 1.5, -1: -2.0, -2: 0.5})
+# The weight of the value at each multiple of the step. If central differences disagree, a jump may
+# lie within a step on one side, or the function may be too steep for so long a step.
+_STENCILS: tuple[dict[float, float], ...] = (
+    {1: 0.5, -1: -0.5},
+    {0: -1.5, 1: 2.0, 2: -0.5},
+    {0: 1.5, -1: -2.0, -2: 0.5},
+    {0.02: 25.0, -0.02: -25.0},
+)
 
 
 def check_grads(f: Callable[..., Any], args: Sequence[Tree], order: int = 2) -> None:
@@ -83,7 +89,6 @@ def _check_slopes(
 
     step, tolerance = (1e-6, 1e-5) if _rounding(at(0)) < 1e-6 else (4e-3, 1e-2)
     failures = []
-    # A jump may lie within a step of the point by chance, and then the other side is smooth.
     for stencil in _STENCILS:
         terms = [[weight / step * out for out in at(k * step)] for k, weight in stencil.items()]
         estimates = [sum(column) for column in zip(*terms, strict=True)]

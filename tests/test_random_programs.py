@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import fxforms as fx
 import fxforms.numpy as fnp
 from fxforms.testing import _assert_same, _rounding, check_grads, check_jit, check_vmap
-from tests.programs import OPERATIONS, is_valid, run, shapes, steps
+from tests.programs import OPERATIONS, Step, is_valid, run, shapes, steps
 
 PROGRAMS = int(os.environ.get("FXFORMS_FUZZ_PROGRAMS", "300"))
 
@@ -128,3 +128,30 @@ transforms = st.sampled_from(["grad", "jvp", "jit"]) | vmaps
 )
 def test_random_programs(candidates, input_shapes, dtypes, stack, seed):
     check_program(candidates, input_shapes, dtypes, stack, seed)
+
+
+FAILURES_FOUND = {
+    "too steep for the usual step": (
+        [
+            ("index", 32),
+            ("add_at", 0),
+            ("while", 0),
+            ("add_at", 0),
+            ("index", 0),
+            ("update_part", 0),
+        ],
+        ((3, 3, 9), (3, 3, 9)),
+        ["grad"],
+    ),
+    "a write to a 0-d sample": ([("out", 39)], ((), ()), [(2, 0, 0)]),
+    "a write to a shared scalar": ([("in_place", 0)], ((), ()), [(2, 0, 0), (3, -1, None)]),
+}
+
+
+@pytest.mark.parametrize(
+    ("program", "shapes", "stack"), FAILURES_FOUND.values(), ids=FAILURES_FOUND
+)
+def test_programs_that_once_failed(program, shapes, stack):
+    rng = np.random.default_rng(0)
+    inputs = [rng.normal(size=shape) for shape in shapes]
+    check_stack([Step(name, 0, 0, choice) for name, choice in program], inputs, stack, rng)

@@ -1,0 +1,52 @@
+"""The checkers in fxforms.testing accept what is right and catch what is wrong."""
+
+import numpy as np
+import pytest
+
+import fxforms as fx
+from fxforms import ops
+from fxforms.testing import check_grads, check_jit, check_vmap
+
+x = np.array([[0.3, -1.2], [0.8, 2.0]])
+
+
+def test_a_steep_function_and_a_nearby_jump_pass():
+    check_grads(lambda x: np.sin(3e4 * x), [x], order=1)
+    check_grads(lambda x: np.floor(x) + x**2, [np.array([1 + 1e-9])], order=1)
+
+
+def slightly_off(rule):
+    return lambda *args, **params: 1.001 * rule(*args, **params)
+
+
+WRONG_RULES = {
+    "jvp": ("sin", "jvp", slightly_off, check_grads),
+    "vjp": ("sin", "vjp", lambda rule: lambda *args: slightly_off(rule(*args)), check_grads),
+    "second order": ("cos", "jvp", slightly_off, check_grads),
+    "batch": ("sin", "batch", slightly_off, check_vmap),
+    "impl": ("sin", "impl", slightly_off, check_jit),
+}
+
+
+@pytest.mark.parametrize(("op", "field", "spoil", "check"), WRONG_RULES.values(), ids=WRONG_RULES)
+def test_a_planted_rule_is_caught(op, field, spoil, check, monkeypatch):
+    def f(x):
+        # Nested, so that the plain call too goes through the primitive.
+        return fx.vjp(np.sin, x)[0]
+
+    check(f, [x])
+    primitive = getattr(ops, op)
+    monkeypatch.setattr(primitive, field, spoil(getattr(primitive, field)))
+    with pytest.raises(AssertionError):
+        check(f, [x])
+
+
+def test_a_lost_write_is_caught():
+    def writes_only_when_plain(x):
+        if isinstance(x, np.ndarray):
+            x[0] = 0
+        return x.sum() * 0
+
+    for check in (check_vmap, check_jit):
+        with pytest.raises(AssertionError, match="at args"):
+            check(writes_only_when_plain, [x])
