@@ -1,12 +1,12 @@
 """Tracing: record primitives in a program instead of running them."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fxforms import ops
+from fxforms.core import settings
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import Interpreter, Tracer, live_interpreters, without_dead_levels
 from fxforms.core.primitive import Primitive
@@ -20,8 +20,6 @@ from fxforms.core.types import (
     same_bits,
 )
 from fxforms.ir.program import Atom, Const, Node, Program, Var, make_node
-
-_DEFAULT_NODE_LIMIT = 1_000_000
 
 
 class StagedTracer(Tracer):
@@ -44,7 +42,7 @@ class Tracing(Interpreter):
         self.closure: dict[int, tuple[Value, Var]] = {}
         self._captured: dict[Var, StagedTracer] = {}
         self._constants: dict[tuple[Any, ...], Const] = {}
-        self._node_limit = _node_limit()
+        self._node_limit = settings.node_limit()
 
     def process(self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
         if primitive.resolve is not None:
@@ -111,13 +109,6 @@ class Tracing(Interpreter):
         node = make_node(primitive, inputs, params)
         self.nodes.append(node)
         return node.outputs
-
-
-def _node_limit() -> int:
-    text = os.environ.get("FXFORMS_MAX_NODES", str(_DEFAULT_NODE_LIMIT))
-    if not text.isdecimal():
-        raise ValueError(f"FXFORMS_MAX_NODES must be a whole number, but it is {text!r}.")
-    return int(text)
 
 
 def trace(

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from fxforms.core import buffers
 from fxforms.core.primitive import Batch, Primitive, Pullback
 from fxforms.core.types import ArrayType, Shape, Value
 from fxforms.ops.families import add_terms
@@ -66,16 +67,25 @@ def _plan(subscripts: str, x_shape: Shape, y_shape: Shape) -> Callable[[Value, V
             return arrange(labels, [first + summed, *rest])
 
         spread_x, spread_y = spread(left), spread(right)
-        return lambda x, y: spread_x(x) * spread_y(y)
+        multiply = _writing_to_pool(np.multiply, tuple(sizes[label] for label in out))
+        return lambda x, y: multiply(spread_x(x), spread_y(y))
 
     stack = [[label] for label in shared]
     as_left = arrange(left, [*stack, rows, summed])
     as_right = arrange(right, [*stack, summed, columns])
     order = shared + rows + columns
     shape, axes = [sizes[label] for label in order], [order.index(label) for label in out]
+    matmul = _writing_to_pool(np.matmul, tuple(map(extent, [*stack, rows, columns])))
     return lambda x, y: (
-        np.matmul(_packed(as_left(x)), _packed(as_right(y))).reshape(shape).transpose(axes)
+        matmul(_packed(as_left(x)), _packed(as_right(y))).reshape(shape).transpose(axes)
     )
+
+
+def _writing_to_pool(ufunc: np.ufunc, shape: Shape) -> Callable[[Value, Value], Value]:
+    """Per-sample gradients are huge, and fresh pages would cost more than computing them."""
+    if 8 * math.prod(shape) < buffers.HUGE_BYTES:
+        return ufunc
+    return lambda x, y: ufunc(x, y, out=buffers.empty(shape, np.result_type(x, y)))
 
 
 def _packed(x: Value) -> Value:

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from fxforms import ops
+from fxforms.core import buffers
 from fxforms.core.primitive import Batch, Primitive, Pullback, Rule
 from fxforms.core.types import Array, ArrayType, Shape, Value
 from fxforms.ops.families import add_terms
@@ -281,7 +282,8 @@ def _in_slabs(
     if not slabs:
         return impl(x, y, labels=labels, window=window)
     shape = (*(sizes[label] for label in labels[roles[2]]), *_SPATIAL_SHAPES[roles[2]](window))
-    out = np.zeros(shape, x.dtype)
+    out = buffers.empty(shape, x.dtype)
+    out[...] = 0
     for indices, part in slabs:
         left, right, target = (indices[role] for role in roles)
         out[target] += _in_slabs(impl, roles, x[left], y[right], labels=labels, window=part)

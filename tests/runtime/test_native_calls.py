@@ -10,9 +10,9 @@ import pytest
 from fxforms.compiler.llvm import target as targets
 from fxforms.compiler.llvm.builder import Module
 from fxforms.compiler.runtime import engine, entry, services, threads
-from fxforms.compiler.runtime.buffers import LARGE_BYTES, BufferPool
 from fxforms.compiler.runtime.native import NativeFunction
 from fxforms.compiler.runtime.symbols import undefined_symbols
+from fxforms.core.buffers import LARGE_BYTES, BufferPool
 from tests.runtime.handwritten import begin_main, calling, copying, finish, typed
 
 APPLE = targets.Target("arm64-apple-darwin", "apple-m1", "+neon")

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from fxforms.compiler.runtime import settings
+from fxforms.core import settings
 from tests.runtime.processes import run_python
 
 PRELUDE = """

@@ -271,3 +271,11 @@ def test_a_write_to_an_argument_that_overlaps_itself_is_refused(transform):
         transform(doubling)(np.lib.stride_tricks.as_strided(base, (3, 2), (8, 8)))
     transform(doubling)(base[::-2, ::2].T)
     assert base.sum() == 26
+
+
+def test_a_huge_result_is_not_overwritten_by_a_later_call():
+    gradients = fx.vmap(fx.grad(lambda w, x: (x @ w).sum()), (None, 0))
+    w, xs = np.ones((300, 300)), np.ones((8, 300))
+    row = gradients(w, xs)[0]
+    later = gradients(w, 2 * xs)
+    assert (row == 1).all() and (later == 2).all() and later.flags.writeable

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from fxforms.compiler.llvm.target import host_target
-from fxforms.compiler.runtime import settings
+from fxforms.core import settings
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _OUR_FILE = re.compile(r"[0-9a-f]{64}\.fxforms(\.[0-9a-f]{16})?")

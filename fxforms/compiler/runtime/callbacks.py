@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fxforms.compiler.runtime.buffers import array_interface
+from fxforms.core.buffers import array_interface
 from fxforms.core.types import Array, ArrayType, Value
 
 

@@ -8,10 +8,10 @@ import ctypes
 import importlib
 
 from fxforms.compiler.llvm.builder import Function, Module, Reg, i64, literal
-from fxforms.compiler.runtime.buffers import ALIGNMENT
 from fxforms.compiler.runtime.patterns import ARRAY_DATA, Pattern, child_pattern, define_match
 from fxforms.compiler.runtime.records import NULL, Context, at, read, return_if, word, write
 from fxforms.compiler.runtime.services import call_with_integers
+from fxforms.core.buffers import ALIGNMENT
 
 ENTRY = "fxforms_entry"
 _METH_FASTCALL = 0x80

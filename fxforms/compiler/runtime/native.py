@@ -11,11 +11,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from fxforms.compiler.llvm.builder import Module
-from fxforms.compiler.runtime import buffers, cache, engine, patterns, services, settings, startup
+from fxforms.compiler.runtime import cache, engine, patterns, services, startup
 from fxforms.compiler.runtime.callbacks import Callback, run_callback
 from fxforms.compiler.runtime.entry import Allocation, Plan, new_builtin
 from fxforms.compiler.runtime.fingerprint import Fingerprint, UnrecognisableError
 from fxforms.compiler.runtime.symbols import undefined_symbols
+from fxforms.core import buffers, settings
 from fxforms.core.errors import UnsupportedError
 from fxforms.core.types import Array, ArrayType, Value
 from fxforms.ir.program import Program

@@ -9,7 +9,8 @@ from typing import TypeVar
 from fxforms.compiler.llvm import random_stream
 from fxforms.compiler.llvm.builder import Module
 from fxforms.compiler.llvm.target import host_target
-from fxforms.compiler.runtime import cache, engine, entry, services, settings, threads
+from fxforms.compiler.runtime import cache, engine, entry, services, threads
+from fxforms.core import settings
 from fxforms.ops.random import stream
 
 T = TypeVar("T")

@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fxforms.compiler.runtime import settings
-from fxforms.core.types import Array, ArrayType
+from fxforms.core import settings
+from fxforms.core.types import Array, ArrayType, DType, Shape
 
 ALIGNMENT = 64
 LARGE_BYTES = 1 << 18
+# Below this, the allocator reuses memory by itself, and an eager op gains nothing from the pool.
+HUGE_BYTES = 1 << 22
 _MOST_WASTE = 1.25
 _MOST_IDLE_BLOCKS = 256
 
@@ -65,7 +67,7 @@ class BufferPool:
                 return _Block(memory, address + -address % ALIGNMENT, size)
             self._idle.clear()
         raise MemoryError(
-            f"compiled code needs a buffer of {size:,} bytes ({size / 2**30:,.1f} GiB), which "
+            f"a buffer of {size:,} bytes ({size / 2**30:,.1f} GiB) "
             f"could not be allocated. If it holds a batch, work on part of that at a time: vmap, "
             f"jacrev and jacfwd take chunk_size."
         )
@@ -92,3 +94,9 @@ def array_interface(address: int, type: ArrayType, writable: bool) -> dict[str, 
 @functools.cache
 def shared_pool() -> BufferPool:
     return BufferPool(settings.pool_bytes())
+
+
+def empty(shape: Shape, dtype: DType) -> Array:
+    """`np.empty`, from the pool if it is huge."""
+    type = ArrayType(shape, dtype)
+    return shared_pool().empty(type) if type.nbytes >= HUGE_BYTES else np.empty(shape, dtype)

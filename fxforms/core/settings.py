@@ -1,4 +1,4 @@
-"""The environment variables that tune the runtime."""
+"""The environment variables that tune fxforms."""
 
 import contextlib
 import functools
@@ -38,6 +38,11 @@ def thread_count() -> int:
 def pool_bytes() -> int:
     """The most memory that dropped buffers may hold while they wait to be used again."""
     return _whole_number("FXFORMS_POOL_MB", 512) * _MEBIBYTE
+
+
+def node_limit() -> int:
+    """The most ops that one trace may record."""
+    return _whole_number("FXFORMS_MAX_NODES", 1_000_000)
 
 
 def cache_bytes() -> int:
