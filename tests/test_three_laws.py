@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import fxforms as fx
 from fxforms.core.errors import ConcretizationError
 from fxforms.core.levels import PRIMITIVES
-from fxforms.core.primitive import MultiPrimitive, Primitive
+from fxforms.core.primitive import MultiPrimitive, Pointwise, Primitive
 from fxforms.tensor.handle import Kind
 from fxforms.tensor.tensor import FUNCTIONS
 from fxforms.testing import _assert_same, check_grads, check_jit, check_vmap
@@ -170,6 +170,9 @@ def test_the_table_reaches_every_primitive_and_function(monkeypatch):
 
     for kind in (Primitive, MultiPrimitive):
         monkeypatch.setattr(kind, "__call__", recording(None, kind.__call__))
+    for primitive in PRIMITIVES.values():
+        if type(primitive) is Pointwise:  # callers hold on to its bound __call__
+            monkeypatch.setattr(primitive, "impl", recording(primitive, primitive.impl))
     functions = dict(FUNCTIONS)
     for key, function in functions.items():
         monkeypatch.setitem(FUNCTIONS, key, recording(key, function))

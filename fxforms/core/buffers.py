@@ -16,6 +16,7 @@ ALIGNMENT = 64
 LARGE_BYTES = 1 << 18
 # Below this, the allocator reuses memory by itself, and an eager op gains nothing from the pool.
 HUGE_BYTES = 1 << 22
+_LARGEST_HEAP_BLOCK = 31 << 20  # glibc ignores those from 32 MiB on
 _MOST_WASTE = 1.25
 _MOST_IDLE_BLOCKS = 256
 
@@ -89,6 +90,16 @@ class _Lease:
 def array_interface(address: int, type: ArrayType, writable: bool) -> dict[str, object]:
     data = address, not writable
     return {"data": data, "shape": type.shape, "typestr": type.dtype.str, "version": 3}
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Have the C library keep the memory of a dropped tape for the next, and not hand it back.
+
+    glibc does so up to twice the size of the largest block that it has ever been given back.
+    """
+    with contextlib.suppress(MemoryError):
+        np.empty(min(_LARGEST_HEAP_BLOCK, settings.pool_bytes() // 2), np.uint8)
 
 
 @functools.cache

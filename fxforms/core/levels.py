@@ -17,7 +17,7 @@ from fxforms.core.errors import ConcretizationError, EscapedValueError
 from fxforms.core.types import DType, Shape, Value
 
 if TYPE_CHECKING:
-    from fxforms.core.primitive import Primitive
+    from fxforms.core.primitive import Pointwise, Primitive
 
 # Levels are read off one clock, so they also tell whether a tensor is older than a transform.
 tick = itertools.count(1).__next__
@@ -46,10 +46,10 @@ class Interpreter:
         self.name = name
         self.level = tick()
         self.live = False
-        self.outer = _live.get()
+        self.outer = outer = _live.get()
         # The innermost interpreter, this one included, that isolates, and the same that captures.
-        self.barrier: Interpreter | None = self.outer[-1].barrier if self.outer else None
-        self.capturer: Interpreter | None = self.outer[-1].capturer if self.outer else None
+        self.barrier: Interpreter | None = outer[-1].barrier if outer else None
+        self.capturer: Interpreter | None = outer[-1].capturer if outer else None
 
     def __enter__(self) -> Self:
         self.live = True
@@ -71,6 +71,10 @@ class Interpreter:
         """Unwrap this level's tracers, apply the primitive's rule, and wrap the result."""
         raise NotImplementedError
 
+    def process_pointwise(self, primitive: Pointwise, x: Value, y: Value | None) -> Value:
+        """`process`, for an interpreter that has a quicker way with these ops to override."""
+        return self.process(primitive, (x,) if y is None else (x, y), {})
+
     def capture(self, value: Value, born: int) -> Value:
         """The value of an older tensor, made at time `born`, as a tracer of this interpreter."""
         raise NotImplementedError
@@ -89,8 +93,8 @@ def below(interpreter: Interpreter) -> Iterator[None]:
 
 def _operator(name: str, reflected: bool = False) -> Any:
     if reflected:
-        return lambda self, other: PRIMITIVES[name](other, self)
-    return lambda *operands: PRIMITIVES[name](*operands)
+        return lambda self, other: PRIMITIVES[name].__call__(other, self)
+    return lambda self, other=None: PRIMITIVES[name].__call__(self, other)
 
 
 class Tracer:

@@ -85,6 +85,23 @@ class Primitive:
         return primitive_named, (self.name,)
 
 
+class Pointwise(Primitive):
+    """An elementwise op of `x`, or of `x` and `y`.
+
+    Most calls are of these, and dispatch takes half the time without loops and keywords.
+    """
+
+    def __call__(self, x: Value, y: Value = None) -> Any:
+        top = x.interpreter if isinstance(x, Tracer) else None
+        if isinstance(y, Tracer) and (top is None or y.interpreter.level > top.level):
+            top = y.interpreter
+        if top is None:
+            return self.impl(x) if y is None else self.impl(x, y)
+        if top.live:
+            return top.process_pointwise(self, x, y)
+        return self(without_dead_levels(x), without_dead_levels(y))
+
+
 @dataclass(eq=False, repr=False)
 class MultiPrimitive(Primitive):
     """An op with a list of results. Its rules run the op themselves, so they may run a variant.

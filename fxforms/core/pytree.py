@@ -16,7 +16,7 @@ Class = TypeVar("Class", bound=type)
 NAMESPACE = "fxforms"
 # Most trees are one of these, and need no call to optree. `Tensor` adds itself.
 LEAF_TYPES: set[type] = {np.ndarray, float, int}
-_LEAF = optree.treespec_leaf()
+LEAF = optree.treespec_leaf()
 
 # Never exited: the setting holds for our namespace alone, and switching it is not thread-safe.
 _insertion_order = optree.dict_insertion_ordered(True, namespace=NAMESPACE)
@@ -25,7 +25,7 @@ _insertion_order.__enter__()
 
 def flatten(tree: Tree, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], TreeSpec]:
     if type(tree) in LEAF_TYPES and is_leaf is None:
-        return [tree], _LEAF
+        return [tree], LEAF
     try:
         return optree.tree_flatten(tree, is_leaf, namespace=NAMESPACE)
     except RecursionError:

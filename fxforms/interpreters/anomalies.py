@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from types import FrameType
+from types import FrameType, MethodType
 from typing import Any
 
 import numpy as np
@@ -62,6 +62,7 @@ def _instrument(interpreter: Interpreter) -> None:
         return out
 
     vars(interpreter)["process"] = checked
+    vars(interpreter)["process_pointwise"] = MethodType(Interpreter.process_pointwise, interpreter)
 
 
 class _WatchedEntry:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from fxforms.core.levels import Interpreter, Tracer, without_dead_levels
-from fxforms.core.primitive import Batch, Primitive
+from fxforms.core.primitive import Batch, Pointwise, Primitive
 from fxforms.core.types import FlatFunction, Value
+from fxforms.ops.families import pad_sample_rank
 
 
 class BatchTracer(Tracer):
@@ -32,16 +33,24 @@ class Batching(Interpreter):
         out = primitive.batch(batch, *values, **params)
         return self.wrap(*out) if primitive.multiple else BatchTracer(self, out)
 
+    def process_pointwise(self, primitive: Pointwise, x: Value, y: Value | None) -> Value:
+        x_rank, y_rank = len(getattr(x, "shape", ())), len(getattr(y, "shape", ()))
+        if type(x) is BatchTracer and x.interpreter is self:
+            x = x.samples if x_rank >= y_rank else pad_sample_rank(x.samples, y_rank)
+        if type(y) is BatchTracer and y.interpreter is self:
+            y = y.samples if y_rank >= x_rank else pad_sample_rank(y.samples, x_rank)
+        return BatchTracer(self, primitive.__call__(x, y))
+
     def wrap(self, values: Sequence[Value], mapped: Sequence[bool]) -> list[Value]:
         pairs = zip(values, mapped, strict=True)
         return [BatchTracer(self, value) if is_mapped else value for value, is_mapped in pairs]
 
     def unwrap(self, args: Sequence[Value]) -> tuple[list[Value], list[bool]]:
-        values = list(args)
-        mapped = [False] * len(values)
-        for position, arg in enumerate(args):
-            if type(arg) is BatchTracer and arg.interpreter is self:
-                values[position], mapped[position] = arg.samples, True
+        values, mapped = [], []
+        for arg in args:
+            is_mapped = type(arg) is BatchTracer and arg.interpreter is self
+            values.append(arg.samples if is_mapped else arg)
+            mapped.append(is_mapped)
         return values, mapped
 
 
@@ -51,4 +60,4 @@ def run_batched(
     """Run `f` on all samples at once. Return its outputs, and which have the batch as axis 0."""
     with Batching(name, batch.size, batch.randomness) as interpreter:
         outs = f(interpreter.wrap(args, batch.mapped))
-        return interpreter.unwrap([without_dead_levels(out) for out in outs])
+        return interpreter.unwrap([*map(without_dead_levels, outs)])

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from fxforms.core.buffers import keep_freed_memory
 from fxforms.core.levels import Interpreter, Tracer, without_dead_levels
-from fxforms.core.primitive import Primitive, Pullback
+from fxforms.core.primitive import Pointwise, Primitive, Pullback
 from fxforms.core.types import FlatFunction, Value, is_inexact
 from fxforms.ops.cotangents import STRUCTURED, Cotangent, Masked, accumulate, dense, fit
 
@@ -30,7 +31,7 @@ class Node:
         cotangent = pending.pop(self, None)
         if cotangent is None:
             return
-        if isinstance(cotangent, STRUCTURED):
+        if type(cotangent) in STRUCTURED:
             self._pull_structured(cotangent, pending)
             return
         for source, pullback in self.edges:
@@ -49,14 +50,9 @@ class Node:
     def receive(self, share: Cotangent, pending: dict["Node", Cotangent]) -> None:
         if share is None:
             return
-        if (
-            isinstance(share, STRUCTURED)
-            or share.shape != self.shape
-            or share.dtype is not self.dtype
-        ):
+        if type(share) in STRUCTURED or share.shape != self.shape or share.dtype is not self.dtype:
             share = fit(share, self.shape, self.dtype)
-        total = pending.get(self)
-        pending[self] = share if total is None else accumulate(total, share)
+        pending[self] = accumulate(pending[self], share) if self in pending else share
 
 
 _MASK_CARRIERS: dict[str, Callable[[Masked, Pullback], Cotangent]] = {
@@ -106,7 +102,7 @@ class ReverseTracer(Tracer):
 
 class Reverse(Interpreter):
     def __init__(self, name: str, lasting: bool) -> None:
-        super().__init__(name)
+        Interpreter.__init__(self, name)
         self.tape: list[Node | Junction] = []
         self.lasting = lasting  # the tape outlives the call that made it
         self.final_checks: list[Callable[[], None]] = []
@@ -135,6 +131,24 @@ class Reverse(Interpreter):
             position, source = sources.pop()
             if pullback := rule(position, out, *values, **params):
                 edges.append((source, pullback))
+        node = Node(out, primitive, edges)
+        self.tape.append(node)
+        return ReverseTracer(self, out, node)
+
+    def process_pointwise(self, primitive: Pointwise, x: Value, y: Value | None) -> Value:
+        x_source = y_source = None
+        if type(x) is ReverseTracer and x.interpreter is self:
+            x_source, x = x.node, x.value
+        if type(y) is ReverseTracer and y.interpreter is self:
+            y_source, y = y.node, y.value
+        out, rule = primitive.__call__(x, y), primitive.vjp
+        if rule is None or out.dtype.kind not in "fc":
+            return out
+        edges = []
+        if y_source and (pullback := rule(1, out, x, y)):
+            edges.append((y_source, pullback))
+        if x_source and (pullback := rule(0, out, x, y)):
+            edges.append((x_source, pullback))
         node = Node(out, primitive, edges)
         self.tape.append(node)
         return ReverseTracer(self, out, node)
@@ -183,7 +197,7 @@ class Tape:
 
         With `last_use`, saved values are freed as the walk passes them.
         """
-        pending: dict[Node, Cotangent] = {}
+        pending: dict[Any, Cotangent] = {}
         for position, node in enumerate(self._outputs):
             if node is not None:
                 node.receive(cotangents[position], pending)
@@ -193,7 +207,7 @@ class Tape:
             entry.pull(pending)
             if last_use and type(entry) is Node:
                 entry.edges = ()
-        return [None if node is None else pending.get(node) for node in self._inputs]
+        return [*map(pending.get, self._inputs)]
 
 
 def record(
@@ -204,20 +218,20 @@ def record(
     lasting: bool = False,
 ) -> tuple[list[Value], Tape]:
     """Run `f`, and return its outputs and their pullback to the `needed` arguments."""
-    inputs: list[Node | None] = [None] * len(args)
+    keep_freed_memory()
+    inputs: list[Node | None] = []
+    outputs: list[Node | None] = []
+    outs, tracers = [], []
     with Reverse(name, lasting) as interpreter:
-        tracers = list(args)
-        for position, arg in enumerate(args):
-            if needed[position]:
-                node = inputs[position] = Node(arg)
-                tracers[position] = ReverseTracer(interpreter, arg, node)
-        outs = list(map(without_dead_levels, f(tracers)))
+        for arg in args:
+            inputs.append(node := Node(arg) if needed[len(inputs)] else None)
+            tracers.append(ReverseTracer(interpreter, arg, node) if node else arg)
+        for out in map(without_dead_levels, f(tracers)):
+            is_ours = type(out) is ReverseTracer and out.interpreter is interpreter
+            outs.append(out.value if is_ours else out)
+            outputs.append(out.node if is_ours else None)
     for check in interpreter.final_checks:
         check()
-    outputs: list[Node | None] = [None] * len(outs)
-    for position, out in enumerate(outs):
-        if type(out) is ReverseTracer and out.interpreter is interpreter:
-            outs[position], outputs[position] = out.value, out.node
     # An escaped tracer keeps its interpreter alive, but should not keep the whole tape.
     entries, interpreter.tape = interpreter.tape, []
     return outs, Tape(entries, inputs, outputs)

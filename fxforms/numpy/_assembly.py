@@ -19,7 +19,6 @@ from fxforms.numpy._operands import (
 )
 from fxforms.numpy._registry import implements, static
 from fxforms.numpy._views import as_shape
-from fxforms.tensor.convert import make_tensor
 from fxforms.tensor.tensor import Tensor
 
 
@@ -163,6 +162,6 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
         if not isinstance(obj, slice) and np.ndim(obj) == 0:
             values = np.moveaxis(values, 0, axis)
         count = values.shape[axis]
-    new = make_tensor(assigned(values, (*x.shape[:axis], count, *x.shape[axis + 1 :]), x.dtype))
+    new = Tensor(assigned(values, (*x.shape[:axis], count, *x.shape[axis + 1 :]), x.dtype))
     order = np.insert(old, obj, length + np.arange(count))
     return take_known(np.concatenate([x, new], axis), order, axis)

@@ -9,7 +9,7 @@ from fxforms.core.types import DType, Shape
 from fxforms.numpy._indexing import assigned, cast_with_warning
 from fxforms.numpy._registry import implements
 from fxforms.numpy._views import as_shape
-from fxforms.tensor.convert import NUMERIC_KINDS, as_tensor, make_tensor
+from fxforms.tensor.convert import NUMERIC_KINDS, as_tensor
 from fxforms.tensor.handle import Kind
 from fxforms.tensor.layout import (
     UNKNOWN,
@@ -54,7 +54,7 @@ def layout_like(model: Tensor, order: str | None, shape: Shape) -> Layout:
 @implements(np.copy, exact=True)
 def copy(a: Any, order: str | None = "K", subok: bool = False) -> Tensor:
     x = as_tensor(a)
-    return make_tensor(x._read(), layout=layout_like(x, order, x.shape))
+    return Tensor(x._read(), layout=layout_like(x, order, x.shape))
 
 
 @implements(np.ndarray.copy, exact=True)
@@ -84,7 +84,7 @@ def astype(
         if x._layout is UNKNOWN:
             return x._view_or_copy([])
     kind = Kind.SCALAR if x._kind is Kind.WEAK else x._kind
-    return make_tensor(cast_with_warning(x._read(), dtype), kind, layout)
+    return Tensor(cast_with_warning(x._read(), dtype), kind, layout)
 
 
 @implements(np.astype, exact=True)
@@ -109,7 +109,7 @@ def full_like(
         raise ValueError("negative dimensions are not allowed")
     dtype = model.dtype if dtype is None else numeric_dtype(dtype)
     value = assigned(fill_value, shape, dtype, kept=True)
-    return make_tensor(value, layout=layout_like(model, order, shape))
+    return Tensor(value, layout=layout_like(model, order, shape))
 
 
 @implements(np.zeros_like, np.empty_like, exact=True)

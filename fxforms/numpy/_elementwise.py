@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
+from fxforms.numpy._promotion import elementwise_function
 from fxforms.numpy._registry import NO_VALUE, implements, static, tensor_from_numpy
-from fxforms.numpy._ufuncs import elementwise_function, implements_ufunc
+from fxforms.numpy._ufuncs import implements_ufunc
 from fxforms.tensor.convert import (
     apply,
     as_tensor,
-    make_tensor,
     promoted,
     result_tensor,
     value_as,
@@ -115,7 +115,7 @@ def where(condition: Any, x: Any = NO_VALUE, y: Any = NO_VALUE, /) -> Any:
     if x is NO_VALUE or y is NO_VALUE:
         raise ValueError("either both or neither of x and y should be given")
     result = _select(condition if weak_kind(condition) is _BOOL else truth(condition), x, y)
-    return result if result.ndim else make_tensor(value_of(result))
+    return result if result.ndim else Tensor(value_of(result))
 
 
 @implements(np.clip)
@@ -150,7 +150,7 @@ def _complex_part(x: Tensor, part: Any) -> Tensor:
     if x._kind is Kind.ARRAY:
         return x._view([ComplexPart(part)])
     kind = Kind.WEAK if x._kind is Kind.WEAK else Kind.SCALAR
-    return make_tensor(ComplexPart(part).read(x._read()), kind)
+    return Tensor(ComplexPart(part).read(x._read()), kind)
 
 
 @implements(np.real, exact=True)
@@ -164,6 +164,6 @@ def imag(val: Any) -> Tensor:
     x = as_tensor(val)
     if x.dtype.kind == "c":
         return _complex_part(x, "imag")
-    zeros = make_tensor(ops.zeros(x._value), x._kind)
+    zeros = Tensor(ops.zeros(x._value), x._kind)
     zeros._refusal = READ_ONLY
     return zeros

@@ -9,11 +9,11 @@ import numpy as np
 
 from fxforms.numpy._operands import array_of, checked, known, stand_in
 from fxforms.numpy._registry import implements, static
-from fxforms.tensor.convert import make_tensor
+from fxforms.tensor.tensor import Tensor
 
 
 def _totals(bins: Any, weights: Any, length: int, dtype: Any) -> Any:
-    totals = make_tensor(np.zeros(length, dtype))
+    totals = Tensor(np.zeros(length, dtype))
     np.add.at(totals, bins, 1 if weights is None else weights.astype(dtype))
     return totals
 

@@ -1,6 +1,8 @@
 """Turning any NumPy index into a chain of view steps."""
 
+import functools
 import operator
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ from fxforms.tensor.tensor import Tensor
 from fxforms.tensor.views import Pick, Reshape, Slice, Step, Transpose
 
 _INTP = np.dtype(np.intp)
+_BOUND_TYPES = frozenset({int, type(None)})
 _INVALID = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean "
     "arrays are valid indices"
@@ -32,7 +35,7 @@ class Mask(NamedTuple):
 
 
 class Plan(NamedTuple):
-    steps: list[Step]
+    steps: Sequence[Step]
     shape: Shape
     is_view: bool
     is_scalar: bool
@@ -143,6 +146,28 @@ def plan(entries: list[Any], has_ellipsis: bool, shape: Shape) -> Plan:
     if picked:
         result = _add_picking(steps, result, picked, _arrays_are_adjacent(entries))
     return Plan(steps, result, is_view, not result and not has_ellipsis)
+
+
+def basic_plan(key: Any, shape: Shape) -> Plan | None:
+    """The plan for a key of plain ints and slices, which is remembered. `None` for other keys."""
+    if type(key) is int:
+        return _remembered_plan((key,), shape)
+    hashable = []
+    for item in key if type(key) is tuple else (key,):
+        if type(item) is slice:
+            item = item.start, item.stop, item.step
+            if not _BOUND_TYPES.issuperset(map(type, item)):
+                return None
+        elif type(item) is not int and item is not None and item is not Ellipsis:
+            return None
+        hashable.append(item)
+    return _remembered_plan(tuple(hashable), shape)
+
+
+@functools.lru_cache(maxsize=4096)
+def _remembered_plan(hashable: tuple[Any, ...], shape: Shape) -> Plan:
+    key = tuple([slice(*item) if type(item) is tuple else item for item in hashable])
+    return plan(*parse(key, shape), shape)
 
 
 def _check_bounds(indices: Value, size: int, axis: int) -> None:

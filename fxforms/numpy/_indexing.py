@@ -16,7 +16,7 @@ from fxforms.core.types import PYTHON_SCALARS, DType, Shape, Value
 from fxforms.numpy import _index_plans as plans
 from fxforms.numpy._registry import implements
 from fxforms.numpy._selection import Selection, spread
-from fxforms.tensor.convert import as_tensor, make_tensor, released, value_as, value_of
+from fxforms.tensor.convert import as_tensor, released, value_as, value_of
 from fxforms.tensor.handle import Kind
 from fxforms.tensor.layout import is_c_ordered, unknown_unless_flat
 from fxforms.tensor.tensor import FUNCTIONS, Tensor
@@ -24,14 +24,17 @@ from fxforms.tensor.views import Pick, read_through
 
 
 def getitem(x: Tensor, key: Any) -> Any:
-    entries, has_ellipsis = plans.parse(key, x.shape)
-    mask = _sole_mask(entries)
-    if mask is not None and abstract_level(mask):
-        region, axis = _masked_region(x, entries)
-        return Selection(region.copy(), mask, axis)
-    steps, shape, is_view, is_scalar = plans.plan(entries, has_ellipsis, x.shape)
+    plan, mask = plans.basic_plan(key, x._value.shape), None
+    if plan is None:
+        entries, has_ellipsis = plans.parse(key, x.shape)
+        mask = _sole_mask(entries)
+        if mask is not None and abstract_level(mask):
+            region, axis = _masked_region(x, entries)
+            return Selection(region.copy(), mask, axis)
+        plan = plans.plan(entries, has_ellipsis, x.shape)
+    steps, shape, is_view, is_scalar = plan
     if is_scalar:
-        result = make_tensor(x._read_part(steps), Kind.SCALAR)
+        result = Tensor(x._read_part(steps), Kind.SCALAR)
     elif is_view and x._kind is Kind.ARRAY:
         result = x._view(steps)
     else:
@@ -41,21 +44,24 @@ def getitem(x: Tensor, key: Any) -> Any:
         else:
             value = x._read_part(steps)
         plain = len(steps) == 1 and is_c_ordered(x.shape, x._layout) and len(shape) <= x.ndim
-        result = make_tensor(value, layout=None if plain else unknown_unless_flat(shape))
+        result = Tensor(value, layout=None if plain else unknown_unless_flat(shape))
     return result if live_interpreters() else released(result)
 
 
 def setitem(x: Tensor, key: Any, value: Any) -> None:
     x._check_writable()
-    entries, has_ellipsis = plans.parse(key, x.shape)
-    mask = _sole_mask(entries)
-    if mask is not None and (abstract_level(mask) or np.ndim(value) == 0):
-        region, axis = _masked_region(x, entries)
-        new = assigned(spread(value, mask, axis, region.ndim), region.shape, x.dtype)
-        mask = ops.reshape_to(mask, mask.shape + (1,) * (region.ndim - axis - mask.ndim))
-        region._write(ops.where(mask, new, region._read()))
-        return
-    steps, shape, _, is_scalar = plans.plan(entries, has_ellipsis, x.shape)
+    plan = plans.basic_plan(key, x._value.shape)
+    if plan is None:
+        entries, has_ellipsis = plans.parse(key, x.shape)
+        mask = _sole_mask(entries)
+        if mask is not None and (abstract_level(mask) or np.ndim(value) == 0):
+            region, axis = _masked_region(x, entries)
+            new = assigned(spread(value, mask, axis, region.ndim), region.shape, x.dtype)
+            mask = ops.reshape_to(mask, mask.shape + (1,) * (region.ndim - axis - mask.ndim))
+            region._write(ops.where(mask, new, region._read()))
+            return
+        plan = plans.plan(entries, has_ellipsis, x.shape)
+    steps, shape, _, is_scalar = plan
     if is_scalar and (value.shape if type(value) is Tensor else np.shape(value)):
         np.empty(1)[0] = np.broadcast_to(0.0, np.shape(value))  # older NumPy allows one element
     kept = all(step.whole for step in (*x._steps, *steps))
@@ -124,7 +130,7 @@ def wrapped_indices(indices: Any, size: int, mode: str) -> Any:
     indices = as_tensor(indices)
     if indices.size and not np.can_cast(indices.dtype, np.intp, "same_kind"):
         raise TypeError(f"Cannot cast array data from {indices.dtype!r} to {np.dtype(np.intp)!r}")
-    indices = make_tensor(value_as(indices, np.dtype(np.intp)))
+    indices = Tensor(value_as(indices, np.dtype(np.intp)))
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"clipmode must be one of 'clip', 'raise', or 'wrap' (got {mode!r})")
     if mode == "raise" or size == 0:

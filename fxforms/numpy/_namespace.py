@@ -15,7 +15,6 @@ from fxforms.tensor.convert import (
     as_tensor,
     check_not_lookalike,
     contains_tensor,
-    make_tensor,
     map_nested,
     promoted,
     released,
@@ -110,7 +109,7 @@ def _array(
     like: Any = None,
 ) -> Any:
     is_array = type(object) is Tensor and object._kind is Kind.ARRAY
-    x = object if is_array else make_tensor(value_of(object))
+    x = object if is_array else Tensor(value_of(object))
     result = astype(x, x.dtype if dtype is None else dtype, order, copy=bool(copy))
     if copy is False and result is not object:
         raise ValueError("Unable to avoid copy while creating an array as requested.")

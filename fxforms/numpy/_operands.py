@@ -9,7 +9,7 @@ import numpy as np
 from fxforms.core.types import Array
 from fxforms.numpy._registry import NO_VALUE, Function, implements, static
 from fxforms.ops.checks import check
-from fxforms.tensor.convert import as_tensor, is_abstract, make_tensor, map_nested, value_of
+from fxforms.tensor.convert import as_tensor, is_abstract, map_nested, value_of
 from fxforms.tensor.handle import Kind
 from fxforms.tensor.layout import unknown_unless_flat
 from fxforms.tensor.tensor import FUNCTIONS, Tensor
@@ -21,13 +21,13 @@ _MOST_RUNS = 3
 def array_of(x: Any) -> Any:
     """What `np.asarray` makes of `x`: a scalar becomes a 0-d array, and is no longer weak."""
     tensor = as_tensor(x)
-    return tensor if tensor._kind is Kind.ARRAY else make_tensor(tensor._read())
+    return tensor if tensor._kind is Kind.ARRAY else Tensor(tensor._read())
 
 
 def new_array(x: Any) -> Tensor:
     """A result of an `exact` definition that shares no memory, and whose layout is not known."""
     value = value_of(x)
-    return make_tensor(value, layout=unknown_unless_flat(value.shape))
+    return Tensor(value, layout=unknown_unless_flat(value.shape))
 
 
 def implements_array(function: Any, c_order: bool = True) -> Callable[[Function], Function]:
@@ -83,7 +83,7 @@ def known(x: Any) -> Array | None:
 def checked(x: Any, valid: Any, message: str, error: type[Exception] = ValueError) -> Any:
     """`x`, if all of `valid` holds. Where that is not known yet, computing the result raises."""
     if is_abstract(valid):
-        return make_tensor(check(value_of(x), value_of(valid), error=error, message=message))
+        return Tensor(check(value_of(x), value_of(valid), error=error, message=message))
     if not np.all(static(valid, "")):
         raise error(message)
     return x

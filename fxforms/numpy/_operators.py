@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from fxforms.core.levels import PRIMITIVES
 from fxforms.core.types import PYTHON_SCALARS
+from fxforms.numpy._promotion import with_short_cut
 from fxforms.numpy._registry import store
-from fxforms.tensor.convert import SEQUENCES, check_not_lookalike, kind_of, make_tensor, value_as
+from fxforms.tensor.convert import SEQUENCES, check_not_lookalike, kind_of, value_as
 from fxforms.tensor.handle import Kind
 from fxforms.tensor.tensor import FUNCTIONS, Tensor
 
@@ -44,7 +46,7 @@ def _on_python_scalars(ufunc: np.ufunc, *operands: Any) -> Any:
 
 def _bool_as_int(x: Any) -> Any:
     if type(x) is Tensor and x.dtype.kind == "b":
-        return make_tensor(value_as(x, np.dtype(int)), _WEAK)
+        return Tensor(value_as(x, np.dtype(int)), _WEAK)
     return int(x) if type(x) is bool else x
 
 
@@ -57,7 +59,9 @@ def _binary(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
             return _on_python_scalars(ufunc, x, y)
         return FUNCTIONS[ufunc](x, y)
 
-    return call
+    # Where the short cut applies, an operator is its ufunc.
+    primitive = PRIMITIVES.get(ufunc.__name__)
+    return with_short_cut(primitive, call) if primitive and primitive.impl is ufunc else call
 
 
 def _unary(ufunc: np.ufunc) -> Callable[[Tensor], Any]:

@@ -8,7 +8,8 @@ import numpy as np
 from fxforms.numpy._indexing import assigned
 from fxforms.numpy._operands import along, array_of, implements_array, stretched, take_known
 from fxforms.numpy._registry import static, unsupported_argument
-from fxforms.tensor.convert import contains_tensor, make_tensor
+from fxforms.tensor.convert import contains_tensor
+from fxforms.tensor.tensor import Tensor
 
 # Each mode's one keyword argument, with its default.
 _OPTIONS: dict[str, dict[str, Any]] = {
@@ -64,7 +65,7 @@ def _border(x: Any, axis: int, side: int, widths: list[int], mode: Any, option: 
     if mode in ("constant", "empty"):
         shape = (*x.shape[:axis], width, *x.shape[axis + 1 :])
         fill = 0 if option is None else _pairs(option, x.ndim)[axis, side]
-        return make_tensor(assigned(fill, shape, x.dtype))
+        return Tensor(assigned(fill, shape, x.dtype))
     if not length:
         raise ValueError(
             f"can't extend empty axis {axis} using modes other than 'constant' or 'empty'"

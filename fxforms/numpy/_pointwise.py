@@ -8,8 +8,9 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.numpy._operands import array_of, implements_array
+from fxforms.numpy._promotion import elementwise_function
 from fxforms.numpy._registry import implements
-from fxforms.numpy._ufuncs import elementwise_function, implements_ufunc
+from fxforms.numpy._ufuncs import implements_ufunc
 from fxforms.ops import digits, special
 from fxforms.tensor.convert import apply, as_tensor, result_tensor, value_of
 from fxforms.tensor.tensor import FUNCTIONS, Tensor

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from fxforms import ops
-from fxforms.core.types import Shape
+from fxforms.core.types import Shape, Value
 from fxforms.numpy._operands import implements_array
 from fxforms.numpy._registry import implements
 from fxforms.numpy._ufuncs import implements_ufunc
-from fxforms.tensor.convert import as_tensor, result_tensor, value_as
-from fxforms.tensor.tensor import Tensor
+from fxforms.tensor.convert import as_tensor, released, result_tensor, value_as
+from fxforms.tensor.tensor import FUNCTIONS, Tensor
 
 _LABELS = string.ascii_letters
 
@@ -55,9 +55,28 @@ def matmul(x: Any, y: Any, axes: Any = None) -> Any:
         )
         product, core = matmul(x, y), axes[2] if len(axes) > 2 else ()
         return np.moveaxis(product, range(-np.size(core), 0), core)
+    return _matrix_product(x._read(), y._read())
+
+
+def _matrix_product(x: Value, y: Value) -> Tensor:
     x_shape, y_shape, subscripts = _matmul_plan(x.shape, y.shape)
-    left, right = ops.reshape_to(x._read(), x_shape), ops.reshape_to(y._read(), y_shape)
-    return result_tensor(ops.contract(left, right, subscripts=subscripts))
+    x, y = ops.reshape_to(x, x_shape), ops.reshape_to(y, y_shape)
+    return result_tensor(ops.contract(x, y, subscripts=subscripts))
+
+
+_promoting_matmul = FUNCTIONS[np.matmul]
+
+
+def _matmul_with_short_cut(x: Any, y: Any, **core: Any) -> Any:
+    """Two C-contiguous tensors of one dtype leave nothing to promote, and no layout to work out."""
+    if type(x) is type(y) is Tensor and x._layout is y._layout is None and not core:
+        left, right = x._read(), y._read()
+        if left.dtype is right.dtype:
+            return released(_matrix_product(left, right))
+    return _promoting_matmul(x, y, **core)
+
+
+FUNCTIONS[np.matmul] = _matmul_with_short_cut
 
 
 @functools.lru_cache(maxsize=1024)

@@ -72,7 +72,7 @@ def _accumulation(primitive: Primitive, combine: Any, neutral: int) -> Any:
         where: Any = True,
     ) -> Any:
         a = as_tensor(a)
-        dtype = accumulator_dtype(a.dtype) if dtype is None else np.dtype(dtype)
+        dtype = accumulator_dtype(a._value.dtype) if dtype is None else np.dtype(dtype)
         result = _reduce(primitive, a, axis, dtype, keepdims, where, neutral)
         if initial is NO_VALUE or initial is None:
             return result

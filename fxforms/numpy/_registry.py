@@ -17,7 +17,6 @@ from fxforms.tensor.convert import (
     contains_tensor,
     is_traced,
     layout_of_any,
-    make_tensor,
     map_nested,
     released,
     result_tensor,
@@ -33,6 +32,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # What NumPy passes for an argument that was left out, where None would mean something.
 NO_VALUE: Any = vars(np)["_NoValue"]
+_SCALAR = Kind.SCALAR
 
 
 def name_of(function: Any) -> str:
@@ -82,12 +82,12 @@ def _entry(function: Any, definition: Any, exact: bool, c_order: bool) -> Callab
             out = kwargs.pop("out", None) if "out" in parameters else None
         if out_position is not None and len(args) > out_position:
             out, args = args[out_position], (*args[:out_position], None, *args[out_position + 1 :])
-        given = (*args, *kwargs.values())
+        given = (*args, *kwargs.values()) if kwargs else args
         if exact:
             result = definition(*args, **kwargs)
         elif _any_traced(given):
             result = definition(*args, **kwargs)
-            if type(result) is not Tensor or result._kind is not Kind.SCALAR:
+            if type(result) is not Tensor or result._kind is not _SCALAR:
                 ordered = c_order and _all_c_ordered(given)
                 result = map_nested(lambda x: _renewed(x, ordered), result)
         else:
@@ -174,8 +174,8 @@ def tensor_from_numpy(x: Any, layout_is_known: bool = True) -> Any:
     if not isinstance(x, np.ndarray | np.generic) or x.dtype.kind not in NUMERIC_KINDS:
         return x
     if isinstance(x, np.generic):
-        return make_tensor(x, Kind.SCALAR)
-    tensor = make_tensor(x, layout=layout_of(x) if layout_is_known or x.ndim < 2 else UNKNOWN)
+        return Tensor(x, Kind.SCALAR)
+    tensor = Tensor(x, layout=layout_of(x) if layout_is_known or x.ndim < 2 else UNKNOWN)
     if not x.flags.writeable:
         tensor._refusal = READ_ONLY
     return tensor

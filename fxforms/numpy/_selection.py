@@ -9,7 +9,7 @@ from fxforms.core.errors import ConcretizationError
 from fxforms.core.levels import abstract_level
 from fxforms.core.types import Value
 from fxforms.numpy._operands import checked
-from fxforms.tensor.convert import make_tensor
+from fxforms.tensor.tensor import Tensor
 
 
 def shape_depends_on_data(mask: Value) -> ConcretizationError:
@@ -39,7 +39,7 @@ class Selection(np.lib.mixins.NDArrayOperatorsMixin):
             self._refuse()
         if getattr(self._mask, "atom", self._mask) is getattr(mask, "atom", mask):
             return self._elements
-        same = make_tensor(ops.equal(self._mask, mask))
+        same = Tensor(ops.equal(self._mask, mask))
         message = f"x[mask] met a selection by another mask. {shape_depends_on_data(mask)}"
         return checked(self._elements, same, message, ConcretizationError)
 

@@ -17,8 +17,8 @@ from fxforms.numpy._operands import along, array_of, given, stand_in
 from fxforms.numpy._reductions import reduced_axes
 from fxforms.numpy._registry import NO_VALUE, implements, static
 from fxforms.numpy._writes import flattened, written
-from fxforms.tensor.convert import make_tensor, result_tensor, value_as
-from fxforms.tensor.tensor import FUNCTIONS
+from fxforms.tensor.convert import result_tensor, value_as
+from fxforms.tensor.tensor import FUNCTIONS, Tensor
 
 _REDUCTIONS: dict[Any, Callable[..., Any]] = {
     np.add: np.sum,
@@ -185,7 +185,7 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
             amounts = operands[0].astype(x.dtype, copy=False)
             add_at(x, indices, amounts if ufunc is np.add else -amounts)
             return
-        places = make_tensor(np.arange(x.size).reshape(x.shape))[indices]
+        places = Tensor(np.arange(x.size).reshape(x.shape))[indices]
         operands = [np.broadcast_to(y, places.shape).flatten() for y in operands]
         places = places.flatten()
         with flattened(x) as elements:

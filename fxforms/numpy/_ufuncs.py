@@ -6,15 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from fxforms import ops
-from fxforms.core.levels import PRIMITIVES, Tracer, live_interpreters
-from fxforms.core.primitive import Primitive
-from fxforms.core.types import PYTHON_SCALARS, DType, Value, shape_of
+from fxforms.core.levels import PRIMITIVES
+from fxforms.core.types import PYTHON_SCALARS, DType, shape_of
+from fxforms.numpy._promotion import elementwise_function
 from fxforms.numpy._registry import Function, name_of, run_untraced, store, unsupported_argument
 from fxforms.tensor.convert import (
     as_tensor,
     layout_of_any,
-    make_tensor,
     map_nested,
     released,
     result_tensor,
@@ -22,53 +20,8 @@ from fxforms.tensor.convert import (
     value_of,
     weak_kind,
 )
-from fxforms.tensor.handle import Kind
 from fxforms.tensor.layout import elementwise_layout, packed, unknown_unless_flat
 from fxforms.tensor.tensor import FUNCTIONS, Tensor
-
-_WEAK, _SCALAR = Kind.WEAK, Kind.SCALAR
-
-
-def elementwise_function(primitive: Primitive) -> Callable[..., Any]:
-    """The function that promotes its operands as NumPy does, and applies `primitive` to them."""
-    resolve: Any = primitive.resolve
-    saved = primitive.vjp is not None and primitive not in (ops.add, ops.subtract)
-
-    # Every eager op passes through here, so the common cases are spelled out.
-    def call(*operands: Any) -> Any:
-        values, kinds = [], []
-        c_contiguous = True
-        for operand in operands:
-            if type(operand) is Tensor:
-                value = operand._read()
-                kinds.append(weak_kind(operand) if operand._kind is _WEAK else value.dtype)
-                c_contiguous = c_contiguous and operand._layout is None
-            elif type(operand) is float or type(operand) is int or type(operand) is complex:
-                value = operand
-                kinds.append(type(operand))
-            else:
-                value = value_of(operand, saved)
-                kinds.append(value.dtype)
-                c_contiguous = c_contiguous and layout_of_any(operand) is None
-            values.append(value)
-        dtypes = resolve(*kinds)
-        for position, kind in enumerate(kinds):
-            if kind is not dtypes[position]:
-                values[position] = _converted(values[position], dtypes[position])
-        out = primitive(*values)
-        tensor = Tensor(out)
-        if not out.shape:
-            tensor._kind = _SCALAR
-        elif not c_contiguous and len(out.shape) > 1:
-            layouts = zip(map(shape_of, values), map(layout_of_any, operands), strict=True)
-            tensor._layout = elementwise_layout(out.shape, layouts)
-        return tensor if isinstance(out, Tracer) or live_interpreters() else released(tensor)
-
-    return call
-
-
-def _converted(value: Value, dtype: DType) -> Value:
-    return dtype.type(value) if type(value) in PYTHON_SCALARS else ops.astype(value, dtype)
 
 
 def implements_ufunc(*ufuncs: np.ufunc | str) -> Callable[[Function], Function]:
@@ -185,7 +138,7 @@ def _call_with_options(
 
     def reordered(x: Any) -> Tensor:
         axes = range(x.ndim)[:: 1 if order == "C" else -1]
-        return make_tensor(value_of(x), layout=packed(x.shape, axes)) if x.ndim > 1 else x
+        return Tensor(value_of(x), layout=packed(x.shape, axes)) if x.ndim > 1 else x
 
     return result if order == "K" else released(map_nested(reordered, result))
 

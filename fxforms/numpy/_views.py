@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from fxforms import ops
 from fxforms.core.types import Shape
 from fxforms.numpy._registry import implements, static, unsupported_argument
-from fxforms.tensor.convert import as_tensor, make_tensor, result_tensor
+from fxforms.tensor.convert import as_tensor, result_tensor
 from fxforms.tensor.handle import READ_ONLY, Kind
 from fxforms.tensor.layout import UNKNOWN, axis_order, is_f_contiguous, reshaped_strides
 from fxforms.tensor.tensor import Tensor
@@ -66,7 +66,7 @@ def reshape(a: Any, /, shape: Any, order: str | None = "C", *, copy: bool | None
             return view_of(x, step)
         if copy is not None:
             raise ValueError("Unable to avoid creating a copy while reshaping.")
-    return make_tensor(step.read(x._read()))
+    return Tensor(step.read(x._read()))
 
 
 def _in_order(x: Tensor, order: str | None) -> Tensor:

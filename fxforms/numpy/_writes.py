@@ -10,7 +10,7 @@ from fxforms.numpy._indexing import assigned, index_along_axis, wrapped_indices
 from fxforms.numpy._operands import array_of
 from fxforms.numpy._registry import implements, name_of, store
 from fxforms.numpy._views import writable_diagonal
-from fxforms.tensor.convert import as_tensor, kind_of, make_tensor, takes_writes, weak_kind
+from fxforms.tensor.convert import as_tensor, kind_of, takes_writes, weak_kind
 from fxforms.tensor.handle import Kind
 from fxforms.tensor.tensor import Tensor
 
@@ -52,7 +52,7 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
         if where is not True:
             if isinstance(where, Tensor | np.ndarray) and where.dtype.kind != "b":
                 raise TypeError(f"Cannot cast array data from {where.dtype!r} to dtype('bool')")
-            new = make_tensor(assigned(src, x.shape, x.dtype))
+            new = Tensor(assigned(src, x.shape, x.dtype))
             src = np.where(np.broadcast_to(where, x.shape), new, x)
         x[...] = src
 
@@ -82,7 +82,7 @@ def _mask_for(x: Tensor, mask: Any, name: str) -> Any:
 def _values_for(x: Tensor, values: Any) -> Any:
     if kind_of(values) is Kind.ARRAY and hasattr(values, "dtype"):
         return array_of(values).astype(x.dtype, casting="safe").flatten()
-    return make_tensor(assigned(values, array_of(values).shape, x.dtype)).flatten()
+    return Tensor(assigned(values, array_of(values).shape, x.dtype)).flatten()
 
 
 @implements(np.putmask, exact=True)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 import string
 from collections.abc import Callable, Sequence
 
@@ -57,7 +58,11 @@ def _plan(subscripts: str, x_shape: Shape, y_shape: Shape) -> Callable[[Value, V
     def arrange(labels: str, groups: Sequence[Sequence[str]]) -> Callable[[Value], Value]:
         """The function that gives an operand one axis for each group of labels."""
         axes = [labels.index(label) for group in groups for label in group]
-        shape = [extent(group) for group in groups]
+        shape = tuple(map(extent, groups))
+        if axes == sorted(axes):
+            return operator.methodcaller("reshape", shape)
+        if all(len(group) == 1 for group in groups):
+            return operator.methodcaller("transpose", axes)
         return lambda x: x.transpose(axes).reshape(shape)
 
     if out and extent(summed) == 1:
@@ -75,10 +80,14 @@ def _plan(subscripts: str, x_shape: Shape, y_shape: Shape) -> Callable[[Value, V
     as_right = arrange(right, [*stack, summed, columns])
     order = shared + rows + columns
     shape, axes = [sizes[label] for label in order], [order.index(label) for label in out]
+    in_order = axes == sorted(axes)
     matmul = _writing_to_pool(np.matmul, tuple(map(extent, [*stack, rows, columns])))
-    return lambda x, y: (
-        matmul(_packed(as_left(x)), _packed(as_right(y))).reshape(shape).transpose(axes)
-    )
+
+    def multiply_matrices(x: Value, y: Value) -> Value:
+        product = matmul(_packed(as_left(x)), _packed(as_right(y))).reshape(shape)
+        return product if in_order else product.transpose(axes)
+
+    return multiply_matrices
 
 
 def _writing_to_pool(ufunc: np.ufunc, shape: Shape) -> Callable[[Value, Value], Value]:
@@ -90,6 +99,8 @@ def _writing_to_pool(ufunc: np.ufunc, shape: Shape) -> Callable[[Value, Value], 
 
 def _packed(x: Value) -> Value:
     """`x` in a layout that BLAS takes. NumPy's own loop for the others is far slower."""
+    if x.flags.c_contiguous:
+        return x
     row, column = x.strides[-2:]
     return x if x.itemsize in (row, column) and row > 0 and column > 0 else x.copy()
 
@@ -105,10 +116,16 @@ def _jvp(tangents: Sequence[Value], out: Value, x: Value, y: Value, *, subscript
 
 
 def _vjp(position: int, out: Value, x: Value, y: Value, *, subscripts: str) -> Pullback:
-    left, right, result = parse_subscripts(subscripts)
+    transposed = _transposed_subscripts(subscripts)[position]
     if position == 0:
-        return lambda g: contract(g, y, subscripts=f"{result},{right}->{left}")
-    return lambda g: contract(x, g, subscripts=f"{left},{result}->{right}")
+        return lambda g: contract(g, y, subscripts=transposed)
+    return lambda g: contract(x, g, subscripts=transposed)
+
+
+@functools.lru_cache(maxsize=4096)
+def _transposed_subscripts(subscripts: str) -> tuple[str, str]:
+    left, right, out = parse_subscripts(subscripts)
+    return f"{out},{right}->{left}", f"{left},{out}->{right}"
 
 
 @functools.lru_cache(maxsize=4096)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -9,9 +10,12 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.core.primitive import Pullback
-from fxforms.core.types import ArrayType, DType, Shape, Value
+from fxforms.core.types import ArrayType, DType, Shape, Value, type_of
+from fxforms.ops.families import add_into
 
 Cotangent: TypeAlias = Any
+
+_WORTH_REUSING_BYTES = 1 << 16  # a sum this large takes further terms in place
 
 
 class Masked(NamedTuple):
@@ -69,7 +73,8 @@ class Buffer:
         if self.array is None:
             self.array, self.owned = other.array, other.owned
         elif other.array is not None:
-            self.array, self.owned = self.array + other.array, False
+            total = (add_into if self.owned else operator.add)(self.array, other.array)
+            self.array, self.owned = total, type(total) is np.ndarray
         self.parts += other.parts
         self.waiting += other.waiting
         if self.array is not None or self.waiting > self.type.size:
@@ -85,18 +90,20 @@ class Buffer:
         return self.array
 
 
-STRUCTURED = (Masked, Buffer)
+STRUCTURED = frozenset({Masked, Buffer})
 
 
 def dense(cotangent: Cotangent) -> Value:
     """`cotangent` as a plain value. Zero stays `None`."""
-    return cotangent.dense() if isinstance(cotangent, STRUCTURED) else cotangent
+    return cotangent.dense() if type(cotangent) in STRUCTURED else cotangent
 
 
 def accumulate(total: Cotangent, share: Cotangent) -> Cotangent:
     """The sum of two cotangents of one type. It may reuse either."""
-    if not isinstance(total, STRUCTURED) and not isinstance(share, STRUCTURED):
-        return total + share
+    if type(total) not in STRUCTURED and type(share) not in STRUCTURED:
+        total = total + share
+        is_large = type(total) is np.ndarray and total.nbytes >= _WORTH_REUSING_BYTES
+        return Buffer(type_of(total), total, owned=True) if is_large else total
     if isinstance(total, Buffer):
         return total.absorb(share)
     if isinstance(share, Buffer):

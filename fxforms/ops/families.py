@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
-from fxforms.core.primitive import Batch, Family, Primitive, Pullback, Rule
+from fxforms.core.levels import Tracer
+from fxforms.core.primitive import Batch, Family, Pointwise, Primitive, Pullback, Rule
 from fxforms.core.types import ArrayType, DType, Value, type_of
 
 Resolver = Callable[..., tuple[DType, ...]]
@@ -54,7 +55,8 @@ def elementwise(
                 terms.append(scale(tangent))
         return add_terms(terms)
 
-    primitive = Primitive(
+    operand_count = getattr(impl, "nin", len(partials))
+    primitive = (Pointwise if operand_count in (1, 2) else Primitive)(
         name or impl.__name__,
         impl,
         infer,
@@ -127,6 +129,13 @@ def add_terms(terms: Sequence[Value]) -> Value:
     """The sum of the terms, where `None` stands for zero."""
     present = [term for term in terms if term is not None]
     return functools.reduce(operator.add, present) if present else None
+
+
+def add_into(fresh: Value, other: Value) -> Value:
+    """`fresh + other`, where `fresh` has the sum's type and is a new value that nothing holds."""
+    if type(fresh) is np.ndarray and not isinstance(other, Tracer):
+        return np.add(fresh, other, out=fresh)
+    return fresh + other
 
 
 def align_ranks(batch: Batch, args: Sequence[Value]) -> list[Value]:

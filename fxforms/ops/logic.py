@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from fxforms.core.primitive import Primitive
 from fxforms.core.types import DType, Value
 from fxforms.ops.cotangents import Masked
 from fxforms.ops.families import common_dtype, elementwise
 
-equal = elementwise(np.equal)
+equal: Primitive = elementwise(np.equal)
 not_equal = elementwise(np.not_equal)
 less = elementwise(np.less)
 less_equal = elementwise(np.less_equal)
@@ -39,7 +40,7 @@ def _where_jvp(tangents: Sequence[Value], out: Value, condition: Value, *branche
 
 
 # The condition is a boolean value, never a Python bool.
-where = elementwise(
+where: Primitive = elementwise(
     np.where,
     None,
     lambda g, x: Masked(x, g),

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
-from fxforms.core.levels import Tracer
 from fxforms.core.primitive import MultiPrimitive, Primitive, Pullback, Rule
 from fxforms.core.types import ArrayType, Shape, Value
 from fxforms.ops.cotangents import Cotangent, dense
-from fxforms.ops.families import add_terms, elementwise, resolve_floating
+from fxforms.ops.families import add_into, add_terms, elementwise, resolve_floating
 
 
 def _relu_backward(g: Value, out: Value) -> Value:
@@ -147,13 +146,6 @@ def _mean_product(x: Value, y: Value, axes: Shape) -> Value:
     totals = np.vecdot(x.reshape(-1, row), y.reshape(-1, row))
     rows = totals.reshape(ops.kept_shape(x.shape, tuple(range(outer, x.ndim))))
     return sum_keeping(rows, axes) * _share(x, axes)
-
-
-def add_into(fresh: Value, other: Value) -> Value:
-    """`fresh + other`, where `fresh` has the sum's type and is a new value that nothing holds."""
-    if type(fresh) is np.ndarray and not isinstance(other, Tracer):
-        return np.add(fresh, other, out=fresh)
-    return fresh + other
 
 
 def _standardize(x: Value, *, axes: Shape, eps: float) -> list[Value]:

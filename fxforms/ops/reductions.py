@@ -12,6 +12,7 @@ from fxforms.core.types import ArrayType, Shape, Value
 from fxforms.ops.families import linear, per_argument
 
 
+@functools.lru_cache(maxsize=1024)
 def kept_shape(shape: Shape, axes: Shape) -> Shape:
     """The shape that `keepdims=True` gives."""
     return tuple(1 if axis in axes else size for axis, size in enumerate(shape))

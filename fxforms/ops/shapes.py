@@ -41,13 +41,19 @@ transpose: Primitive = linear(
 
 
 def _broadcast(x: Value, *, shape: Shape) -> Value:
-    if x.shape and not (x.size and x.flags.c_contiguous and broadcasts_to(x.shape, shape)):
+    # Making the view directly is several times faster than np.broadcast_to. It is read-only too.
+    if not x.shape:
+        return np.ndarray(shape, x.dtype, x[()], 0, (0,) * len(shape))
+    if not (x.size and x.flags.c_contiguous and broadcasts_to(x.shape, shape)):
         return np.broadcast_to(x, shape)
-    # Several times faster than np.broadcast_to, and read-only like it.
-    strides = [0] * len(shape)
-    for axis in range(-x.ndim, 0):
-        strides[axis] = x.strides[axis] if x.shape[axis] > 1 else 0
-    return np.ndarray(shape, x.dtype, x.data.toreadonly() if x.shape else x.tobytes(), 0, strides)
+    strides = _repeating_strides(x.shape, x.strides, len(shape))
+    return np.ndarray(shape, x.dtype, x.data.toreadonly(), 0, strides)
+
+
+@functools.lru_cache(maxsize=1024)
+def _repeating_strides(shape: Shape, strides: Shape, rank: int) -> Shape:
+    kept = (stride if size > 1 else 0 for size, stride in zip(shape, strides, strict=True))
+    return (*(0,) * (rank - len(shape)), *kept)
 
 
 def _infer_broadcast(x: ArrayType, *, shape: Shape) -> ArrayType:

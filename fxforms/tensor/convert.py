@@ -121,28 +121,16 @@ def layout_of_any(x: Any) -> Layout:
     return layout_of(x) if isinstance(x, np.ndarray) else None
 
 
-def make_tensor(value: Value, kind: Kind = Kind.ARRAY, layout: Layout = None) -> Tensor:
-    tensor = Tensor(value)
-    if kind is not Kind.ARRAY:
-        tensor._kind = kind
-    if layout is not None:
-        tensor._layout = layout
-    return tensor
-
-
 def result_tensor(value: Value) -> Tensor:
     """A new tensor for a computed value. As in NumPy, one with no axes is a scalar."""
-    tensor = Tensor(value)
-    if not value.shape:
-        tensor._kind = Kind.SCALAR
-    return tensor
+    return Tensor(value) if value.shape else Tensor(value, Kind.SCALAR)
 
 
 def as_tensor(x: Any) -> Tensor:
     """`x` itself if it is a tensor, and otherwise a tensor with its present value."""
     if type(x) is Tensor:
         return x
-    tensor = make_tensor(value_of(x), kind_of(x), layout_of_any(x))
+    tensor = Tensor(value_of(x), kind_of(x), layout_of_any(x))
     if isinstance(x, np.ndarray):
         tensor._refusal = READ_ONLY  # a write would not reach x
     return tensor

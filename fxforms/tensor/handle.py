@@ -57,19 +57,19 @@ class LayoutUses:
 
 
 class Handle:
-    # Defaults live on the class: most tensors are results that never need another value.
-    _kind = Kind.ARRAY
-    _layout: Layout = None
+    # Most tensors never need other values than these.
     _refusal: Refusal | None = None
-    _base: Handle | None = None
     _steps: tuple[Step, ...] = ()
     _generation = 0
-    _memory: Memory | None = None
     _maybe_shares: list[weakref.ref[Handle]] | None = None
     _exported: weakref.ref[Array] | None = None  # what `np.asarray` last made of this base
 
-    def __init__(self, value: Value) -> None:
+    def __init__(self, value: Value, kind: Kind = Kind.ARRAY, layout: Layout = None) -> None:
         self._value = value
+        self._kind = kind
+        self._layout = layout
+        self._base: Handle | None = None
+        self._memory: Memory | None = None
         self._born = tick()
         self._made_in = live_interpreters()
 
@@ -85,7 +85,8 @@ class Handle:
                 self._generation = self._base._generation
         elif self._memory is not None:
             self._settle()
-        live = live_interpreters()
+        if (live := live_interpreters()) is self._made_in:
+            return self._value
         if live and (capturer := live[-1].capturer) is not None and self._born < capturer.level:
             return capturer.capture(self._value, self._born)
         return self._value

@@ -1,6 +1,7 @@
 """The memory layout that NumPy would have given a tensor, which decides view or copy."""
 
 import enum
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
@@ -19,6 +20,7 @@ Strides: TypeAlias = tuple[float, ...]  # in elements, so those of a field can b
 Layout: TypeAlias = Strides | Unknown | None
 
 
+@functools.lru_cache(maxsize=1024)
 def c_strides(shape: Shape) -> Strides:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from fxforms.core.errors import MutationError
 from fxforms.core.levels import Tracer, live_interpreters, without_dead_levels
-from fxforms.core.pytree import Tree, TreeSpec, flatten, leaf_paths
+from fxforms.core.pytree import LEAF, Tree, TreeSpec, flatten, leaf_paths
 from fxforms.core.types import Value
 from fxforms.tensor.convert import (
+    NUMERIC_KINDS,
     contains_tensor,
     is_traced,
     kind_of,
-    make_tensor,
     value_of,
 )
 from fxforms.tensor.handle import READ_ONLY, Kind, Memory, Refusal
@@ -23,16 +23,21 @@ from fxforms.tensor.snapshots import live_tapes
 from fxforms.tensor.tensor import Tensor
 from fxforms.tensor.unwrapping import ObjectArrays
 from fxforms.transforms.naming import argument_name, clarified
-from fxforms.transforms.results import Exporter, Structure, is_numeric
+from fxforms.transforms.results import Exporter, Structure
 
 Key = int | str  # an argument's position or keyword
 # Whether a leaf of the argument with this key becomes an input. If not, it is passed as it is.
 Selector = Callable[[Key, Any], bool]
 
+_ARRAY_TYPES = frozenset({Tensor, np.ndarray, np.memmap})
+_ARRAY, _BORROWED = Kind.ARRAY, Memory.BORROWED
+
 
 def is_array(leaf: Any) -> bool:
     """Whether `leaf` is a tensor or an ordinary ndarray of numbers, as opposed to a scalar."""
-    return type(leaf) is Tensor or (type(leaf) in (np.ndarray, np.memmap) and is_numeric(leaf))
+    if type(leaf) not in _ARRAY_TYPES:
+        return False
+    return leaf.dtype.kind in NUMERIC_KINDS or contains_tensor(leaf)
 
 
 class Input:
@@ -44,24 +49,25 @@ class Input:
         self.key = key
         self.position = position  # among the leaves of its argument
         self.leaf = leaf
-        self.refusal: Refusal | None = None
+        self.refusal: Refusal | None
         if type(leaf) is Tensor:
             self.value = without_dead_levels(leaf._read())
             self.kind, self.layout, self.refusal = leaf._kind, leaf._layout, leaf._refusal
         elif isinstance(leaf, np.ndarray):
             # An enclosing tape sees the ops on this value, and may save it.
-            self.value = value_of(leaf, saved=bool(live_interpreters() and live_tapes()))
-            self.kind, self.layout = Kind.ARRAY, layout_of(leaf)
+            self.value = value_of(leaf, bool(live_interpreters() and live_tapes()))
+            self.kind, self.layout = _ARRAY, layout_of(leaf)
             self.refusal = None if leaf.flags.writeable else READ_ONLY
         else:
-            self.value, self.kind, self.layout = value_of(leaf), kind_of(leaf), None
+            self.value, self.kind = value_of(leaf), kind_of(leaf)
+            self.layout = self.refusal = None
 
     def tensor(self, value: Value) -> Tensor:
-        tensor = make_tensor(value, self.kind, self.layout)
+        tensor = Tensor(value, self.kind, self.layout)
         if self.refusal is not None:
             tensor._refusal = self.refusal
         if type(value) is np.ndarray:
-            tensor._memory = Memory.BORROWED
+            tensor._memory = _BORROWED
         return tensor
 
 
@@ -90,7 +96,7 @@ class FlatCall:
         self.values: list[Value] = []  # those of the inputs
         self.trees: dict[Key, tuple[list[Any], TreeSpec]] = {}
         self.written: list[int] = []  # positions in `inputs`
-        for key, argument in self.arguments():
+        for key, argument in self.arguments() if kwargs else enumerate(args):
             if key not in untouched:
                 leaves, _ = self.trees[key] = flatten(argument)
                 for position, leaf in enumerate(leaves):
@@ -109,21 +115,23 @@ class FlatCall:
         return self.leaf_name(input.key, input.position)
 
     def __call__(self, values: Sequence[Value]) -> list[Value]:
-        tensors = list(map(Input.tensor, self.inputs, values))
-        arguments = dict(self.arguments())
+        args, kwargs = [*self.args], {**self.kwargs}
+        tensors: list[Tensor] = []
         containers: dict[Key, list[Any]] = {}  # the leaves of each that holds an input
-        for input, tensor in zip(self.inputs, tensors, strict=True):
-            leaves, spec = self.trees[input.key]
-            if spec.num_nodes == 1:
-                arguments[input.key] = tensor
-                continue
-            if input.key not in containers:
-                containers[input.key] = leaves.copy()
-            containers[input.key][input.position] = tensor
-        for key, leaves in containers.items():
-            arguments[key] = self.trees[key][1].unflatten(leaves)
-        args = list(arguments.values())[: len(self.args)]
-        kwargs = {keyword: arguments[keyword] for keyword in self.kwargs} if self.kwargs else {}
+        for input in self.inputs:
+            tensors.append(tensor := input.tensor(values[len(tensors)]))
+            key = input.key
+            if key in containers:
+                containers[key][input.position] = tensor
+            elif self.trees[key][1] is LEAF and type(key) is int:
+                args[key] = tensor
+            else:
+                containers[key] = self.trees[key][0].copy()
+                containers[key][input.position] = tensor
+        given: Any
+        for key in containers:
+            given = args if type(key) is int else kwargs
+            given[key] = self.trees[key][1].unflatten(containers[key])
         outs: list[Value] = []
         object_arrays = ObjectArrays.count
         try:
@@ -133,8 +141,9 @@ class FlatCall:
             if found is error:
                 raise
             raise found from None
-        for key, leaves in containers.items():
-            self._check_container(key, arguments[key], leaves)
+        for key in containers:
+            given = args if type(key) is int else kwargs
+            self._check_container(key, given[key], containers[key])
         self.written = []
         for position, tensor in enumerate(tensors):
             if tensor._generation:
@@ -176,7 +185,7 @@ class FlatCall:
             return
         targets = [self.inputs[i] for i in self.written]
         # Copies, since one argument's new value may be a view of another's old one.
-        sources = [make_tensor(v if isinstance(v, Tracer) else v.copy()) for v in values]
+        sources = [Tensor(v if isinstance(v, Tracer) else v.copy()) for v in values]
         for target, source in zip(targets, sources, strict=True):
             self._check_write(target, source)
         for target, source in zip(targets, sources, strict=True):

@@ -9,7 +9,7 @@ import numpy as np
 from fxforms import ops
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import Tree, TreeSpec, flatten_like, leaf_paths
-from fxforms.core.types import ArrayType, Value, is_inexact, type_of
+from fxforms.core.types import ArrayType, Value, type_of
 from fxforms.interpreters.forward import push_forward
 from fxforms.interpreters.reverse import record
 from fxforms.ops.cotangents import Cotangent, dense
@@ -62,14 +62,14 @@ class DifferentiatedCall(FlatCall):
                     f"passed. Count them from 0, and pass by position what you differentiate."
                 )
         self.argnums, self.has_aux = argnums, has_aux
-        super().__init__(name, f, args, kwargs, self._select, untouched=kwargs)
+        FlatCall.__init__(self, name, f, args, kwargs, self._select, kwargs)
         self.needed: list[bool] = []
         self.primals: list[Input] = []
         for input in self.inputs:
-            self.needed.append(input.key in argnums)
-            if input.key in argnums:
+            self.needed.append(is_primal := input.key in argnums)
+            if is_primal:
                 self.primals.append(input)
-                if not is_inexact(input.value):
+                if input.value.dtype.kind not in "fc":
                     raise self._not_floating(input)
 
     def _not_floating(self, input: Input) -> TransformError:
@@ -99,22 +99,26 @@ class DifferentiatedCall(FlatCall):
                 f"but it returned {result!r:.60}."
             )
         structure = Structure(result[0] if self.has_aux else result, values)
-        structure.require_numeric(self.name, "Return anything else as aux, with has_aux=True.")
+        if structure.others:
+            structure.require_numeric(self.name, "Return anything else as aux, with has_aux=True.")
         if self.has_aux:
             self.aux = Structure(result[1], values)
         return structure
 
     def record(self, lasting: bool = False) -> tuple[list[Value], "FlatPullback"]:
         """Run in reverse mode. A `lasting` pullback owns what it saves."""
-        needed = self.needed
-        values = [_own(v, lasting) if n else v for v, n in zip(self.values, needed, strict=True)]
-        outs, tape = record(self, values, needed, self.name, lasting)
+        values = self.values.copy()
+        for position, value in enumerate(values):
+            # Or the function could overwrite it behind the tape's back.
+            if self.needed[position] and type(value) is np.ndarray and may_change(value, lasting):
+                values[position] = value.copy("K")
+        outs, tape = record(self, values, self.needed, self.name, lasting)
         unused = [None] * (len(outs) - len(self.result.kinds))
 
         # The tape transposes. Conjugating on both sides makes that the adjoint.
         def pull_back(cotangents: Sequence[Value | None], last_use: bool = False) -> list[Value]:
             found = tape([*map(_conjugated, cotangents), *unused], last_use)
-            return list(itertools.compress(map(_gradient, found, values, needed), needed))
+            return [*map(_gradient, itertools.compress(found, self.needed), self.primals)]
 
         return outs, pull_back
 
@@ -135,6 +139,8 @@ class DifferentiatedCall(FlatCall):
 
     def by_argument(self, leaves: Sequence[Any]) -> tuple[Tree, ...]:
         """One tree for each of `argnums`, from one leaf for each primal."""
+        if len(self.argnums) == 1:
+            return (self.trees[self.argnums[0]][1].unflatten(leaves),)
         trees, start = {}, 0
         for key, (given, spec) in self.trees.items():
             if key in self.argnums:
@@ -143,8 +149,10 @@ class DifferentiatedCall(FlatCall):
         return tuple(map(trees.__getitem__, self.argnums))
 
     def export_gradients(self, exporter: Exporter, values: Sequence[Value]) -> tuple[Tree, ...]:
-        kinds = [strong(input.kind) for input in self.primals]
-        return self.by_argument(list(map(exporter.leaf, values, kinds)))
+        leaves: list[Any] = []
+        for input in self.primals:
+            leaves.append(exporter.leaf(values[len(leaves)], strong(input.kind)))
+        return self.by_argument(leaves)
 
     def tangent_values(self, tangents: Any) -> list[Value]:
         """The leaves of one tangent for each argument, checked against the primals."""
@@ -166,20 +174,12 @@ class DifferentiatedCall(FlatCall):
 FlatPullback = Callable[..., list[Value]]
 
 
-def _own(value: Value, lasting: bool) -> Value:
-    """A differentiated input that the function cannot overwrite behind the tape's back."""
-    is_exposed = type(value) is np.ndarray and may_change(value, through_base=lasting)
-    return value.copy("K") if is_exposed else value
-
-
 def _conjugated(cotangent: Value | None) -> Value | None:
     return cotangent if cotangent is None or cotangent.dtype.kind != "c" else ops.conj(cotangent)
 
 
-def _gradient(cotangent: Cotangent, primal: Value, needed: bool) -> Value:
-    if cotangent is None:
-        return ops.zeros(primal) if needed else None
-    return _conjugated(dense(cotangent))
+def _gradient(cotangent: Cotangent, primal: Input) -> Value:
+    return ops.zeros(primal.value) if cotangent is None else ops.conj(dense(cotangent))
 
 
 def vector_values(

@@ -20,9 +20,8 @@ def grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> 
     a tuple of such if `argnums` is a tuple. With `has_aux`, `f` returns `(value, aux)`, and the
     result is `(gradient, aux)`.
     """
-    if has_aux:
-        return _gradient("grad", f, argnums, True, lambda gradient, value: (gradient, value[1]))
-    return _gradient("grad", f, argnums, False, lambda gradient, value: gradient)
+    arrange = (lambda g, value: (g, value[1])) if has_aux else None
+    return _gradient("grad", f, argnums, has_aux, arrange)
 
 
 def value_and_grad(
@@ -44,8 +43,9 @@ def _gradient(
     f: Callable[..., Any],
     argnums: Argnums,
     has_aux: bool,
-    arrange: Callable[[Any, Any], Any],
+    arrange: Callable[[Any, Any], Any] | None,
 ) -> Callable[..., Any]:
+    """`arrange(gradient, value)` makes the result. Without it, the gradient is all of that."""
     name = label(transform, f)
     chosen = check_argnums(name, argnums)
 
@@ -57,13 +57,14 @@ def _gradient(
         exporter = Exporter(call.values)
         # Staged, or the first steps back would run while tracing and leave large constants.
         seed = staged(out.dtype.type(1))
-        found = call.export_gradients(exporter, pull_back([seed], last_use=True))
-        value = exporter.leaf(out, call.result.kinds[0])
-        if has_aux:
-            value = value, call.export_aux(exporter, outs)
+        gradients = call.export_gradients(exporter, pull_back([seed], last_use=True))
+        result = gradients if isinstance(argnums, tuple) else gradients[0]
+        if arrange is not None:
+            value = exporter.leaf(out, call.result.kinds[0])
+            result = arrange(result, (value, call.export_aux(exporter, outs)) if has_aux else value)
         if call.written:
             call.write_back(call.split(outs)[1])
-        return arrange(found if isinstance(argnums, tuple) else found[0], value)
+        return result
 
     return gradient
 
@@ -81,7 +82,7 @@ def _sole_scalar(call: DifferentiatedCall, outs: Sequence[Value]) -> Value:
             f"it, or use jacrev for a Jacobian, or vmap(grad(f)) for a gradient per element."
         )
     # A branch such as `return 0` is a constant, whatever its type.
-    if out.dtype.kind == "c" or (out.dtype.kind != "f" and call.result.kinds[0] is not Kind.WEAK):
+    if out.dtype.kind != "f" and (out.dtype.kind == "c" or call.result.kinds[0] is not Kind.WEAK):
         raise TransformError(
             f"{call.name}: the function must return a real floating-point scalar, but it returned "
             f"{out.dtype}. Convert it, with .real or abs if it is complex, or use vjp."

@@ -8,7 +8,7 @@ from fxforms.core.pytree import leaf_paths
 from fxforms.core.types import Value
 from fxforms.ir.printer import Printer, as_tuple, indented
 from fxforms.ir.program import Const, Program
-from fxforms.tensor.convert import make_tensor
+from fxforms.tensor.tensor import Tensor
 from fxforms.transforms.interface import Interface
 from fxforms.transforms.results import Structure
 
@@ -32,7 +32,7 @@ def python_source(
             name = printer.names[var] = printer.claim(interface.input_names()[position])
             body.append(f"{name} = {place}{'.copy()' * written}  # {var.type}")
     for var, value in zip(program.inputs, closure, strict=False):
-        body.append(f"{printer.atom(var)} = {printer.literal(make_tensor(value))}  # {var.type}")
+        body.append(f"{printer.atom(var)} = {printer.literal(Tensor(value))}  # {var.type}")
     body += printer.statements(program)
     count = len(interface.result.kinds)
     for position, atom in zip(interface.written, program.outputs[count:], strict=True):

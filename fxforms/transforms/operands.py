@@ -13,7 +13,7 @@ from fxforms.core.primitive import Primitive
 from fxforms.core.pytree import Tree, exact_key, flatten, flatten_like, leaf_paths, structure_key
 from fxforms.core.types import ArrayType, Value, type_of
 from fxforms.ir.program import Program
-from fxforms.tensor.convert import check_not_lookalike, kind_of, make_tensor, value_of
+from fxforms.tensor.convert import check_not_lookalike, kind_of, value_of
 from fxforms.tensor.handle import Kind, Refusal
 from fxforms.tensor.tensor import Tensor
 from fxforms.tensor.unwrapping import ObjectArrays
@@ -60,7 +60,7 @@ class Isolated(Interpreter):
 def tensors_over(
     values: Sequence[Value], kinds: Sequence[Kind], refusal: Refusal | None = None
 ) -> list[Tensor]:
-    tensors = [make_tensor(*pair) for pair in zip(values, kinds, strict=True)]
+    tensors = [Tensor(*pair) for pair in zip(values, kinds, strict=True)]
     for tensor in tensors if refusal else ():
         tensor._refusal = refusal
     return tensors

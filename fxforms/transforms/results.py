@@ -10,20 +10,22 @@ from fxforms.core.errors import TransformError
 from fxforms.core.levels import Tracer, live_interpreters, without_dead_levels
 from fxforms.core.pytree import Tree, flatten, leaf_paths
 from fxforms.core.types import PYTHON_SCALARS, Value
-from fxforms.tensor.convert import NUMERIC_KINDS, contains_tensor, kind_of, make_tensor, value_of
+from fxforms.tensor.convert import NUMERIC_KINDS, contains_tensor, kind_of, value_of
 from fxforms.tensor.handle import Kind
 from fxforms.tensor.tensor import Tensor
 
 REGISTER_ADVICE = "Use a dict, or a dataclass registered with fxforms.register_dataclass."
+_NUMPY_TYPES = np.ndarray, np.generic
+_ARRAY = Kind.ARRAY
 
 
 def is_numeric(leaf: Any) -> bool:
     """Whether `leaf` is a tensor, a number, or an array of either."""
-    if type(leaf) is Tensor or type(leaf) in PYTHON_SCALARS:
-        return type(leaf) is not int or -(2**63) <= leaf < 2**63
-    if isinstance(leaf, np.ndarray | np.generic):
+    if isinstance(leaf, _NUMPY_TYPES):
         return leaf.dtype.kind in NUMERIC_KINDS or contains_tensor(leaf)
-    return False
+    if type(leaf) is int:
+        return -(2**63) <= leaf < 2**63
+    return type(leaf) is Tensor or type(leaf) in PYTHON_SCALARS
 
 
 def hidden_tensors(leaf: Any) -> list[Tensor]:
@@ -36,7 +38,7 @@ def hidden_tensors(leaf: Any) -> list[Tensor]:
 
 def strong(kind: Kind) -> Kind:
     """The kind of a derivative, or of a sample: never a Python scalar."""
-    return kind if kind is Kind.ARRAY else Kind.SCALAR
+    return kind if kind is _ARRAY else Kind.SCALAR
 
 
 class Structure:
@@ -97,17 +99,15 @@ class Exporter:
 
     def leaf(self, value: Value, kind: Kind = Kind.SCALAR, copy: bool = False) -> Any:
         """`kind` matters for a value with no axes. `copy` is for one that something else keeps."""
-        if isinstance(value, Tracer):
-            value = without_dead_levels(value)
         if value.shape:
-            kind = Kind.ARRAY
-        if isinstance(value, Tracer):
-            return make_tensor(value, kind)
-        if kind is not Kind.ARRAY:
+            kind = _ARRAY
+        if isinstance(value, Tracer) and isinstance(value := without_dead_levels(value), Tracer):
+            return Tensor(value, kind)
+        if kind is not _ARRAY:
             value = value[()]
         elif copy or type(value) is not np.ndarray or not self._claim(value):
             value = np.array(value, order="C")
-        return make_tensor(value, kind) if self._nested else value
+        return Tensor(value, kind) if self._nested else value
 
     def tree(self, structure: Structure, values: Sequence[Value], copy: bool = False) -> Tree:
         pairs = zip(values, structure.kinds, strict=True)
@@ -118,15 +118,16 @@ class Exporter:
         owner = _owner(array)
         if id(owner) in self._taken or not array.flags.writeable:
             return False
-        if owner is not array and not array.flags.c_contiguous and min(array.strides) <= 0:
-            return False
-        if isinstance(array.base, np.ndarray) and array.base.nbytes != array.nbytes:
-            return False
+        if owner is not array:
+            if not array.flags.c_contiguous and min(array.strides) <= 0:
+                return False
+            if isinstance(array.base, np.ndarray) and array.base.nbytes != array.nbytes:
+                return False
         self._taken.add(id(owner))
         return True
 
 
 def _owner(array: Any) -> Any:
-    while isinstance(array, np.ndarray) and array.base is not None:
-        array = array.base
+    while (base := getattr(array, "base", None)) is not None:
+        array = base
     return array

@@ -22,7 +22,8 @@ from fxforms.core.types import ArrayType, Value, type_of
 from fxforms.interpreters.tracing import StagedTracer, Tracing, trace
 from fxforms.ir.passes import remove_dead_code
 from fxforms.ir.program import Program, Var
-from fxforms.tensor.convert import make_tensor, value_of
+from fxforms.tensor.convert import value_of
+from fxforms.tensor.tensor import Tensor
 from fxforms.transforms.rules import RuleCall
 
 Traced = tuple[Program, list[Value]]
@@ -41,7 +42,7 @@ class _Staged:
 
     def __post_init__(self) -> None:
         # Read through these, the closure is captured by the traces that are begun later.
-        self.tensors = [*map(make_tensor, self.closure)]
+        self.tensors = [*map(Tensor, self.closure)]
 
     def closure_here(self) -> list[Value]:
         return [*map(value_of, self.tensors)]

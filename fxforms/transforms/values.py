@@ -11,7 +11,7 @@ from fxforms import ops
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import Tracer
 from fxforms.core.pytree import Tree, flatten, tree_map
-from fxforms.tensor.convert import as_tensor, is_traced, make_tensor, released, value_as, value_of
+from fxforms.tensor.convert import as_tensor, is_traced, released, value_as, value_of
 from fxforms.tensor.tensor import FUNCTIONS, Tensor
 from fxforms.transforms.boundary import is_array
 from fxforms.transforms.results import REGISTER_ADVICE, hidden_tensors
@@ -32,7 +32,7 @@ def stop_gradient(x: Tree) -> Tree:
             return leaf.copy()
         tensor = as_tensor(leaf)
         value = ops.stop_gradient(tensor._read())
-        return released(make_tensor(value, tensor._kind, tensor._layout))
+        return released(Tensor(value, tensor._kind, tensor._layout))
 
     return tree_map(constant, x)
 
@@ -48,7 +48,7 @@ def sum_to_size(x: Any, *shape: Any) -> Any:
     if value.dtype.kind not in "fc":
         value = ops.astype(value, np.zeros(0, value.dtype).sum().dtype)
     summed = ops.sum_to_size(value, target)
-    result = make_tensor(summed) if target else make_tensor(summed)[()]
+    result = Tensor(summed) if target else Tensor(summed)[()]
     return released(result)
 
 
@@ -73,7 +73,7 @@ def ravel_pytree(tree: Tree) -> tuple[Any, Callable[[Any], Tree]]:
     bounds = list(itertools.accumulate((value.size for value in values), initial=0))
     dtype = np.result_type(*set(dtypes)) if values else np.dtype(float)
     rows = [ops.reshape_to(ops.astype(value, dtype), (value.size,)) for value in values]
-    flat = make_tensor(ops.concatenate(*rows, axis=0) if rows else np.zeros(0))
+    flat = Tensor(ops.concatenate(*rows, axis=0) if rows else np.zeros(0))
 
     def unravel(vector: Any) -> Tree:
         vector = as_tensor(vector)
@@ -83,6 +83,6 @@ def ravel_pytree(tree: Tree) -> tuple[Any, Callable[[Any], Tree]]:
             )
         parts = [vector[start:stop] for start, stop in itertools.pairwise(bounds)]
         rebuilt = map(ops.reshape_to, map(value_as, parts, dtypes), shapes)
-        return spec.unflatten(released([make_tensor(value) for value in rebuilt]))
+        return spec.unflatten(released([Tensor(value) for value in rebuilt]))
 
     return released(flat), unravel

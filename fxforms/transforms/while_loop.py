@@ -16,8 +16,9 @@ from fxforms.core.pytree import Tree
 from fxforms.core.types import Value, type_of
 from fxforms.interpreters.tracing import trace
 from fxforms.ir.passes import remove_dead_code
-from fxforms.tensor.convert import is_abstract, make_tensor, value_of
+from fxforms.tensor.convert import is_abstract, value_of
 from fxforms.tensor.handle import Kind
+from fxforms.tensor.tensor import Tensor
 from fxforms.transforms.carry import Carry, traced_or_stepwise
 from fxforms.transforms.naming import label
 from fxforms.transforms.operands import Isolated, run, truth
@@ -76,7 +77,7 @@ def fori_loop(lo: Any, hi: Any, body: Callable[[Any, Any], Any], init: Tree) -> 
     carry, known = Carry(name, init), not (abstract_level(start) or abstract_level(stop))
 
     def step(state: Tree, counter: list[Value]) -> tuple[Tree, list[Value]]:
-        return run(name, body, make_tensor(counter[0], Kind.WEAK), state), [counter[0] + 1]
+        return run(name, body, Tensor(counter[0], Kind.WEAK), state), [counter[0] + 1]
 
     def traced() -> Any:
         program, closure = carry.trace_body(step, [type_of(start)])

@@ -71,10 +71,10 @@ def tanh(input: ArrayLike) -> Any:
 def softplus(input: ArrayLike, beta: float = 1.0, threshold: float = 20.0) -> Any:
     """`log(1 + exp(beta * x)) / beta`, and `x` itself where `beta * x` is above `threshold`."""
     (x,) = floats("softplus", input)
-    scaled = x * float(beta)
-    return returned(
-        ops.where(scaled > float(threshold), x, networks.softplus(scaled) / float(beta))
-    )
+    beta = float(beta)
+    scaled = x if beta == 1 else x * beta
+    soft = networks.softplus(scaled)
+    return returned(ops.where(scaled > float(threshold), x, soft if beta == 1 else soft / beta))
 
 
 def silu(input: ArrayLike, inplace: bool = False) -> Any:

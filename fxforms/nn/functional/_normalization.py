@@ -19,7 +19,8 @@ from fxforms.nn.functional._values import (
     returned,
     widened,
 )
-from fxforms.ops.networks import add_into, standardize
+from fxforms.ops.families import add_into
+from fxforms.ops.networks import standardize
 from fxforms.tensor.convert import value_as
 from fxforms.tensor.tensor import Tensor
 

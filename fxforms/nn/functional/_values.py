@@ -11,6 +11,7 @@ from fxforms import ops
 from fxforms.core.levels import Tracer, live_interpreters, without_dead_levels
 from fxforms.core.types import Shape, Value
 from fxforms.tensor.convert import contains_tensor, result_dtype, result_tensor, value_as, value_of
+from fxforms.tensor.tensor import Tensor
 
 ArrayLike: TypeAlias = Any  # a tensor, or anything that NumPy takes as an array
 Size: TypeAlias = int | Sequence[int]  # one for all spatial axes, or one for each
@@ -18,6 +19,8 @@ Size: TypeAlias = int | Sequence[int]  # one for all spatial axes, or one for ea
 
 def floats(name: str, *operands: ArrayLike | None) -> list[Value]:
     """The operands' values in their common floating dtype. `None` stays as it is."""
+    if len(operands) == 1 and type(x := operands[0]) is Tensor and x._value.dtype.kind == "f":
+        return [x._read()]
     given = [x for x in operands if x is not None]
     dtype = result_dtype(*given, 1.0)
     if dtype.kind != "f":
