@@ -22,8 +22,8 @@ lint: $(VENV)/test.installed $(VENV)/lint.installed
 
 PROGRAMS ?= 50000
 fuzz: $(VENV)/test.installed
-	FXFORMS_FUZZ_PROGRAMS=$(PROGRAMS) $(BIN)/python -m pytest -q tests/test_random_programs.py \
-		--hypothesis-profile fuzz --hypothesis-show-statistics
+	FXFORMS_FUZZ_PROGRAMS=$(PROGRAMS) $(BIN)/python -m pytest -q -n auto --maxschedchunk 1 \
+		tests/test_random_programs.py --hypothesis-profile fuzz --hypothesis-show-statistics
 
 bench: $(VENV)/bench.installed
 	$(BIN)/python -m benchmarks.run --variants --save out/benchmarks.json $(ARGS)

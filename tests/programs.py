@@ -178,12 +178,23 @@ def run(program, *inputs):
     return pool
 
 
-def is_valid(program, inputs):
-    """Whether plain NumPy runs the program without complaint, on arrays of modest size."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("error")
-            pool = run(program, *(x.copy("K") for x in inputs))
-    except (ArithmeticError, IndexError, TypeError, ValueError, Warning, fx.TransformError):
-        return False
+def _is_modest(pool):
     return all(np.size(x) <= _LARGEST and np.ndim(x) <= 4 for x in pool)
+
+
+def valid_steps(candidates, inputs):
+    """Those that plain NumPy runs in turn without complaint, on arrays of modest size."""
+    program, pool = [], None
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        for step in candidates:
+            pool = pool or run(program, *(x.copy("K") for x in inputs))
+            try:
+                step.run(pool)
+            except (ArithmeticError, IndexError, TypeError, ValueError, Warning, fx.TransformError):
+                pool = None  # the step may have written before it failed
+            if pool and _is_modest(pool):
+                program.append(step)
+            else:
+                pool = None
+    return program

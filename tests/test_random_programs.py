@@ -5,19 +5,32 @@ and so on down to plain NumPy.
 """
 
 import contextlib
+import math
 import os
 
 import numpy as np
 import pytest
-from hypothesis import event, given, settings
+from hypothesis import event, given, reject, settings
 from hypothesis import strategies as st
 
 import fxforms as fx
 import fxforms.numpy as fnp
 from fxforms.testing import _assert_same, _rounding, check_grads, check_jit, check_vmap
-from tests.programs import OPERATIONS, Step, is_valid, run, shapes, steps
+from tests.programs import OPERATIONS, Step, run, shapes, steps, valid_steps
 
-PROGRAMS = int(os.environ.get("FXFORMS_FUZZ_PROGRAMS", "300"))
+PROGRAMS = int(os.environ.get("FXFORMS_FUZZ_PROGRAMS", "400"))
+# A long run is cut into batches, which pytest-xdist shares out.
+BATCHES = math.ceil(PROGRAMS / 1000)
+DEEPEST_STACK = 4
+
+
+@pytest.fixture(scope="module", autouse=True)
+def small_disk_cache(tmp_path_factory):
+    """Programs share pieces, so this saves time. A wrong hit would show as a mismatch."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FXFORMS_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("FXFORMS_CACHE_MB", "16")
+        yield
 
 
 def floating(outs):
@@ -72,7 +85,8 @@ def check_stack(program, inputs, stack, rng):
 
     require_conditioning(f, inputs, rng)
     check_inside_a_transform(f, inputs)
-    for transform in stack:
+    has_room_for_jit = len(stack) < DEEPEST_STACK and stack[-1] != "jit"
+    for transform in [*stack, "jit"] if has_room_for_jit else stack:
         if transform == "jit":
             check_jit(f, inputs)
             f = fx.jit(f)
@@ -93,25 +107,32 @@ def check_stack(program, inputs, stack, rng):
             require_conditioning(fx.vmap(f, tuple(in_dims)), inputs, rng)
             check_vmap(f, inputs, tuple(in_dims))
             f = fx.vmap(f, tuple(in_dims))
-    check_jit(f, inputs)
+
+
+checked = set()
 
 
 def check_program(candidates, input_shapes, dtypes, stack, seed):
     rng = np.random.default_rng(seed)
     inputs = [rng.normal(size=s).astype(d) for s, d in zip(input_shapes, dtypes, strict=True)]
-    program = []
-    for step in candidates:
-        if is_valid([*program, step], inputs):
-            program.append(step)
-    event(f"steps: {len(program) // 4 * 4} or more")
+    program = valid_steps(candidates, inputs)
+    # Only a program that is new, and that is checked to the end, counts.
+    identity = hash((*program, input_shapes, dtypes, *stack))
+    if not program or identity in checked:
+        reject()
     try:
         check_stack(program, inputs, stack, rng)
     except IllConditioned:
         event("ill-conditioned")
+        reject()
     except fx.TransformError as error:
         # The one refusal that a valid program may meet.
         assert "layout" in str(error)
         event("refused for an unknown layout")
+        reject()
+    checked.add(identity)
+    event(f"steps: {len(program) // 4 * 4} or more")
+    event(f"transforms drawn: {len(stack)}")
 
 
 vmaps = st.sampled_from([(2, 0, 0), (3, -1, None), (2, None, 0), (1, 0, -1)])
@@ -119,15 +140,16 @@ transforms = st.sampled_from(["grad", "jvp", "jit"]) | vmaps
 
 
 @pytest.mark.filterwarnings("ignore:.*has been compiled")
-@settings(max_examples=PROGRAMS)
+@pytest.mark.parametrize("batch", range(BATCHES))
+@settings(max_examples=math.ceil(PROGRAMS / BATCHES))
 @given(
     candidates=st.lists(steps(OPERATIONS), min_size=6, max_size=20),
     input_shapes=shapes.flatmap(lambda s: st.tuples(st.just(s), st.sampled_from([s, s[1:], ()]))),
     dtypes=st.sampled_from(["dd", "dd", "dd", "ff", "fd"]),
-    stack=st.lists(transforms, min_size=1, max_size=3),
+    stack=st.lists(transforms, min_size=1, max_size=DEEPEST_STACK),
     seed=st.integers(0, 999),
 )
-def test_random_programs(candidates, input_shapes, dtypes, stack, seed):
+def test_random_programs(batch, candidates, input_shapes, dtypes, stack, seed):
     check_program(candidates, input_shapes, dtypes, stack, seed)
 
 

@@ -7,7 +7,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 import fxforms as fx
 from fxforms.testing import _assert_same
-from tests.programs import VIEWS, WRITES, is_valid, run, steps
+from tests.programs import VIEWS, WRITES, run, steps, valid_steps
 
 
 class ViewsAndWrites(RuleBasedStateMachine):
@@ -30,7 +30,7 @@ class ViewsAndWrites(RuleBasedStateMachine):
         self.extend(step)
 
     def extend(self, step):
-        if is_valid([*self.program, step], self.inputs):
+        if len(valid_steps([*self.program, step], self.inputs)) > len(self.program):
             self.program.append(step)
             self.compare(lambda f: lambda *xs: fx.vjp(f, *xs)[0])
 

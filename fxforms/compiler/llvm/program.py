@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fxforms.compiler.library import CallSite
+from fxforms.compiler.llvm import scalar_ops
 from fxforms.compiler.llvm.builder import Function, Module, Reg, i64
 from fxforms.compiler.llvm.kernel import Pointer, emit_kernel
 from fxforms.compiler.llvm.target import Target
@@ -30,6 +31,7 @@ from fxforms.core.primitive import Primitive
 from fxforms.core.types import Array, ArrayType
 
 _INLINED_WORK = 200  # inside a loop, a call would cost much of what a smaller step does
+_FEW_STEPS = 8
 _UNBOUNDED_WORK = 1 << 40
 _NUMPY_CALL_WORK = 5000
 
@@ -116,8 +118,11 @@ class _Main:
     def _kernel(self, kernel: Kernel) -> None:
         module, attributes = self.f.module, self._attributes(kernel.work)
         bases, key = _signature(kernel)
+        steps = max(math.prod(map(nest.trips, range(len(nest.shape)))) for nest in kernel.nests)
+        rarely_run = not self._loop_depth and steps <= _FEW_STEPS
         function = module.once(
-            (key, attributes), lambda: _define(module, kernel, bases, attributes)
+            (key, attributes, rarely_run),
+            lambda: _define(module, kernel, bases, attributes, rarely_run),
         )
         addresses = [self._address(buffer, offset) for buffer, offset in bases.items()]
         self.f.call(function, [*addresses, self.context] if kernel.pieces else addresses)
@@ -219,9 +224,13 @@ def _signature(kernel: Kernel) -> tuple[dict[Buffer, int], Hashable]:
     return bases, tuple(parts)
 
 
-def _define(module: Module, kernel: Kernel, bases: dict[Buffer, int], attributes: str) -> Function:
+def _define(
+    module: Module, kernel: Kernel, bases: dict[Buffer, int], attributes: str, rarely_run: bool
+) -> Function:
     parameters = ["ptr noalias"] * len(bases) + ["i64"] * bool(kernel.pieces)
     f = module.function("kernel", "void", parameters, attributes=attributes)
+    if rarely_run:
+        scalar_ops.prefer_short_code(f)
     pointers = {buffer: Pointer(f.args[i], bases[buffer]) for i, buffer in enumerate(bases)}
     emit_kernel(f, kernel, pointers, f.args[-1] if kernel.pieces else None)
     f.do("ret void")

@@ -31,6 +31,7 @@ __all__ = [
     "from_memory",
     "has_type",
     "memory_type",
+    "prefer_short_code",
     "register_type",
     "to_memory",
 ]
@@ -40,7 +41,8 @@ __all__ = [
 # that, so that an unrolled Python loop compiles quickly.
 _LONG = 12
 _INLINE_BUDGET = 800
-_inlined: WeakKeyDictionary[Function, int] = WeakKeyDictionary()
+_RARELY_RUN_BUDGET = 50
+_budgets: WeakKeyDictionary[Function, int] = WeakKeyDictionary()
 
 
 class _Lowering(NamedTuple):
@@ -173,6 +175,11 @@ def cost(name: str, result_dtype: DType) -> int:
     return base * 3 // 2 if result_dtype.itemsize == 8 and base > 4 else base
 
 
+def prefer_short_code(f: Function) -> None:
+    """Say that each op of `f` runs so few times that calls would cost it nothing to speak of."""
+    _budgets[f] = _RARELY_RUN_BUDGET
+
+
 def emit(
     f: Function,
     name: str,
@@ -189,7 +196,7 @@ def emit(
     values = list(map(exact.cast, values, resolve(*operand_dtypes)))
     lowering = _LOWERINGS[name]
     if lowering.cost >= _LONG and all(value.known is None for value in values):
-        _inlined[f] = _inlined.get(f, 0) + lowering.cost
-        if _inlined[f] > _INLINE_BUDGET:
+        _budgets[f] = _budgets.get(f, _INLINE_BUDGET) - lowering.cost
+        if _budgets[f] < 0:
             return lanes.outlined(name, lowering.emit, *values).reg
     return lowering.emit(*values).reg

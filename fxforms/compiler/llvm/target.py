@@ -10,7 +10,7 @@ class Target(NamedTuple):
     features: str  # as LLVM writes them: "+avx2,-avx512f"
 
     def has(self, feature: str) -> bool:
-        return f"+{feature}" in self.features.split(",")
+        return f",+{feature}," in f",{self.features},"
 
     @property
     def is_arm(self) -> bool:
@@ -32,8 +32,8 @@ class Target(NamedTuple):
     def runs_here(self) -> bool:
         """Whether this process can load and run code made for this target."""
         host = host_target()
-        needed = [feature[1:] for feature in self.features.split(",") if feature.startswith("+")]
-        return self.triple == host.triple and all(map(host.has, needed))
+        needed = (feature[1:] for feature in self.features.split(",") if feature.startswith("+"))
+        return self == host or (self.triple == host.triple and all(map(host.has, needed)))
 
 
 _X86_TRIPLE = "x86_64-unknown-linux-gnu"

@@ -43,6 +43,10 @@ def _machine(target: Target, level: int) -> Any:
     return family.create_target_machine(target.cpu, target.features, level, **model)
 
 
+# A machine builds its tables at its first use, which takes as long as a small kernel does.
+_shared_machine = functools.cache(_machine)
+
+
 def _run_passes(parsed: Any, machine: Any) -> None:
     llvm = _llvm()
     with (
@@ -65,9 +69,9 @@ def _prepared(module: Module, optimize: bool) -> Iterator[tuple[Any, Any]]:
     """A target machine and the parsed module. A context of its own takes its constants with it."""
     llvm = _llvm()
     flags = "" if module.target.is_arm else _NO_STUBS
+    machine = _shared_machine(module.target, 2 if optimize else 0)
     with (
         llvm.create_context() as context,
-        _machine(module.target, 2 if optimize else 0) as machine,
         llvm.parse_assembly(f"{module}\n{flags}", context) as parsed,
     ):
         with machine.target_data as layout:
