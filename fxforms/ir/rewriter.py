@@ -2,7 +2,8 @@
 
 A rule is given the rewriter and a node whose operands are already rewritten. It gives `None`, or
 emits what computes the same results and gives those. What it emits goes through the rules too, so
-one pass reaches a fixed point. What it emits and doesn't use is dropped at the end.
+one pass reaches a fixed point, unless rules nest too deeply. What it emits and doesn't use is
+dropped at the end.
 """
 
 from __future__ import annotations
@@ -20,6 +21,10 @@ from fxforms.ir.passes import folded, in_subprograms, remove_dead_code
 from fxforms.ir.program import Atom, Const, Node, Program, Var, atom_key, make_node
 
 Replacement: TypeAlias = Atom | Sequence[Atom] | None
+
+# A rule that follows a value back through an unrolled loop nests once for each step. At this depth
+# a node is kept as it is, so that neither the stack nor the time for one node grows with the loop.
+_DEEPEST_NESTING = 50
 
 
 class Rule(NamedTuple):
@@ -62,6 +67,7 @@ class Rewriter:
         self._sources: dict[Atom, Node] = {}
         self._known: dict[Hashable, Sequence[Atom]] = {}
         self._uses: defaultdict[Atom, int] = defaultdict(int)
+        self._nesting = 0  # how many rules are running
         # What rules have found out about values, under a topic of their choice.
         self.notes: defaultdict[str, dict[Atom, Any]] = defaultdict(dict)
 
@@ -113,8 +119,11 @@ class Rewriter:
     def _replace(self, node: Node) -> Sequence[Atom]:
         if (constants := folded(node)) is not None:
             return constants
-        for candidate in self._rules.for_primitive(node.primitive):
+        rules = self._rules.for_primitive(node.primitive)
+        for candidate in rules if self._nesting < _DEEPEST_NESTING else ():
+            self._nesting += 1
             results = candidate.apply(self, node)
+            self._nesting -= 1
             if results is not None:
                 results = (results,) if isinstance(results, Var | Const) else results
                 assert [atom.type for atom in results] == [var.type for var in node.outputs]

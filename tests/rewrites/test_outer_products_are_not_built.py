@@ -111,3 +111,14 @@ def test_any_sum_of_a_reshaped_product_is_kept(axes, shape):
     rewritten(
         f, a, random(8, 20, dtype=np.float32), random(shape[0], 1, 1, dtype=np.float32), rtol=1e-4
     )
+
+
+def test_hundreds_of_products_may_be_joined_one_at_a_time():
+    def f(x, y):
+        flat = np.zeros((8, 1))
+        for shift in range(250):
+            product = (x + shift)[:, :, None] * y[:, None]
+            flat = np.concatenate([flat, product.reshape(8, -1)], axis=1)
+        return np.sum(flat**2, axis=1)
+
+    rewritten(f, random(8, 32), random(8, 16))

@@ -58,6 +58,20 @@ def test_writes_that_cover_an_array_become_one_join():
         assert "concatenate" in names and "update_slice" not in names
 
 
+@pytest.mark.parametrize(
+    "step",
+    [lambda x: np.roll(x, 1), lambda x: np.concatenate([x[1:], -x[:1]])],
+    ids=["roll", "queue"],
+)
+def test_an_element_may_pass_through_hundreds_of_joins(step):
+    def f(x):
+        for _ in range(300):
+            x = step(x)
+        return x[3]
+
+    rewritten(f, random(400), run=simplify, rtol=0)
+
+
 def test_a_write_to_an_empty_array_is_dropped():
     def f(x):
         y = -x
