@@ -85,6 +85,6 @@ def folded(node: Node) -> Sequence[Const] | None:
     try:
         with np.errstate(all="ignore"):
             result: Any = node.primitive.impl(*[atom.value for atom in constants], **node.params)
-    except (IndexError, ValueError):
+    except Exception:  # a `check` raises whatever type it is given
         return None  # it must raise when it runs, which it may never do
     return [Const.copy_of(value) for value in (result if node.primitive.multiple else [result])]

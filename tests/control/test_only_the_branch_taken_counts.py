@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import fxforms as fx
-from fxforms.core.errors import MutationError
+from fxforms.core.errors import ConcretizationError, MutationError
 from fxforms.testing import check_grads, check_vmap
 from tests.control.checking import assert_close, compiled_or_not, each_way, normal
 
@@ -17,6 +17,20 @@ def test_an_index_is_checked_only_where_its_branch_is_taken(way):
     assert_close(way(fx.value_and_grad(f))(x, np.int64(9)), (0.0, np.zeros(2)))
     with pytest.raises(IndexError):
         way(f)(x, np.int64(-9))
+
+
+def test_a_check_of_constants_fails_only_where_its_branch_is_taken():
+    def with_leading_zero(scale):
+        return np.polymul(scale * np.array([0.0, 1.0]), np.ones(2)).sum()
+
+    @fx.jit
+    def f(taken, x):
+        scale = np.where(True, 2.0, x)  # a constant only once the program is simplified
+        return fx.cond(taken, with_leading_zero, lambda scale: scale, scale)
+
+    assert f(np.False_, 1.0) == 2
+    with pytest.raises(ConcretizationError, match="leading zeros"):
+        f(np.True_, 1.0)
 
 
 @compiled_or_not
