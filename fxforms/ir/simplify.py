@@ -121,8 +121,9 @@ def merge_casts(r: Rewriter, node: Node) -> Replacement:
     return x if x.dtype == dtype else None
 
 
-@rule("reduce_sum", "reduce_any", "reduce_all")
+@rule("reduce_any", "reduce_all")
 def merge_reductions(r: Rewriter, node: Node) -> Replacement:
+    """Not sums, which in another order may overflow where they did not, or the reverse."""
     (x,), axes = node.inputs, node.params["axes"]
     inner = r.source(x, node.op)
     if inner is None or r.is_shared(x):

@@ -16,13 +16,15 @@ from fxforms.control.derived import all_nodes
 from fxforms.control.pruning import prune
 from fxforms.ir import simplify
 from fxforms.ir.program import Program
-from fxforms.ir.rewriter import RuleSet
+from fxforms.ir.rewriter import Rule, RuleSet
 
 __all__ = ["optimize"]
 
-_TIDY = RuleSet(*simplify.RULES, *expansions.RULES, *control_flow.RULES, *scan_products.RULES)
-_SKIP_ZEROS = RuleSet(*simplify.RULES, *sparse_rows.RULES)
-_FACTOR = RuleSet(*simplify.RULES, *outer_products.RULES)
+# Compiled sums choose their own order anyway, so a sum of sums may as well be one.
+_SIMPLIFY = (*simplify.RULES, Rule(("reduce_sum",), simplify.merge_reductions.apply))
+_TIDY = RuleSet(*_SIMPLIFY, *expansions.RULES, *control_flow.RULES, *scan_products.RULES)
+_SKIP_ZEROS = RuleSet(*_SIMPLIFY, *sparse_rows.RULES)
+_FACTOR = RuleSet(*_SIMPLIFY, *outer_products.RULES)
 
 
 def optimize(program: Program) -> Program:
