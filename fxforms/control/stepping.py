@@ -15,7 +15,6 @@ Step: TypeAlias = Callable[..., list[Value]]
 # A smaller value is not worth a statement to free it early.
 _FREED_BYTES = 4096
 
-
 # On NumPy's scalars, an operator is several times faster than its ufunc.
 _OPERATORS: dict[str, Callable[..., Any]] = {
     "add": operator.add,

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fxforms.ir.program import Atom, Const, Node, Program, atom_key
+from fxforms.ir.program import Atom, Const, Node, Program
 
 Pass: TypeAlias = Callable[[Program], Program]
 
@@ -60,8 +60,7 @@ def merge_common_subexpressions(program: Program) -> Program:
     def earlier_results(node: Node) -> Sequence[Atom] | None:
         if node.has_effects:
             return None
-        key = node.primitive, tuple(map(atom_key, node.inputs)), frozenset(node.params.items())
-        first = seen.setdefault(key, node)
+        first = seen.setdefault(node.key, node)
         return None if first is node else first.outputs
 
     return _with_subprograms(replace_nodes(program, earlier_results), merge_common_subexpressions)

@@ -83,6 +83,11 @@ class Node:
     def has_effects(self) -> bool:
         return self.primitive.has_effects(self.params)
 
+    @property
+    def key(self) -> Hashable:
+        """Equal for nodes that compute the same results, unless they have effects."""
+        return self.primitive, tuple(map(atom_key, self.inputs)), frozenset(self.params.items())
+
     def subprograms(self) -> Iterator[tuple[str, Program]]:
         """The parameters that are programs, by name."""
         return ((name, p) for name, p in self.params.items() if isinstance(p, Program))

@@ -18,7 +18,7 @@ from fxforms.core.levels import PRIMITIVES
 from fxforms.core.primitive import Primitive
 from fxforms.core.types import ArrayType, DType, Shape, Value, same_bits
 from fxforms.ir.passes import folded, in_subprograms, remove_dead_code
-from fxforms.ir.program import Atom, Const, Node, Program, Var, atom_key, make_node
+from fxforms.ir.program import Atom, Const, Node, Program, Var, make_node
 
 Replacement: TypeAlias = Atom | Sequence[Atom] | None
 
@@ -111,8 +111,7 @@ class Rewriter:
     def _add(self, node: Node) -> Sequence[Atom]:
         if node.has_effects:
             return self._replace(node)
-        key = node.primitive, tuple(map(atom_key, node.inputs)), frozenset(node.params.items())
-        if key not in self._known:
+        if (key := node.key) not in self._known:
             self._known[key] = self._replace(node)
         return self._known[key]
 

@@ -48,6 +48,7 @@ def _inline(block: Block, producers: dict[Buffer, Nest]) -> Block:
         spreads = any(reader.size > nest.size for reader, _ in distinct)
         if len(distinct) > _MAX_COPIES or spreads or (repeats and result not in cheap):
             return False
+        # The nest's loads move to each reader, which must come before their buffers next change.
         deadline = min(
             (next_write.get(buffer, math.inf) for buffer in nest.reads), default=math.inf
         )

@@ -15,7 +15,6 @@ from fxforms.ir.program import Node
 # A port is a body's name for part of an outer buffer. A local lives in one kernel's stack frame.
 Kind: TypeAlias = Literal["input", "output", "constant", "temporary", "port", "local"]
 
-
 STREAMED = "streamed"
 
 
@@ -254,7 +253,8 @@ def updates(nests: Sequence[Nest], kinds: Sequence[Kind]) -> bool:
     for nest in nests:
         for op, (buffer, _, _) in nest.accesses():
             if op.writes:
-                writes[buffer] -= writes[buffer] == 1
+                if writes[buffer] == 1:
+                    writes[buffer] = 0  # what is read after the only write is no old value
             elif writes[buffer] and buffer.kind in kinds:
                 return True
     return False

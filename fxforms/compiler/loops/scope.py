@@ -178,8 +178,8 @@ def _places_in_concatenations(program: Program) -> dict[Var, tuple[Var, int]]:
 
 def load(view: View, shift: Op | None = None) -> Op:
     buffer = view.buffer
-    known = buffer.value is not None and buffer.size and not shift and not any(view.strides)
-    if known and buffer.value is not None and scalar_ops.has_type(buffer.dtype):
+    one_element = buffer.size and not shift and not any(view.strides)
+    if one_element and buffer.value is not None and scalar_ops.has_type(buffer.dtype):
         return Op("constant", buffer.dtype, detail=buffer.value.flat[view.offset])
     return Op("load", buffer.dtype, (shift,) if shift else (), view)
 

@@ -58,6 +58,7 @@ def find_rows(nests: list[Nest], rank: int) -> list[Row]:
         stores = {(view, nest.shape) for nest, op, view in accesses if op.writes}
         if stores and not _fill(stores, rank, length):
             continue
+        # A load that comes before one of the stores may see what the row held at first.
         reads_old = any(
             op.writes for _, op, _ in itertools.dropwhile(lambda a: a[1].writes, accesses)
         )

@@ -19,7 +19,8 @@ from fxforms.compiler.kernels.factorisations.strips import (
     spread,
 )
 from fxforms.compiler.library import CallSite, LibraryKernel, Operand, library_kernel
-from fxforms.compiler.llvm.builder import Function, Reg, literal, vector
+from fxforms.compiler.llvm import vectors
+from fxforms.compiler.llvm.builder import Function, Reg, literal
 from fxforms.compiler.llvm.target import Target
 from fxforms.core.types import ArrayType
 
@@ -40,8 +41,7 @@ def _row_of_largest(f: Function, strip: Strip, start: Reg, lane: Reg) -> Reg:
 
 def _clear_below(f: Function, strip: Strip, pivot_row: Reg, lane: Reg) -> None:
     """Eliminate one column below its pivot, and leave the multipliers there."""
-    width = strip.shape.width
-    numbers = Reg(vector("i64", width), f"<{', '.join(f'i64 {n}' for n in range(width))}>")
+    numbers = vectors.constants("i64", range(strip.shape.width))
     is_later = f.compare("icmp sgt", numbers, spread(f, lane, numbers.type))
     pivot, other = strip.entries.read(pivot_row, lane), strip[pivot_row]
     with (

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fxforms.compiler.kernels.factorisations.stacks import Index, Matrix, plus, smaller
+from fxforms.compiler.llvm import vectors
 from fxforms.compiler.llvm.builder import Function, Reg, i64, split_type
 from fxforms.compiler.llvm.target import Target
 
@@ -20,11 +21,7 @@ def rounded_up(size: int, multiple: int) -> int:
 
 
 def spread(f: Function, value: Reg, type: str) -> Reg:
-    lanes = split_type(type)[1]
-    if lanes == 1:
-        return value
-    first = f.op(type, f"insertelement {type} poison, {value}, i32 0")
-    return f.op(type, f"shufflevector {first}, {type} poison, <{lanes} x i32> zeroinitializer")
+    return vectors.splat(f, value, split_type(type)[1])
 
 
 def minus_multiple(f: Function, row: Reg, factor: Reg, other: Reg) -> Reg:

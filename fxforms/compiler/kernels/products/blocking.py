@@ -23,9 +23,10 @@ from fxforms.compiler.kernels.products.planning import (
     plan_product,
     run_length,
 )
-from fxforms.compiler.kernels.products.tiles import Tile, call_tile, end_streaming
+from fxforms.compiler.kernels.products.tiles import Tile, call_tile
 from fxforms.compiler.llvm.builder import Function, Module, Reg, i64, literal
 from fxforms.compiler.llvm.target import Target
+from fxforms.compiler.llvm.vectors import end_streaming
 
 _LONGEST_CONSTANT_TABLE = 2048
 

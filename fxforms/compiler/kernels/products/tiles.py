@@ -56,12 +56,6 @@ def call_tile(
     f.call(function, [*tile, i64(width)])
 
 
-def end_streaming(f: Function) -> None:
-    """Order the streamed stores before whatever tells another thread that they are done."""
-    if not f.module.target.is_arm:
-        f.call("llvm.x86.sse.sfence", [])
-
-
 def _build(module: Module, itemsize: int, height: int, most: int, streams: bool) -> Function:
     parameters = [*["ptr"] * 7, "i64", "i64", "i1", "i64"]
     f = module.function(f"tile{height}x{most}", "void", parameters, attributes="noinline nounwind")
