@@ -108,21 +108,22 @@ class Reverse(Interpreter):
         self.final_checks: list[Callable[[], None]] = []
 
     def process(self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
-        values = [*args]
+        values: list[Value] = []
         sources = []
         is_lowest = True
-        for position, arg in enumerate(args):
+        for arg in args:
             if type(arg) is ReverseTracer and arg.interpreter is self:
-                sources.append((position, arg.node))
-                values[position] = arg = arg.value
+                sources.append((len(values), arg.node))
+                arg = arg.value
             if isinstance(arg, Tracer):
                 is_lowest = False
+            values.append(arg)
         rule = primitive.vjp
         if rule is None or not sources:
             return primitive(*values, **params)
         if primitive.multiple:
             return self._process_multiple(primitive, rule, values, sources, params)
-        out = (primitive.impl if is_lowest else primitive)(*values, **params)
+        out = (primitive.impl if is_lowest else primitive.__call__)(*values, **params)
         if out.dtype.kind not in "fc":
             return out
         edges = []

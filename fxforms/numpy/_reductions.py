@@ -10,12 +10,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from fxforms import ops
+from fxforms.core.levels import Tracer
 from fxforms.core.primitive import Primitive
 from fxforms.core.types import DType, Shape
 from fxforms.numpy._operands import root_of_squares
 from fxforms.numpy._registry import NO_VALUE, implements
 from fxforms.tensor.convert import as_tensor, result_tensor, value_as, value_of
-from fxforms.tensor.tensor import Tensor
+from fxforms.tensor.tensor import FUNCTIONS, Tensor
 
 _BOOL = np.dtype(bool)
 
@@ -121,6 +122,19 @@ max_ = implements(np.max, np.amax)(_extreme(ops.reduce_max, np.maximum))
 min_ = implements(np.min, np.amin)(_extreme(ops.reduce_min, np.minimum))
 any_ = implements(np.any)(_logical(ops.reduce_any, False))
 all_ = implements(np.all)(_logical(ops.reduce_all, True))
+
+_general_sum = FUNCTIONS[np.sum]
+
+
+def _sum_with_short_cut(a: Any, *args: Any, **kwargs: Any) -> Any:
+    """Most losses end in the sum of all of a traced floating tensor, which needs no preparing."""
+    x = a._read() if type(a) is Tensor and not args and not kwargs else None
+    if isinstance(x, Tracer) and x.interpreter.live and x.shape and x.dtype.kind == "f":
+        return result_tensor(ops.reduce_sum(x, axes=tuple(range(len(x.shape)))))
+    return _general_sum(a, *args, **kwargs)
+
+
+FUNCTIONS[np.sum] = _sum_with_short_cut
 
 
 def _count(a: Tensor, axis: Any, keepdims: Any, where: Any) -> Any:
