@@ -409,3 +409,8 @@ def described(call):
     if call.__name__ == "<lambda>":
         return f"line {call.__code__.co_firstlineno} {call.__defaults__ or ''}"
     return call.__name__
+
+
+def test_a_histogram_of_complex_numbers_is_refused():
+    with pytest.raises(fx.TransformError, match="histogram2d"):
+        fx.jit(np.histogram)(np.array([1 + 2j, 3 - 1j]))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fxforms.numpy._operands import array_of, checked, known, stand_in
-from fxforms.numpy._registry import implements, static
+from fxforms.numpy._registry import implements, static, unsupported_argument
 from fxforms.tensor.tensor import Tensor
 
 
@@ -83,6 +83,9 @@ def _density(counts: Any, edges: list[Any]) -> Any:
 
 def _sample(a: Any, bins: Any, weights: Any) -> tuple[Any, Any]:
     x = array_of(a)
+    if x.dtype.kind == "c":
+        advice = "Bin its real part or its magnitude, or both parts with np.histogram2d."
+        raise unsupported_argument(np.histogram, "a, when it is complex,", advice)
     if weights is not None:
         if isinstance(bins, str):
             raise TypeError(
