@@ -40,6 +40,8 @@ def _table(
     def line(cells: Sequence[str]) -> str:
         return f"| {' | '.join(cells)} |"
 
+    if not any(column(row) for column in ratios.values() for row in results.values()):
+        return ""
     lines = [
         line(["workload", *amounts, *ratios]),
         line(["---", *["---:"] * len(amounts | ratios)]),
@@ -95,7 +97,7 @@ def tables(results: dict[str, Row]) -> str:
             show=lambda size: f"{size / 1e6:.0f} MB",
         ),
     }
-    return "\n\n".join(f"## {title}\n\n{table}" for title, table in sections.items())
+    return "\n\n".join(f"## {title}\n\n{table}" for title, table in sections.items() if table)
 
 
 def chart(results: dict[str, Row], path: Path) -> None:
