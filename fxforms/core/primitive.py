@@ -35,6 +35,7 @@ class Primitive:
 
     - `impl(*arrays)` runs NumPy. It may return a view, and never writes to its arguments.
     - `infer(*types)` gives the result's `ArrayType`, or raises what `impl` would for those types.
+      It also refuses parameters that don't fit them, since compiled code trusts those.
     - `batch(batch, *args)` gives the result with the batch as axis 0.
     - `jvp(tangents, out, *args)` gives the result's tangent. `None` stands for zero.
     - `vjp(position, out, *args)` gives the pullback to one argument, or `None` for zero. The tape

@@ -11,7 +11,7 @@ import numpy as np
 from fxforms.core import buffers
 from fxforms.core.primitive import Batch, Primitive, Pullback
 from fxforms.core.types import ArrayType, Shape, Value
-from fxforms.ops.families import add_terms
+from fxforms.ops.families import add_terms, check_one_dtype
 
 
 @functools.lru_cache(maxsize=4096)
@@ -35,6 +35,7 @@ def _label_sizes(subscripts: str, left_shape: Shape, right_shape: Shape) -> dict
 
 
 def _infer(x: ArrayType, y: ArrayType, *, subscripts: str) -> ArrayType:
+    check_one_dtype("contract", x, y)
     sizes = _label_sizes(subscripts, x.shape, y.shape)
     return ArrayType(tuple(sizes[label] for label in parse_subscripts(subscripts)[2]), x.dtype)
 

@@ -19,7 +19,7 @@ from fxforms import ops
 from fxforms.core import buffers
 from fxforms.core.primitive import Batch, Primitive, Pullback, Rule
 from fxforms.core.types import Array, ArrayType, Shape, Value
-from fxforms.ops.families import add_terms
+from fxforms.ops.families import add_terms, check_one_dtype
 from fxforms.ops.windows import (
     Padding,
     Window,
@@ -295,9 +295,15 @@ def _computing(result: int, name: str, impl: Rule) -> Primitive:
     given = [role for role in range(3) if role != result]
 
     def infer(x: ArrayType, y: ArrayType, *, labels: Labels, window: Window) -> ArrayType:
+        check_one_dtype(name, x, y)
         sizes = _label_sizes([labels[role] for role in given], x, y)
-        front = (sizes[label] for label in labels[result])
-        return ArrayType((*front, *_SPATIAL_SHAPES[result](window)), x.dtype)
+        shapes = [
+            (*(sizes[label] for label in term), *spatial(window))
+            for term, spatial in zip(labels, _SPATIAL_SHAPES, strict=True)
+        ]
+        if [shapes[role] for role in given] != [x.shape, y.shape]:
+            raise ValueError(f"{name}: {x} and {y} do not fit {labels} and {window}")
+        return ArrayType(shapes[result], x.dtype)
 
     def batch(batch: Batch, x: Value, y: Value, *, labels: Labels, window: Window) -> Value:
         pairs = zip(given, batch.mapped, strict=True)

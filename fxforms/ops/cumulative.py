@@ -6,7 +6,7 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.core.primitive import Primitive
-from fxforms.core.types import Value
+from fxforms.core.types import ArrayType, Value
 from fxforms.ops.families import add_terms, all_with_batch, linear, per_argument
 
 
@@ -42,6 +42,12 @@ def _recurrence(factors: Value, terms: Value) -> Value:
     return out
 
 
+def _infer_recurrence(factors: ArrayType, terms: ArrayType) -> ArrayType:
+    if factors != terms:
+        raise ValueError(f"recurrence: the factors are {factors}, but the terms are {terms}")
+    return terms
+
+
 def _run_backwards(factors: Value, g: Value) -> Value:
     return flip(recurrence(shift_in(flip(factors), 0), flip(g)))
 
@@ -56,7 +62,7 @@ def _recurrence_jvp(tangents: Sequence[Value], out: Value, factors: Value, terms
 recurrence: Primitive = Primitive(
     "recurrence",
     _recurrence,
-    infer=lambda factors, terms: terms,
+    infer=_infer_recurrence,
     batch=lambda batch, *args: recurrence(*all_with_batch(batch, args)),
     jvp=_recurrence_jvp,
     vjp=per_argument(

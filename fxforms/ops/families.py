@@ -125,6 +125,13 @@ def per_argument(*rules: Rule | None) -> Rule:
     return vjp
 
 
+def check_one_dtype(name: str, *types: ArrayType) -> None:
+    """For the `infer` of an op that doesn't promote."""
+    if any(type.dtype != types[0].dtype for type in types):
+        given = ", ".join(map(str, types))
+        raise TypeError(f"{name}: the operands must have one dtype, but they are {given}")
+
+
 def add_terms(terms: Sequence[Value]) -> Value:
     """The sum of the terms, where `None` stands for zero."""
     present = [term for term in terms if term is not None]

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from fxforms import ops
-from fxforms.core.primitive import Batch, Primitive, Pullback
+from fxforms.core.primitive import Batch, Primitive, Pullback, Rule
 from fxforms.core.types import Array, ArrayType, Shape, Value, type_of
 from fxforms.ops.cotangents import Buffer, Cotangent, dense
 from fxforms.ops.families import all_with_batch, linear, pad_sample_rank, with_batch
@@ -35,6 +35,16 @@ def _as_slice(positions: range) -> slice:
     return slice(positions.start, positions.stop if positions.stop >= 0 else None, positions.step)
 
 
+def _infer_slice(x: ArrayType, *, window: Window) -> ArrayType:
+    fits = len(window) == x.ndim
+    for part, size in zip(window, x.shape, strict=False):
+        ends = [*part[:1], *part[-1:]] if isinstance(part, range) else [part]
+        fits = fits and all(0 <= end < size for end in ends)
+    if not fits:
+        raise IndexError(f"{window} must name positions, from 0 up, along each axis of {x}")
+    return ArrayType(window.shape, x.dtype)
+
+
 def _slice_transpose(g: Value, x: ArrayType, *, window: Window) -> Buffer:
     def add_into(array: Value, donate: bool) -> Value:
         return update_slice(array, g, window=window, mode="add", donate=donate)
@@ -45,7 +55,7 @@ def _slice_transpose(g: Value, x: ArrayType, *, window: Window) -> Buffer:
 take_slice: Primitive = linear(
     "take_slice",
     lambda x, *, window: x[window.key],
-    lambda x, *, window: ArrayType(window.shape, x.dtype),
+    _infer_slice,
     transpose=_slice_transpose,
     batch=lambda batch, x, *, window: take_slice(x, window=Window((range(batch.size), *window))),
 )
@@ -81,12 +91,19 @@ def _update_slice_batch(
     )
 
 
-def _update(name: str, impl: Any, batch: Any, read_back: Any) -> Primitive:
+def _update(name: str, impl: Rule, infer_part: Rule, batch: Rule, read_back: Rule) -> Primitive:
     """An op `(x, new, *where)` that sets part of `x` to `new`, or adds `new` to it.
 
     `new` has exactly that part's shape, and the dtype of `x`. `read_back(g, *where, mode)` picks
     the cotangent of `new`, in memory of its own.
     """
+
+    def infer(
+        x: ArrayType, new: ArrayType, *where: ArrayType, mode: Mode, donate: bool = False, **p: Any
+    ) -> ArrayType:
+        if new != (part := infer_part(x, *where, **p)):
+            raise ValueError(f"{name}: the new values must be {part}, but they are {new}")
+        return x
 
     def jvp(
         tangents: Sequence[Value], out: Value, x: Value, new: Value, *where: Value, **p: Any
@@ -117,13 +134,14 @@ def _update(name: str, impl: Any, batch: Any, read_back: Any) -> Primitive:
 
         return clear_part
 
-    primitive = Primitive(name, impl, lambda x, *rest, **p: x, batch, jvp, vjp, family="update")
+    primitive = Primitive(name, impl, infer, batch, jvp, vjp, family="update")
     return primitive
 
 
 update_slice = _update(
     "update_slice",
     _update_slice,
+    _infer_slice,
     _update_slice_batch,
     read_back=lambda g, *, window, mode: ops.copy(take_slice(g, window=window)),
 )
@@ -144,6 +162,13 @@ def indexed_shape(shape: Shape, indices: Sequence[Value | ArrayType]) -> Shape:
             "shape mismatch: indexing arrays could not be broadcast together with shapes "
             + " ".join(map(str, shapes))
         ) from None
+
+
+def _infer_gather(x: ArrayType, *indices: ArrayType) -> ArrayType:
+    if len(indices) > x.ndim or any(index.dtype != np.intp for index in indices):
+        given = ", ".join(map(str, indices))
+        raise IndexError(f"{x} takes at most one array of intp for each axis, but got {given}")
+    return ArrayType(indexed_shape(x.shape, indices), x.dtype)
 
 
 def _gather_vjp(position: int, out: Value, x: Value, *indices: Value) -> Pullback:
@@ -176,7 +201,7 @@ def _gather_batch(batch: Batch, x: Value, *indices: Value) -> Value:
 gather: Primitive = Primitive(
     "gather",
     lambda x, *indices: x[_index_key(indices)],
-    lambda x, *indices: ArrayType(indexed_shape(x.shape, indices), x.dtype),
+    _infer_gather,
     _gather_batch,
     jvp=lambda tangents, out, x, *indices: gather(tangents[0], *indices),
     vjp=_gather_vjp,
@@ -217,4 +242,4 @@ def _read_back_scattered(g: Value, *indices: Value, mode: Mode) -> Value:
     return ops.where(survives, picked, 0)
 
 
-scatter = _update("scatter", _scatter, _scatter_batch, _read_back_scattered)
+scatter = _update("scatter", _scatter, _infer_gather, _scatter_batch, _read_back_scattered)

@@ -107,12 +107,22 @@ def _unpooled_shape(x: Array | ArrayType, window: Window) -> Shape:
     return x.shape[: -len(window)] + image_shape(window)
 
 
-def _infer_pooled(x: ArrayType, *others: ArrayType, window: Window) -> ArrayType:
-    return ArrayType(_pooled_shape(x, window), x.dtype)
+def _infer_pooled(x: ArrayType, *selecting: ArrayType, window: Window) -> ArrayType:
+    return _checked_types(x, selecting, window, is_pooled=False)[1]
 
 
-def _infer_unpooled(x: ArrayType, *others: ArrayType, window: Window) -> ArrayType:
-    return ArrayType(_unpooled_shape(x, window), x.dtype)
+def _infer_unpooled(x: ArrayType, *selecting: ArrayType, window: Window) -> ArrayType:
+    return _checked_types(x, selecting, window, is_pooled=True)[0]
+
+
+def _checked_types(
+    x: ArrayType, selecting: Sequence[ArrayType], window: Window, is_pooled: bool
+) -> list[ArrayType]:
+    """The types of the image and of its pool, one of which is `x`. Those two may also select."""
+    types = [ArrayType(shape(x, window), x.dtype) for shape in (_unpooled_shape, _pooled_shape)]
+    if x != types[is_pooled] or list(selecting) not in ([], types):
+        raise ValueError(f"pooling: {', '.join(map(str, (x, *selecting)))} do not fit {window}")
+    return types
 
 
 def _combine(ufunc: np.ufunc, parts: Iterable[Array], out: Array, window: Window) -> Array:

@@ -7,9 +7,9 @@ from collections.abc import Callable
 import numpy as np
 
 from fxforms import ops
-from fxforms.core.primitive import Primitive, Rule
+from fxforms.core.primitive import Primitive, Pullback, Rule
 from fxforms.core.types import ArrayType, Shape, Value
-from fxforms.ops.families import linear, per_argument
+from fxforms.ops.families import per_argument
 
 
 @functools.lru_cache(maxsize=1024)
@@ -31,6 +31,8 @@ def _impl(ufunc: np.ufunc) -> Rule:
 
 def _infer(ufunc: np.ufunc) -> Rule:
     def infer(x: ArrayType, *, axes: Shape) -> ArrayType:
+        if list(axes) != [axis for axis in range(x.ndim) if axis in axes]:
+            raise ValueError(f"a reduction of {x} takes sorted axes from 0 up, but got {axes}")
         if ufunc.identity is None and any(x.shape[axis] == 0 for axis in axes):
             raise ValueError(
                 f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
@@ -83,14 +85,14 @@ def _scale_by_other_factors(g: Value, out: Value, x: Value, axes: Shape) -> Valu
     return g * ops.permute(others, ops.inverse_permutation(order))
 
 
-reduce_sum: Primitive = linear(
-    "reduce_sum",
-    _impl(np.add),
-    _infer(np.add),
-    transpose=lambda g, x, *, axes: ops.broadcast_to(_restore_axes(g, x.shape, axes), x.shape),
-    batch=lambda batch, x, *, axes: reduce_sum(x, axes=_past_batch(axes)),
-    family="reduction",
-)
+def _sum_vjp(position: int, out: Value, x: Value, *, axes: Shape) -> Pullback:
+    shape = x.shape
+    return lambda g: ops.broadcast_to(_restore_axes(g, shape, axes), shape)
+
+
+reduce_sum: Primitive = _reduction("reduce_sum", np.add)
+reduce_sum.jvp = lambda tangents, out, x, *, axes: reduce_sum(tangents[0], axes=axes)
+reduce_sum.vjp = _sum_vjp
 reduce_prod = _reduction("reduce_prod", np.multiply, _scale_by_other_factors)
 reduce_max = _reduction("reduce_max", np.maximum, _share_among_extremes)
 reduce_min = _reduction("reduce_min", np.minimum, _share_among_extremes)

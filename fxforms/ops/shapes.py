@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
+from fxforms.core.levels import Tracer
 from fxforms.core.primitive import Batch, MultiPrimitive, Primitive, Pullback
 from fxforms.core.types import ArrayType, DType, Shape, Value, type_of
 from fxforms.ops.cotangents import Cotangent, dense
-from fxforms.ops.families import all_with_batch, linear, pad_sample_rank
+from fxforms.ops.families import all_with_batch, check_one_dtype, linear, pad_sample_rank
 
 
 def _infer_reshape(x: ArrayType, *, shape: Shape) -> ArrayType:
-    if math.prod(shape) != x.size:
+    if math.prod(shape) != x.size or min(shape, default=0) < 0:
         raise ValueError(f"cannot reshape array of size {x.size} into shape {shape}")
     return ArrayType(shape, x.dtype)
 
@@ -30,10 +31,17 @@ reshape: Primitive = linear(
     family="rearrange",
 )
 
+
+def _infer_transpose(x: ArrayType, *, axes: Shape) -> ArrayType:
+    if sorted(axes) != [*range(x.ndim)]:
+        raise ValueError(f"transpose: axes must name each axis of {x} once, but got {axes}")
+    return ArrayType(tuple(x.shape[axis] for axis in axes), x.dtype)
+
+
 transpose: Primitive = linear(
     "transpose",
     lambda x, *, axes: x.transpose(axes),
-    lambda x, *, axes: ArrayType(tuple(x.shape[axis] for axis in axes), x.dtype),
+    _infer_transpose,
     transpose=lambda g, x, *, axes: transpose(g, axes=inverse_permutation(axes)),
     batch=lambda batch, x, *, axes: transpose(x, axes=(0, *(axis + 1 for axis in axes))),
     family="rearrange",
@@ -76,6 +84,9 @@ broadcast: Primitive = linear(
 
 def _infer_concatenate(*parts: ArrayType, axis: int) -> ArrayType:
     first = parts[0]
+    check_one_dtype("concatenate", *parts)
+    if not 0 <= axis < first.ndim:
+        raise ValueError(f"concatenate: {first} has no axis {axis}; count from 0")
     for part in parts:
         if part.ndim != first.ndim or resized(part.shape, axis, 0) != resized(first.shape, axis, 0):
             raise ValueError(
@@ -118,6 +129,8 @@ def _split(x: Value, *, sizes: Shape, axis: int) -> list[Value]:
 
 
 def _infer_split(x: ArrayType, *, sizes: Shape, axis: int) -> list[ArrayType]:
+    if not 0 <= axis < x.ndim or sum(sizes) != x.shape[axis] or min(sizes, default=0) < 0:
+        raise ValueError(f"split: the sizes {sizes} must add up to axis {axis} of {x}")
     return [ArrayType(resized(x.shape, axis, size), x.dtype) for size in sizes]
 
 
@@ -181,11 +194,15 @@ def or_zeros(derivative: Value | None, like: Value | ArrayType) -> Value:
 
 
 def broadcast_to(x: Value, shape: Shape) -> Value:
-    return x if x.shape == shape else broadcast(x, shape=shape)
+    if x.shape == shape:
+        return x
+    return (broadcast if isinstance(x, Tracer) else _broadcast)(x, shape=shape)
 
 
 def reshape_to(x: Value, shape: Shape) -> Value:
-    return x if x.shape == shape else reshape(x, shape=shape)
+    if x.shape == shape:
+        return x
+    return reshape(x, shape=shape) if isinstance(x, Tracer) else x.reshape(shape)
 
 
 def permute(x: Value, axes: Sequence[int]) -> Value:

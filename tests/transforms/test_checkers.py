@@ -23,7 +23,7 @@ WRONG_RULES = {
     "jvp": ("sin", "jvp", slightly_off, check_grads),
     "vjp": ("sin", "vjp", lambda rule: lambda *args: slightly_off(rule(*args)), check_grads),
     "second order": ("cos", "jvp", slightly_off, check_grads),
-    "batch": ("sin", "batch", slightly_off, check_vmap),
+    "batch": ("cumsum", "batch", slightly_off, check_vmap),
     "impl": ("sin", "impl", slightly_off, check_jit),
 }
 
@@ -32,7 +32,7 @@ WRONG_RULES = {
 def test_a_planted_rule_is_caught(op, field, spoil, check, monkeypatch):
     def f(x):
         # Nested, so that the plain call too goes through the primitive.
-        return fx.vjp(np.sin, x)[0]
+        return fx.vjp(lambda x: np.sin(x).cumsum(), x)[0]
 
     check(f, [x])
     primitive = getattr(ops, op)

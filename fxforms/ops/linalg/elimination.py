@@ -17,6 +17,7 @@ from fxforms.ops.linalg.matrices import (
     factorisation,
     product,
     real_dtype,
+    require_square,
     transposed,
     triangle,
 )
@@ -24,7 +25,7 @@ from fxforms.ops.linalg.triangles import triangular_solve
 
 
 def _infer_lu(a: ArrayType) -> list[ArrayType]:
-    order = ArrayType(a.shape[:-1], np.dtype(np.intp))
+    order = ArrayType(require_square(a).shape[:-1], np.dtype(np.intp))
     return [ArrayType(a.shape, a.dtype), order, ArrayType(a.shape[:-2], real_dtype(a.dtype))]
 
 

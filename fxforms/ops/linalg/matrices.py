@@ -9,8 +9,14 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.core.primitive import MultiPrimitive, Primitive, Pullback, Rule
-from fxforms.core.types import Array, DType, Value
+from fxforms.core.types import Array, ArrayType, DType, Value
 from fxforms.ops.cotangents import Cotangent, dense
+
+
+def require_square(a: ArrayType) -> ArrayType:
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise np.linalg.LinAlgError(f"expected square matrices, but got {a}")
+    return a
 
 
 def transposed(a: Value) -> Value:

@@ -7,12 +7,9 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.core.primitive import Batch, Primitive, Pullback, Rule
-from fxforms.core.types import Array, Value
+from fxforms.core.types import Array, ArrayType, Value
 from fxforms.ops.families import add_terms, all_with_batch
-from fxforms.ops.linalg.matrices import (
-    product,
-    transposed,
-)
+from fxforms.ops.linalg.matrices import product, require_square, transposed
 
 
 def checked(routine: Callable[..., Array], check: bool, *stacks: Array) -> Array:
@@ -34,6 +31,11 @@ def linear_solve(
 
     `entries_read(a)` puts zeros in the place of the entries that the op ignores.
     """
+
+    def infer(a: ArrayType, b: ArrayType, **params: Any) -> ArrayType:
+        if (require_square(a).shape[:-1], a.dtype) != (b.shape[:-1], b.dtype):
+            raise ValueError(f"{name}: matrices of {a} do not fit right-hand sides of {b}")
+        return b
 
     def batch(batch: Batch, a: Value, b: Value, **params: Any) -> Value:
         if batch.mapped[0]:
@@ -71,5 +73,5 @@ def linear_solve(
 
         return to_b if position else to_a
 
-    primitive = Primitive(name, impl, lambda a, b, **params: b, batch, jvp, vjp, decompose)
+    primitive = Primitive(name, impl, infer, batch, jvp, vjp, decompose)
     return primitive

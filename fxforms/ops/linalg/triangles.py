@@ -12,6 +12,7 @@ from fxforms.ops.linalg.matrices import (
     hermitian_part,
     matrix_function,
     product,
+    require_square,
     transposed,
     triangle,
     triangle_mask,
@@ -85,7 +86,7 @@ def _cholesky_vjp(position: int, factor: Value, a: Value, *, check: bool) -> Pul
 cholesky = matrix_function(
     "cholesky",
     lambda a, *, check: checked(np.linalg.cholesky, check, a),
-    lambda a, *, check: a,
+    lambda a, *, check: require_square(a),
     jvp=_cholesky_jvp,
     vjp=_cholesky_vjp,
 )
