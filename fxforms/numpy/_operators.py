@@ -59,9 +59,7 @@ def _binary(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
             return _on_python_scalars(ufunc, x, y)
         return FUNCTIONS[ufunc](x, y)
 
-    # Where the short cut applies, an operator is its ufunc.
-    primitive = PRIMITIVES.get(ufunc.__name__)
-    return with_short_cut(primitive, call) if primitive and primitive.impl is ufunc else call
+    return call
 
 
 def _unary(ufunc: np.ufunc) -> Callable[[Tensor], Any]:
@@ -95,6 +93,9 @@ for _function, _augmented, _ufunc in (
     (operator.rshift, operator.irshift, np.right_shift),
 ):
     FUNCTIONS[_function] = _binary(_ufunc)
+    if _ufunc is not np.matmul:
+        # Each of these is one primitive, and where the short cut applies it is just its ufunc.
+        FUNCTIONS[_function] = with_short_cut(PRIMITIVES[_ufunc.__name__], FUNCTIONS[_function])
     FUNCTIONS[_augmented] = _in_place(_function, _ufunc)
 
 FUNCTIONS.update(
