@@ -3,15 +3,13 @@
 Each derivative is written so that it keeps its relative accuracy far from zero.
 """
 
-import functools
 import math
-from typing import Any
 
 import numpy as np
 
 from fxforms import ops
 from fxforms.core.primitive import Primitive
-from fxforms.core.types import Value, is_complex, promotion_kind
+from fxforms.core.types import Value, is_complex
 from fxforms.ops.families import elementwise, resolve_floating
 
 exp = elementwise(np.exp, lambda g, out: g * out)
@@ -23,18 +21,9 @@ log10 = elementwise(np.log10, lambda g, x: g / x / math.log(10))
 log1p = elementwise(np.log1p, lambda g, x: g / (1 + x))
 
 
-@functools.cache
-def _saturation(kind: Any) -> Value:
-    """A number whose exponential is finite, yet so large that adding 1 does not change it."""
-    dtype = resolve_floating(kind)[-1]
-    return dtype.type(2 - math.log(np.finfo(dtype).eps))
-
-
 def _logistic(x: Value) -> Value:
-    # Unlike 1 / (1 + exp(-x)), this cannot overflow, and keeps the lower tail's subnormal values.
-    growth = ops.exp(ops.minimum(x, _saturation(promotion_kind(x))))
-    growth /= growth + 1  # in place for an array, which is ours
-    return growth
+    # Neither exponential can overflow, and the lower tail keeps its subnormal values.
+    return ops.exp(ops.minimum(x, 0)) / (1 + ops.exp(-ops.absolute(x)))
 
 
 # 1 / (1 + exp(-x)), for real x.
@@ -108,9 +97,7 @@ def _tanh_backward(g: Value, x: Value) -> Value:
         return _tanh_backward_by_exp(g, x)
     with np.errstate(over="ignore"):
         stretch = np.cosh(x)
-    share = g / stretch
-    share /= stretch
-    return share
+    return g / stretch / stretch
 
 
 def _tanh_backward_by_exp(g: Value, x: Value) -> Value:

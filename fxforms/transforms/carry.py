@@ -6,21 +6,18 @@ from typing import Any
 
 from fxforms.core.errors import ConcretizationError, TransformError
 from fxforms.core.levels import live_interpreters
-from fxforms.core.pytree import Tree, leaf_paths
+from fxforms.core.pytree import Tree, leaf_paths, tree_leaves
 from fxforms.core.types import ArrayType, Value, type_of
 from fxforms.interpreters.tracing import Tracing, trace
 from fxforms.ir.passes import remove_dead_code
 from fxforms.ir.program import Program
-from fxforms.transforms.operands import (
-    Isolated,
-    as_type,
-    giving,
-    matched_result,
-    tensors_over,
-    unify_all,
-)
+from fxforms.tensor.convert import layout_of_any
+from fxforms.tensor.handle import LayoutUses
+from fxforms.tensor.layout import unknown_unless_flat
+from fxforms.transforms.operands import Isolated, matched_result, tensors_over
 from fxforms.transforms.results import Exporter, Structure
 from fxforms.transforms.staging import global_generator_state
+from fxforms.transforms.unification import as_type, giving, unify_all
 
 # From the carry and some further values, to the next carry and some further values.
 Step = Callable[[Tree, list[Value]], tuple[Tree, list[Value]]]
@@ -55,6 +52,7 @@ class Carry:
                 f"the body close over it, or register its class with fxforms.register_dataclass."
             )
         self._slots = list(zip(map(type_of, self._values), self._structure.kinds, strict=True))
+        self._layouts = [*map(layout_of_any, tree_leaves(init))]
 
     @property
     def types(self) -> list[ArrayType]:
@@ -65,7 +63,8 @@ class Carry:
         return [*map(as_type, self._values, self.types)]
 
     def tensors(self, values: Sequence[Value]) -> Tree:
-        return self._structure.build(tensors_over(values, [kind for _, kind in self._slots]))
+        kinds = [kind for _, kind in self._slots]
+        return self._structure.build(tensors_over(values, kinds, self._layouts))
 
     def export(self, exporter: Exporter, values: Sequence[Value], copy: bool = False) -> Tree:
         pairs = zip(values, self._slots, strict=True)
@@ -77,7 +76,7 @@ class Carry:
         """The program and closure of `step`.
 
         A Python scalar in the carry takes the type that the body gives it, which may take several
-        traces to spread to the other leaves.
+        traces to spread to the other leaves. So may a change of layout, if the body could tell.
         """
         count = len(self._slots)
 
@@ -86,10 +85,12 @@ class Carry:
             return carry + results
 
         # An enclosing trace gives the warning itself.
-        generator, before = None if _inside_a_trace() else global_generator_state(), None
-        while self._slots != before:
-            before = self._slots
+        generator, settled = None if _inside_a_trace() else global_generator_state(), False
+        while not settled:
+            slots, layouts, layout_uses = self._slots, self._layouts, LayoutUses.count
             program, closure = trace(flat, [*self.types, *more], self.name, captures=True)
+            layouts_hold = self._layouts == layouts or LayoutUses.count == layout_uses
+            settled = self._slots == slots and layouts_hold
         if generator and generator != global_generator_state():
             warnings.warn(
                 f"{self.name}: the body drew from np.random while it was traced, so every step "
@@ -113,6 +114,11 @@ class Carry:
         found = matched_result(self.name, carry, "the next carry", self._structure, "init", outs)
         given = list(zip(map(type_of, outs), found.kinds, strict=True))
         self._slots = unify_all(self._slots, given, self._structure, self._complaint)
+        layouts = map(layout_of_any, self._structure.spec.flatten_up_to(carry))
+        self._layouts = [
+            old if old == new else unknown_unless_flat(type.shape)
+            for old, new, type in zip(self._layouts, layouts, self.types, strict=True)
+        ]
         return outs, results
 
     def _complaint(self, path: str, first: ArrayType, second: ArrayType) -> str:

@@ -14,14 +14,13 @@ from fxforms.transforms.naming import label
 from fxforms.transforms.operands import (
     Isolated,
     Operands,
-    giving,
     matched_result,
     numeric_result,
     run,
     truth,
-    unify_all,
 )
 from fxforms.transforms.results import Exporter, Structure
+from fxforms.transforms.unification import giving, unify_all
 
 
 def cond(

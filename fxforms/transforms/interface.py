@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from fxforms.core.errors import TransformError
-from fxforms.core.pytree import Tree, TreeSpec, exact_key, flatten, flatten_like, leaf_paths
+from fxforms.core.pytree import LEAF, Tree, TreeSpec, exact_key, flatten, flatten_like, leaf_paths
 from fxforms.core.types import ArrayType, type_of
 from fxforms.ir.printer import is_identifier
 from fxforms.tensor.convert import check_not_lookalike, value_of
@@ -17,8 +17,6 @@ from fxforms.tensor.layout import Layout
 from fxforms.transforms.boundary import FlatCall, Key
 from fxforms.transforms.naming import argument_name
 from fxforms.transforms.results import Structure, is_numeric
-
-_LEAF = flatten(0)[1]
 
 
 class Parameter(NamedTuple):
@@ -40,8 +38,7 @@ class Interface:
     def of_call(cls, call: FlatCall, layouts: list[Layout] | None) -> Interface:
         """That of a call which has run."""
         parameters = {}
-        arguments: list[tuple[Key, Tree]] = [*enumerate(call.args), *call.kwargs.items()]
-        for key, argument in arguments:
+        for key, argument in call.arguments():
             leaves, spec = call.trees.get(key) or flatten(argument)
             types = {i.position: type_of(i.value) for i in call.inputs if i.key == key}
             static = {
@@ -58,7 +55,7 @@ class Interface:
         """One array for each parameter, and a tuple of `count` results."""
         pairs = enumerate(zip(names, types, strict=True))
         parameters: dict[Key, Parameter] = {
-            i: Parameter(n, _LEAF, {0: t}, {}) for i, (n, t) in pairs
+            i: Parameter(n, LEAF, {0: t}, {}) for i, (n, t) in pairs
         }
         return cls(name, parameters, flat_result([Kind.SCALAR] * count), [])
 

@@ -15,15 +15,9 @@ from fxforms.core.types import ArrayType, Value, type_of
 from fxforms.interpreters.tracing import trace
 from fxforms.tensor.handle import Kind
 from fxforms.transforms.naming import dressed_as, label
-from fxforms.transforms.operands import (
-    Operands,
-    as_type,
-    matched_result,
-    numeric_result,
-    run,
-    unify,
-)
+from fxforms.transforms.operands import Operands, matched_result, numeric_result, run
 from fxforms.transforms.results import Exporter, Structure, strong
+from fxforms.transforms.unification import as_type, unify
 
 
 def opaque(f: Callable[..., Any], out_like: Callable[..., Any] | None = None) -> Callable[..., Any]:

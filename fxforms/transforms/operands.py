@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
-from fxforms.control.derived import program_of, replay
 from fxforms.core.errors import MutationError, TransformError
 from fxforms.core.levels import Interpreter, without_dead_levels
 from fxforms.core.primitive import Primitive
-from fxforms.core.pytree import Tree, exact_key, flatten, flatten_like, leaf_paths, structure_key
-from fxforms.core.types import ArrayType, Value, type_of
-from fxforms.ir.program import Program
-from fxforms.tensor.convert import check_not_lookalike, kind_of, value_of
+from fxforms.core.pytree import Tree, exact_key, flatten, flatten_like, structure_key
+from fxforms.core.types import Value, type_of
+from fxforms.tensor.convert import check_not_lookalike, kind_of, layout_of_any, value_of
 from fxforms.tensor.handle import Kind, Refusal
+from fxforms.tensor.layout import Layout
 from fxforms.tensor.tensor import Tensor
 from fxforms.tensor.unwrapping import ObjectArrays
 from fxforms.transforms.naming import clarified
@@ -28,10 +27,12 @@ class Operands:
         """Take `tree` apart, and append the values of its arrays and tensors to `values`."""
         self.leaves, self.spec = flatten(tree)
         self.kinds: dict[int, Kind] = {}  # by position among the leaves
+        self._layouts: list[Layout] = []
         for position, leaf in enumerate(self.leaves):
             check_not_lookalike(leaf)
             if isinstance(leaf, Tensor | np.ndarray | np.generic) and is_numeric(leaf):
                 values.append(without_dead_levels(value_of(leaf)))
+                self._layouts.append(layout_of_any(leaf))
                 self.kinds[position], self.leaves[position] = kind_of(leaf), None
 
     def build(self, items: Sequence[Any], static: Callable[[Any], Any] | None = None) -> Tree:
@@ -42,10 +43,11 @@ class Operands:
         return self.spec.unflatten(leaves)
 
     def tensors(self, values: Sequence[Value], refusal: Refusal | None = None) -> Tree:
-        return self.build(tensors_over(values, [*self.kinds.values()], refusal))
+        return self.build(tensors_over(values, [*self.kinds.values()], self._layouts, refusal))
 
     def key(self) -> Hashable:
-        return structure_key(self.spec), exact_key(self.leaves), tuple(self.kinds.items())
+        arrays = *self.kinds.items(), *self._layouts
+        return structure_key(self.spec), exact_key(self.leaves), arrays
 
 
 class Isolated(Interpreter):
@@ -58,9 +60,12 @@ class Isolated(Interpreter):
 
 
 def tensors_over(
-    values: Sequence[Value], kinds: Sequence[Kind], refusal: Refusal | None = None
+    values: Sequence[Value],
+    kinds: Sequence[Kind],
+    layouts: Sequence[Layout],
+    refusal: Refusal | None = None,
 ) -> list[Tensor]:
-    tensors = [Tensor(*pair) for pair in zip(values, kinds, strict=True)]
+    tensors = [Tensor(*parts) for parts in zip(values, kinds, layouts, strict=True)]
     for tensor in tensors if refusal else ():
         tensor._refusal = refusal
     return tensors
@@ -120,45 +125,3 @@ def truth(name: str, what: str, pred: Any) -> Value:
         )
     value = ops.reshape_to(value, ())
     return value if value.dtype.kind == "b" else ops.not_equal(value, 0)
-
-
-Slot = tuple[ArrayType, Kind]
-
-
-def unify(first: Slot, second: Slot) -> Slot | None:
-    """The type that can stand for both, where a Python scalar gives way to an array."""
-    weak, other = (first, second) if first[1] is Kind.WEAK else (second, first)
-    if weak[1] is not Kind.WEAK:
-        return first if first[0] == second[0] else None
-    dtype = np.result_type(weak[0].dtype.type(0).item(), other[0].dtype)
-    if other[1] is Kind.WEAK:
-        return ArrayType((), dtype), Kind.WEAK
-    return other if dtype == other[0].dtype else None
-
-
-def unify_all(
-    first: Sequence[Slot], second: Sequence[Slot], like: Structure, complain: Callable[..., str]
-) -> list[Slot]:
-    """`complain(path, first type, second type)` words the error for two that do not go together."""
-    slots = []
-    for position, (one, other) in enumerate(zip(first, second, strict=True)):
-        if (slot := unify(one, other)) is None:
-            raise TransformError(complain(leaf_paths(like.spec)[position], one[0], other[0]))
-        slots.append(slot)
-    return slots
-
-
-def as_type(value: Value, type: ArrayType) -> Value:
-    return ops.broadcast_to(ops.astype(value, type.dtype), type.shape)
-
-
-def giving(program: Program, types: Sequence[ArrayType]) -> Program:
-    """`program`, with its first outputs converted to these types."""
-    if program.output_types[: len(types)] == list(types):
-        return program
-
-    def converted(args: list[Value]) -> list[Value]:
-        outs = replay(program, args)
-        return [*map(as_type, outs, types), *outs[len(types) :]]
-
-    return program_of(converted, program.input_types)

@@ -12,7 +12,8 @@ from fxforms.ir.passes import in_subprograms, remove_dead_code
 from fxforms.ir.program import Atom, Const, Node, Program
 from fxforms.tensor.convert import result_tensor
 from fxforms.tensor.handle import Kind
-from fxforms.transforms.operands import as_type, numeric_result, run, unify
+from fxforms.transforms.operands import numeric_result, run
+from fxforms.transforms.unification import as_type, unify
 
 Table = Mapping[str, Callable[..., Any]]
 # Gives a node's results from the values of its operands, or None to keep the node.

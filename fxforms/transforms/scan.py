@@ -12,8 +12,9 @@ from fxforms.control.scan import scan as scan_program
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import Tree, flatten, leaf_paths
 from fxforms.core.types import ArrayType, Value
-from fxforms.tensor.convert import check_not_lookalike, is_abstract, value_of
+from fxforms.tensor.convert import check_not_lookalike, is_abstract, layout_of_any, value_of
 from fxforms.tensor.handle import Kind
+from fxforms.tensor.layout import Layout, strided
 from fxforms.transforms.carry import Carry, traced_or_stepwise
 from fxforms.transforms.naming import label
 from fxforms.transforms.operands import (
@@ -50,11 +51,12 @@ def scan(
     steps = _length(name, length, arrays, spec)
     rows = [ArrayType(x.shape[1:], x.dtype) for x in arrays]
     kinds = [Kind.ARRAY if row.shape else Kind.SCALAR for row in rows]
+    layouts = [*map(_row_layout, leaves)]
     refusal = no_writes(name, "a row of xs")
     found: list[Structure] = []
 
     def step(state: Tree, values: list[Value]) -> tuple[Tree, list[Value]]:
-        x = spec.unflatten(tensors_over(values, kinds, refusal))
+        x = spec.unflatten(tensors_over(values, kinds, layouts, refusal))
         state, y = pair(
             name, run(name, f, state, x), "the function", "(carry, y), or (carry, None)"
         )
@@ -84,6 +86,11 @@ def scan(
     # With no step to run, only a trace can tell what the ys are like.
     result: tuple[Any, Any] = traced_or_stepwise(traced, stepwise if steps else traced)
     return result
+
+
+def _row_layout(x: Any) -> Layout:
+    layout = layout_of_any(x)
+    return strided(x.shape[1:], layout[1:]) if isinstance(layout, tuple) else layout
 
 
 def _stacked(rows: Sequence[Value]) -> Value:

@@ -32,7 +32,7 @@ def while_loop(cond: Callable[[Any], Any], body: Callable[[Any], Any], init: Tre
     Both functions are traced once, and the carry is treated as in `scan`. Under `vmap` each sample
     takes its own number of steps. The loop can be differentiated in both modes, to any order.
     """
-    label("while_loop", cond)
+    label("while_loop", cond)  # which refuses what is not a function
     name = label("while_loop", body)
     carry = Carry(name, init)
 
