@@ -46,10 +46,10 @@ def _infer_slice(x: ArrayType, *, window: Window) -> ArrayType:
 
 
 def _slice_transpose(g: Value, x: ArrayType, *, window: Window) -> Buffer:
-    def add_into(array: Value, donate: bool) -> Value:
+    def add_part(array: Value, donate: bool) -> Value:
         return update_slice(array, g, window=window, mode="add", donate=donate)
 
-    return Buffer.of_part(x, g.size, add_into)
+    return Buffer.of_part(x, g.size, add_part)
 
 
 take_slice: Primitive = linear(

@@ -22,7 +22,8 @@ log1p = elementwise(np.log1p, lambda g, x: g / (1 + x))
 
 
 def _logistic(x: Value) -> Value:
-    # Neither exponential can overflow, and the lower tail keeps its subnormal values.
+    # Neither exponential can overflow, and the lower tail keeps its subnormal values. Shorter forms
+    # such as e / (e + 1) are not monotone, and their derivatives lose the upper tail.
     return ops.exp(ops.minimum(x, 0)) / (1 + ops.exp(-ops.absolute(x)))
 
 
@@ -97,7 +98,9 @@ def _tanh_backward(g: Value, x: Value) -> Value:
         return _tanh_backward_by_exp(g, x)
     with np.errstate(over="ignore"):
         stretch = np.cosh(x)
-    return g / stretch / stretch
+    share = g / stretch
+    share /= stretch  # in place for an array, which is ours
+    return share
 
 
 def _tanh_backward_by_exp(g: Value, x: Value) -> Value:
