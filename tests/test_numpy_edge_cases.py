@@ -414,3 +414,42 @@ def described(call):
 def test_a_histogram_of_complex_numbers_is_refused():
     with pytest.raises(fx.TransformError, match="histogram2d"):
         fx.jit(np.histogram)(np.array([1 + 2j, 3 - 1j]))
+
+
+def filled_with_nothing(x):
+    x = x.copy()
+    x.flat[:] = []
+    return x
+
+
+HALVES = np.tile(np.float16([0.5, -0.25]), 33000)
+EXTREMES = np.array([np.inf + 1j, complex(1, -np.inf), complex(np.inf, np.inf), 5e-324, 0, 3 + 4j])
+
+
+@pytest.mark.parametrize(
+    ("f", "x"),
+    [
+        (np.var, HALVES),
+        (np.std, HALVES),
+        (lambda x: x.mean(dtype=np.float16), HALVES),
+        (np.sign, EXTREMES),
+        (lambda x: np.signbit(np.max(x, 1, initial=-0.0)), np.zeros((2, 0))),
+        (lambda x: x == "a", np.ones(2)),
+        (filled_with_nothing, np.ones(2)),
+    ],
+)
+def test_rare_operands_give_what_numpy_gives(f, x):
+    np.testing.assert_array_equal(fx.vmap(f)(x[None])[0], f(x), strict=True)
+
+
+def test_a_float_is_not_compared_with_an_int_that_no_float_holds():
+    with pytest.raises(OverflowError):
+        fx.vmap(lambda x: x < 10**400)(np.array([np.inf]))
+
+
+def test_the_decomposed_sigmoid_rises_and_keeps_its_slope_in_the_upper_tail():
+    x = np.linspace(10, 20, 2001, dtype=np.float32)
+    graph = fx.make_fx(fx.nn.functional.sigmoid, fx.graph.decomposition_table)(x)
+    assert (np.diff(graph(x)) >= 0).all()
+    slope = np.exp(-x) / (1 + np.exp(-x)) ** 2
+    np.testing.assert_allclose(fx.grad(lambda x: graph(x).sum())(x), slope, rtol=1e-5)

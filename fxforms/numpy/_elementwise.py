@@ -14,6 +14,7 @@ from fxforms.tensor.convert import (
     apply,
     as_tensor,
     promoted,
+    result_dtype,
     result_tensor,
     value_as,
     value_of,
@@ -37,6 +38,8 @@ def _comparison(primitive: Any, on_python: Callable[[int, int], bool]) -> Callab
         try:
             return compare(x, y)
         except OverflowError:
+            if result_dtype(x, y).kind in "fc":
+                raise
             answer = on_python(x, 0) if type(x) is int else on_python(0, y)
             return result_tensor(ops.full(np.shape(y if type(x) is int else x), answer, _BOOL))
 
@@ -99,7 +102,15 @@ def fabs(x: Tensor) -> Any:
 def sign(x: Tensor) -> Any:
     if x.dtype.kind != "c":
         return apply(ops.sign, x)
-    return x / where(x == 0, 1, abs(x))
+    size, real, imag = abs(x), x.real, x.imag
+
+    def share(part: Tensor, other: Tensor) -> Any:
+        # Part by part, since complex division fails on infinite and on subnormal numbers.
+        of_infinite = where(np.isinf(part), where(np.isinf(other), np.nan, np.sign(part)), 0)
+        divisor = where((size == 0) | np.isinf(size), 1, size)
+        return where(np.isinf(size), of_infinite, part / divisor)
+
+    return apply(ops.make_complex, share(real, imag), share(imag, real))
 
 
 @implements_ufunc(np.divmod)

@@ -28,7 +28,7 @@ def _by_python(ufunc: np.ufunc, tensor: Tensor, other: Any) -> Any:
     if isinstance(other, SEQUENCES):
         repeats = ufunc is np.multiply and tensor._kind is not Kind.ARRAY
         return other * operator.index(tensor) if repeats and tensor.dtype.kind in "iu" else None
-    if other is None and ufunc in (np.equal, np.not_equal):
+    if isinstance(other, str | bytes | None) and ufunc in (np.equal, np.not_equal):
         return np.full_like(tensor, ufunc is np.not_equal, bool)[()]
     return None if isinstance(other, np.ndarray | range) else NotImplemented
 

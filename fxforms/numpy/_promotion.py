@@ -18,7 +18,7 @@ from fxforms.tensor.layout import elementwise_layout
 from fxforms.tensor.tensor import Tensor
 
 _WEAK, _SCALAR = Kind.WEAK, Kind.SCALAR
-_WEAK_TYPES = frozenset({int, float, complex})
+_NUMBERS = frozenset({int, float, complex})
 
 
 def elementwise_function(primitive: Primitive) -> Callable[..., Any]:
@@ -29,7 +29,7 @@ def elementwise_function(primitive: Primitive) -> Callable[..., Any]:
     def call(*operands: Any) -> Any:
         values, kinds = [], []
         for operand in operands:
-            if type(operand) in _WEAK_TYPES:
+            if type(operand) in _NUMBERS:
                 value, kind = operand, type(operand)
             else:
                 value = value_of(operand, saved)
@@ -66,14 +66,14 @@ def with_short_cut(primitive: Primitive, general: Callable[..., Any]) -> Callabl
         if type(x) is Tensor and x._kind is not _WEAK and x._layout is None:
             left = x._read()
             left_kind = left.dtype
-        elif type(x) in _WEAK_TYPES:
+        elif type(x) in _NUMBERS:
             left, left_kind = x, type(x)
         else:
             return general(x, y)
         if type(y) is Tensor and y._kind is not _WEAK and y._layout is None:
             right = y._read()
             right_kind = right.dtype
-        elif type(y) in _WEAK_TYPES:
+        elif type(y) in _NUMBERS:
             right, right_kind = y, type(y)
         else:
             return general(x, y)

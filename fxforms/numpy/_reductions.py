@@ -101,7 +101,8 @@ def _extreme(primitive: Primitive, combine: np.ufunc) -> Any:
             return _reduce(primitive, a, axis, a.dtype, keepdims, True, None)
         start = result_tensor(value_as(initial, a.dtype))
         if a.size == 0:
-            return _reduce(ops.reduce_sum, a, axis, a.dtype, keepdims, True, None) + start
+            shape = _reduce(ops.reduce_sum, a, axis, a.dtype, keepdims, True, None).shape
+            return result_tensor(ops.broadcast_to(start._read(), shape))
         return combine(_reduce(primitive, a, axis, a.dtype, keepdims, where, start), start)
 
     return reduce
@@ -118,10 +119,10 @@ def _logical(primitive: Primitive, neutral: bool) -> Any:
 
 sum_ = implements(np.sum)(_accumulation(ops.reduce_sum, np.add, 0))
 prod = implements(np.prod)(_accumulation(ops.reduce_prod, np.multiply, 1))
-max_ = implements(np.max, np.amax)(_extreme(ops.reduce_max, np.maximum))
-min_ = implements(np.min, np.amin)(_extreme(ops.reduce_min, np.minimum))
-any_ = implements(np.any)(_logical(ops.reduce_any, False))
-all_ = implements(np.all)(_logical(ops.reduce_all, True))
+implements(np.max, np.amax)(_extreme(ops.reduce_max, np.maximum))
+implements(np.min, np.amin)(_extreme(ops.reduce_min, np.minimum))
+implements(np.any)(_logical(ops.reduce_any, False))
+implements(np.all)(_logical(ops.reduce_all, True))
 
 _general_sum = FUNCTIONS[np.sum]
 
@@ -146,8 +147,10 @@ def _count(a: Tensor, axis: Any, keepdims: Any, where: Any) -> Any:
 
 
 def _divided(total: Tensor, count: Any) -> Any:
-    if total.dtype.kind in "fc" and type(count) in (int, float):
-        return total / count
+    if type(count) in (int, float):
+        if total.dtype.kind in "fc" and total.dtype != np.float16:
+            return total / count
+        count = np.float64(count)  # which float16 may be too narrow to hold
     return result_tensor(value_as(total / count, total.dtype))
 
 
