@@ -195,4 +195,5 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
             # The last write to a place wins, and by then the running result holds all its values.
             order = np.argsort(places, stable=True)
             places = places[order]
-            elements[places] = ufunc(elements[places], _running(ufunc, operands[0][order], places))
+            values = operands[0][order].astype(ufunc(*samples).dtype, copy=False)
+            elements[places] = ufunc(elements[places], _running(ufunc, values, places))

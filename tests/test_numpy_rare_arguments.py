@@ -1,0 +1,34 @@
+"""Composite functions keep NumPy's values, and right derivatives, on less usual arguments."""
+
+import numpy as np
+import pytest
+
+import fxforms as fx
+
+
+def assert_traced_equals_plain(f, x):
+    np.testing.assert_allclose(fx.vmap(f)(x[None].copy())[0], f(x.copy()), 1e-13, strict=True)
+
+
+def assert_jacobians(f, x, expected):
+    for jacobian in (fx.jacrev, fx.jacfwd):
+        np.testing.assert_allclose(jacobian(f)(x), expected, 1e-12, 1e-12, equal_nan=False)
+
+
+@pytest.mark.parametrize(
+    ("ufunc", "dtype", "operand"),
+    [
+        (np.multiply, float, np.array([100, 100, 3], np.uint8)),
+        (np.multiply, float, 10**10),
+        (np.multiply, float, np.float32(1.1)),
+        (np.hypot, float, np.array([100, 101, 3], np.uint8)),
+        (np.logaddexp, float, np.array([1, 2, 3], np.int8)),
+        (np.lcm, int, np.array([101, 103, 3], np.int8)),
+    ],
+)
+def test_at_combines_repeated_places_in_the_dtype_of_the_result(ufunc, dtype, operand):
+    def f(x):
+        ufunc.at(x, [0, 0, 1], operand)
+        return x
+
+    assert_traced_equals_plain(f, np.array([1, 2, 4], dtype))
