@@ -32,3 +32,9 @@ def test_at_combines_repeated_places_in_the_dtype_of_the_result(ufunc, dtype, op
         return x
 
     assert_traced_equals_plain(f, np.array([1, 2, 4], dtype))
+
+
+@pytest.mark.parametrize("step", [np.uint8(2), np.uint64(2), np.int16(200)])
+def test_gradient_takes_an_integer_step(step):
+    x = np.array([1.0, 2.0, 4.0, 7.0])
+    assert_traced_equals_plain(lambda x: np.gradient(x, step, edge_order=2), x)

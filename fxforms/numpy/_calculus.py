@@ -87,7 +87,7 @@ def _derivative(f: Any, spacing: Any, edge_order: int) -> Any:
 def _spacing(given: Any, length: int) -> Any:
     coordinates = array_of(given)
     if not coordinates.ndim:
-        return given
+        return given * 1.0 if coordinates.dtype.kind in "iu" else given
     if coordinates.shape != (length,):
         raise ValueError("distances must be scalars, or 1d with the length of their dimension")
     steps = np.diff(coordinates.astype(float) if coordinates.dtype.kind in "iu" else coordinates)
