@@ -38,3 +38,8 @@ def test_at_combines_repeated_places_in_the_dtype_of_the_result(ufunc, dtype, op
 def test_gradient_takes_an_integer_step(step):
     x = np.array([1.0, 2.0, 4.0, 7.0])
     assert_traced_equals_plain(lambda x: np.gradient(x, step, edge_order=2), x)
+
+
+def test_interp_keeps_a_distant_nan_out_of_the_derivative_in_the_knots():
+    fp = np.array([np.nan, 1.0, 3.0, np.inf])
+    assert_jacobians(lambda xp: np.interp(1.25, xp, fp), np.arange(4.0), [0, -1.5, -0.5, 0])

@@ -191,11 +191,12 @@ def _between_knots(x: Any, xp: Any, fp: Any) -> Any:
     widths = np.diff(xp)
     with np.errstate(invalid="ignore"):
         slopes = np.diff(fp) / np.where(widths == 0, 1, widths)
+        finite = np.isfinite(slopes)
         # The last knot has an entry of its own, so that the value there is exact.
-        slopes = np.pad(slopes, (0, 1), "edge")
+        slopes, finite = (np.pad(y, (0, 1), "edge") for y in (np.where(finite, slopes, 0), finite))
         knot = np.searchsorted(xp[1:], x, "right")
-        offset, start, finite = x - xp[knot], fp[knot], np.isfinite(slopes)
-        line = np.where(finite, slopes, 0)[knot] * offset + start
+        offset = x - xp[knot]
+        line = slopes[knot] * offset + fp[knot]
         if (seen := known(finite)) is not None and seen.all():
             return line
         # Beside an infinity or a NaN, all but the knot itself is that infinity or NaN.
