@@ -43,3 +43,9 @@ def test_gradient_takes_an_integer_step(step):
 def test_interp_keeps_a_distant_nan_out_of_the_derivative_in_the_knots():
     fp = np.array([np.nan, 1.0, 3.0, np.inf])
     assert_jacobians(lambda xp: np.interp(1.25, xp, fp), np.arange(4.0), [0, -1.5, -0.5, 0])
+
+
+def test_a_norm_of_order_below_one_has_slope_zero_in_a_zero_element():
+    x = np.array([1.0, 0.0, -4.0])
+    assert_traced_equals_plain(lambda x: np.linalg.norm(x, 0.5), x)
+    assert_jacobians(lambda x: np.linalg.norm(x, 0.5), x, [3, 0, -1.5])

@@ -36,7 +36,11 @@ def _of_vectors(x: Any, order: Any, axes: Shape) -> Any:
         return np.sum(x != 0, axis=axes, dtype=sizes.dtype)
     if order == 1:
         return sizes.sum(axis=axes)
-    total = np.sum(sizes**order, axis=axes)
+    if 0 < order < 1:  # the power's own slope is infinite at zero
+        powers = np.where(sizes == 0, 0, np.where(sizes == 0, 1, sizes) ** order)
+    else:
+        powers = sizes**order
+    total = np.sum(powers, axis=axes)
     if order > 0:
         return np.where(total == 0, 0, np.where(total == 0, 1, total) ** (1 / order))
     return total ** (1 / order)
