@@ -132,10 +132,19 @@ def roots(p: Any) -> Any:
         return np.zeros(0)
     # Zeros at the end are roots at zero, and zeros in front only lower the degree.
     core, at_zero = p[present[0] : present[-1] + 1] * 1.0, len(p) - 1 - present[-1]
+    if at_zero == 1:  # a simple root, so every root has a derivative in the constant term
+        # With the column of zeros first, LAPACK sets it aside and keeps the other roots' order.
+        matrix = np.roll(_companion(p[present[0] :] * 1.0), 1, (0, 1))
+        found = np.roll(np.linalg.eigvals(matrix), -1)
+        return found if len(core) > 1 else found.real.astype(float)
     if len(core) == 1:
         return np.zeros(at_zero)
-    shift = np.eye(len(core) - 2, len(core) - 1, dtype=core.dtype)
-    return np.pad(np.linalg.eigvals(np.vstack([-core[1:] / core[0], shift])), (0, at_zero))
+    return np.pad(np.linalg.eigvals(_companion(core)), (0, at_zero))
+
+
+def _companion(p: Any) -> Any:
+    shift = np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype)
+    return np.vstack([-p[1:] / p[0], shift])
 
 
 def _complex_if_need_be(function: Any, formula: Callable[..., Any]) -> None:
