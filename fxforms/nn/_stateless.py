@@ -1,6 +1,7 @@
 """Running a module on arrays other than its own, which makes it a function that transforms take."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -107,6 +108,7 @@ class _Functional:
     def __init__(self, module: Module) -> None:
         copies: dict[object, Module] = {}
         self._module = _copy_tree(module, copies)
+        self._identities = frozenset(copies)
         # Only shapes and ties are kept, so loading the module leaves this one's traces valid.
         own = (*module.parameters(), *module.buffers())
         blanks = {
@@ -119,8 +121,19 @@ class _Functional:
         self.__name__ = type(module).__name__
         self.param_names, self.buffer_names = tuple(self._parameters), tuple(self._buffers)
 
+    @contextlib.contextmanager
+    def _apart(self) -> Iterator[None]:
+        """Hide the original module's stand-ins, which would answer for this copy of it too."""
+        others = {key: m for key, m in stand_ins.get().items() if key not in self._identities}
+        token = stand_ins.set(others)
+        try:
+            yield
+        finally:
+            stand_ins.reset(token)
+
     def train(self, mode: bool = True) -> Self:
-        self._module.train(mode)
+        with self._apart():
+            self._module.train(mode)
         return self
 
     def eval(self) -> Self:
@@ -142,7 +155,8 @@ class _Functional:
 class FunctionalModule(_Functional):
     def __call__(self, params: Iterable[Any], /, *args: Any, **kwargs: Any) -> Any:
         replacements = self._matched("params", self._parameters, params)
-        return _call_with(self._module, replacements, args, kwargs)
+        with self._apart():
+            return _call_with(self._module, replacements, args, kwargs)
 
 
 class FunctionalModuleWithBuffers(_Functional):
@@ -151,7 +165,8 @@ class FunctionalModuleWithBuffers(_Functional):
     ) -> Any:
         replacements = self._matched("params", self._parameters, params)
         replacements |= self._matched("buffers", self._buffers, buffers)
-        return _call_with(self._module, replacements, args, kwargs)
+        with self._apart():
+            return _call_with(self._module, replacements, args, kwargs)
 
 
 def _copies(arrays: Iterable[Array]) -> tuple[Array, ...]:

@@ -158,3 +158,17 @@ FUNC, PARAMS = fx.make_functional(LAYER)
 def test_misuse_is_named(call, message):
     with pytest.raises((RuntimeError, TypeError, ValueError), match=message):
         call()
+
+
+def test_a_function_of_a_child_keeps_its_own_weights_and_mode_inside_a_functional_call():
+    class Doubling(nn.Module):
+        def __init__(self):
+            self.net = nn.Sequential(nn.Linear(2, 1, bias=False, dtype=float), nn.Dropout(1.0))
+            self.func, _ = fx.make_functional(self.net)
+
+        def forward(self, x):
+            return self.func.eval()([2 * self.net[0].weight], x)[0] + self.net(x)[0]
+
+    func, params = fx.make_functional(Doubling())
+    assert_close(func(params, X), 2 * params[0][0] @ X)
+    assert_close(fx.jit(fx.grad(func))(params, X), (2 * X[None],))
