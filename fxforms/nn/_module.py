@@ -36,7 +36,11 @@ _REGISTRIES = ("_parameters", "_buffers", "_modules")
 def Parameter(data: Any) -> Array:
     """A plain ndarray over `data`, which a module registers as a parameter when it is assigned."""
     array = _stored("a parameter", data)
-    return array if _marked.get(id(array)) is array else _mark(array.view())
+    return array if _is_parameter(array) else _mark(array.view())
+
+
+def _is_parameter(value: Any) -> bool:
+    return value is not None and _marked.get(id(value)) is value
 
 
 def _mark(array: Array) -> Array:
@@ -160,7 +164,7 @@ class Module:
             self.add_module(name, value)
         elif name in self._buffers:
             self._set_buffer(name, value)
-        elif name in self._parameters or (value is not None and _marked.get(id(value)) is value):
+        elif name in self._parameters or _is_parameter(value):
             self.register_parameter(name, value)
         elif name in self._modules:
             self.add_module(name, value)
@@ -185,6 +189,7 @@ class Module:
 
     def _forget(self, name: str, but: str | None = None) -> None:
         vars(self).pop(name, None)
+        vars(self)["_unsaved"] -= {name}
         for registry in _REGISTRIES:
             if registry != but:
                 vars(self)[registry].pop(name, None)
@@ -207,12 +212,17 @@ class Module:
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
         """Add an array that is state but is not trained. If `persistent`, it is saved too."""
+        if _is_parameter(tensor):
+            tensor = tensor.view()  # or a functional call would replace both by one array
         self._register("_buffers", name, None if tensor is None else _stored("a buffer", tensor))
-        self._unsaved = self._unsaved - {name} if persistent else self._unsaved | {name}
+        if not persistent:
+            self._unsaved |= {name}
 
     def _set_buffer(self, name: str, value: Any) -> None:
         acting = self._acting()
-        if not acting._bound_at:
+        if not acting._bound_at and _is_parameter(value):
+            self.register_parameter(name, value)
+        elif not acting._bound_at:
             self.register_buffer(name, value, name not in self._unsaved)
         elif (buffer := acting._buffers[name]) is not value:
             # The stand-in will be dropped, so the update must go to the array that it was given.

@@ -187,3 +187,19 @@ def test_loading_a_module_keeps_the_traces_of_its_functional_form():
     model.load_state_dict(dict(zip(func.param_names, params, strict=True)))
     compiled(params)
     assert traces == [1]
+
+
+@pytest.mark.parametrize("name", ["offset", "scratch"])
+def test_a_parameter_assigned_over_a_buffer_is_trained_and_saved(name):
+    model = Tied()
+    setattr(model, name, nn.Parameter(getattr(model, name)))
+    assert name in dict(model.named_parameters()) and name in model.state_dict()
+    assert name not in dict(model.named_buffers())
+
+
+def test_a_buffer_made_from_a_parameter_leaves_it_its_gradient():
+    layer = nn.Linear(2, 1, bias=False, dtype=float)
+    layer.register_buffer("start", layer.weight)
+    func, params, buffers = fx.make_functional_with_buffers(layer)
+    grads = fx.grad(lambda params: func(params, buffers, np.array([1.0, 2.0]))[0])(params)
+    assert_close(grads, (np.array([[1.0, 2.0]]),))
