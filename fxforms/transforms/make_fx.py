@@ -9,7 +9,7 @@ from fxforms.transforms.interface import Interface
 from fxforms.transforms.jit import Jitted
 from fxforms.transforms.naming import dressed_as, label
 from fxforms.transforms.rewriting import Table, check_table, decomposed
-from fxforms.transforms.staging import StagedCall
+from fxforms.transforms.staging import StagedCall, depend_on
 
 
 def make_fx(
@@ -28,6 +28,8 @@ def make_fx(
     def traced(*args: Any, **kwargs: Any) -> Graph:
         call = f.stage(args, kwargs) if isinstance(f, Jitted) else StagedCall(name, f, args, kwargs)
         trace = call.trace()
+        for key, guard in trace.guards.items():
+            depend_on(key, guard)
         program = trace.program
         # Layout decides only whether a reshape is a view.
         layouts = trace.layouts if any(n.op == "reshape" for n in all_nodes(program)) else None
