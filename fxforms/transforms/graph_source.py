@@ -12,7 +12,8 @@ from fxforms.tensor.tensor import Tensor
 from fxforms.transforms.interface import Interface
 from fxforms.transforms.results import Structure
 
-_PATH_SYNTAX = (ast.Expression, ast.Subscript, ast.Attribute, ast.Constant, ast.Load)
+_KEY_SYNTAX = (ast.Constant, ast.Tuple, ast.UnaryOp, ast.USub)
+_PATH_SYNTAX = (ast.Expression, ast.Subscript, ast.Attribute, ast.Load, *_KEY_SYNTAX)
 
 
 def python_source(
@@ -75,7 +76,9 @@ def _is_plain_path(path: str) -> bool:
     except (SyntaxError, ValueError):
         return False
     others = [node for node in ast.walk(tree) if not isinstance(node, _PATH_SYNTAX)]
-    return len(others) == 1 and ast.unparse(tree) == f"x{path}"
+    # A tuple as a key keeps its parentheses in a path, and loses them in `unparse`.
+    bare = str.maketrans("", "", "()")
+    return len(others) == 1 and ast.unparse(tree).translate(bare) == f"x{path}".translate(bare)
 
 
 def _result(printer: Printer, structure: Structure, results: list[str]) -> str:
