@@ -137,4 +137,9 @@ def _by_columns(call: DifferentiatedCall, chunk_size: int | None) -> Any:
             for part, type in zip(parts, types, strict=False)
         ]
 
-    return found[count:], list(map(blocks_of, range(count)))
+    # A rule that computes a value together with its tangent gives the same value in every column.
+    outs = [
+        ops.slice_axis(out, 0, 0) if repeated and size else out
+        for out, repeated in zip(found[count:], mapped[count:], strict=True)
+    ]
+    return outs, list(map(blocks_of, range(count)))
