@@ -95,3 +95,10 @@ def test_long_means_do_not_overflow_float16():
     ]:
         assert found.dtype == np.float16
         assert_close(found, expected, 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("amounts", "expected"), [((-1, 2), [1, 2, 3, 4, 1, 2]), ((2, -1), [2, 3, 0, 1, 2, 3])]
+)
+def test_circular_padding_wraps_what_is_left_after_cropping(amounts, expected):
+    assert F.pad(np.arange(5.0), amounts, "circular").tolist() == expected

@@ -147,13 +147,15 @@ def _padded(
     for axis, (before, after) in enumerate(pairs, x.ndim - len(pairs)):
         size, most = x.shape[axis], max(before, after)
         kept = range(max(-before, 0), size - max(-after, 0))
-        room = {"reflect": size - 1, "circular": size, "replicate": most * bool(size)}
+        room = {"reflect": size - 1, "circular": len(kept), "replicate": most * bool(size)}
         if kept.start > kept.stop or most > room.get(mode, most):
             raise ValueError(
                 f"{name}: axis {axis} of an input of shape {x.shape} is too short for {mode} "
                 f"padding of {(before, after)}"
             )
         parts = [x if len(kept) == size else ops.slice_axis(x, axis, kept)]
+        if mode == "circular":  # only what is kept wraps around
+            x, size = parts[0], len(kept)
         if before > 0:
             parts.insert(0, _border(x, axis, range(-before, 0), mode, fill))
         if after > 0:
