@@ -58,3 +58,11 @@ def test_roots_have_a_derivative_in_a_constant_term_of_zero(p):
     np.testing.assert_allclose(fx.jvp(np.roots, (p,), (p,))[0], roots, 1e-13, strict=True)
     slopes = np.polyval(np.polyder(p), roots)
     assert_jacobians(np.roots, p, -np.vander(roots, len(p)) / slopes[:, None])
+
+
+@pytest.mark.parametrize("jacobian", [fx.jacrev, fx.jacfwd])
+def test_a_defective_matrix_has_nan_for_the_slopes_of_its_eigenvalues(jacobian):
+    matrices = np.array([[[1.0, 1], [0, 1]], [[1, 0], [0, 1]], [[1, 1], [0, 2]]])
+    slopes = fx.vmap(jacobian(lambda a: np.poly(a)[-1]))(matrices)
+    assert np.isnan(slopes[0]).all()
+    np.testing.assert_allclose(slopes[1:], [[[1, 0], [0, 1]], [[2, 0], [-1, 1]]], atol=1e-12)

@@ -14,12 +14,15 @@ from fxforms.ops.families import add_terms
 from fxforms.ops.linalg.matrices import (
     Phases,
     adjoint,
+    as_column,
     as_row,
     diagonal,
+    diagonal_mask,
     diagonal_matrix,
     factorisation,
     hermitian_part,
     inverse_gaps,
+    per_matrix,
     product,
     real_dtype,
     real_part,
@@ -27,6 +30,8 @@ from fxforms.ops.linalg.matrices import (
     transposed,
 )
 from fxforms.ops.linalg.solves import solve
+
+_PARALLEL = 1 - 1e-6  # the cosine of an angle between two eigenvectors
 
 
 def _eigh(a: Array, *, lower: bool, vectors: bool) -> list[Array]:
@@ -86,7 +91,16 @@ def _general_phases(v: Value) -> Phases:
     return Phases(v, ops.equal(np.arange(v.shape[-1])[:, None], as_row(largest)))
 
 
+def _nan_if_defective(w: Value, v: Value) -> Value:
+    """`v`, unless a repeated value has parallel vectors: slopes are then infinite, yet cancel."""
+    repeats = ops.equal(as_row(w), as_column(w)) & ~diagonal_mask(w.shape[-1])
+    parallel = ops.greater(ops.absolute(product(adjoint(v), v)), _PARALLEL)
+    defective = ops.reduce_any(repeats & parallel, axes=(v.ndim - 2, v.ndim - 1))
+    return v * ops.where(per_matrix(defective), np.nan, v.dtype.type(1))
+
+
 def _eig_pushforward(da: Value, wanted: int, w: Value, v: Value) -> list[Value]:
+    v = _nan_if_defective(w, v)
     rotated = solve(v, product(ops.astype(da, v.dtype), v), transpose=False, check=False)
     dw = diagonal(rotated)
     if wanted == 1 or not w.size:
@@ -100,6 +114,7 @@ def _eig_adjoint(gs: Sequence[Value], w: Value, v: Value) -> Value:
     gw, gv = gs
     if not w.size:
         return v
+    v = _nan_if_defective(w, v)
     terms = [None if gw is None else diagonal_matrix(gw)]
     if gv is not None:
         overlap = ops.conj(gv) * v
