@@ -9,7 +9,7 @@ import pytest
 import fxforms as fx
 
 NAMES = "add sub mul truediv floordiv mod pow and_ or_ xor lshift rshift lt le gt ge eq ne".split()
-NUMBERS = [True, 2, -1, 300, 2**40, 0.5, 2.0, 1j]
+NUMBERS = [True, 2, -1, 300, 2**40, 0.5, 3.0, 1j]
 ARRAYS = [np.array([[1, 3], [2, 1]], dtype) for dtype in "?BbilefdF"]
 LAYOUTS = [lambda x: x, lambda x: x.T, lambda x: x[0, 1]]
 

@@ -166,7 +166,7 @@ def test_a_constant_column_has_a_standard_deviation_with_slope_zero(mode, std):
 
 def test_an_object_array_that_became_complex_warns():
     with pytest.warns(RuntimeWarning, match="takes to be real"):
-        fx.jit(lambda x: np.real(1j * np.asarray(x)))(X)
+        fx.jit(lambda x: 1j * np.asarray(x))(X)
 
 
 @pytest.mark.parametrize(
