@@ -21,7 +21,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: make test PINS="'numpy==2.0.*' 'scipy==1.15.*' 'optree==0.15.*'"
+      - run: make test PINS="'numpy==2.0.*' 'scipy==1.15.*' 'optree==0.15.*' 'llvmlite==0.50.*'"
 
   newest:
     runs-on: ubuntu-latest
@@ -29,5 +29,5 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.13"
+          python-version: "3.14"
       - run: make test
