@@ -29,7 +29,7 @@ def small_disk_cache(tmp_path_factory):
     """Programs share pieces, so this saves time. A wrong hit would show as a mismatch."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FXFORMS_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
-        patch.setenv("FXFORMS_CACHE_MB", "16")
+        patch.setenv("FXFORMS_CACHE_MB", "64")
         yield
 
 
@@ -164,6 +164,11 @@ FAILURES_FOUND = {
             ("update_part", 0),
         ],
         ((3, 3, 9), (3, 3, 9)),
+        ["grad"],
+    ),
+    "a transposed result": (
+        [("transpose", 0), ("checkpoint", 0), ("reshape", 0), ("fill", 0)],
+        ((3, 3), (3, 3)),
         ["grad"],
     ),
     "a write to a 0-d sample": ([("out", 39)], ((), ()), [(2, 0, 0)]),

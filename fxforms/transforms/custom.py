@@ -18,6 +18,7 @@ from fxforms.core.types import Value
 from fxforms.interpreters.batching import Batching
 from fxforms.interpreters.tracing import Tracing
 from fxforms.tensor.convert import contains_tensor
+from fxforms.tensor.tensor import Tensor
 from fxforms.transforms.naming import dressed_as, label
 from fxforms.transforms.operands import Operands
 from fxforms.transforms.results import Exporter
@@ -108,7 +109,12 @@ class _Custom:
 
 def _export(call: RuleCall, outs: Sequence[Value]) -> Any:
     assert call.result is not None
-    return Exporter().tree(call.result, outs, copy=True)
+    result = Exporter().tree(call.result, outs, copy=True)
+    # Outside a transform the function simply runs, so its result keeps its layout here too.
+    for leaf, layout in zip(tree_leaves(result), call.layouts, strict=True):
+        if type(leaf) is Tensor:
+            leaf._layout = layout
+    return result
 
 
 def _by_position(f: Any, args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:

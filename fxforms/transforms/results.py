@@ -88,7 +88,8 @@ class Structure:
 class Exporter:
     """Makes results that share no memory with each other or with the values that it is told of.
 
-    Inside another transform they are tensors, and otherwise ndarrays and NumPy scalars.
+    Inside another transform they are tensors, and otherwise ndarrays and NumPy scalars. Either
+    way they are C-contiguous, so that a reshape of one is a view in both cases.
     """
 
     __slots__ = ("_nested", "_taken")
@@ -114,15 +115,12 @@ class Exporter:
         return structure.build([self.leaf(value, kind, copy) for value, kind in pairs])
 
     def _claim(self, array: Any) -> bool:
-        """Whether `array` is all of a writable allocation that nothing else has claimed."""
-        owner = _owner(array)
-        if id(owner) in self._taken or not array.flags.writeable:
+        """Whether `array` is all of a writable allocation, in C order, that nothing else has."""
+        owner, flags = _owner(array), array.flags
+        if id(owner) in self._taken or not (flags.writeable and flags.c_contiguous):
             return False
-        if owner is not array:
-            if not array.flags.c_contiguous and min(array.strides) <= 0:
-                return False
-            if isinstance(array.base, np.ndarray) and array.base.nbytes != array.nbytes:
-                return False
+        if isinstance(array.base, np.ndarray) and array.base.nbytes != array.nbytes:
+            return False
         self._taken.add(id(owner))
         return True
 

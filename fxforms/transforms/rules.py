@@ -15,8 +15,9 @@ from fxforms.core.errors import TransformError
 from fxforms.core.levels import Tracer, live_interpreters
 from fxforms.core.pytree import Tree, describe, flatten, leaf_paths
 from fxforms.core.types import PYTHON_SCALARS, ArrayType, Value, is_inexact, type_of
-from fxforms.tensor.convert import value_of
+from fxforms.tensor.convert import layout_of_any, value_of
 from fxforms.tensor.handle import Kind
+from fxforms.tensor.layout import Layout
 from fxforms.transforms.naming import argument_name, positional_names
 from fxforms.transforms.operands import (
     Operands,
@@ -40,6 +41,7 @@ class RuleCall:
     # Those of whichever ran first, the function or its rule. The other must agree.
     result: Structure | None = None
     types: Sequence[ArrayType] = ()
+    layouts: Sequence[Layout] = ()
 
     def primal(self, values: list[Value]) -> list[Value]:
         return self._outputs(run(self.name, self.f, *self._args(values), **self.kwargs), "f")
@@ -90,6 +92,7 @@ class RuleCall:
         if self.result is None:
             self.result = numeric_result(self.name, tree, outs)
             self.types = [*map(type_of, outs)]
+            self.layouts = [*map(layout_of_any, flatten(tree)[0])]
             return outs
         matched_result(self.name, tree, f"the output of {who}", self.result, "the function's", outs)
         for position, (out, type) in enumerate(zip(outs, self.types, strict=True)):

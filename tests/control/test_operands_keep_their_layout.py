@@ -53,3 +53,33 @@ def test_a_carry_whose_layout_changes_is_otherwise_traced_once():
     traces = []
     last, _ = fx.scan(lambda c, _: (c.T, traces.append(c)), np.tri(2), length=3)
     assert len(traces) == 1 and (last == np.tri(2).T).all()
+
+
+def doubled(a):
+    return a * 2
+
+
+RESULTS = {
+    "checkpoint": fx.checkpoint(doubled),
+    "cond": lambda a: fx.cond(True, doubled, doubled, a),
+    "scan": lambda a: fx.scan(lambda c, _: (c * 2, None), a, length=2)[0],
+    "fori_loop": lambda a: fx.fori_loop(0, 2, lambda i, c: c * 2, a),
+    "rule": fx.custom_jvp(doubled).defjvp(lambda xs, ts: (xs[0] * 2, ts[0] * 2)),
+    "jit": fx.jit(doubled),
+    "graph": lambda a: fx.make_fx(doubled)(TRANSPOSED)(a),
+    "vmap": fx.vmap(doubled, 1, 1),
+    "grad": fx.grad(lambda a: np.sum(a**3)),
+    "jvp": lambda a: fx.jvp(doubled, [a], [a])[1],
+    "jacrev": lambda a: fx.jacrev(doubled)(a[:, 0]),
+    "opaque": fx.opaque(np.asfortranarray),
+}
+
+
+@pytest.mark.parametrize("inner", RESULTS.values(), ids=RESULTS)
+def test_a_result_is_laid_out_alike_inside_and_outside_a_transform(inner):
+    def f(a):
+        b = inner(a)
+        b.reshape(-1)[0] = 99
+        return b
+
+    assert (fx.jit(f)(TRANSPOSED) == f(TRANSPOSED)).all()
