@@ -1,6 +1,7 @@
 """The first call in a new process whose program is in the disk cache, less tracing and running."""
 
 import argparse
+import gc
 import multiprocessing
 import os
 import statistics
@@ -31,21 +32,20 @@ def first_call(name: str, cache: str) -> tuple[float, float, float]:
     f, args = WORKLOADS[name].build(lib, np.random.default_rng(0))
     compiled = lib.fx.jit(f)
     first = seconds(lambda: compiled(*args))
+    gc.collect()  # or a collection that the first call put off would count as tracing
     tracing = seconds(lambda: compiled.stage(args, {}).trace())
     return tracing, first, seconds(lambda: compiled(*args))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "workloads", nargs="*", default=["sin_sum", "maml_sine", "lstm", "maml_conv"]
-    )
+    parser.add_argument("workloads", nargs="*", default=_SMALL_TO_LARGE)
     print("| workload | first call | tracing | a later call | the rest |\n|---" + "|---:" * 4 + "|")
     context = multiprocessing.get_context("spawn")
     for name in parser.parse_args().workloads:
         with tempfile.TemporaryDirectory() as cache:
             runs = []
-            for _ in range(4):
+            for _ in range(8):
                 with context.Pool(1) as pool:
                     runs.append(pool.apply(first_call, (name, cache)))
         tracing, first, later = map(statistics.median, zip(*runs[1:], strict=True))

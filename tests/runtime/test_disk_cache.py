@@ -1,3 +1,4 @@
+import gc
 import os
 import stat
 
@@ -136,3 +137,14 @@ def test_the_least_recently_used_entries_go_and_other_files_stay(folder):
     cache.write(keys[4], payload * 9)
     assert [cache.read(key) is not None for key in keys] == [True, False, True, True, False]
     assert (folder / "a-file-of-mine").exists()
+
+
+@pytest.mark.parametrize("collecting", [True, False])
+def test_the_garbage_collector_is_left_as_it_was(folder, collecting):
+    (gc.enable if collecting else gc.disable)()
+    try:
+        for _ in range(2):  # a miss, and then a hit
+            fx.jit(np.sin)(X)
+            assert gc.isenabled() == collecting
+    finally:
+        gc.enable()

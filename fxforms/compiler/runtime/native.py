@@ -3,9 +3,10 @@
 import contextlib
 import ctypes
 import functools
+import gc
 import os
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -151,22 +152,33 @@ class NativeFunction:
         return [np.require(a, t.dtype, ["C", "A"]) for a, t in zip(arrays, types, strict=True)]
 
 
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Importing llvmlite leaves no garbage, yet makes enough objects to start a full collection."""
+    if was_on := gc.isenabled():
+        gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 def load_program(program: Program, lower: Callable[[Program], Lowered]) -> NativeFunction:
     """The program as native code: from the disk cache, or else by `lower` and LLVM."""
     if os.name != "posix":
         raise UnsupportedError("jit needs Linux or macOS. The other transforms work without it.")
-    try:
-        fingerprint = Fingerprint(program) if cache.is_on() else None
-    except UnrecognisableError:
-        fingerprint = None
-    if fingerprint is None:
-        return NativeFunction.of(lower(program))
-    key = cache.key_for(fingerprint.digest)
-    if (payload := cache.read(key)) is not None:
-        return NativeFunction(*fingerprint.loads(payload))
+    fingerprint = None
+    with _without_collections(), contextlib.suppress(UnrecognisableError):
+        if cache.is_on():
+            fingerprint = Fingerprint(program)
+            key = cache.key_for(fingerprint.digest)
+            if (payload := cache.read(key)) is not None:
+                return NativeFunction(*fingerprint.loads(payload))
     compiled = _compiled(lower(program))
     function = NativeFunction(*compiled)
-    # These are how pickle refuses a callback that another process couldn't find.
-    with contextlib.suppress(pickle.PicklingError, AttributeError, TypeError):
-        cache.write(key, fingerprint.dumps(compiled))
+    if fingerprint is not None:
+        # These are how pickle refuses a callback that another process couldn't find.
+        with contextlib.suppress(pickle.PicklingError, AttributeError, TypeError):
+            cache.write(key, fingerprint.dumps(compiled))
     return function
