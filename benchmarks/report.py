@@ -71,7 +71,8 @@ def tables(results: dict[str, Row]) -> str:
     times = columns("time", "fxforms", *PEERS)
     compiled = {"÷ fastest peer": OVER_FASTEST, "÷ jax.jit": over("time", "fxforms", "jax.jit")}
     eager = ("torch.func", "autograd")
-    large = {name: row for name, row in main.items() if (least("memory", *PEERS)(row) or 0) > 1e8}
+    memory = least("memory", "fxforms")
+    large = {name: row for name, row in main.items() if (memory(row) or 0) > 1e8}
     sections = {
         "Compiled": _table(main, times, compiled),
         "Compiled, other programs": _table(extra, times, compiled),

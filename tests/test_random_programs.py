@@ -29,7 +29,7 @@ def small_disk_cache(tmp_path_factory):
     """Programs share pieces, so this saves time. A wrong hit would show as a mismatch."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FXFORMS_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
-        patch.setenv("FXFORMS_CACHE_MB", "64")
+        patch.setenv("FXFORMS_CACHE_MB", "16")
         yield
 
 
