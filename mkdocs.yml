@@ -34,6 +34,7 @@ nav:
       - scaling-out.md
   - sharp-edges.md
   - performance.md
+  - testing.md
   - reference.md
   - Internals:
       - architecture.md
