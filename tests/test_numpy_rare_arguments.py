@@ -51,7 +51,7 @@ def test_a_norm_of_order_below_one_has_slope_zero_in_a_zero_element():
     assert_jacobians(lambda x: np.linalg.norm(x, 0.5), x, [3, 0, -1.5])
 
 
-@pytest.mark.parametrize("p", [[2.0, 0], [1.0, -3, 2, 0], [2.0, 1, -7, 1, 0]])
+@pytest.mark.parametrize("p", [[2.0, 0], [1.0, -3, 2], [1.0, -3, 2, 0], [2.0, 1, -7, 1, 0]])
 def test_roots_have_a_derivative_in_a_constant_term_of_zero(p):
     p = np.array(p)
     roots = np.roots(p)

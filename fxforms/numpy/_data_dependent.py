@@ -135,11 +135,18 @@ def roots(p: Any) -> Any:
     if at_zero == 1:  # a simple root, so every root has a derivative in the constant term
         # With the column of zeros first, LAPACK sets it aside and keeps the other roots' order.
         matrix = np.roll(_companion(p[present[0] :] * 1.0), 1, (0, 1))
-        found = np.roll(np.linalg.eigvals(matrix), -1)
+        found = np.roll(_eigenvalues(matrix), -1)
         return found if len(core) > 1 else found.real.astype(float)
     if len(core) == 1:
         return np.zeros(at_zero)
-    return np.pad(np.linalg.eigvals(_companion(core)), (0, at_zero))
+    return np.pad(_eigenvalues(_companion(core)), (0, at_zero))
+
+
+def _eigenvalues(matrix: Any) -> Any:
+    """Real if they can be. From NumPy 2.5 on, `roots` still narrows them and `eigvals` does not."""
+    found = np.linalg.eigvals(matrix)
+    is_real = matrix.dtype.kind == "f" and not static(found, "np.roots").imag.any()
+    return found.real if is_real else found
 
 
 def _companion(p: Any) -> Any:
