@@ -36,14 +36,13 @@ def _of_vectors(x: Any, order: Any, axes: Shape) -> Any:
         return np.sum(x != 0, axis=axes, dtype=sizes.dtype)
     if order == 1:
         return sizes.sum(axis=axes)
-    if 0 < order < 1:  # the power's own slope is infinite at zero
-        powers = np.where(sizes == 0, 0, np.where(sizes == 0, 1, sizes) ** order)
-    else:
-        powers = sizes**order
-    total = np.sum(powers, axis=axes)
-    if order > 0:
-        return np.where(total == 0, 0, np.where(total == 0, 1, total) ** (1 / order))
-    return total ** (1 / order)
+    total = np.sum(_power_flat_at_zero(sizes, order) if 0 < order < 1 else sizes**order, axis=axes)
+    return _power_flat_at_zero(total, 1 / order) if order > 0 else total ** (1 / order)
+
+
+def _power_flat_at_zero(x: Any, exponent: Any) -> Any:
+    """A positive power with slope 0 at zero, where its own may be infinite."""
+    return np.where(x == 0, 0, np.where(x == 0, 1, x) ** exponent)
 
 
 def _of_matrices(x: Any, order: Any, rows: int, columns: int) -> Any:
