@@ -175,10 +175,11 @@ def load_program(program: Program, lower: Callable[[Program], Lowered]) -> Nativ
             key = cache.key_for(fingerprint.digest)
             if (payload := cache.read(key)) is not None:
                 return NativeFunction(*fingerprint.loads(payload))
+    if fingerprint is None:
+        return NativeFunction.of(lower(program))
     compiled = _compiled(lower(program))
     function = NativeFunction(*compiled)
-    if fingerprint is not None:
-        # These are how pickle refuses a callback that another process couldn't find.
-        with contextlib.suppress(pickle.PicklingError, AttributeError, TypeError):
-            cache.write(key, fingerprint.dumps(compiled))
+    # These are how pickle refuses a callback that another process couldn't find.
+    with contextlib.suppress(pickle.PicklingError, AttributeError, TypeError):
+        cache.write(key, fingerprint.dumps(compiled))
     return function
