@@ -89,7 +89,7 @@ class Primitive:
 class Pointwise(Primitive):
     """An elementwise op of `x`, or of `x` and `y`.
 
-    Most calls are of these, and dispatch takes half the time without loops and keywords.
+    Most calls are of these, and dispatch is quicker without loops and keywords.
     """
 
     def __call__(self, x: Value, y: Value = None) -> Any:

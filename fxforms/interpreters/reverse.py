@@ -224,8 +224,8 @@ def record(
     outputs: list[Node | None] = []
     outs, tracers = [], []
     with Reverse(name, lasting) as interpreter:
-        for arg in args:
-            inputs.append(node := Node(arg) if needed[len(inputs)] else None)
+        for position, arg in enumerate(args):
+            inputs.append(node := Node(arg) if needed[position] else None)
             tracers.append(ReverseTracer(interpreter, arg, node) if node else arg)
         for out in map(without_dead_levels, f(tracers)):
             is_ours = type(out) is ReverseTracer and out.interpreter is interpreter

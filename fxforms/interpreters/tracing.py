@@ -130,7 +130,7 @@ def trace(
 
 def staged(value: Value) -> Value:
     """`value`, such that ops on it are recorded by the innermost trace, if one is running."""
-    for interpreter in live_interpreters()[::-1]:
+    for interpreter in reversed(live_interpreters()):
         if isinstance(interpreter, Tracing):
             return StagedTracer(interpreter, interpreter.atom(value))
     return value

@@ -118,8 +118,8 @@ class FlatCall:
         args, kwargs = [*self.args], {**self.kwargs}
         tensors: list[Tensor] = []
         containers: dict[Key, list[Any]] = {}  # the leaves of each that holds an input
-        for input in self.inputs:
-            tensors.append(tensor := input.tensor(values[len(tensors)]))
+        for position, input in enumerate(self.inputs):
+            tensors.append(tensor := input.tensor(values[position]))
             key = input.key
             if key in containers:
                 containers[key][input.position] = tensor

@@ -150,8 +150,8 @@ class DifferentiatedCall(FlatCall):
 
     def export_gradients(self, exporter: Exporter, values: Sequence[Value]) -> tuple[Tree, ...]:
         leaves: list[Any] = []
-        for input in self.primals:
-            leaves.append(exporter.leaf(values[len(leaves)], strong(input.kind)))
+        for position, input in enumerate(self.primals):
+            leaves.append(exporter.leaf(values[position], strong(input.kind)))
         return self.by_argument(leaves)
 
     def tangent_values(self, tangents: Any) -> list[Value]:
