@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from fxforms.compiler import library
-from fxforms.compiler.kernels.products import jobs
 from fxforms.compiler.llvm import target as targets
 from fxforms.compiler.llvm.builder import Module, i64
+from fxforms.compiler.runtime import services
 from fxforms.compiler.runtime.engine import load
 from fxforms.core.types import type_of
 
@@ -69,7 +69,7 @@ def lower(primitive, arrays, target, **params):
     f = module.function("main", "void", ["ptr"] * (len(arrays) + 3), "external")
     *pointers, out, scratch, memory = f.args
     with mock.patch.multiple(
-        jobs, parallel_for=_run_backwards, worker_scratch=lambda f, context, worker: context
+        services, parallel_for=_run_backwards, worker_scratch=lambda f, context, worker: context
     ):
         kernel.emit(f, library.CallSite(pointers, [out], scratch, memory))
     f.do("ret void")

@@ -239,18 +239,11 @@ def _define(
 
 def _on_threads(body: Function, pointer_count: int, task_count: int) -> Function:
     """A function of the pointers and the context that runs each `body(*pointers, task)`."""
-    task = body.module.function("task", "void", ["ptr", "i64", "i64", "ptr"])
-    closure, index, *_ = task.args
-    slots = [advance(task, closure, "ptr", i) for i in range(pointer_count)]
-    task.call(body, [*(task.op("ptr", f"load ptr, {slot}") for slot in slots), index])
-    task.do("ret void")
     f = body.module.function(
         "launch", "void", ["ptr"] * (pointer_count + 1), "internal", "noinline"
     )
     *pointers, context = f.args
-    closure = f.stack_slot(f"[{pointer_count} x ptr]", align=8)
-    for i, pointer in enumerate(pointers):
-        f.do(f"store {pointer}, {advance(f, closure, 'ptr', i)}")
-    services.parallel_for(f, context, task, closure, task_count)
+    with services.parallel_loop(f, context, pointers, task_count) as step:
+        step.f.call(body, [*step.pointers, step.index])
     f.do("ret void")
     return f

@@ -6,8 +6,9 @@ when `main` returns, so a kernel or a task that fails needs no result of its own
 
 import hashlib
 import time
-from collections.abc import Sequence
-from typing import NoReturn
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, NoReturn
 
 from fxforms.compiler.llvm.builder import Function, Module, Reg, i64, literal
 from fxforms.compiler.runtime.records import (
@@ -55,6 +56,43 @@ def worker_scratch(f: Function, context: Reg, worker: int | Reg) -> Reg:
     return at(f, read(f, context, Context.worker_scratch, "ptr"), offset)
 
 
+class Step(NamedTuple):
+    """All that the body of a `parallel_loop` may use, as it lies in a function of its own."""
+
+    f: Function
+    pointers: Sequence[Reg]
+    index: Reg
+    scratch: Reg  # the thread's own
+    context: Reg
+
+
+@contextmanager
+def parallel_loop(
+    f: Function, context: Reg, pointers: Sequence[Reg], count: int, share: int = 1
+) -> Iterator[Step]:
+    """A loop of `count` independent steps, of which a thread takes `share` at a time."""
+    task = f.module.function("task", "void", ["ptr", "i64", "i64", "ptr"])
+    table, number, worker, task_context = task.args
+    passed = [read(task, table, 8 * position, "ptr") for position in range(len(pointers))]
+    step = Step(task, passed, number, worker_scratch(task, task_context, worker), task_context)
+    if share == 1:
+        yield step
+    else:
+        first = task.binary("mul", number, share)
+        stop = task.call("llvm.smin.i64", [task.binary("add", first, share), i64(count)], "i64")
+        with task.loop(first, stop) as (index, _):
+            yield step._replace(index=index)
+    task.do("ret void")
+    parallel_for(f, context, task, _table_of(f, pointers), -(-count // share))
+
+
+def _table_of(f: Function, pointers: Sequence[Reg]) -> Reg:
+    table = f.stack_slot(f"[{len(pointers)} x ptr]", align=8)
+    for position, pointer in enumerate(pointers):
+        write(f, table, 8 * position, pointer)
+    return table
+
+
 def fail(
     f: Function, context: Reg, error: type[Exception], message: str, values: Sequence[Reg] = ()
 ) -> None:
@@ -88,10 +126,7 @@ def return_if_failed(f: Function, context: Reg) -> None:
 
 def call_python(f: Function, context: Reg, callback: int, pointers: Sequence[Reg]) -> None:
     """Run `Lowered.callbacks[callback]`, given the addresses of its inputs, then its outputs."""
-    table = f.stack_slot(f"[{len(pointers)} x ptr]", align=8)
-    for position, pointer in enumerate(pointers):
-        write(f, table, 8 * position, pointer)
-    f.call(_CALL_PYTHON, [context, i64(callback), table])
+    f.call(_CALL_PYTHON, [context, i64(callback), _table_of(f, pointers)])
 
 
 def poll(f: Function, context: Reg, work: int) -> None:

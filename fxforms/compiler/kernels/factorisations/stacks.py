@@ -10,7 +10,7 @@ import numpy as np
 
 from fxforms.compiler.library import CallSite, LibraryKernel, Operand
 from fxforms.compiler.llvm.builder import Function, Reg, i64, literal, split_type, vector
-from fxforms.compiler.runtime.services import fail, parallel_for, worker_scratch
+from fxforms.compiler.runtime.services import fail, parallel_loop
 from fxforms.core.types import ArrayType
 
 Index = int | Reg
@@ -130,28 +130,17 @@ def for_each(
 ) -> LibraryKernel:
     """A kernel of `count` independent jobs, each of which has `site.scratch` to itself."""
     per_task = max(1, _WORK_PER_TASK // work_each)
-    tasks = -(-count // per_task)
 
     def in_turn(f: Function, site: CallSite) -> None:
         with f.loop(0, count) as (index, _):
             emit_one(f, site, index)
 
     def in_parallel(f: Function, site: CallSite) -> None:
-        pointers = [*site.operands, *site.results]
-        closure = Matrix(f, f.stack_slot(f"[{len(pointers)} x ptr]"), (0, 1), "ptr")
-        for position, pointer in enumerate(pointers):
-            closure.write(0, position, pointer)
-        task = f.module.function("factorise", "void", ["ptr", "i64", "i64", "ptr"])
-        table, number, worker, context = task.args
-        passed = [Matrix(task, table, (0, 1), "ptr").read(0, at) for at in range(len(pointers))]
-        operands, results = passed[: len(site.operands)], passed[len(site.operands) :]
-        own = CallSite(operands, results, worker_scratch(task, context, worker), context)
-        first = task.binary("mul", number, per_task)
-        with task.loop(first, smaller(task, plus(task, first, per_task), count)) as (index, _):
-            emit_one(task, own, index)
-        task.do("ret void")
-        parallel_for(f, site.context, task, closure.pointer, tasks)
+        pointers, split = [*site.operands, *site.results], len(site.operands)
+        with parallel_loop(f, site.context, pointers, count, per_task) as step:
+            own = CallSite(step.pointers[:split], step.pointers[split:], step.scratch, step.context)
+            emit_one(step.f, own, step.index)
 
-    if tasks == 1:
+    if count <= per_task:
         return LibraryKernel(in_turn, count * work_each, bytes_each, can_fail=can_fail)
     return LibraryKernel(in_parallel, count * work_each, worker_bytes=bytes_each, can_fail=can_fail)
