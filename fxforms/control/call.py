@@ -3,22 +3,16 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fxforms.control.derived import (
-    Flags,
-    batched,
-    deinterleave,
-    interleave,
-    per_program,
-    present,
-    replay,
-    with_tangents,
-)
+from fxforms.control.derived import batched, with_tangents
+from fxforms.control.flags import Flags, deinterleave, interleave, present
 from fxforms.control.halves import ConnectedPullback, Saving, halves
 from fxforms.control.layouts import layout_of, pack, unpack
+from fxforms.control.retracing import replay
 from fxforms.core.primitive import Batch, MultiPrimitive, Pullback, Rule
 from fxforms.core.types import Value
 from fxforms.ir.executor import evaluate
 from fxforms.ir.program import Program
+from fxforms.ir.structure import per_program
 from fxforms.ops.cotangents import Cotangent
 
 

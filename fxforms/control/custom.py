@@ -12,16 +12,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from fxforms import ops
-from fxforms.control.derived import (
-    Flags,
-    batched,
-    chosen,
-    parts,
-    present,
-    program_of,
-    replay,
-    spread,
-)
+from fxforms.control.derived import batched
+from fxforms.control.flags import Flags, chosen, parts, present, spread
+from fxforms.control.retracing import program_of, replay
 from fxforms.control.stepping import stepper
 from fxforms.core.primitive import Batch, MultiPrimitive, Pullback
 from fxforms.core.types import Value, is_inexact, type_of

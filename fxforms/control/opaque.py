@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
-from fxforms.control.derived import Flags, chosen, parts, present, spread, stacked
+from fxforms.control.derived import stacked
+from fxforms.control.flags import Flags, chosen, parts, present, spread
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import concrete
 from fxforms.core.primitive import Batch, MultiPrimitive, Pullback

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
-from fxforms.control.derived import Flags, chosen, either, fixed_point, parts, per_program
+from fxforms.control.flags import Flags, chosen, either, fixed_point, parts
 from fxforms.ir.passes import in_subprograms
 from fxforms.ir.program import Node, Program
+from fxforms.ir.structure import per_program
 
 
 def prune(program: Program) -> Program:

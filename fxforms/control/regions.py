@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from fxforms.control.call import differentiable
-from fxforms.control.derived import all_nodes, renamed
 from fxforms.core.types import is_inexact
 from fxforms.ir.program import Atom, Node, Program, Var
+from fxforms.ir.structure import all_nodes, renamed
 
 _CONTROL_FLOW = ("cond", "scan", "while_loop")
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fxforms.control.derived import Flags, fixed_point, parts, present
+from fxforms.control.flags import Flags, fixed_point, parts, present
 from fxforms.control.halves import Halves, Saving, halves
 from fxforms.control.layouts import DENSE, Form, Layout, flat_types, join, layout_of, pack, unpack
 from fxforms.core.types import Value

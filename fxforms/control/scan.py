@@ -10,19 +10,8 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
-from fxforms.control.derived import (
-    Flags,
-    batched,
-    deinterleave,
-    fixed_point,
-    instantiated,
-    interleave,
-    parts,
-    per_program,
-    present,
-    stacked,
-    with_tangents,
-)
+from fxforms.control.derived import batched, instantiated, stacked, with_tangents
+from fxforms.control.flags import Flags, deinterleave, fixed_point, interleave, parts, present
 from fxforms.control.halves import ConnectedPullback
 from fxforms.control.layouts import DENSE, layout_of, pack, unpack
 from fxforms.control.reverse_step import loop_halves, reverse_step
@@ -30,6 +19,7 @@ from fxforms.control.stepping import hoisted, loop_stepper, stepper
 from fxforms.core.primitive import Batch, MultiPrimitive, Pullback
 from fxforms.core.types import ArrayType, Value
 from fxforms.ir.program import Program
+from fxforms.ir.structure import per_program
 from fxforms.ops.cotangents import Cotangent
 from fxforms.ops.families import with_batch
 

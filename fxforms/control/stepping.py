@@ -6,9 +6,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fxforms.control.derived import Flags, per_program
+from fxforms.control.flags import Flags
 from fxforms.core.types import Value
 from fxforms.ir.program import Atom, Const, Node, Program, Var
+from fxforms.ir.structure import per_program
 
 Step: TypeAlias = Callable[..., list[Value]]
 

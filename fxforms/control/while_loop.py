@@ -8,21 +8,10 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.control.cond import branch
-from fxforms.control.derived import (
-    Flags,
-    batched,
-    chosen,
-    deinterleave,
-    instantiated,
-    interleave,
-    parts,
-    per_program,
-    present,
-    replay,
-    share_closures,
-    spread,
-)
+from fxforms.control.derived import batched, instantiated
+from fxforms.control.flags import Flags, chosen, deinterleave, interleave, parts, present, spread
 from fxforms.control.layouts import layout_of, pack, unpack
+from fxforms.control.retracing import replay, share_closures
 from fxforms.control.reverse_step import loop_halves, reverse_step
 from fxforms.control.samples import effects_in, one_by_one, only_calls_python, select, stand_in
 from fxforms.control.scan import batched_body, body_with_tangents, scan, widen
@@ -36,6 +25,7 @@ from fxforms.interpreters.tracing import trace
 from fxforms.ir.executor import evaluate
 from fxforms.ir.passes import in_subprograms, remove_dead_code
 from fxforms.ir.program import Program, Var
+from fxforms.ir.structure import per_program
 from fxforms.ops.cotangents import Cotangent
 from fxforms.ops.families import with_batch
 

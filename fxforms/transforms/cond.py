@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fxforms.control.cond import cond as cond_program
-from fxforms.control.derived import share_closures
+from fxforms.control.retracing import share_closures
 from fxforms.core.levels import abstract_level, concrete
 from fxforms.core.pytree import Tree
 from fxforms.core.types import ArrayType, Value, type_of

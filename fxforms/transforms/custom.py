@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 from fxforms.control.custom import JvpRule, VjpRule, custom_rule
-from fxforms.control.derived import levels_of
+from fxforms.control.retracing import levels_of
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import Interpreter, below, live_interpreters
 from fxforms.core.pytree import tree_leaves

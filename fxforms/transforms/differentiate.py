@@ -7,7 +7,7 @@ import operator
 from collections.abc import Iterable, Sequence
 
 from fxforms import ops
-from fxforms.control.derived import Flags, chosen, parts, present, spread
+from fxforms.control.flags import Flags, chosen, parts, present, spread
 from fxforms.control.halves import halves
 from fxforms.control.layouts import Layout, layout_of
 from fxforms.control.pruning import prune

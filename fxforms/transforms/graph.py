@@ -8,7 +8,7 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
-from fxforms.control.derived import replay
+from fxforms.control.retracing import replay
 from fxforms.core.pytree import Tree
 from fxforms.core.types import Value
 from fxforms.ir.dot import to_dot

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from fxforms.control.derived import all_nodes
+from fxforms.ir.structure import all_nodes
 from fxforms.transforms.graph import Graph
 from fxforms.transforms.interface import Interface
 from fxforms.transforms.jit import Jitted

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from fxforms.control.derived import recorded, replay
+from fxforms.control.retracing import recorded, replay
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import PRIMITIVES
 from fxforms.core.types import Value, type_of

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
-from fxforms.control.derived import recorded
+from fxforms.control.retracing import recorded
 from fxforms.control.scan import scan as scan_program
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import Tree, flatten, leaf_paths

@@ -14,7 +14,8 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from fxforms.control.custom import JvpRule, StagedRule, TracedJvp, TracedVjp, VjpRule, custom_rule
-from fxforms.control.derived import chosen, parts, present, renamed, same_program, share_closures
+from fxforms.control.flags import chosen, parts, present
+from fxforms.control.retracing import share_closures
 from fxforms.core.errors import EscapedValueError, UnsupportedError
 from fxforms.core.levels import Interpreter, live_interpreters
 from fxforms.core.pytree import exact_key
@@ -22,6 +23,7 @@ from fxforms.core.types import ArrayType, Value, type_of
 from fxforms.interpreters.tracing import StagedTracer, Tracing, trace
 from fxforms.ir.passes import remove_dead_code
 from fxforms.ir.program import Program, Var
+from fxforms.ir.structure import renamed, same_program
 from fxforms.tensor.convert import value_of
 from fxforms.tensor.tensor import Tensor
 from fxforms.transforms.rules import RuleCall

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fxforms import ops
-from fxforms.control.derived import program_of, replay
+from fxforms.control.retracing import program_of, replay
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import leaf_paths
 from fxforms.core.types import ArrayType, Value

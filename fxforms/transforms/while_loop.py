@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
-from fxforms.control.derived import recorded, replay, share_closures
+from fxforms.control.retracing import recorded, replay, share_closures
 from fxforms.control.scan import scan as scan_program
 from fxforms.control.while_loop import repeat
 from fxforms.control.while_loop import while_loop as while_program

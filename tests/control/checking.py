@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fxforms as fx
-from fxforms.control.derived import all_nodes
+from fxforms.ir.structure import all_nodes
 from tests.modes import batched, eagerly
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from fxforms.compiler.rewrites import optimize
-from fxforms.control.derived import all_nodes
 from fxforms.ir.executor import evaluate
+from fxforms.ir.structure import all_nodes
 from fxforms.transforms.staging import StagedCall
 
 

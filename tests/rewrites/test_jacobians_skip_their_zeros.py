@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import fxforms as fx
-from fxforms.control.derived import all_nodes
+from fxforms.ir.structure import all_nodes
 from tests.rewrites.checking import op_names, random, rewritten
 from tests.rewrites.test_simplifying_keeps_values import random_rearrangement
 

@@ -12,11 +12,11 @@ from fxforms.compiler.rewrites import (
     scan_products,
     sparse_rows,
 )
-from fxforms.control.derived import all_nodes
 from fxforms.control.pruning import prune
 from fxforms.ir import simplify
 from fxforms.ir.program import Program
 from fxforms.ir.rewriter import Rule, RuleSet
+from fxforms.ir.structure import all_nodes
 
 __all__ = ["optimize"]
 

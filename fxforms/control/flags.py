@@ -1,0 +1,56 @@
+"""Lists of operands, and the flags that pick some of them out."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+from fxforms.core.types import Value
+
+Flags: TypeAlias = tuple[bool, ...]
+Item = TypeVar("Item")
+
+
+def parts(items: Sequence[Item], *sizes: int) -> list[list[Item]]:
+    """Consecutive runs of these sizes, and then the rest."""
+    runs, start = [], 0
+    for size in sizes:
+        runs.append(list(items[start : start + size]))
+        start += size
+    return [*runs, list(items[start:])]
+
+
+def chosen(items: Iterable[Item], flags: Iterable[bool]) -> list[Item]:
+    return [item for item, flag in zip(items, flags, strict=True) if flag]
+
+
+def spread(items: Iterable[Item], flags: Iterable[bool]) -> list[Item | None]:
+    """The inverse of `chosen`, with `None` for what was left out."""
+    remaining = iter(items)
+    return [next(remaining) if flag else None for flag in flags]
+
+
+def present(items: Iterable[Any]) -> Flags:
+    return tuple(item is not None for item in items)
+
+
+def either(first: Iterable[bool], second: Iterable[bool]) -> Flags:
+    return tuple(a or b for a, b in zip(first, second, strict=True))
+
+
+def fixed_point(step: Callable[[Flags], Sequence[bool]], flags: Sequence[bool]) -> Flags:
+    """The fewest flags that include `flags` and whatever `step` makes of them."""
+    flags = tuple(flags)
+    while (grown := either(flags, step(flags))) != flags:
+        flags = grown
+    return flags
+
+
+def interleave(values: Sequence[Item], tangents: Sequence[Item | None]) -> list[Item]:
+    """Each value, followed by its tangent if it has one. Runs of operands stay together so."""
+    pairs = zip(values, tangents, strict=True)
+    return [item for pair in pairs for item in pair if item is not None]
+
+
+def deinterleave(items: Sequence[Value], flags: Flags) -> tuple[list[Value], list[Value | None]]:
+    remaining = iter(items)
+    pairs = [(next(remaining), next(remaining) if flag else None) for flag in flags]
+    return [value for value, _ in pairs], [tangent for _, tangent in pairs]

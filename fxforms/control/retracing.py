@@ -1,0 +1,76 @@
+"""Running a program inside the live transforms, and tracing the outcome to a new one."""
+
+from collections.abc import Iterator, Sequence
+
+from fxforms.core.levels import Interpreter, Tracer, live_interpreters
+from fxforms.core.types import ArrayType, FlatFunction, Value
+from fxforms.interpreters.batching import BatchTracer
+from fxforms.interpreters.tracing import Tracing, staged, trace
+from fxforms.ir.executor import evaluate
+from fxforms.ir.passes import remove_dead_code
+from fxforms.ir.program import Const, Node, Program, Var
+from fxforms.ir.structure import per_program
+
+
+def recorded(value: Value) -> Value:
+    """`value`, such that a running trace records ops on it even if it is plain."""
+    return value if isinstance(value, Tracer) else staged(value)
+
+
+def levels_of(value: Value) -> Iterator[Interpreter]:
+    """The live interpreters that an op on `value` passes through, innermost first."""
+    while isinstance(value, Tracer):
+        if value.interpreter.live:
+            yield value.interpreter
+        value = value.samples if isinstance(value, BatchTracer) else value.primal()
+
+
+def replay(program: Program, args: Sequence[Value]) -> list[Value]:
+    """`evaluate`, except that a trace which sees one argument records all the nodes.
+
+    Those that read only constants and outer values may be large, or may raise in a branch that is
+    never taken. A trace that sees no argument is left out: it may lie above the running rule.
+    """
+    tracing = next((i for i in reversed(live_interpreters()) if isinstance(i, Tracing)), None)
+    if tracing is None or (args and not any(tracing in levels_of(arg) for arg in args)):
+        return evaluate(program, args)
+
+    def inside(value: Value) -> Value:
+        already = any(found.level >= tracing.level for found in levels_of(value))
+        return value if already else staged(value)
+
+    opened, constants = _with_constants_as_inputs(program)
+    return evaluate(opened, [*map(inside, (*constants, *args))])
+
+
+@per_program
+def _with_constants_as_inputs(program: Program) -> tuple[Program, list[Value]]:
+    constants: dict[Var, Value] = {}
+    nodes = []
+    for node in program.nodes:
+        first = node.inputs[0] if node.inputs else None
+        if isinstance(first, Const) and all(isinstance(atom, Const) for atom in node.inputs):
+            constants[var := Var(first.type)] = first.value
+            node = Node(node.primitive, (var, *node.inputs[1:]), node.params, node.outputs)
+        nodes.append(node)
+    opened = Program((*constants, *program.inputs), tuple(nodes), program.outputs)
+    return opened, list(constants.values())
+
+
+def program_of(f: FlatFunction, types: Sequence[ArrayType]) -> Program:
+    """The program of a function that closes over no tracer."""
+    program, closure = trace(f, types)
+    assert not closure
+    return remove_dead_code(program)
+
+
+def share_closures(*traced: tuple[Program, Sequence[Value]]) -> tuple[list[Program], list[Value]]:
+    """Results of `trace`, changed so that all the programs take one closure."""
+    shared = {id(value): value for _, closure in traced for value in closure}
+    programs = []
+    for program, closure in traced:
+        own = dict(zip(map(id, closure), program.inputs, strict=False))
+        leading = [own.get(key) or Var(ArrayType(v.shape, v.dtype)) for key, v in shared.items()]
+        inputs = (*leading, *program.inputs[len(closure) :])
+        programs.append(Program(inputs, program.nodes, program.outputs))
+    return programs, list(shared.values())

@@ -1,0 +1,65 @@
+"""Walking, copying and comparing whole programs, and remembering what was made from one."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar, cast
+
+from fxforms.ir.program import Atom, Node, Program, Var
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def all_nodes(program: Program) -> Iterator[Node]:
+    """The nodes of `program` and of the programs that they hold."""
+    for node in program.nodes:
+        yield node
+        for _, held in node.subprograms():
+            yield from all_nodes(held)
+
+
+def renamed(program: Program) -> Program:
+    """The same program with variables of its own."""
+    old = [*program.inputs, *(var for node in program.nodes for var in node.outputs)]
+    new: dict[Atom, Var] = {var: Var(var.type) for var in old}
+
+    def each(atoms: Iterable[Atom]) -> Any:
+        return tuple(new.get(atom, atom) for atom in atoms)
+
+    nodes = [Node(n.primitive, each(n.inputs), n.params, each(n.outputs)) for n in program.nodes]
+    return Program(each(program.inputs), tuple(nodes), each(program.outputs))
+
+
+def same_program(first: Program, second: Program) -> bool:
+    """Whether two programs are surely the same but for their variables."""
+
+    def outline(program: Program) -> list[Any]:
+        variables = [*program.inputs, *(var for node in program.nodes for var in node.outputs)]
+        numbers = {var: number for number, var in enumerate(variables)}
+
+        def keys(atoms: Iterable[Atom]) -> list[Any]:
+            return [
+                (a.type, numbers[a] if isinstance(a, Var) else a.value.tobytes()) for a in atoms
+            ]
+
+        nodes = [(node.primitive, node.params, keys(node.inputs)) for node in program.nodes]
+        return [keys(program.inputs), nodes, keys(program.outputs)]
+
+    return outline(first) == outline(second)
+
+
+class _Cache(dict[Any, Any]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Cache, ()
+
+
+def per_program(derive: Function) -> Function:
+    """Cache `derive(program, *keys)` on the program, so that the result lives as long as it."""
+
+    @functools.wraps(derive)
+    def cached(program: Program, *keys: Any) -> Any:
+        cache = vars(program).setdefault("_derived", _Cache())
+        if (key := (derive, *keys)) not in cache:
+            cache[key] = derive(program, *keys)
+        return cache[key]
+
+    return cast(Function, cached)
