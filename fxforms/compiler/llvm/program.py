@@ -244,6 +244,6 @@ def _on_threads(body: Function, pointer_count: int, task_count: int) -> Function
     )
     *pointers, context = f.args
     with services.parallel_loop(f, context, pointers, task_count) as step:
-        step.f.call(body, [*step.pointers, step.index])
+        step.f.call(body, [*step.pointers, step.number])
     f.do("ret void")
     return f

@@ -61,7 +61,7 @@ class Step(NamedTuple):
 
     f: Function
     pointers: Sequence[Reg]
-    index: Reg
+    number: Reg
     scratch: Reg  # the thread's own
     context: Reg
 
@@ -72,16 +72,16 @@ def parallel_loop(
 ) -> Iterator[Step]:
     """A loop of `count` independent steps, of which a thread takes `share` at a time."""
     task = f.module.function("task", "void", ["ptr", "i64", "i64", "ptr"])
-    table, number, worker, task_context = task.args
+    table, task_number, worker, task_context = task.args
     passed = [read(task, table, 8 * position, "ptr") for position in range(len(pointers))]
-    step = Step(task, passed, number, worker_scratch(task, task_context, worker), task_context)
+    step = Step(task, passed, task_number, worker_scratch(task, task_context, worker), task_context)
     if share == 1:
         yield step
     else:
-        first = task.binary("mul", number, share)
+        first = task.binary("mul", task_number, share)
         stop = task.call("llvm.smin.i64", [task.binary("add", first, share), i64(count)], "i64")
         with task.loop(first, stop) as (index, _):
-            yield step._replace(index=index)
+            yield step._replace(number=index)
     task.do("ret void")
     parallel_for(f, context, task, _table_of(f, pointers), -(-count // share))
 

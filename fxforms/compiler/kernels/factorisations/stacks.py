@@ -139,7 +139,7 @@ def for_each(
         pointers, split = [*site.operands, *site.results], len(site.operands)
         with parallel_loop(f, site.context, pointers, count, per_task) as step:
             own = CallSite(step.pointers[:split], step.pointers[split:], step.scratch, step.context)
-            emit_one(step.f, own, step.index)
+            emit_one(step.f, own, step.number)
 
     if count <= per_task:
         return LibraryKernel(in_turn, count * work_each, bytes_each, can_fail=can_fail)

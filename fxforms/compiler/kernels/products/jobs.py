@@ -24,4 +24,4 @@ def run_jobs(
             body(f, pointers, job, memory)
         return
     with services.parallel_loop(f, context, pointers, count, -(-count // tasks)) as step:
-        body(step.f, step.pointers, step.index, step.scratch)
+        body(step.f, step.pointers, step.number, step.scratch)
