@@ -66,6 +66,12 @@ def promotion_kind(value: Value) -> Any:
     return value.dtype
 
 
+def accumulator_dtype(dtype: DType) -> DType:
+    """The dtype that NumPy sums and multiplies in: small integers are widened."""
+    accumulator: DType = np.zeros(0, dtype).sum().dtype
+    return accumulator
+
+
 def same_bits(x: Array, y: Array) -> bool:
     """Whether two arrays of one type are identical, NaNs and signs of zero included."""
     if x.itemsize > 8 or x.size < 1024:

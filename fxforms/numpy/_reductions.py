@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from fxforms import ops
 from fxforms.core.levels import Tracer
 from fxforms.core.primitive import Primitive
-from fxforms.core.types import DType, Shape
+from fxforms.core.types import DType, Shape, accumulator_dtype
 from fxforms.numpy._operands import root_of_squares
 from fxforms.numpy._registry import NO_VALUE, implements
 from fxforms.tensor.convert import as_tensor, result_tensor, value_as, value_of
@@ -32,12 +32,6 @@ def reduced_axes(axis: Any, ndim: int) -> Shape:
 
 
 @functools.cache
-def accumulator_dtype(dtype: DType) -> DType:
-    """The dtype that NumPy sums and multiplies in: small integers are widened."""
-    accumulator: DType = np.zeros(0, dtype).sum().dtype
-    return accumulator
-
-
 def _given(argument: Any, default: Any) -> Any:
     return default if argument is NO_VALUE else argument
 

@@ -1,7 +1,7 @@
 """What a loop carries from step to step, and running a body on it: traced, or else in Python."""
 
-import warnings
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from fxforms.core.errors import ConcretizationError, TransformError
@@ -14,9 +14,9 @@ from fxforms.ir.program import Program
 from fxforms.tensor.convert import layout_of_any
 from fxforms.tensor.handle import LayoutUses
 from fxforms.tensor.layout import unknown_unless_flat
+from fxforms.transforms.frozen_draws import warning_of_draws
 from fxforms.transforms.operands import Isolated, matched_result, tensors_over
 from fxforms.transforms.results import Exporter, Structure
-from fxforms.transforms.staging import global_generator_state
 from fxforms.transforms.unification import as_type, giving, unify_all
 
 # From the carry and some further values, to the next carry and some further values.
@@ -84,20 +84,18 @@ class Carry:
             carry, results = self._run(step, values[:count], values[count:])
             return carry + results
 
+        warning = (
+            f"{self.name}: the body drew from np.random while it was traced, so every step "
+            f"will reuse that draw. Use fxforms.random, or scan over numbers drawn beforehand."
+        )
+        settled = False
         # An enclosing trace gives the warning itself.
-        generator, settled = None if _inside_a_trace() else global_generator_state(), False
-        while not settled:
-            slots, layouts, layout_uses = self._slots, self._layouts, LayoutUses.count
-            program, closure = trace(flat, [*self.types, *more], self.name, captures=True)
-            layouts_hold = self._layouts == layouts or LayoutUses.count == layout_uses
-            settled = self._slots == slots and layouts_hold
-        if generator and generator != global_generator_state():
-            warnings.warn(
-                f"{self.name}: the body drew from np.random while it was traced, so every step "
-                f"will reuse that draw. Use fxforms.random, or scan over numbers drawn beforehand.",
-                RuntimeWarning,
-                stacklevel=5,
-            )
+        with nullcontext() if _inside_a_trace() else warning_of_draws(warning, stacklevel=5):
+            while not settled:
+                slots, layouts, layout_uses = self._slots, self._layouts, LayoutUses.count
+                program, closure = trace(flat, [*self.types, *more], self.name, captures=True)
+                layouts_hold = self._layouts == layouts or LayoutUses.count == layout_uses
+                settled = self._slots == slots and layouts_hold
         return giving(remove_dead_code(program), self.types), closure
 
     def advance(self, step: Step, more: list[Value]) -> list[Value]:

@@ -1,8 +1,6 @@
 """Tracing a user's function to a program, and knowing when that trace can be used again."""
 
 import dataclasses
-import pickle
-import warnings
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -18,6 +16,7 @@ from fxforms.tensor.convert import check_not_lookalike, is_traced
 from fxforms.tensor.handle import LayoutUses
 from fxforms.tensor.layout import Layout
 from fxforms.transforms.boundary import FlatCall, Key, is_array
+from fxforms.transforms.frozen_draws import warning_of_draws
 from fxforms.transforms.naming import argument_name
 from fxforms.transforms.results import REGISTER_ADVICE, Structure, hidden_tensors, is_numeric
 
@@ -125,27 +124,21 @@ class StagedCall(FlatCall):
 
     def trace(self) -> Trace:
         guards: dict[Hashable, Guard] = {}
-        layout_uses, generator = LayoutUses.count, global_generator_state()
+        layout_uses = LayoutUses.count
+        warning = (
+            f"{self.name}: the function drew from np.random while it was traced, so every call "
+            f"will reuse that draw. Use fxforms.random, or pass the numbers as an argument."
+        )
         token = _guards.set(guards)
         try:
-            program, closure = trace(
-                self, list(map(type_of, self.values)), self.name, captures=True
-            )
+            with warning_of_draws(warning, stacklevel=4):
+                program, closure = trace(
+                    self, list(map(type_of, self.values)), self.name, captures=True
+                )
         finally:
             _guards.reset(token)
-        if global_generator_state() != generator:
-            warnings.warn(
-                f"{self.name}: the function drew from np.random while it was traced, so every call "
-                f"will reuse that draw. Use fxforms.random, or pass the numbers as an argument.",
-                RuntimeWarning,
-                stacklevel=4,
-            )
         layouts = [input.layout for input in self.inputs]
         sensitive = LayoutUses.count != layout_uses
         return Trace(
             program, closure, self.result, self.written, layouts if sensitive else None, guards
         )
-
-
-def global_generator_state() -> bytes:
-    return pickle.dumps(np.random.get_state(legacy=False))

@@ -11,6 +11,7 @@ from fxforms import ops
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import Tracer
 from fxforms.core.pytree import Tree, flatten, tree_map
+from fxforms.core.types import accumulator_dtype
 from fxforms.tensor.convert import as_tensor, is_traced, released, value_as, value_of
 from fxforms.tensor.tensor import FUNCTIONS, Tensor
 from fxforms.transforms.boundary import is_array
@@ -46,7 +47,7 @@ def sum_to_size(x: Any, *shape: Any) -> Any:
             f"sum_to_size: the shape {target} must broadcast to that of the array, {value.shape}."
         )
     if value.dtype.kind not in "fc":
-        value = ops.astype(value, np.zeros(0, value.dtype).sum().dtype)
+        value = ops.astype(value, accumulator_dtype(value.dtype))
     summed = ops.sum_to_size(value, target)
     result = Tensor(summed) if target else Tensor(summed)[()]
     return released(result)

@@ -59,8 +59,9 @@ def test_a_trace_that_closes_over_a_tensor_is_not_reused():
 
 
 def test_a_draw_from_numpys_global_generator_warns():
-    with pytest.warns(RuntimeWarning, match="np.random"):
+    with pytest.warns(RuntimeWarning, match="np.random") as caught:
         fx.jit(lambda x: x + np.random.normal())(x)
+    assert [warning.filename for warning in caught] == [__file__]
 
 
 def test_layout_counts_only_when_a_write_could_tell():
