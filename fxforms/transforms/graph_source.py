@@ -1,10 +1,11 @@
 """A graph as the source of a Python function that takes and returns the same pytrees."""
 
-import ast
+import re
 from collections.abc import Sequence
 from typing import Any
 
-from fxforms.core.pytree import leaf_paths
+import optree
+
 from fxforms.core.types import Value
 from fxforms.ir.printer import Printer, as_tuple, indented
 from fxforms.ir.program import Const, Program
@@ -12,8 +13,7 @@ from fxforms.tensor.tensor import Tensor
 from fxforms.transforms.interface import Interface
 from fxforms.transforms.results import Structure
 
-_KEY_SYNTAX = (ast.Constant, ast.Tuple, ast.UnaryOp, ast.USub)
-_PATH_SYNTAX = (ast.Expression, ast.Subscript, ast.Attribute, ast.Load, *_KEY_SYNTAX)
+_FIELD_OR_POSITION = re.compile(r"\.\w+|\[\d+\]")
 
 
 def python_source(
@@ -59,26 +59,27 @@ def _parameters(printer: Printer, interface: Interface) -> tuple[str, list[str]]
         names.update((word, f"{rest}[{word!r}]") for word in keywords)
     places = []
     for key, parameter in interface.parameters.items():
-        paths = leaf_paths(parameter.spec)
+        accessors = parameter.spec.accessors()
         for position in parameter.types:
-            if _is_plain_path(paths[position]):
-                places.append(names[key] + paths[position])
+            if (path := _path(printer, accessors[position])) is not None:
+                places.append(names[key] + path)
             else:
                 leaves = printer.imported("fxforms", "tree_leaves")
                 places.append(f"{leaves}({names[key]})[{position}]")
     return ", ".join(header), places
 
 
-def _is_plain_path(path: str) -> bool:
-    """Whether `path` is only attributes and literal keys. A key's `repr` could be any code."""
-    try:
-        tree = ast.parse(f"x{path}", mode="eval")
-    except (SyntaxError, ValueError):
-        return False
-    others = [node for node in ast.walk(tree) if not isinstance(node, _PATH_SYNTAX)]
-    # A tuple as a key keeps its parentheses in a path, and loses them in `unparse`.
-    bare = str.maketrans("", "", "()")
-    return len(others) == 1 and ast.unparse(tree).translate(bare) == f"x{path}".translate(bare)
+def _path(printer: Printer, accessor: optree.PyTreeAccessor) -> str | None:
+    """The keys, fields and positions that reach a leaf, unless a custom node hides them."""
+    path = ""
+    for entry in accessor:
+        if isinstance(entry, optree.MappingEntry):  # a key's `repr` could be any code
+            path += f"[{printer.literal(entry.entry)}]"
+        elif _FIELD_OR_POSITION.fullmatch(step := entry.codify("")):
+            path += step
+        else:
+            return None
+    return path
 
 
 def _result(printer: Printer, structure: Structure, results: list[str]) -> str:

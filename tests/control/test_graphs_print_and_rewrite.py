@@ -95,6 +95,13 @@ def test_names_from_users_stay_text():
     assert "fail" not in re.sub(r'"(\\.|[^"\\\n])*"', "", graph.to_dot())
 
 
+def test_the_source_reads_a_dict_by_key_whatever_its_keys_are():
+    first, second = object(), frozenset({1})
+    graph = fx.make_fx(lambda d: d[first].second - d[second])({first: Pair(0, 5.0), second: 3.0})
+    reordered = {second: 1.0, first: Pair(0, 8.0)}
+    assert from_source(graph)(reordered) == graph(reordered) == 7
+
+
 def test_dot_has_every_op_and_edge():
     dot = fx.make_fx(lambda x: fx.fori_loop(0, 2, lambda i, c: np.sin(c), x * 2))(
         normal(3)
