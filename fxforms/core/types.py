@@ -1,5 +1,6 @@
 """What is known of a value without looking at its elements."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -66,6 +67,7 @@ def promotion_kind(value: Value) -> Any:
     return value.dtype
 
 
+@functools.cache
 def accumulator_dtype(dtype: DType) -> DType:
     """The dtype that NumPy sums and multiplies in: small integers are widened."""
     accumulator: DType = np.zeros(0, dtype).sum().dtype

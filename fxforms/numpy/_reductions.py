@@ -1,6 +1,5 @@
 """Sums, products, extremes and moments over axes."""
 
-import functools
 import math
 import operator
 import warnings
@@ -31,7 +30,6 @@ def reduced_axes(axis: Any, ndim: int) -> Shape:
     return () if ndim == 0 and axis in (0, -1) else (normalize_axis_index(axis, ndim),)
 
 
-@functools.cache
 def _given(argument: Any, default: Any) -> Any:
     return default if argument is NO_VALUE else argument
 
