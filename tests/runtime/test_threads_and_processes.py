@@ -118,6 +118,27 @@ def test_ctrl_c_stops_a_native_loop_and_exit_waits_for_none():
     )
 
 
+def test_ctrl_c_during_a_call_with_pooled_memory_is_not_lost():
+    assert (
+        run_with_threads("""
+    from fxforms.compiler.llvm.builder import literal
+    from fxforms.compiler.runtime.native import NativeFunction
+    from fxforms.core.buffers import LARGE_BYTES
+    from tests.runtime.handwritten import begin_main, finish
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    f, _ = begin_main(0)
+    f.call("raise", [literal("i32", signal.SIGINT)], "i32")
+    interrupting = NativeFunction.of(finish(f, [], [], scratch_bytes=LARGE_BYTES))
+    try:
+        interrupting()
+    except KeyboardInterrupt:
+        print("interrupted")
+    """)
+        == "interrupted"
+    )
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the resident size from /proc")
 def test_memory_stays_bounded_over_many_calls_and_shapes():
     growth = run_with_threads("""

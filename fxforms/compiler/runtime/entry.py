@@ -166,6 +166,8 @@ def _define_call(module: Module) -> Function:
     f.call("memcpy", [constants, read(f, plan, Plan.constants, "ptr"), size], "ptr")
 
     return_if(f, f.call(run, [plan, buffers, scratch]), NULL)
+    # Else the next Python code is a pooled buffer's finaliser, which would swallow Ctrl-C.
+    return_if(f, f.compare("icmp ne", f.call("PyErr_CheckSignals", [], "i32"), 0), NULL)
     f.do(f"ret {f.call(results, [plan, word(f, objects, inputs)])}")
 
     f.start_block("mismatch")
