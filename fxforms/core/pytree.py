@@ -76,20 +76,44 @@ def leaf_paths(spec: TreeSpec) -> list[str]:
     return [accessor.codify("") for accessor in spec.accessors()]
 
 
+class _Unhashed:
+    """A part of a key that counts by `==` alone, since its hash may be missing or may change."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Unhashed) and (self.value,) == (other.value,)
+
+    def __hash__(self) -> int:
+        return 0
+
+
 def exact_key(value: Any) -> Any:
-    """A key that tells apart what `==` does not: 1, 1.0 and True, or 0.0 and -0.0."""
+    """A key that tells apart what `==` does, and also 1, 1.0 and True, or 0.0 and -0.0."""
+    cls = type(value)
     if isinstance(value, tuple | list):
-        return (type(value), *map(exact_key, value))
+        return (cls, *map(exact_key, value))
     if isinstance(value, slice):
         return slice, exact_key((value.start, value.stop, value.step))
     if isinstance(value, frozenset | set):
-        return type(value), frozenset(map(exact_key, value))
-    if isinstance(value, float | complex) or getattr(value, "shape", None) == ():
-        return type(value), repr(value)
-    if dataclasses.is_dataclass(value) and type(value).__hash__ not in (None, object.__hash__):
+        return cls, frozenset(map(exact_key, value))
+    if isinstance(value, np.generic) or (cls is np.ndarray and not value.shape):
+        is_number = value.dtype.kind in "fc"  # a long double has bytes that mean nothing
+        return cls, value.dtype, _digits(value) if is_number else exact_key(value.item())
+    if isinstance(value, float | complex):
+        return cls, repr(complex(value))
+    if dataclasses.is_dataclass(value) and cls.__hash__ not in (None, object.__hash__):
         fields = [field.name for field in dataclasses.fields(value) if field.compare]
-        return type(value), exact_key([getattr(value, name) for name in fields])
-    return type(value), value
+        return cls, exact_key([getattr(value, name) for name in fields]), _Unhashed(value)
+    if not isinstance(value, Hashable) and getattr(value, "shape", None) == ():
+        return object()  # a tensor or another library's scalar, whose value cannot be told
+    return cls, value
+
+
+def _digits(number: Any) -> tuple[str, ...]:
+    """Unlike `repr`, these are exact whatever the print options."""
+    return tuple(np.format_float_scientific(part[()]) for part in (number.real, number.imag))
 
 
 def structure_key(spec: TreeSpec) -> Hashable:

@@ -128,3 +128,50 @@ def test_jit_works_as_a_method_and_survives_pickling():
 
     assert_close(Scaler().scale(x), 3 * x)
     assert_close(pickle.loads(pickle.dumps(fx.jit(np.sin)))(x), np.sin(x))
+
+
+@dataclasses.dataclass(eq=False)
+class EqualOnlyToItself:
+    def __init__(self, scale):
+        self.scale = scale
+
+    def __hash__(self):
+        return 1
+
+
+class PrintedShort:
+    shape = ()
+
+    def __init__(self, scale):
+        self.scale = scale
+
+    def __repr__(self):
+        return f"{self.scale:.2f}"
+
+
+@pytest.mark.parametrize(
+    "make",
+    [np.array, np.float64, np.longdouble, np.ma.array, EqualOnlyToItself, PrintedShort],
+)
+def test_static_values_that_only_look_alike_have_their_own_traces(make):
+    f = fx.jit(lambda x, c: x * float(getattr(c, "scale", c)), static_argnums=1)
+    with np.printoptions(precision=3, legacy="1.13"):
+        for scale in (1 + 2**-50, 1 + 2**-49):
+            assert f(1.0, make(scale)) == scale
+
+
+def test_equal_static_values_share_a_trace():
+    @dataclasses.dataclass(frozen=True)
+    class Options:
+        sizes: list
+        rate: np.ndarray
+
+    f, traces = counted(lambda x, *static: x, static_argnums=(1, 2, 3))
+    for _ in range(2):
+        f(x, Options([1, 2], np.array(0.5)), np.longdouble(1) / 3, np.array(np.nan))
+    assert len(traces) == 1
+
+
+def test_a_static_tensor_is_read_afresh():
+    f = fx.jit(lambda x, c: x * c, static_argnums=1)
+    assert [fx.grad(lambda c: f(c, c))(c) for c in (2.0, 3.0)] == [4, 6]
