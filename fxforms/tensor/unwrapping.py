@@ -220,6 +220,7 @@ class Flags:
 
     @property
     def writeable(self) -> bool:
+        LayoutUses.count += 1
         return self._tensor._refusal is None
 
     @writeable.setter

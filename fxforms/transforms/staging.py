@@ -41,10 +41,11 @@ class Trace:
     written: list[int]
     layouts: list[Layout] | None  # those of the inputs, if they could have made a difference
     guards: dict[Hashable, Guard]
+    writable: list[bool]  # whether each input was, which counts when the layouts do
 
     def suits(self, call: FlatCall) -> bool:
         """Whether this serves for a call that has the same signature."""
-        if self.layouts is not None and self.layouts != [input.layout for input in call.inputs]:
+        if self.layouts is not None and (self.layouts, self.writable) != _memory_of(call):
             return False
         return all(still_holds() for still_holds in self.guards.values())
 
@@ -55,6 +56,11 @@ class Trace:
         LayoutUses.count += self.layouts is not None
         call.result, call.written = self.result, self.written
         return call.finish(outs)
+
+
+def _memory_of(call: FlatCall) -> tuple[list[Layout], list[bool]]:
+    """The layout of each input, and whether it may be written."""
+    return [i.layout for i in call.inputs], [i.refusal is None for i in call.inputs]
 
 
 def _is_traced_leaf(key: Key, leaf: Any) -> bool:
@@ -137,8 +143,6 @@ class StagedCall(FlatCall):
                 )
         finally:
             _guards.reset(token)
-        layouts = [input.layout for input in self.inputs]
-        sensitive = LayoutUses.count != layout_uses
-        return Trace(
-            program, closure, self.result, self.written, layouts if sensitive else None, guards
-        )
+        layouts, writable = _memory_of(self)
+        relevant = layouts if LayoutUses.count != layout_uses else None
+        return Trace(program, closure, self.result, self.written, relevant, guards, writable)

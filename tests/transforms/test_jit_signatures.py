@@ -175,3 +175,12 @@ def test_equal_static_values_share_a_trace():
 def test_a_static_tensor_is_read_afresh():
     f = fx.jit(lambda x, c: x * c, static_argnums=1)
     assert [fx.grad(lambda c: f(c, c))(c) for c in (2.0, 3.0)] == [4, 6]
+
+
+@pytest.mark.parametrize("order", [(False, True, False), (True, False, True)])
+def test_a_function_may_ask_whether_its_argument_is_writable(order):
+    f = fx.jit(lambda a: a + a.flags.writeable)
+    for writable in order:
+        a = x.copy()
+        a.flags.writeable = writable
+        assert_close(f(a), x + writable)
