@@ -14,6 +14,7 @@ import numpy as np
 
 from fxforms.control.call import call as call_program
 from fxforms.control.call import compiled
+from fxforms.core import forking
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import live_interpreters, observer
 from fxforms.interpreters.anomalies import run_observed
@@ -55,9 +56,10 @@ def jit(
 
 
 def compile_program(program: Program) -> Any:
-    from fxforms.compiler import executable  # LLVM is loaded on first use
+    with forking.compiling:
+        from fxforms.compiler import executable  # LLVM is loaded on first use
 
-    return executable.compile_program(program)
+        return executable.compile_program(program)
 
 
 @dataclasses.dataclass
@@ -163,7 +165,8 @@ class Jitted:
         return entry
 
     def _add_shortcut(self, entry: _Entry, call: StagedCall) -> None:
-        from fxforms.transforms.shortcuts import make_shortcut
+        with forking.compiling:
+            from fxforms.transforms.shortcuts import make_shortcut
 
         executable = compiled(entry.trace.program, compile_program)
         entry.shortcut, entry.examined = make_shortcut(call, entry.trace, executable), True

@@ -93,6 +93,61 @@ def test_children_work_after_fork_and_spawn():
     )
 
 
+def test_a_child_forked_during_the_first_compile_works():
+    assert (
+        run_with_threads("""
+    import importlib.machinery, sys
+
+    class SlowToImport:
+        def find_spec(self, name, path, target=None):
+            if name == "fxforms.compiler.runtime.native" and not importing.is_set():
+                importing.set()
+                spec = importlib.machinery.PathFinder.find_spec(name, path)
+                run = spec.loader.exec_module
+                spec.loader.exec_module = lambda module: time.sleep(0.3) or run(module)
+                return spec
+
+    importing = threading.Event()
+    sys.meta_path.insert(0, SlowToImport())
+    threading.Thread(target=fx.jit(np.sin), args=[1.0]).start()
+    importing.wait()
+    if not (child := os.fork()):
+        signal.alarm(60)
+        os._exit(int(fx.jit(np.exp)(0.0) != 1))
+    print(os.waitpid(child, 0)[1])
+    """)
+        == "0"
+    )
+
+
+def test_a_finaliser_may_call_code_that_is_collected_with_it():
+    assert (
+        run_with_threads("""
+    import gc
+
+    class Model:
+        def __init__(self):
+            self.step = fx.jit(lambda x: x * self.rate)
+            self.rate = 2
+
+        def steps(self):
+            try:
+                yield
+            finally:
+                print(self.step(4.0))
+
+    gc.disable()
+    model = Model()
+    model.step(1.0)
+    model.running = model.steps()
+    next(model.running)
+    del model
+    gc.collect()
+    """)
+        == "8.0"
+    )
+
+
 def test_ctrl_c_stops_a_native_loop_and_exit_waits_for_none():
     assert (
         run_with_threads("""

@@ -3,7 +3,7 @@
 import contextlib
 import ctypes
 import functools
-import os
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from fxforms.compiler.llvm.builder import Module
 from fxforms.compiler.llvm.target import Target, host_target
 from fxforms.compiler.runtime.symbols import undefined_symbols
+from fxforms.core import forking
 
 # On x86, calls to outside functions must go through the table of addresses and not through stubs,
 # for which the loader reserves too little memory, and aborts. `nonlazybind` says so of our calls.
@@ -27,11 +28,7 @@ def _llvm() -> Any:
 
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
-    # llvmlite takes this lock round each call. A child must not inherit it from another thread.
-    lock = binding.ffi.lib._lock
-    os.register_at_fork(
-        before=lock.__enter__, after_in_parent=lock.__exit__, after_in_child=lock.__exit__
-    )
+    forking.wait_at_fork_for(binding.ffi.lib._lock)  # llvmlite takes it round each call
     return binding
 
 
@@ -109,6 +106,10 @@ class Library:
         # An engine to itself is what lets the code be freed. The engine owns the target machine.
         blank = llvm.parse_assembly("")
         self._engine = llvm.create_mcjit_compiler(blank, _machine(host_target(), 0), use_lmm=True)
+        # The collector would close an engine in a cycle before other finalisers, which may yet
+        # call the code. It doesn't track arrays, so this one goes only when nothing can.
+        self._lifetime = np.empty(0)
+        weakref.finalize(self._lifetime, self._engine.close).atexit = False
         missing = sorted(
             name for name in undefined_symbols(code) if not llvm.address_of_symbol(name)
         )
