@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 import stat
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 import fxforms as fx
 from fxforms.compiler import executable
 from fxforms.compiler.runtime import cache, startup
-from tests.runtime.processes import run_python
+from tests.runtime.processes import ROOT, run_python
 
 X = np.linspace(0, 1, 6).reshape(2, 3)
 
@@ -122,6 +123,18 @@ def test_a_folder_that_cannot_be_written_is_no_error(folder, monkeypatch):
 def test_the_cache_can_be_turned_off(folder, monkeypatch):
     monkeypatch.setenv("FXFORMS_CACHE_MB", "0")
     check(np.exp)
+    assert not folder.exists()
+
+
+def test_a_package_without_source_files_uses_no_cache(folder, tmp_path):
+    archive = shutil.make_archive(tmp_path / "package", "zip", ROOT, "fxforms")
+    script = f"""
+        import sys
+        sys.path.insert(0, {archive!r})
+        import fxforms as fx
+        print(fx.jit(abs)(-2.0), ".zip" in fx.__file__)
+    """
+    assert run_python(script) == "2.0 True"
     assert not folder.exists()
 
 

@@ -42,7 +42,8 @@ def _environment() -> bytes:
 
 
 def is_on() -> bool:
-    return settings.cache_bytes() > 0
+    # Without source files, as in a zip or a frozen program, one release looks like another.
+    return settings.cache_bytes() > 0 and __file__.endswith(".py") and os.path.isfile(__file__)
 
 
 def key_for(description: bytes) -> str:
@@ -86,7 +87,7 @@ def read(key: str) -> bytes | None:
 
 def write(key: str, payload: bytes) -> None:
     room = settings.cache_bytes() // _GROUPS - _CHECKSUM_BYTES - len(payload)
-    if room < 0:
+    if room < 0 or not is_on():
         return
     with contextlib.suppress(*_UNUSABLE):
         path = _path_of(key)
