@@ -7,6 +7,7 @@ import weakref
 import numpy as np
 import pytest
 
+import fxforms as fx
 from fxforms.compiler.llvm import target as targets
 from fxforms.compiler.llvm.builder import Module
 from fxforms.compiler.runtime import engine, entry, services, threads
@@ -181,3 +182,15 @@ def test_the_pool_reuses_memory_and_stays_within_its_limit():
     for size in range(100, 2000, 50):
         pool.empty(typed(size))
         assert 0 < pool.idle_bytes <= 10_000
+
+
+def test_a_failed_callback_leaves_the_frames_of_the_callers_exception_alone():
+    def fail(kept):
+        raise KeyError
+
+    try:
+        fail("a local")
+    except KeyError as error:
+        with pytest.raises(np.linalg.LinAlgError):
+            fx.jit(np.linalg.eigvals)(np.full((2, 2), np.nan))
+        assert error.__traceback__.tb_next.tb_frame.f_locals == {"kept": "a local"}

@@ -1,6 +1,7 @@
 """Python functions that compiled code calls on its own buffers."""
 
 import ctypes
+import sys
 import traceback
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
@@ -36,11 +37,12 @@ def run_callback(callbacks: Sequence[Callback], index: int, table: int) -> None:
     callback = callbacks[index]
     count = len(callback.inputs) + len(callback.outputs)
     addresses = (ctypes.c_uint64 * count).from_address(table)[:]
+    callers_error = sys.exception()
     try:
         _run_on(callback, addresses)
     except BaseException as error:
         if not callback.copy_arguments:
-            _forget_views(error)
+            _forget_views(error, callers_error)
         raise
 
 
@@ -60,8 +62,8 @@ def _run_on(callback: Callback, addresses: Sequence[int]) -> None:
         np.copyto(_view(address, type, writable=True), result)
 
 
-def _forget_views(error: BaseException | None) -> None:
+def _forget_views(error: BaseException | None, callers_error: BaseException | None) -> None:
     """Empty the frames of a traceback, so that a debugger cannot read buffers that are gone."""
-    while error is not None:
+    while error is not None and error is not callers_error:
         traceback.clear_frames(error.__traceback__)
         error = error.__context__
