@@ -5,7 +5,7 @@ The passes are imported where they are used, since code from the disk cache need
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from fxforms.compiler.llvm.target import Target, host_target
 from fxforms.compiler.runtime.native import Lowered, NativeFunction, load_program
@@ -14,10 +14,8 @@ from fxforms.ir.program import Program
 if TYPE_CHECKING:
     from fxforms.compiler.loops.reports import Explanation, LoopNests
 
-Executable: TypeAlias = NativeFunction
 
-
-def compile_program(program: Program) -> Executable:
+def compile_program(program: Program) -> NativeFunction:
     """A function from the program's inputs to a tuple of fresh arrays."""
     return load_program(program, lower)
 

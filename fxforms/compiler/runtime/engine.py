@@ -88,6 +88,12 @@ def object_code(module: Module, optimize: bool = True) -> bytes:
         return bytes(machine.emit_object(parsed))
 
 
+def runnable_code(module: Module) -> bytes:
+    if not module.target.runs_here:
+        raise ValueError(f"code for {module.target} cannot run on this machine.")
+    return object_code(module)
+
+
 def assembly(module: Module) -> str:
     with _prepared(module, optimize=True) as (machine, parsed):
         return str(machine.emit_assembly(parsed))
@@ -141,6 +147,4 @@ def _to_c(value: Any) -> Any:
 
 
 def load(module: Module) -> Library:
-    if not module.target.runs_here:
-        raise ValueError(f"code for {module.target} cannot run on this machine.")
-    return Library(object_code(module))
+    return Library(runnable_code(module))

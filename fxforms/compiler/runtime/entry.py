@@ -9,7 +9,16 @@ import importlib
 
 from fxforms.compiler.llvm.builder import Function, Module, Reg, i64, literal
 from fxforms.compiler.runtime.patterns import ARRAY_DATA, Pattern, child_pattern, define_match
-from fxforms.compiler.runtime.records import NULL, Context, at, read, return_if, word, write
+from fxforms.compiler.runtime.records import (
+    NULL,
+    Context,
+    at,
+    leave_if,
+    read,
+    return_if,
+    word,
+    write,
+)
 from fxforms.compiler.runtime.services import call_with_integers
 from fxforms.core.buffers import ALIGNMENT
 
@@ -130,9 +139,7 @@ def _define_call(module: Module) -> Function:
     plan, args, count, objects, buffers, small_scratch = f.args
 
     def give_up_unless(condition: Reg) -> None:
-        stay = f.fresh("stay")
-        f.do(f"br {condition}, label %{stay}, label %mismatch")
-        f.start_block(stay)
+        leave_if(f, f.binary("xor", condition, 1), "mismatch")
 
     def keep(slot: Reg, array: Reg) -> None:
         return_if(f, _is_null(f, array), NULL)

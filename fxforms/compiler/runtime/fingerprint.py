@@ -9,7 +9,7 @@ import numpy as np
 
 from fxforms.ir.program import Atom, Const, Program
 
-_PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes, np.dtype, np.generic)
+_PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes, slice, range)
 # Parameters that are Python objects, but that the generated code doesn't depend on: they are only
 # for transforms, or are called when the code runs.
 _HANDED_THROUGH = {
@@ -99,12 +99,12 @@ class Fingerprint:
     def _of_parameter(self, value: object) -> str:
         if isinstance(value, np.dtype):
             return value.str
+        if isinstance(value, np.generic):  # its `repr` depends on the print options
+            return f"{value.dtype.str}:{value.tobytes().hex()}"
         if isinstance(value, _PLAIN):
             return repr(value)
         if isinstance(value, tuple):
             return f"({','.join(map(self._of_parameter, value))})"
-        if isinstance(value, slice | range):
-            return repr(value)
         if isinstance(value, Program):
             return self._of_program(value)
         raise UnrecognisableError

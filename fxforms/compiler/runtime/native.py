@@ -49,9 +49,7 @@ class Lowered(NamedTuple):
 def _compiled(lowered: Lowered) -> tuple[bytes, Lowered]:
     """Machine code, and the rest of `lowered` without the IR."""
     module = lowered.module
-    if not module.target.runs_here:
-        raise ValueError(f"code for {module.target} cannot run on this machine.")
-    return engine.object_code(module), lowered._replace(module=Module(module.target))
+    return engine.runnable_code(module), lowered._replace(module=Module(module.target))
 
 
 def _aligned(size: int) -> int:

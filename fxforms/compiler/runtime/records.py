@@ -54,6 +54,12 @@ def update_shared(f: Function, operation: str, base: Reg, field: Any, value: int
     return f.op("i64", f"atomicrmw {operation} {at(f, base, field)}, i64 {value} seq_cst")
 
 
+def leave_if(f: Function, condition: Reg, label: str) -> None:
+    stay = f.fresh("stay")
+    f.do(f"br {condition}, label %{label}, label %{stay}")
+    f.start_block(stay)
+
+
 def return_if(f: Function, condition: Reg, value: Reg | None = None) -> None:
     leave, stay = f.fresh("leave"), f.fresh("stay")
     f.do(f"br {condition}, label %{leave}, label %{stay}")

@@ -18,6 +18,7 @@ from fxforms.compiler.runtime import services
 from fxforms.compiler.runtime.records import (
     NULL,
     at,
+    leave_if,
     read,
     read_shared,
     return_if,
@@ -92,19 +93,13 @@ def _share(f: Function, pool: Reg, thread: Reg) -> Reg:
 
 @contextmanager
 def _repeat(f: Function) -> Iterator[str]:
-    """A loop with no end of its own. Gives the label that `_leave_if` jumps to."""
+    """A loop with no end of its own. Gives the label that `leave_if` jumps to."""
     top, after = f.fresh("repeat"), f.fresh("left")
     f.do(f"br label %{top}")
     f.start_block(top)
     yield after
     f.do(f"br label %{top}")
     f.start_block(after)
-
-
-def _leave_if(f: Function, condition: Reg, label: str) -> None:
-    stay = f.fresh("stay")
-    f.do(f"br {condition}, label %{label}, label %{stay}")
-    f.start_block(stay)
 
 
 @contextmanager
@@ -115,7 +110,7 @@ def _spin_until(
     start = services.nanoseconds(f)
     with _repeat(f) as done:
         with f.loop(0, _PAUSES_BETWEEN_CLOCK_READINGS):
-            _leave_if(f, f.compare(predicate, read_shared(f, pool, field), value), done)
+            leave_if(f, f.compare(predicate, read_shared(f, pool, field), value), done)
             if f.module.target.is_arm:
                 f.call("llvm.aarch64.hint", [literal("i32", 1)])
             else:
@@ -148,7 +143,7 @@ def _define_work(module: Module) -> Function:
         share = _share(f, pool, f.binary("urem", f.binary("add", worker, step), threads))
         with _repeat(f) as done:
             index = update_shared(f, "add", share, 0, 1)
-            _leave_if(f, f.compare("icmp sge", index, read(f, share, 8)), done)
+            leave_if(f, f.compare("icmp sge", index, read(f, share, 8)), done)
             services.return_if_failed(f, context)
             f.do(f"call void {task.name}({closure}, {index}, {worker}, {context})")
     f.do("ret void")
@@ -202,8 +197,8 @@ def _define_parallel_for(module: Module, work: Function, start: Function) -> Non
     threads = read(f, pool, _Pool.threads)
     alone = f.fresh("alone")
     for number in (threads, count):
-        _leave_if(f, f.compare("icmp sle", number, 1), alone)
-    _leave_if(f, f.compare("icmp ne", update_shared(f, "xchg", pool, _Pool.owned, 1), 0), alone)
+        leave_if(f, f.compare("icmp sle", number, 1), alone)
+    leave_if(f, f.compare("icmp ne", update_shared(f, "xchg", pool, _Pool.owned, 1), 0), alone)
 
     for field, value in ((_Pool.task, task), (_Pool.closure, closure), (_Pool.context, context)):
         write(f, pool, field, value)
