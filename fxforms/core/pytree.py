@@ -103,12 +103,21 @@ def exact_key(value: Any) -> Any:
         return cls, value.dtype, _digits(value) if is_number else exact_key(value.item())
     if isinstance(value, float | complex):
         return cls, repr(complex(value))
-    if dataclasses.is_dataclass(value) and cls.__hash__ not in (None, object.__hash__):
+    if dataclasses.is_dataclass(value) and type(value).__hash__ not in (None, object.__hash__):
         fields = [field.name for field in dataclasses.fields(value) if field.compare]
         return cls, exact_key([getattr(value, name) for name in fields]), _Unhashed(value)
-    if not isinstance(value, Hashable) and getattr(value, "shape", None) == ():
-        return object()  # a tensor or another library's scalar, whose value cannot be told
+    if getattr(value, "shape", None) == ():
+        # A tensor, or another library's scalar. One with no hash may change, so matches nothing.
+        return (cls, repr(value), value) if _has_hash(value) else object()
     return cls, value
+
+
+def _has_hash(value: Any) -> bool:
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True
 
 
 def _digits(number: Any) -> tuple[str, ...]:

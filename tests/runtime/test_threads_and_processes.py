@@ -95,8 +95,10 @@ def test_children_work_after_fork_and_spawn():
 
 def test_a_child_forked_during_the_first_compile_works():
     assert (
-        run_with_threads("""
-    import importlib.machinery, sys
+        run_python("""
+    import importlib.machinery, os, signal, sys, threading, time
+    import numpy as np
+    import fxforms as fx
 
     class SlowToImport:
         def find_spec(self, name, path, target=None):
