@@ -2,12 +2,14 @@
 
 import ctypes
 import functools
+import math
 
 import mpmath
 import numpy as np
 import pytest
 import scipy.special
 
+import fxforms as fx
 from fxforms.compiler.llvm import scalar_ops
 from fxforms.compiler.llvm.builder import Module
 from fxforms.compiler.llvm.target import AARCH64, AVX2, AVX512, BASELINE_X86
@@ -102,8 +104,18 @@ def test_results_that_should_be_whole_are(dtype, machine):
         assert (run("power", np.full_like(n, base), n, machine=machine) == powers).all()
     assert (run("log10", powers, machine=machine) == n).all()
     assert (run("log2", run("exp2", n, machine=machine), machine=machine) == n).all()
+    roots = np.arange(-200, 200, dtype=dtype)
+    assert (run("cbrt", roots * roots * roots, machine=machine) == roots).all()
+    factorials = np.array([float(math.factorial(k)) for k in range(23)], dtype)
+    assert (run("gamma", np.arange(1, 24, dtype=dtype), machine=machine) == factorials).all()
     peaks = (np.pi / 2 + np.linspace(-1e-3, 1e-3, 1001)).astype(dtype)
     assert run("sin", peaks, machine=machine).max() == 1
+
+
+@each_dtype
+def test_logaddexp2_keeps_its_accuracy_in_the_tail(dtype):
+    x = np.linspace(-120, -1, 500, dtype=dtype)
+    assert ulps(fx.jit(np.logaddexp2)(x, 0 * x), np.logaddexp2(x.astype(np.longdouble), 0)) <= 4
 
 
 @each_machine

@@ -32,7 +32,6 @@ __all__ = [
     "has_type",
     "memory_type",
     "prefer_short_code",
-    "register_type",
     "to_memory",
 ]
 
@@ -48,10 +47,6 @@ _budgets: WeakKeyDictionary[Function, int] = WeakKeyDictionary()
 class _Lowering(NamedTuple):
     emit: Callable[..., Lanes]
     cost: int = 1  # in additions
-
-
-def _from_libm(name: str) -> _Lowering:
-    return _Lowering(functools.partial(lanes.libm, name), 200)
 
 
 _LOWERINGS = {
@@ -130,8 +125,8 @@ _LOWERINGS = {
     "hurwitz_zeta": _Lowering(factorial.hurwitz_zeta, 60),
     "gamma": _Lowering(factorial.gamma, 200),
     "random_bits": _Lowering(exact.random_bits, 50),
-    "cbrt": _from_libm("cbrt"),
-    "nextafter": _from_libm("nextafter"),
+    "cbrt": _Lowering(logarithmic.cbrt, 200),
+    "nextafter": _Lowering(functools.partial(lanes.libm, "nextafter"), 200),
 }
 
 

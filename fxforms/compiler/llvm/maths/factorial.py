@@ -15,9 +15,10 @@ from fxforms.compiler.llvm.maths.circular import sin
 from fxforms.compiler.llvm.maths.exact import whole_power
 from fxforms.compiler.llvm.maths.lanes import Lanes, fma, libm, outlined, unless_rare, where
 from fxforms.compiler.llvm.maths.logarithmic import log
-from fxforms.compiler.llvm.maths.precision import estrin, pieces, polynomial
+from fxforms.compiler.llvm.maths.precision import estrin, in_double, pieces, polynomial
 from fxforms.ops.special import BERNOULLI
 
+_LAST_EXACT_FACTORIAL = 22
 _DIGAMMA_ROOT = Fraction("1.4616321449683623412626595423257213284682")
 
 
@@ -37,7 +38,14 @@ def gammaln(x: Lanes) -> Lanes:
 
 
 def gamma(x: Lanes) -> Lanes:
-    return libm("tgamma", x)
+    if x.is_single:
+        return in_double(gamma, x)
+    # The C library misses some of the factorials that a float64 holds exactly.
+    factorial = x.like(1)
+    for k in range(2, _LAST_EXACT_FACTORIAL + 1):
+        factorial = factorial * where(x > k, k, x.like(1))
+    is_exact = x.intrinsic("rint").equals(x) & (x >= 1) & (x <= _LAST_EXACT_FACTORIAL + 1)
+    return where(is_exact, factorial, libm("tgamma", x))
 
 
 def _cotangent_of_half_turns(x: Lanes) -> tuple[Lanes, Lanes]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from fxforms.compiler.llvm.maths import coefficients, exact
 from fxforms.compiler.llvm.maths.exponential import decay, exp, exp_of_sum, ln2_pieces
-from fxforms.compiler.llvm.maths.lanes import Lanes, copysign, fma, is_negative, sqrt, where
+from fxforms.compiler.llvm.maths.lanes import Lanes, copysign, fma, is_negative, libm, sqrt, where
 from fxforms.compiler.llvm.maths.precision import (
     LN2,
     LN10,
@@ -150,6 +150,13 @@ def power(x: Lanes, y: Lanes) -> Lanes:
     odd = whole & half.intrinsic("trunc").differs(half)
     undefined = ~whole & (x < 0) & (x > -math.inf)
     return where(undefined, math.nan, where(odd & is_negative(x), -size, size))
+
+
+def cbrt(x: Lanes) -> Lanes:
+    """The C library's root, which is made whole for a perfect cube."""
+    root = libm("cbrt", x)
+    nearest = root.intrinsic("rint")
+    return where((nearest * nearest * nearest).equals(x), nearest, root)
 
 
 def arctanh(x: Lanes) -> Lanes:
