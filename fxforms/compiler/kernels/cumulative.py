@@ -25,11 +25,11 @@ def _lower(
 
     def emit(f: Function, site: CallSite) -> None:
         def read(pointer: Reg, index: Reg) -> Reg:
-            loaded = vectors.load(f, vectors.advance(f, pointer, element, index), dtype, 0, 1, 1)
+            loaded = vectors.load(f, vectors.advance(f, pointer, index, element), dtype, 0, 1, 1)
             return scalar_ops.from_memory(f, loaded, dtype)
 
         def write(value: Reg, index: Reg) -> Reg:
-            address = vectors.advance(f, site.results[0], element, index)
+            address = vectors.advance(f, site.results[0], index, element)
             vectors.store(f, scalar_ops.to_memory(f, value, dtype), address, dtype, 0, 1)
             return value
 

@@ -23,6 +23,6 @@ def _lower(
         with f.loop(0, count) as (i, _):
             pair = [key, f.binary("add", first, i)]
             fresh = scalar_ops.emit(f, random_bits.name, pair, [KEY_DTYPE] * 2, KEY_DTYPE)
-            f.do(f"store {fresh}, {vectors.advance(f, site.results[0], 'i64', i)}")
+            f.do(f"store {fresh}, {vectors.advance(f, site.results[0], i, 'i64')}")
 
     return LibraryKernel(emit, work=100 * count)

@@ -17,12 +17,12 @@ _POSITION: DType = np.dtype(np.int64)
 
 def _read(pointer: Reg, index: Lanes, dtype: DType = _POSITION) -> Lanes:
     f, type = index.f, scalar_ops.memory_type(dtype)
-    loaded = f.op(type, f"load {type}, {vectors.advance(f, pointer, type, index.reg)}")
+    loaded = f.op(type, f"load {type}, {vectors.advance(f, pointer, index.reg, type)}")
     return Lanes(f, scalar_ops.from_memory(f, loaded, dtype), dtype)
 
 
 def _write(pointer: Reg, index: Lanes, position: Lanes) -> None:
-    index.f.do(f"store {position.reg}, {vectors.advance(index.f, pointer, 'i64', index.reg)}")
+    index.f.do(f"store {position.reg}, {vectors.advance(index.f, pointer, index.reg, 'i64')}")
 
 
 def _merge_runs(
@@ -59,8 +59,8 @@ def _lower(
     def emit(f: Function, site: CallSite) -> None:
         one = Lanes(f, i64(1), _POSITION)
         with f.loop(0, size, length) as (row, _):
-            keys = vectors.advance(f, site.operands[0], scalar_ops.memory_type(dtype), row)
-            order = vectors.advance(f, site.results[0], "i64", row)
+            keys = vectors.advance(f, site.operands[0], row, scalar_ops.memory_type(dtype))
+            order = vectors.advance(f, site.results[0], row, "i64")
             # The two buffers swap after each pass, and the last pass must fill the result.
             buffers = [site.scratch, order] if passes % 2 else [order, site.scratch]
             with f.loop(0, length) as (i, _):

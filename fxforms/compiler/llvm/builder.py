@@ -33,6 +33,13 @@ def split_type(type: str) -> tuple[str, int]:
     return element, int(lanes)
 
 
+def mangled(type: str) -> str:
+    """How a type is spelled in the name of an intrinsic."""
+    element, lanes = split_type(type)
+    element = {"float": "f32", "double": "f64", "ptr": "p0"}.get(element, element)
+    return f"v{lanes}{element}" if type.startswith("<") else element
+
+
 def literal(type: str, value: float) -> Reg:
     """A number of a scalar type, or that number in every lane of a vector type."""
     element, lanes = split_type(type)

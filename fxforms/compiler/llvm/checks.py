@@ -20,9 +20,9 @@ def index_check(count: int, size: int, axis: int) -> LibraryKernel:
 
     def copy(f: Function, site: CallSite, i: Reg, lanes: int) -> tuple[Reg, Reg]:
         """The indices from `i` on as they were given, and which of them are out of range."""
-        given = vectors.load(f, advance(f, site.operands[0], "i64", i), _INTP, 1, lanes, lanes)
+        given = vectors.load(f, advance(f, site.operands[0], i, "i64"), _INTP, 1, lanes, lanes)
         index = f.select(f.compare("icmp slt", given, 0), f.binary("add", given, size), given)
-        vectors.store(f, index, advance(f, site.results[0], "i64", i), _INTP, 1, lanes)
+        vectors.store(f, index, advance(f, site.results[0], i, "i64"), _INTP, 1, lanes)
         return given, f.compare("icmp uge", index, size)
 
     def emit(f: Function, site: CallSite) -> None:
@@ -46,7 +46,7 @@ def all_true_check(count: int, error: type[Exception], message: str) -> LibraryK
 
     def emit(f: Function, site: CallSite) -> None:
         with f.loop(0, count) as (i, _):
-            valid = f.op("i8", f"load i8, {advance(f, site.operands[0], 'i8', i)}")
+            valid = f.op("i8", f"load i8, {advance(f, site.operands[0], i)}")
             _fail_if(f, site, f.compare("icmp eq", valid, 0), error, template)
 
     return LibraryKernel(emit, work=count, can_fail=True)

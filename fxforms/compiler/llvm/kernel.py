@@ -274,9 +274,9 @@ class _Emitter:
         f, view, element = self.f, op.view, vectors.element_type(op.dtype)
         base, offset = self.pointers[view.buffer]
         scale = self.local_lanes if view.buffer.kind == "local" else 1
-        address = vectors.advance(f, base, element, self._position(view, offset, scale))
+        address = vectors.advance(f, base, self._position(view, offset, scale), element)
         if op.shift:
-            address = vectors.advance(f, address, element, self.values[op.shift])
+            address = vectors.advance(f, address, self.values[op.shift], element)
         if along is None:
             return address, 0, 1
         lanes, stride = self.vector.lanes, view.strides[along]
@@ -284,7 +284,7 @@ class _Emitter:
             return address, 1, lanes
         if address.type != "ptr" and stride:
             steps = vectors.constants("i64", range(0, lanes * stride, stride))
-            address = vectors.advance(f, address, element, steps)
+            address = vectors.advance(f, address, steps, element)
         return address, stride, self.vector.in_range
 
     def _load(self, op: Op, along: int | None) -> Reg:

@@ -91,11 +91,11 @@ class _Main:
     def _address(self, buffer: Buffer, offset: int = 0) -> Reg:
         f, nbytes = self.f, offset * buffer.dtype.itemsize
         if buffer in self._fixed:
-            return advance(f, self._fixed[buffer], "i8", nbytes)
+            return advance(f, self._fixed[buffer], nbytes)
         if buffer.kind == "temporary":
-            return advance(f, self.scratch, "i8", self.plan.offsets[buffer] + nbytes)
-        slot = advance(f, self.table, "ptr", self.slots.setdefault(buffer, len(self.slots)))
-        return advance(f, f.op("ptr", f"load ptr, {slot}, !invariant.load !{{}}"), "i8", nbytes)
+            return advance(f, self.scratch, self.plan.offsets[buffer] + nbytes)
+        slot = advance(f, self.table, self.slots.setdefault(buffer, len(self.slots)), "ptr")
+        return advance(f, f.op("ptr", f"load ptr, {slot}, !invariant.load !{{}}"), nbytes)
 
     def _at(self, view: View) -> Reg:
         return self._address(view.buffer, view.offset)
@@ -139,7 +139,7 @@ class _Main:
             return f
 
         addresses = [self._at(view) for view in (*call.operands, *call.results)]
-        scratch = advance(self.f, self.scratch, "i8", self.plan.offsets[call])
+        scratch = advance(self.f, self.scratch, self.plan.offsets[call])
         self.f.call(
             module.once((call.key, attributes), define), [*addresses, scratch, self.context]
         )
@@ -158,7 +158,7 @@ class _Main:
     def _open_ports(self, step: Control, index: Reg | None = None) -> None:
         for port in step.ports:
             start = self.f.binary("mul", index, port.inner.nbytes) if index else 0
-            self._fixed[port.inner] = advance(self.f, self._address(port.outer), "i8", start)
+            self._fixed[port.inner] = advance(self.f, self._address(port.outer), start)
 
     def _holds(self, step: Control) -> Reg:
         assert step.condition

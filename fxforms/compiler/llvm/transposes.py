@@ -57,7 +57,7 @@ def _write(f: Function, values: Sequence[Reg], pointers: Sequence[Reg], dtype: D
 def _spaced(f: Function, start: Reg, element: str, step: int | Reg, count: int) -> list[Reg]:
     pointers = [start]
     while len(pointers) < count:
-        pointers.append(vectors.advance(f, pointers[-1], element, step))
+        pointers.append(vectors.advance(f, pointers[-1], step, element))
     return pointers
 
 
@@ -81,8 +81,8 @@ def _by_squares(f: Function, rows: Rows, inwards: bool) -> None:
     last = f.binary("sub", length, side)
     with f.loop(0, length, side) as (index, _):
         start = f.call("llvm.smin.i64", [index, last], "i64")
-        places = _spaced(f, vectors.advance(f, first, element, start), element, stride, present)
-        column = vectors.advance(f, local, vector(element, lanes), start)
+        places = _spaced(f, vectors.advance(f, first, start, element), element, stride, present)
+        column = vectors.advance(f, local, start, vector(element, lanes))
         columns = _spaced(f, column, element, lanes, side)
         if inwards:
             missing = [Reg(vector(element, side), "zeroinitializer")] * (lanes - present)

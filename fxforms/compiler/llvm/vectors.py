@@ -3,11 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from fxforms.compiler.llvm import scalar_ops
-from fxforms.compiler.llvm.builder import Function, Reg, i64, split_type, vector
+from fxforms.compiler.llvm.builder import Function, Reg, i64, mangled, split_type, vector
 from fxforms.compiler.loops.costs import SHUFFLED_STRIDE
 from fxforms.core.types import DType
-
-_MANGLED = {"float": "f32", "double": "f64"}
 
 
 def element_type(dtype: DType) -> str:
@@ -15,7 +13,7 @@ def element_type(dtype: DType) -> str:
     return scalar_ops.memory_type(dtype) if scalar_ops.has_type(dtype) else f"i{8 * dtype.itemsize}"
 
 
-def advance(f: Function, pointer: Reg, element: str, count: int | Reg) -> Reg:
+def advance(f: Function, pointer: Reg, count: int | Reg, element: str = "i8") -> Reg:
     if count == 0:
         return pointer
     lanes = split_type(i64(count).type)[1]
@@ -78,9 +76,9 @@ def load(f: Function, pointer: Reg, dtype: DType, stride: int, lanes: int, count
         return splat(f, f.op(element, f"load {element}, {pointer}, align {dtype.alignment}"), lanes)
     if abs(stride) > SHUFFLED_STRIDE:
         offsets = constants("i64", (lane * stride for lane in range(lanes)))
-        return gather(f, advance(f, pointer, element, offsets), dtype, count)
+        return gather(f, advance(f, pointer, offsets, element), dtype, count)
     span, lowest = (count - 1) * abs(stride) + 1, min(0, (count - 1) * stride)
-    type, start = vector(element, span), advance(f, pointer, element, lowest)
+    type, start = vector(element, span), advance(f, pointer, lowest, element)
     loaded = f.op(type, f"load {type}, {start}, align {dtype.alignment}")
     if stride == 1 and count == lanes:
         return loaded
@@ -92,10 +90,10 @@ def store(f: Function, value: Reg, pointer: Reg, dtype: DType, stride: int, coun
     element, lanes = element_type(dtype), split_type(value.type)[1]
     if abs(stride) > 1 and count > 1:
         offsets = constants("i64", (lane * stride for lane in range(lanes)))
-        return scatter(f, value, advance(f, pointer, element, offsets), dtype, count)
+        return scatter(f, value, advance(f, pointer, offsets, element), dtype, count)
     if stride < 0 and count > 1:
         value = shuffle(f, value, reversed(range(count)))
-        pointer = advance(f, pointer, element, 1 - count)
+        pointer = advance(f, pointer, 1 - count, element)
     elif count < lanes:
         value = shuffle(f, value, range(count))
     return f.do(f"store {value}, {pointer}, align {dtype.alignment}")
@@ -113,18 +111,18 @@ def end_streaming(f: Function) -> None:
         f.call("llvm.x86.sse.sfence", [])
 
 
-def _masked(name: str, element: str, lanes: int) -> str:
-    return f"llvm.masked.{name}.v{lanes}{_MANGLED.get(element, element)}.v{lanes}p0"
+def _masked(name: str, values: Reg, pointers: Reg) -> str:
+    return f"llvm.masked.{name}.{mangled(values.type)}.{mangled(pointers.type)}"
 
 
 def gather(f: Function, pointers: Reg, dtype: DType, count: int) -> Reg:
     element, lanes = element_type(dtype), split_type(pointers.type)[1]
     zeros = Reg(vector(element, lanes), "zeroinitializer")
     args = [pointers, Reg("i32", str(dtype.alignment)), first_lanes(lanes, count), zeros]
-    return f.call(_masked("gather", element, lanes), args, zeros.type)
+    return f.call(_masked("gather", zeros, pointers), args, zeros.type)
 
 
 def scatter(f: Function, value: Reg, pointers: Reg, dtype: DType, count: int) -> None:
-    element, lanes = split_type(value.type)
+    lanes = split_type(value.type)[1]
     args = [value, pointers, Reg("i32", str(dtype.alignment)), first_lanes(lanes, count)]
-    f.call(_masked("scatter", element, lanes), args)
+    f.call(_masked("scatter", value, pointers), args)

@@ -26,7 +26,7 @@ from fxforms.compiler.kernels.products.planning import (
 from fxforms.compiler.kernels.products.tiles import Tile, call_tile
 from fxforms.compiler.llvm.builder import Function, Module, Reg, i64, literal
 from fxforms.compiler.llvm.target import Target
-from fxforms.compiler.llvm.vectors import end_streaming
+from fxforms.compiler.llvm.vectors import advance, end_streaming
 
 _LONGEST_CONSTANT_TABLE = 2048
 
@@ -56,7 +56,7 @@ class Product:
         if self._total:
             element = ins.ELEMENTS[plan.itemsize]
             one = _constant(f.module, str(literal(element, 1)))
-            rest = ins.advance(f, scratch, plan.parts * self._span, element)
+            rest = advance(f, scratch, plan.parts * self._span, element)
             self._total.emit(f, one, scratch, c, rest, context)
 
 
@@ -91,14 +91,14 @@ class _Block(NamedTuple):
         pairs = [(size, stride * itemsize) for size, stride in merged(self.blocks.axes, operand)]
         sizes, strides = zip(*pairs, strict=True)
         if len(pairs) == 1:
-            base = ins.advance(f, base, ins.times(f, self.start, strides[0]))
+            base = advance(f, base, ins.times(f, self.start, strides[0]))
             return base, _constant_table(f.module, [(self.blocks.size, strides[0])])
         if self.blocks.total <= _LONGEST_CONSTANT_TABLE:
-            return base, ins.advance(f, _constant_table(f.module, pairs), self.start, "i64")
+            return base, advance(f, _constant_table(f.module, pairs), self.start, "i64")
         table = f.stack_slot(f"[{self.blocks.size} x i64]")
         with f.loop(0, self.length) as (i, _):
             offset = ins.dot(f, ins.unravel(f, ins.plus(f, self.start, i), sizes), strides)
-            f.do(f"store {i64(offset)}, {ins.advance(f, table, i, 'i64')}")
+            f.do(f"store {i64(offset)}, {advance(f, table, i, 'i64')}")
         return base, table
 
     def runs(self, f: Function, operand: int, skip: Int = 0) -> list[Int]:
@@ -113,24 +113,24 @@ def _emit_job(
     itemsize, element = plan.itemsize, ins.ELEMENTS[plan.itemsize]
     *batch, part, row_number, column_number = ins.unravel(f, job, plan.job_counts)
     a, b, c = (
-        ins.advance(f, pointer, ins.dot(f, batch, (axis[operand] for axis in plan.batch)), element)
+        advance(f, pointer, ins.dot(f, batch, (axis[operand] for axis in plan.batch)), element)
         for pointer, operand in zip(pointers, (A, B, C), strict=True)
     )
-    c = ins.advance(f, c, ins.times(f, part, part_stride), element)
+    c = advance(f, c, ins.times(f, part, part_stride), element)
     rows = _Block.numbered(f, plan.rows, row_number)
     columns = _Block.numbered(f, plan.columns, column_number)
     a, a_rows = rows.locate(f, a, A, itemsize)
     c, c_rows = rows.locate(f, c, C, itemsize)
     strip_bytes, panel_bytes, _ = plan.buffer_bytes
     if plan.unpack:
-        sums = ins.advance(f, memory, strip_bytes + panel_bytes)
+        sums = advance(f, memory, strip_bytes + panel_bytes)
         sum_rows = _constant_table(f.module, [(plan.rows.size, plan.sums_step)])
     else:
-        sums, sum_rows = ins.advance(f, c, columns.start, element), c_rows
+        sums, sum_rows = advance(f, c, columns.start, element), c_rows
     if plan.pack:
         b, b_columns = columns.locate(f, b, B, itemsize)
     else:
-        b = ins.advance(f, b, columns.start, element)
+        b = advance(f, b, columns.start, element)
 
     share = -(-plan.depth.number // plan.parts)
     first = ins.times(f, part, share)
@@ -139,7 +139,7 @@ def _emit_job(
         left, a_steps = depth.locate(f, a, A, itemsize)
         right, b_steps = depth.locate(f, b, B, itemsize)
         if plan.pack:
-            panels = ins.advance(f, memory, strip_bytes)
+            panels = advance(f, memory, strip_bytes)
             _pack(f, plan, plan.pack, panels, (right, b_steps, b_columns), depth, columns)
             right = panels
             b_steps = _constant_table(f.module, [(plan.depth.size, plan.width * itemsize)])
@@ -166,7 +166,7 @@ def _cover_by_strips(
     """Pack the rows of `a` a few tiles at a time, and cover those."""
     with ins.repeat(f, rows.length, plan.strip) as row:
         count = ins.least(f, ins.minus(f, rows.length, row), plan.strip)
-        offsets = whole.a_steps, ins.advance(f, whole.a_rows, row, "i64")
+        offsets = whole.a_steps, advance(f, whole.a_rows, row, "i64")
         block = [buffer, plan.strip_step, whole.a, *offsets, whole.depth, count]
         pack = move_function(f.module, plan.itemsize, Move.COPY, packing=True)
         _call(f, pack, [*block, *rows.runs(f, A, row)])
@@ -174,7 +174,7 @@ def _cover_by_strips(
             a=buffer,
             a_rows=_constant_table(f.module, [(plan.strip, plan.itemsize)]),
             a_steps=_constant_table(f.module, [(plan.depth.size, plan.strip_step)]),
-            c_rows=ins.advance(f, whole.c_rows, row, "i64"),
+            c_rows=advance(f, whole.c_rows, row, "i64"),
         )
         _cover_with_tiles(f, plan, packed, count, columns)
 
@@ -185,13 +185,13 @@ def _cover_with_tiles(f: Function, plan: Plan, whole: Tile, rows: Int, columns: 
     def tile(strip: Tile, column: Int, width: int) -> None:
         element = ins.ELEMENTS[plan.itemsize]
         panel = ins.times(f, column, plan.depth.size if plan.pack else 1)
-        b, c = ins.advance(f, strip.b, panel, element), ins.advance(f, strip.c, column, element)
+        b, c = advance(f, strip.b, panel, element), advance(f, strip.c, column, element)
         call_tile(f, plan.itemsize, plan.height, width, plan.streams, strip._replace(b=b, c=c))
 
     with ins.repeat(f, rows, plan.height) as row:
         strip = whole._replace(
-            a_rows=ins.advance(f, whole.a_rows, row, "i64"),
-            c_rows=ins.advance(f, whole.c_rows, row, "i64"),
+            a_rows=advance(f, whole.a_rows, row, "i64"),
+            c_rows=advance(f, whole.c_rows, row, "i64"),
             rows=i64(ins.minus(f, rows, row)),
         )
         if plan.columns.total >= plan.width:
@@ -214,10 +214,10 @@ def _pack(
     """Copy a block of `b`, given with its two tables, into panels that are one tile wide."""
     b, b_steps, b_columns = source
     with ins.repeat(f, columns.length, plan.width) as column:
-        panel = ins.advance(f, panels, ins.times(f, column, plan.depth.size * plan.itemsize))
+        panel = advance(f, panels, ins.times(f, column, plan.depth.size * plan.itemsize))
         count = ins.least(f, ins.minus(f, columns.length, column), plan.width)
         runs = columns.runs(f, B, column) if move is Move.COPY else depth.runs(f, B)
-        offsets = ins.advance(f, b_columns, column, "i64")
+        offsets = advance(f, b_columns, column, "i64")
         block = [panel, plan.width * plan.itemsize, b, b_steps, offsets, depth.length, count, *runs]
         _call(f, move_function(f.module, plan.itemsize, move, packing=True), block)
 

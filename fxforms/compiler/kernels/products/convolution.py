@@ -17,6 +17,7 @@ from fxforms.compiler.kernels.products.planning import Axis
 from fxforms.compiler.library import CallSite, LibraryKernel, Operand, library_kernel
 from fxforms.compiler.llvm.builder import Function, Reg
 from fxforms.compiler.llvm.target import Target
+from fxforms.compiler.llvm.vectors import advance
 from fxforms.core.types import ArrayType, Shape
 from fxforms.ops.convolution import Labels, convolve, convolve_to_image, convolve_to_kernel
 from fxforms.ops.windows import Slide, Window
@@ -53,17 +54,17 @@ class _Padded:
         def pad(f: Function, pointers: Sequence[Reg], job: ins.Int, memory: Reg) -> None:
             first = ins.times(f, job, share)
             planes = ins.least(f, ins.minus(f, self._planes, first), share)
-            source = ins.advance(f, pointers[0], ins.times(f, first, inner[0]), element)
-            target = ins.advance(f, pointers[1], ins.times(f, first, outer[0]), element)
+            source = advance(f, pointers[0], ins.times(f, first, inner[0]), element)
+            target = advance(f, pointers[1], ins.times(f, first, outer[0]), element)
             ins.clear(f, target, ins.times(f, planes, outer[0] * self._itemsize))
             with ins.nest(f, [planes, *self._inner[:-1]]) as row:
                 place = ins.plus(f, ins.dot(f, row, outer[:-1]), origin)
-                line = ins.advance(f, source, ins.dot(f, row, inner[:-1]), element)
+                line = advance(f, source, ins.dot(f, row, inner[:-1]), element)
                 nbytes = self._inner[-1] * self._itemsize
-                ins.copy(f, ins.advance(f, target, place, element), line, nbytes)
+                ins.copy(f, advance(f, target, place, element), line, nbytes)
 
         run_jobs(f, context, [source, scratch], -(-self._planes // share), self.nbytes / 8, pad)
-        return ins.advance(f, scratch, origin, element)
+        return advance(f, scratch, origin, element)
 
 
 class _Piece(NamedTuple):
@@ -85,10 +86,10 @@ def _kernel(
             ins.clear(f, site.results[0], out.nbytes)
         for product, offsets in pieces:
             a, b, c = (
-                ins.advance(f, view, offset * out.dtype.itemsize)
+                advance(f, view, offset * out.dtype.itemsize)
                 for view, offset in zip(views, offsets, strict=True)
             )
-            product.emit(f, a, b, c, ins.advance(f, site.scratch, padded.nbytes), site.context)
+            product.emit(f, a, b, c, advance(f, site.scratch, padded.nbytes), site.context)
 
     products = [piece.product for piece in pieces]
     return LibraryKernel(

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from fxforms.compiler.llvm.builder import Function, Reg, i64, literal, split_type, vector
+from fxforms.compiler.llvm.builder import Function, Reg, i64, literal, mangled, split_type, vector
+from fxforms.compiler.llvm.vectors import advance
 from fxforms.core.types import DType
 
 ELEMENTS = {4: "float", 8: "double"}  # by size in bytes
@@ -62,10 +63,6 @@ def dot(f: Function, coordinates: Iterable[Int], strides: Iterable[int]) -> Int:
     return total
 
 
-def advance(f: Function, pointer: Reg, count: Int, unit: str = "i8") -> Reg:
-    return pointer if count == 0 else f.op("ptr", f"getelementptr {unit}, {pointer}, {i64(count)}")
-
-
 def entry(f: Function, table: Reg, index: Int) -> Reg:
     return f.op("i64", f"load i64, {advance(f, table, index, 'i64')}")
 
@@ -120,17 +117,12 @@ def first_lanes(f: Function, count: Int, lanes: int) -> Reg | None:
     return compare(f, "icmp slt", constant_vector("i32", range(lanes)), limit)
 
 
-def _suffix(type: str) -> str:
-    element, lanes = split_type(type)
-    return f"v{lanes}f{8 * BYTES[element]}"
-
-
 def load(f: Function, type: str, pointer: Reg, mask: Reg | None = None, fill: float = 0) -> Reg:
     """Lanes outside `mask` are `fill`, and their memory is not touched."""
     if mask is None:
         return f.op(type, f"load {type}, {pointer}, align 4")
     arguments = [pointer, Reg("i32", "4"), mask, filled(type, fill)]
-    return f.call(f"llvm.masked.load.{_suffix(type)}.p0", arguments, type)
+    return f.call(f"llvm.masked.load.{mangled(type)}.p0", arguments, type)
 
 
 def store(f: Function, value: Reg, pointer: Reg, mask: Reg | None = None) -> None:
@@ -138,11 +130,11 @@ def store(f: Function, value: Reg, pointer: Reg, mask: Reg | None = None) -> Non
         f.do(f"store {value}, {pointer}, align 4")
     else:
         arguments = [value, pointer, Reg("i32", "4"), mask]
-        f.call(f"llvm.masked.store.{_suffix(value.type)}.p0", arguments)
+        f.call(f"llvm.masked.store.{mangled(value.type)}.p0", arguments)
 
 
 def multiply_add(f: Function, x: Reg, y: Reg, z: Reg) -> Reg:
-    return f.call(f"llvm.fmuladd.{_suffix(x.type)}", [x, y, z], x.type)
+    return f.call(f"llvm.fmuladd.{mangled(x.type)}", [x, y, z], x.type)
 
 
 def clear(f: Function, pointer: Reg, nbytes: Int) -> None:

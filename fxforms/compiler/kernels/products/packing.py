@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from fxforms.compiler.kernels.products import instructions as ins
 from fxforms.compiler.llvm.builder import Function, Module, Reg
+from fxforms.compiler.llvm.vectors import advance
 
 _SQUARE = 8  # the side of the largest square that is transposed in registers
 _ROWS_COPIED = 4  # at a time, which share the cost of a mask
@@ -93,10 +94,10 @@ def _masks(f: Function, length: ins.Int, lanes: int) -> Iterator[Reg | None]:
 def _buffer_rows(
     f: Function, block: _Block, row: Reg, column: Reg, itemsize: int, count: int
 ) -> list[Reg]:
-    line = ins.advance(f, block.buffer, ins.times(f, row, block.step))
-    pointers = [ins.advance(f, line, column, ins.ELEMENTS[itemsize])]
+    line = advance(f, block.buffer, ins.times(f, row, block.step))
+    pointers = [advance(f, line, column, ins.ELEMENTS[itemsize])]
     for _ in range(count - 1):
-        pointers.append(ins.advance(f, pointers[-1], block.step))
+        pointers.append(advance(f, pointers[-1], block.step))
     return pointers
 
 
@@ -104,7 +105,7 @@ def _pointers(f: Function, array: Reg, offsets: Reg, first: Reg, end: Reg, count
     """Those past the end repeat the last one, so write them in reverse: its own value wins."""
     last = ins.minus(f, end, 1)
     picks = [ins.least(f, ins.plus(f, first, i), last) for i in range(count)]
-    return [ins.advance(f, array, ins.entry(f, offsets, i)) for i in picks]
+    return [advance(f, array, ins.entry(f, offsets, i)) for i in picks]
 
 
 def _copy(f: Function, block: _Block, itemsize: int, packing: bool) -> None:
@@ -114,7 +115,7 @@ def _copy(f: Function, block: _Block, itemsize: int, packing: bool) -> None:
         lines = _pointers(f, block.array, block.row_offsets, row, block.rows, _ROWS_COPIED)
         with _pieces(f, block, block.columns, lanes) as (column, length):
             offset = ins.entry(f, block.column_offsets, column)
-            outside = [ins.advance(f, line, offset) for line in lines]
+            outside = [advance(f, line, offset) for line in lines]
             inside = _buffer_rows(f, block, row, column, itemsize, _ROWS_COPIED)
             sources, targets = (outside, inside) if packing else (inside, outside)
             for mask in _masks(f, length, lanes):
@@ -129,7 +130,7 @@ def _transpose(f: Function, block: _Block, itemsize: int, packing: bool) -> None
         columns = _pointers(f, block.array, block.column_offsets, column, block.columns, side)
         with _pieces(f, block, block.rows, side) as (row, length):
             offset = ins.entry(f, block.row_offsets, row)
-            outside = [ins.advance(f, pointer, offset) for pointer in columns]
+            outside = [advance(f, pointer, offset) for pointer in columns]
             inside = _buffer_rows(f, block, row, column, itemsize, side)
             for mask in _masks(f, length, side):
                 sources, targets = (outside, inside) if packing else (inside, outside)
@@ -148,8 +149,8 @@ def _gather(f: Function, block: _Block, itemsize: int, packing: bool) -> None:
             (line,) = _buffer_rows(f, block, row, column, itemsize, 1)
             for j in reversed(range(count)):
                 inside, outside = (
-                    ins.advance(f, line, j, element),
-                    ins.advance(f, columns[j], offset),
+                    advance(f, line, j, element),
+                    advance(f, columns[j], offset),
                 )
                 source, target = (outside, inside) if packing else (inside, outside)
                 ins.store(f, ins.load(f, element, source), target)

@@ -14,6 +14,7 @@ from fxforms.compiler.kernels.products.jobs import run_jobs
 from fxforms.compiler.library import CallSite, LibraryKernel, Operand, library_kernel
 from fxforms.compiler.llvm.builder import Function, Reg, i64
 from fxforms.compiler.llvm.target import Target
+from fxforms.compiler.llvm.vectors import advance
 from fxforms.core.primitive import Primitive
 from fxforms.core.types import ArrayType
 from fxforms.ops import pooling
@@ -58,11 +59,11 @@ class _Positions:
         self._mask = ins.first_lanes(f, remaining, lanes)
 
     def read(self, pooled: Reg) -> Reg:
-        pointer = ins.advance(self.f, pooled, self._place, self._element)
+        pointer = advance(self.f, pooled, self._place, self._element)
         return ins.load(self.f, self.type, pointer, self._mask)
 
     def write(self, pooled: Reg, value: Reg) -> None:
-        pointer = ins.advance(self.f, pooled, self._place, self._element)
+        pointer = advance(self.f, pooled, self._place, self._element)
         ins.store(self.f, value, pointer, self._mask)
 
     def fold(self, start: float, step: Callable[[Reg, _Load, int], Reg]) -> Reg:
@@ -126,7 +127,7 @@ class _Positions:
 
     def under(self, image: Reg, load: _Load, tap: int, fill: float = 0) -> Reg:
         if image not in load.values:
-            pointer = ins.advance(self.f, image, load.offset, self._element)
+            pointer = advance(self.f, image, load.offset, self._element)
             load.values[image] = ins.load(self.f, self._wide, pointer, load.mask, fill)
         return ins.shuffle(self.f, load.values[image], load.values[image], self._lanes_under(tap))
 
@@ -159,7 +160,7 @@ class _Positions:
                 stretched = ins.shuffle(f, part, part, [i // span for i in range(count)])
                 picks = [i + count * (i % span == tap) for i in range(count)]
                 wide = ins.shuffle(f, wide, stretched, picks)
-            pointer = ins.advance(f, image, load.offset, self._element)
+            pointer = advance(f, image, load.offset, self._element)
             if overlaps(self._window) or not _is_unrolled(self._window):
                 wide = f.binary("fadd", ins.load(f, self._wide, pointer, load.mask), wide)
             ins.store(f, wide, pointer, load.mask)
@@ -207,7 +208,7 @@ def _pooling_kernel(
 
             def plane(f: Function, pointers: Sequence[Reg], job: ins.Int, memory: Reg) -> None:
                 starts = [
-                    ins.advance(f, pointer, ins.times(f, job, size))
+                    advance(f, pointer, ins.times(f, job, size))
                     for pointer, size in zip(pointers, sizes, strict=True)
                 ]
                 if spreads and not (tiles_image(window) and _is_unrolled(window)):

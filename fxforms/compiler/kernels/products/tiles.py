@@ -8,6 +8,7 @@ from typing import NamedTuple
 from fxforms.compiler.kernels.products import instructions as ins
 from fxforms.compiler.llvm.builder import Function, Module, Reg, i64
 from fxforms.compiler.llvm.target import Target
+from fxforms.compiler.llvm.vectors import advance
 
 _MOST_ROWS = 8  # each needs a general register for its address
 _NONTEMPORAL = "!64"
@@ -71,20 +72,20 @@ def _build(module: Module, itemsize: int, height: int, most: int, streams: bool)
         # Rows past the end repeat the last one, so a short tile needs no code of its own.
         last = ins.minus(f, rows, 1)
         picks = [i and ins.least(f, last, i) for i in range(height)]
-        return [ins.advance(f, base, ins.entry(f, table, i)) for i in picks]
+        return [advance(f, base, ins.entry(f, table, i)) for i in picks]
 
     left = row_pointers(a, a_rows)
     zeros = [Reg(type, "zeroinitializer")] * (height * len(columns))
     with f.loop(0, depth, carried=zeros) as (k, sums):
-        line, step = ins.advance(f, b, ins.entry(f, b_steps, k)), ins.entry(f, a_steps, k)
-        right = [ins.load(f, type, ins.advance(f, line, j, element), mask) for j, mask in columns]
+        line, step = advance(f, b, ins.entry(f, b_steps, k)), ins.entry(f, a_steps, k)
+        right = [ins.load(f, type, advance(f, line, j, element), mask) for j, mask in columns]
         for i, row in enumerate(left):
-            factor = ins.splat(f, ins.load(f, element, ins.advance(f, row, step)), lanes)
+            factor = ins.splat(f, ins.load(f, element, advance(f, row, step)), lanes)
             for j, part in enumerate(right, start=i * len(right)):
                 sums[j] = ins.multiply_add(f, factor, part, sums[j])
 
     places = [
-        (ins.advance(f, row, j, element), mask)
+        (advance(f, row, j, element), mask)
         for row in row_pointers(c, c_rows)
         for j, mask in columns
     ]

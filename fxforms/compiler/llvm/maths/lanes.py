@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fxforms.compiler.llvm.builder import Function, Reg, literal, split_type, vector
+from fxforms.compiler.llvm.builder import Function, Reg, literal, mangled, split_type, vector
 from fxforms.compiler.llvm.target import Target
 from fxforms.core.types import DType
 
@@ -29,12 +29,6 @@ def constant(value: Any, dtype: DType, lanes: int = 1) -> Reg:
         half = 1 << (8 * dtype.itemsize - 1)
         value = (int(value) + half) % (2 * half) - half  # LLVM reads every literal as signed
     return literal(register_type(dtype, lanes), value)
-
-
-def _mangled(type: str) -> str:
-    element, lanes = split_type(type)
-    element = {"float": "f32", "double": "f64"}.get(element, element)
-    return element if lanes == 1 else f"v{lanes}{element}"
 
 
 def _arithmetic(
@@ -166,14 +160,14 @@ class Lanes:
 
     def intrinsic(self, name: str, *others: Operand) -> Lanes:
         operands = [self.reg, *(self.like(other).reg for other in others)]
-        callee = f"llvm.{name}.{_mangled(self.reg.type)}"
+        callee = f"llvm.{name}.{mangled(self.reg.type)}"
         return self.holding(self.f.call(callee, operands, self.reg.type))
 
     def saturated(self, dtype: DType) -> Lanes:
         """The nearest integer of `dtype` towards zero, and 0 for NaN."""
         type = register_type(dtype, self.count)
         name = "fptosi" if dtype.kind == "i" else "fptoui"
-        callee = f"llvm.{name}.sat.{_mangled(type)}.{_mangled(self.reg.type)}"
+        callee = f"llvm.{name}.sat.{mangled(type)}.{mangled(self.reg.type)}"
         return self.holding(self.f.call(callee, [self.reg], type), dtype)
 
 
@@ -215,7 +209,7 @@ def unless_rare(usual: Lanes, rare: Lanes, repair: Callable[[], Lanes]) -> Lanes
     """`where(rare, repair(), usual)`, where `repair` runs only if some lane needs it."""
     f, some = usual.f, rare.reg
     if rare.count > 1:
-        some = f.call(f"llvm.vector.reduce.or.{_mangled(some.type)}", [some], "i1")
+        some = f.call(f"llvm.vector.reduce.or.{mangled(some.type)}", [some], "i1")
     before, slow, after = f.block, f.fresh("rare"), f.fresh("usual")
     unlikely = '!prof !{!"branch_weights", i32 1, i32 10000}'
     f.do(f"br {some}, label %{slow}, label %{after}, {unlikely}")
