@@ -19,12 +19,13 @@ __all__ = ["check_grads", "check_jit", "check_vmap"]
 
 _Flat = Callable[..., list[Any]]
 # The weight of the value at each multiple of the step. If central differences disagree, a jump may
-# lie within a step on one side, or the function may be too steep for so long a step.
+# lie within a step on one side, or a result may be too steep for the step, or so large beside its
+# slope that rounding needs a longer one.
 _STENCILS: tuple[dict[float, float], ...] = (
     {1: 0.5, -1: -0.5},
     {0: -1.5, 1: 2.0, 2: -0.5},
     {0: 1.5, -1: -2.0, -2: 0.5},
-    {0.02: 25.0, -0.02: -25.0},
+    *({k: 0.5 / k, -k: -0.5 / k} for k in (1 / 50, 1 / 2500, 50)),
 )
 
 
@@ -88,17 +89,29 @@ def _check_slopes(
         return [np.asarray(out) for out in f(*moved)]
 
     step, tolerance = (1e-6, 1e-5) if _rounding(at(0)) < 1e-6 else (4e-3, 1e-2)
-    failures = []
+    tolerance = max(tolerance, _rounding([*point, *slopes]))
+    # No one step need suit all the results, so each is left in doubt until some step confirms it.
+    in_doubt = set(range(len(slopes)))
+    failures: dict[int, AssertionError] = {}
     for stencil in _STENCILS:
         terms = [[weight / step * out for out in at(k * step)] for k, weight in stencil.items()]
-        estimates = [sum(column) for column in zip(*terms, strict=True)]
-        try:
-            return _assert_close(
-                slopes, estimates, what, max(tolerance, _rounding([*point, *slopes]))
-            )
-        except AssertionError as failure:
-            failures.append(failure)
-    raise failures[0]
+        is_short = max(map(abs, stencil)) < 1
+        for position, (slope, *parts) in enumerate(zip(slopes, *terms, strict=True)):
+            if position not in in_doubt or (is_short and _lost_in_rounding(parts, tolerance)):
+                continue
+            try:
+                _assert_close(slope, sum(parts), what, tolerance)
+                in_doubt.remove(position)
+            except AssertionError as failure:
+                failures.setdefault(position, failure)
+        if not in_doubt:
+            return
+    raise failures[min(in_doubt)]
+
+
+def _lost_in_rounding(terms: Sequence[Any], tolerance: float) -> bool:
+    """Whether a difference is too small to trust. It could be zero, and confirm a missing slope."""
+    return bool(np.finfo(terms[0].dtype).eps * _scale(terms[0]) > tolerance * _scale(sum(terms)))
 
 
 def check_vmap(f: Callable[..., Any], args: Sequence[Tree], in_dims: Tree = 0) -> None:
@@ -164,16 +177,18 @@ def _assert_same_type(found: Any, expected: Any, what: str) -> None:
         )
 
 
-def _assert_close(
-    found: Sequence[Any], expected: Sequence[Any], what: str, tolerance: float
-) -> None:
-    for x, y in zip(found, expected, strict=True):
-        if not _is_floating(y):
-            np.testing.assert_array_equal(x, y, err_msg=what)
-            continue
-        # Sums cancel, so an element's error goes with the size of the others.
-        scale = max(np.abs(y).max(initial=0.0, where=np.isfinite(y)), 1e-2)
-        np.testing.assert_allclose(x, y, tolerance, tolerance * scale, err_msg=what)
+def _assert_close(found: Any, expected: Any, what: str, tolerance: float) -> None:
+    if not _is_floating(expected):
+        np.testing.assert_array_equal(found, expected, err_msg=what)
+        return
+    np.testing.assert_allclose(
+        found, expected, tolerance, tolerance * _scale(expected), err_msg=what
+    )
+
+
+def _scale(x: Any) -> float:
+    """Sums cancel, so an element's error goes with the size of the others."""
+    return float(max(np.abs(x).max(initial=0.0, where=np.isfinite(x)), 1e-2))
 
 
 def _assert_same(found: Tree, expected: Tree, what: str) -> None:
@@ -184,4 +199,4 @@ def _assert_same(found: Tree, expected: Tree, what: str) -> None:
     for path, x, y in zip(leaf_paths(spec), xs, ys, strict=True):
         where = f"{what}, at {'result' if path.startswith('[0]') else 'args'}{path[3:]}"
         _assert_same_type(x, y, where)
-        _assert_close([x], [y], where, tolerance)
+        _assert_close(x, y, where, tolerance)

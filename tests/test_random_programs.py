@@ -68,13 +68,17 @@ class IllConditioned(Exception):
 
 
 def require_conditioning(f, inputs, rng):
-    def nudged(x):
-        return (x * (1 + 8 * np.finfo(x.dtype).eps * rng.normal(size=x.shape))).astype(x.dtype)
+    """Inputs are nudged both ways, since a jump within rounding of them lies on only one side."""
+    nudges = [8 * np.finfo(x.dtype).eps * rng.normal(size=x.shape) for x in inputs]
 
-    results = [floating(f(*map(np.array, xs))) for xs in (inputs, map(nudged, inputs))]
-    for x, y in zip(*results, strict=True):
+    def at(sign):
+        pairs = zip(inputs, nudges, strict=True)
+        return floating(f(*(np.array(x * (1 + sign * nudge), x.dtype) for x, nudge in pairs)))
+
+    for x, *nearby in zip(floating(f(*map(np.array, inputs))), at(1), at(-1), strict=True):
         scale = max(np.abs(x).max(initial=0), 1e-2)
-        if scale > 1e4 or np.abs(x - y).max(initial=0) > scale * _rounding(inputs) / 2:
+        moved = np.abs(x - np.array(nearby)).max(initial=0)
+        if scale > 1e4 or moved > scale * _rounding(inputs) / 2:
             raise IllConditioned
 
 
@@ -166,6 +170,19 @@ FAILURES_FOUND = {
         ((3, 3, 9), (3, 3, 9)),
         ["grad"],
     ),
+    "a steep result beside a large one": (
+        [
+            ("index", 0),
+            ("transpose", 0, 2),
+            ("broadcast", 0),
+            ("while", 0),
+            ("update_part", 0),
+            ("update_part", 0),
+            ("row", 0),
+        ],
+        ((9, 9), (9, 9)),
+        ["grad"],
+    ),
     "a transposed result": (
         [("transpose", 0), ("checkpoint", 0), ("reshape", 0), ("fill", 0)],
         ((3, 3), (3, 3)),
@@ -176,11 +193,15 @@ FAILURES_FOUND = {
 }
 
 
+def step(name, choice, operand=0):
+    return Step(name, operand, 0, choice)
+
+
 @pytest.mark.parametrize(
     ("program", "shapes", "stack"), FAILURES_FOUND.values(), ids=FAILURES_FOUND
 )
 def test_programs_that_once_failed(program, shapes, stack):
     rng = np.random.default_rng(0)
     inputs = [rng.normal(size=shape) for shape in shapes]
-    with contextlib.suppress(IllConditioned):  # the steep one is, once it has been differentiated
-        check_stack([Step(name, 0, 0, choice) for name, choice in program], inputs, stack, rng)
+    with contextlib.suppress(IllConditioned):  # the steep ones are, once differentiated
+        check_stack([step(*parts) for parts in program], inputs, stack, rng)

@@ -15,6 +15,20 @@ def test_a_steep_function_and_a_nearby_jump_pass():
     check_grads(lambda x: np.floor(x) + x**2, [np.array([1 + 1e-9])], order=1)
 
 
+def test_each_result_gets_the_step_that_suits_it():
+    check_grads(lambda x: [np.sin(3e4 * x), 1e6 + np.sin(x)], [x], order=1)
+
+
+def test_one_wrong_result_among_right_ones_is_caught():
+    with pytest.raises(AssertionError, match="finite differences"):
+        check_grads(lambda x: [np.sin(3e4 * x), x + 1e-4 * fx.stop_gradient(x), x], [x], order=1)
+
+
+def test_a_step_too_short_to_move_a_result_confirms_nothing():
+    with pytest.raises(AssertionError, match="finite differences"):
+        check_grads(lambda x: 1e8 + fx.stop_gradient(x), [x], order=1)
+
+
 def slightly_off(rule):
     return lambda *args, **params: 1.001 * rule(*args, **params)
 
