@@ -52,15 +52,19 @@ class _Joint(NamedTuple):
 
 def _trace_joint(program: Program, needed: Flags, types: Sequence[ArrayType], pull: Pull) -> _Joint:
     inputs, later = tuple(map(Var, program.input_types)), tuple(map(Var, types))
-    with Tracing("vjp") as tracing:
+    tracing = Tracing("vjp")
+
+    def both_ways() -> _Joint:
         args = [StagedTracer(tracing, var) for var in inputs]
         outs, tape = record(functools.partial(replay, program), args, needed)
         outputs = tuple(map(tracing.atom, outs))
         forward = Program(inputs, tuple(tracing.nodes), outputs)
         results, note = pull(tape, [StagedTracer(tracing, var) for var in later])
         outputs = tuple(map(tracing.atom, results))
-    backward = Program(later, tuple(tracing.nodes[len(forward.nodes) :]), outputs)
-    return _Joint(forward, remove_dead_code(backward), tuple(tape.connected), note)
+        backward = Program(later, tuple(tracing.nodes[len(forward.nodes) :]), outputs)
+        return _Joint(forward, remove_dead_code(backward), tuple(tape.connected), note)
+
+    return tracing.run(both_ways)
 
 
 def _reads(program: Program) -> set[Atom]:

@@ -5,6 +5,8 @@ import threading
 from contextlib import AbstractContextManager
 from typing import Any
 
+from fxforms.core.interrupts import uninterrupted
+
 # Held while the compiler is imported or run: each import has a lock of its own.
 compiling = threading.RLock()
 
@@ -17,6 +19,7 @@ def wait_at_fork_for(lock: AbstractContextManager[Any]) -> None:
         _locks.append(lock)
 
 
+@uninterrupted
 def _acquire_all() -> None:
     for lock in _locks:  # it may grow during the wait for the first
         lock.__enter__()

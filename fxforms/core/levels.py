@@ -1,6 +1,6 @@
 """Interpreters, and the tracers that they tag.
 
-Each call of a transform enters one interpreter, whose level is higher than every level before it.
+Each call of a transform runs one interpreter, whose level is higher than every level before it.
 A primitive goes to the highest level among its arguments (see `primitive.py`).
 """
 
@@ -8,16 +8,18 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from fxforms.core.errors import ConcretizationError, EscapedValueError
-from fxforms.core.types import DType, Shape, Value
+from fxforms.core.interrupts import call_with
+from fxforms.core.types import DType, FlatFunction, Shape, Value
 
 if TYPE_CHECKING:
     from fxforms.core.primitive import Pointwise, Primitive
+
+Result = TypeVar("Result")
 
 # Levels are read off one clock, so they also tell whether a tensor is older than a transform.
 tick = itertools.count(1).__next__
@@ -35,7 +37,7 @@ observer: ContextVar[Callable[[Interpreter], None] | None] = ContextVar(
 
 
 class Interpreter:
-    """One running transform. It is live inside its `with` block, and dead for good after it."""
+    """One running transform. It is live during `run`, and dead for good after it."""
 
     # Whether one run of the function stands for many, so that it may not write to older tensors.
     isolates = False
@@ -51,21 +53,26 @@ class Interpreter:
         self.barrier: Interpreter | None = outer[-1].barrier if outer else None
         self.capturer: Interpreter | None = outer[-1].capturer if outer else None
 
-    def __enter__(self) -> Self:
-        self.live = True
-        if self.isolates:
-            self.barrier = self
-        if self.captures:
-            self.capturer = self
-        if (observe := observer.get()) is not None:
-            observe(self)
-        _live.set((*self.outer, self))
-        return self
+    def run(self, f: Callable[..., Result], *args: Any) -> Result:
+        """Call `f` with this level live. A `with` block could be left open by Ctrl-C."""
+        try:
+            self.live = True
+            if self.isolates:
+                self.barrier = self
+            if self.captures:
+                self.capturer = self
+            if (observe := observer.get()) is not None:
+                observe(self)
+            _live.set((*self.outer, self))
+            return f(*args)
+        finally:
+            self.live = False
+            self.barrier = self.capturer = None
+            _live.set(self.outer)
 
-    def __exit__(self, *exception: object) -> None:
-        self.live = False
-        self.barrier = self.capturer = None
-        _live.set(self.outer)
+    def run_below(self, f: Callable[..., Result], *args: Any) -> Result:
+        """Call `f` with this interpreter, and those inside it, hidden from the live ones."""
+        return call_with(_live, self.outer, f, *args)
 
     def process(self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
         """Unwrap this level's tracers, apply the primitive's rule, and wrap the result."""
@@ -78,17 +85,6 @@ class Interpreter:
     def capture(self, value: Value, born: int) -> Value:
         """The value of an older tensor, made at time `born`, as a tracer of this interpreter."""
         raise NotImplementedError
-
-
-@contextmanager
-def below(interpreter: Interpreter) -> Iterator[None]:
-    """Hide `interpreter` and those inside it from ops that look at the live interpreters."""
-    live = _live.get()
-    _live.set(interpreter.outer)
-    try:
-        yield
-    finally:
-        _live.set(live)
 
 
 def _operator(name: str, reflected: bool = False) -> Any:
@@ -149,6 +145,10 @@ def without_dead_levels(value: Value) -> Value:
             )
         value = primal
     return value
+
+
+def live_results(f: FlatFunction, args: list[Value]) -> list[Value]:
+    return [*map(without_dead_levels, f(args))]
 
 
 def abstract_level(value: Value) -> Interpreter | None:

@@ -8,7 +8,6 @@ from fxforms.core.levels import (
     PRIMITIVES,
     Interpreter,
     Tracer,
-    below,
     live_interpreters,
     without_dead_levels,
 )
@@ -131,8 +130,7 @@ class MultiPrimitive(Primitive):
         top = _innermost(values)
         if top is None:
             return self.impl(*values, **params)
-        with below(top):
-            return top.process(self, values, params)
+        return top.run_below(top.process, self, values, params)
 
 
 def _innermost(values: Sequence[Value]) -> Interpreter | None:

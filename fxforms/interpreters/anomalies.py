@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fxforms.core.errors import TransformError
+from fxforms.core.interrupts import call_with
 from fxforms.core.levels import Interpreter, Tracer, observer
 from fxforms.core.primitive import Primitive
 from fxforms.core.types import FlatFunction, Value
@@ -77,11 +78,7 @@ class _WatchedEntry:
         else:
             results, sources = list(entry.results), [source for _, source in entry.sources]
         arrived = _any_nan(dense(pending.get(node)) for node in (*results, *sources))
-        token = _pulling.set(True)
-        try:
-            entry.pull(pending)
-        finally:
-            _pulling.reset(token)
+        call_with(_pulling, True, entry.pull, pending)
         if not arrived and _any_nan(dense(pending.get(node)) for node in sources):
             raise AnomalyError(self._message)
 
@@ -130,5 +127,5 @@ class _Passing(Interpreter):
 
 def run_observed(f: FlatFunction, args: Sequence[Value], name: str) -> Sequence[Value]:
     """Run `f` op by op, so that each can be checked. The outputs act as plain values."""
-    with _Passing(name) as interpreter:
-        return f([_PlainTracer(interpreter, arg) for arg in args])
+    interpreter = _Passing(name)
+    return interpreter.run(f, [_PlainTracer(interpreter, arg) for arg in args])

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fxforms.core.levels import Interpreter, Tracer, without_dead_levels
+from fxforms.core.levels import Interpreter, Tracer, live_results
 from fxforms.core.primitive import Batch, Pointwise, Primitive
 from fxforms.core.types import FlatFunction, Value
 from fxforms.ops.families import pad_sample_rank
@@ -58,6 +58,6 @@ def run_batched(
     f: FlatFunction, args: Sequence[Value], batch: Batch, name: str = "vmap"
 ) -> tuple[list[Value], list[bool]]:
     """Run `f` on all samples at once. Return its outputs, and which have the batch as axis 0."""
-    with Batching(name, batch.size, batch.randomness) as interpreter:
-        outs = f(interpreter.wrap(args, batch.mapped))
-        return interpreter.unwrap([*map(without_dead_levels, outs)])
+    interpreter = Batching(name, batch.size, batch.randomness)
+    tracers = interpreter.wrap(args, batch.mapped)
+    return interpreter.unwrap(interpreter.run(live_results, f, tracers))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fxforms import ops
-from fxforms.core.levels import Interpreter, Tracer, without_dead_levels
+from fxforms.core.levels import Interpreter, Tracer, live_results
 from fxforms.core.primitive import Primitive
 from fxforms.core.types import FlatFunction, Value, is_inexact
 
@@ -53,6 +53,6 @@ def push_forward(
     f: FlatFunction, args: Sequence[Value], tangents: Sequence[Value | None], name: str = "jvp"
 ) -> tuple[list[Value], list[Value | None]]:
     """Run `f`, and return its outputs and their tangents. `None` stands for zero."""
-    with Forward(name) as interpreter:
-        outs = f([interpreter.wrap(*pair) for pair in zip(args, tangents, strict=True)])
-        return interpreter.unwrap([without_dead_levels(out) for out in outs])
+    interpreter = Forward(name)
+    tracers = [interpreter.wrap(*pair) for pair in zip(args, tangents, strict=True)]
+    return interpreter.unwrap(interpreter.run(live_results, f, tracers))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fxforms.core.buffers import keep_freed_memory
-from fxforms.core.levels import Interpreter, Tracer, without_dead_levels
+from fxforms.core.levels import Interpreter, Tracer, live_results
 from fxforms.core.primitive import Pointwise, Primitive, Pullback
 from fxforms.core.types import FlatFunction, Value, is_inexact
 from fxforms.ops.cotangents import STRUCTURED, Cotangent, Masked, accumulate, dense, fit
@@ -223,14 +223,14 @@ def record(
     inputs: list[Node | None] = []
     outputs: list[Node | None] = []
     outs, tracers = [], []
-    with Reverse(name, lasting) as interpreter:
-        for position, arg in enumerate(args):
-            inputs.append(node := Node(arg) if needed[position] else None)
-            tracers.append(ReverseTracer(interpreter, arg, node) if node else arg)
-        for out in map(without_dead_levels, f(tracers)):
-            is_ours = type(out) is ReverseTracer and out.interpreter is interpreter
-            outs.append(out.value if is_ours else out)
-            outputs.append(out.node if is_ours else None)
+    interpreter = Reverse(name, lasting)
+    for position, arg in enumerate(args):
+        inputs.append(node := Node(arg) if needed[position] else None)
+        tracers.append(ReverseTracer(interpreter, arg, node) if node else arg)
+    for out in interpreter.run(live_results, f, tracers):
+        is_ours = type(out) is ReverseTracer and out.interpreter is interpreter
+        outs.append(out.value if is_ours else out)
+        outputs.append(out.node if is_ours else None)
     for check in interpreter.final_checks:
         check()
     # An escaped tracer keeps its interpreter alive, but should not keep the whole tape.

@@ -120,9 +120,9 @@ def trace(
     values of all tensors from outside, even plain ones, whose ops are then recorded too.
     """
     inputs = [Var(type) for type in types]
-    with Tracing(name, captures) as interpreter:
-        outs = f([StagedTracer(interpreter, var) for var in inputs])
-        outputs = tuple(interpreter.atom(out) for out in outs)
+    interpreter = Tracing(name, captures)
+    tracers = [StagedTracer(interpreter, var) for var in inputs]
+    outputs = interpreter.run(lambda: tuple(map(interpreter.atom, f(tracers))))
     closure = interpreter.closure.values()
     program = Program((*(var for _, var in closure), *inputs), tuple(interpreter.nodes), outputs)
     return program, [value for value, _ in closure]

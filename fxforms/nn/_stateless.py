@@ -1,11 +1,11 @@
 """Running a module on arrays other than its own, which makes it a function that transforms take."""
 
-import contextlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
+from fxforms.core.interrupts import call_with
 from fxforms.core.levels import live_interpreters, tick
 from fxforms.core.types import Array
 from fxforms.nn._module import Module, check_module, stand_ins
@@ -46,7 +46,9 @@ def functional_call(
                 f"values. Give only one, as dict(module.named_parameters()) does."
             )
     replacements = {key: value for key, (_, value) in first.items()}
-    return _call_with(module, replacements, args if isinstance(args, tuple) else (args,), kwargs)
+    return _call_stand_in(
+        module, replacements, args if isinstance(args, tuple) else (args,), kwargs
+    )
 
 
 def _parts(state: Any) -> Sequence[State]:
@@ -78,7 +80,7 @@ def _copy_tree(module: Module, copies: dict[object, Module]) -> Module:
     return copy
 
 
-def _call_with(module: Module, replacements: dict[int, Any], args: Any, kwargs: Any) -> Any:
+def _call_stand_in(module: Module, replacements: dict[int, Any], args: Any, kwargs: Any) -> Any:
     """Call a stand-in for `module`, with its arrays replaced by their ids."""
     copies: dict[object, Module] = {}
     root, now = _copy_tree(module, copies), tick()
@@ -90,11 +92,7 @@ def _call_with(module: Module, replacements: dict[int, Any], args: Any, kwargs: 
             if buffer is not None and id(buffer) not in replacements:
                 replacements[id(buffer)] = _scratch(buffer)
             copy._buffers[name] = replacements.get(id(buffer))
-    token = stand_ins.set({**stand_ins.get(), **copies})
-    try:
-        return root(*args, **(kwargs or {}))
-    finally:
-        stand_ins.reset(token)
+    return call_with(stand_ins, {**stand_ins.get(), **copies}, root, *args, **(kwargs or {}))
 
 
 def _scratch(buffer: Any) -> Any:
@@ -121,19 +119,13 @@ class _Functional:
         self.__name__ = type(module).__name__
         self.param_names, self.buffer_names = tuple(self._parameters), tuple(self._buffers)
 
-    @contextlib.contextmanager
-    def _apart(self) -> Iterator[None]:
-        """Hide the original module's stand-ins, which would answer for this copy of it too."""
+    def _apart(self, f: Callable[..., Any], *args: Any) -> Any:
+        """Call `f` with the original module's stand-ins hidden: they would answer for this copy."""
         others = {key: m for key, m in stand_ins.get().items() if key not in self._identities}
-        token = stand_ins.set(others)
-        try:
-            yield
-        finally:
-            stand_ins.reset(token)
+        return call_with(stand_ins, others, f, *args)
 
     def train(self, mode: bool = True) -> Self:
-        with self._apart():
-            self._module.train(mode)
+        self._apart(self._module.train, mode)
         return self
 
     def eval(self) -> Self:
@@ -155,8 +147,7 @@ class _Functional:
 class FunctionalModule(_Functional):
     def __call__(self, params: Iterable[Any], /, *args: Any, **kwargs: Any) -> Any:
         replacements = self._matched("params", self._parameters, params)
-        with self._apart():
-            return _call_with(self._module, replacements, args, kwargs)
+        return self._apart(_call_stand_in, self._module, replacements, args, kwargs)
 
 
 class FunctionalModuleWithBuffers(_Functional):
@@ -165,8 +156,7 @@ class FunctionalModuleWithBuffers(_Functional):
     ) -> Any:
         replacements = self._matched("params", self._parameters, params)
         replacements |= self._matched("buffers", self._buffers, buffers)
-        with self._apart():
-            return _call_with(self._module, replacements, args, kwargs)
+        return self._apart(_call_stand_in, self._module, replacements, args, kwargs)
 
 
 def _copies(arrays: Iterable[Array]) -> tuple[Array, ...]:

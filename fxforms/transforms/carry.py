@@ -100,8 +100,7 @@ class Carry:
 
     def advance(self, step: Step, more: list[Value]) -> list[Value]:
         """Take one step on the actual `values`, and return its further results."""
-        with Isolated(self.name):
-            self._values, results = self._run(step, self.values, more)
+        self._values, results = Isolated(self.name).run(self._run, step, self.values, more)
         return results
 
     def _run(

@@ -54,8 +54,7 @@ def cond(
     branches = [*map(flat, names, (if_true, if_false))]
     if not abstract_level(taken):
         which = 0 if concrete(taken, "cond", "") else 1
-        with Isolated(names[which]):
-            outs = branches[which](values)
+        outs = Isolated(names[which]).run(branches[which], values)
         return Exporter().tree(results[0], outs, copy=True)
     types = [*map(type_of, values)]
     traced = [trace(f, types, name, captures=True) for f, name in zip(branches, names, strict=True)]

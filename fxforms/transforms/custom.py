@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 from fxforms.control.custom import JvpRule, VjpRule, custom_rule
 from fxforms.control.retracing import levels_of
 from fxforms.core.errors import TransformError
-from fxforms.core.levels import Interpreter, below, live_interpreters
+from fxforms.core.levels import Interpreter, live_interpreters
 from fxforms.core.pytree import tree_leaves
 from fxforms.core.types import Value
 from fxforms.interpreters.batching import Batching
@@ -37,14 +37,12 @@ class _Direct(NamedTuple):
     top: Interpreter
 
     def jvp(self, *args: Any) -> Any:
-        with below(self.top):
-            outs, tangents = self.rule.jvp(*args)
+        outs, tangents = self.top.run_below(self.rule.jvp, *args)
         self._check([*outs, *tangents])
         return outs, tangents
 
     def vjp(self, *args: Any) -> Any:
-        with below(self.top):
-            outs, pullback = self.rule.vjp(*args)
+        outs, pullback = self.top.run_below(self.rule.vjp, *args)
         self._check(outs)
         return outs, pullback
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from fxforms.core import forking
 from fxforms.ir.program import Program
 from fxforms.transforms.jit import Jitted
 from fxforms.transforms.naming import dressed_as, label
@@ -38,6 +39,8 @@ def _inspector(name: str, f: Any, describe: Callable[[Program], Any]) -> Callabl
     @dressed_as(f, name)
     def inspect(*args: Any, **kwargs: Any) -> Any:
         call = f.stage(args, kwargs) if isinstance(f, Jitted) else StagedCall(name, f, args, kwargs)
-        return describe(call.trace().program)
+        program = call.trace().program
+        with forking.compiling:
+            return describe(program)
 
     return inspect

@@ -17,6 +17,7 @@ from fxforms.control.custom import JvpRule, StagedRule, TracedJvp, TracedVjp, Vj
 from fxforms.control.flags import chosen, parts, present
 from fxforms.control.retracing import share_closures
 from fxforms.core.errors import EscapedValueError, UnsupportedError
+from fxforms.core.interrupts import call_with
 from fxforms.core.levels import Interpreter, live_interpreters
 from fxforms.core.pytree import exact_key
 from fxforms.core.types import ArrayType, Value, type_of
@@ -143,8 +144,8 @@ def _trace_rule(
 ) -> tuple[TracedVjp | TracedJvp, Traced]:
     """The rule's programs, and the function's with the closure that they now share."""
     rule, primal = flat_rule(call), (staged.program, staged.closure)
-    token = _open.set((*_open.get(), (key, staged)))
-    try:
+
+    def traced() -> tuple[TracedVjp | TracedJvp, Traced]:
         if isinstance(rule, VjpRule):
             return _trace_vjp(call.name, rule, types, primal)
 
@@ -155,21 +156,25 @@ def _trace_rule(
         pushed = trace(both, types + types, call.name, captures=True)
         (program, pushed_program), closure = share_closures(primal, pushed)
         return TracedJvp(remove_dead_code(pushed_program)), (program, closure)
-    finally:
-        _open.reset(token)
+
+    return call_with(_open, (*_open.get(), (key, staged)), traced)
 
 
 def _trace_vjp(
     name: str, rule: VjpRule, types: list[ArrayType], primal: Traced
 ) -> tuple[TracedVjp, Traced]:
     """Both functions go into one trace, which is then cut, so `ctx` may be any object."""
-    inputs = tuple(map(Var, types))
-    with Tracing(name, captures=True) as tracing:
+    inputs, tracing = tuple(map(Var, types)), Tracing(name, captures=True)
+
+    def both_ways() -> tuple[Any, ...]:
         outs, pull = rule.forward([StagedTracer(tracing, var) for var in inputs])
         outputs, count = tuple(map(tracing.atom, outs)), len(tracing.nodes)
         cotangents = tuple(Var(atom.type) for atom in outputs)
         shares = pull([StagedTracer(tracing, var) for var in cotangents])
         results = tuple(map(tracing.atom, chosen(shares, present(shares))))
+        return outputs, count, cotangents, present(shares), results
+
+    outputs, count, cotangents, has_share, results = tracing.run(both_ways)
     captured = list(tracing.closure.values())
     first, later = tuple(tracing.nodes[:count]), tuple(tracing.nodes[count:])
     later = remove_dead_code(Program((), later, results)).nodes
@@ -179,4 +184,4 @@ def _trace_vjp(
     forward = remove_dead_code(Program(outer + inputs, first, outputs + saved))
     backward = renamed(Program(outer + saved + cotangents, later, results))
     (program, *halves), closure = share_closures(primal, (forward, values), (backward, values))
-    return TracedVjp(halves[0], halves[1], present(shares)), (program, closure)
+    return TracedVjp(halves[0], halves[1], has_share), (program, closure)

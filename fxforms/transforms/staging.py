@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fxforms.core.errors import TransformError
+from fxforms.core.interrupts import call_with
 from fxforms.core.pytree import Tree, exact_key, leaf_paths, structure_key
 from fxforms.core.types import Value, type_of
 from fxforms.interpreters.tracing import trace
@@ -135,14 +136,11 @@ class StagedCall(FlatCall):
             f"{self.name}: the function drew from np.random while it was traced, so every call "
             f"will reuse that draw. Use fxforms.random, or pass the numbers as an argument."
         )
-        token = _guards.set(guards)
-        try:
-            with warning_of_draws(warning, stacklevel=4):
-                program, closure = trace(
-                    self, list(map(type_of, self.values)), self.name, captures=True
-                )
-        finally:
-            _guards.reset(token)
+        types = list(map(type_of, self.values))
+        with warning_of_draws(warning, stacklevel=4):
+            program, closure = call_with(
+                _guards, guards, trace, self, types, self.name, captures=True
+            )
         layouts, writable = _memory_of(self)
         relevant = layouts if LayoutUses.count != layout_uses else None
         return Trace(program, closure, self.result, self.written, relevant, guards, writable)

@@ -54,8 +54,7 @@ def while_loop(cond: Callable[[Any], Any], body: Callable[[Any], Any], init: Tre
 
     def stepwise() -> Any:
         while True:
-            with Isolated(name):
-                (more,) = holds(carry.values)
+            (more,) = Isolated(name).run(holds, carry.values)
             if abstract_level(more):
                 return traced()  # it raises again, and names what the body needs
             if not concrete(more, name, ""):

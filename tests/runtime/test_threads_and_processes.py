@@ -93,9 +93,11 @@ def test_children_work_after_fork_and_spawn():
     )
 
 
-def test_a_child_forked_during_the_first_compile_works():
+@pytest.mark.parametrize("first", ["jit", "explain"])
+def test_a_child_forked_during_the_first_compile_works(first):
     assert (
-        run_python("""
+        run_python(
+            """
     import importlib.machinery, os, signal, sys, threading, time
     import numpy as np
     import fxforms as fx
@@ -111,13 +113,15 @@ def test_a_child_forked_during_the_first_compile_works():
 
     importing = threading.Event()
     sys.meta_path.insert(0, SlowToImport())
-    threading.Thread(target=fx.jit(np.sin), args=[1.0]).start()
+    threading.Thread(target=getattr(fx, os.environ["FIRST"])(np.sin), args=[1.0]).start()
     importing.wait()
     if not (child := os.fork()):
         signal.alarm(60)
         os._exit(int(fx.jit(np.exp)(0.0) != 1))
     print(os.waitpid(child, 0)[1])
-    """)
+    """,
+            FIRST=first,
+        )
         == "0"
     )
 

@@ -3,6 +3,8 @@
 import functools
 from typing import NamedTuple
 
+from fxforms.core.interrupts import uninterrupted
+
 
 class Target(NamedTuple):
     triple: str
@@ -48,6 +50,7 @@ AARCH64 = Target("aarch64-unknown-linux-gnu", "generic", "+neon")
 
 
 @functools.cache
+@uninterrupted
 def host_target() -> Target:
     from llvmlite import binding
 

@@ -1,4 +1,7 @@
-"""From a module of LLVM IR to machine code, and from machine code to a loaded library."""
+"""From a module of LLVM IR to machine code, and from machine code to a loaded library.
+
+An interrupt inside llvmlite can leave its lock held, or have it free an object twice.
+"""
 
 import contextlib
 import ctypes
@@ -13,6 +16,7 @@ from fxforms.compiler.llvm.builder import Module
 from fxforms.compiler.llvm.target import Target, host_target
 from fxforms.compiler.runtime.symbols import undefined_symbols
 from fxforms.core import forking
+from fxforms.core.interrupts import uninterrupted
 
 # On x86, calls to outside functions must go through the table of addresses and not through stubs,
 # for which the loader reserves too little memory, and aborts. `nonlazybind` says so of our calls.
@@ -82,6 +86,7 @@ def _prepared(module: Module, optimize: bool) -> Iterator[tuple[Any, Any]]:
         yield machine, parsed
 
 
+@uninterrupted
 def object_code(module: Module, optimize: bool = True) -> bytes:
     """An object file for the module's target, which need not be this machine."""
     with _prepared(module, optimize) as (machine, parsed):
@@ -94,11 +99,13 @@ def runnable_code(module: Module) -> bytes:
     return object_code(module)
 
 
+@uninterrupted
 def assembly(module: Module) -> str:
     with _prepared(module, optimize=True) as (machine, parsed):
         return str(machine.emit_assembly(parsed))
 
 
+@uninterrupted
 def provide(name: str, address: int) -> None:
     """Let code that is loaded from now on call this address by name."""
     _llvm().add_symbol(name, address)
@@ -107,6 +114,7 @@ def provide(name: str, address: int) -> None:
 class Library:
     """Loaded machine code. It is freed with this object, so hold that while the code may run."""
 
+    @uninterrupted
     def __init__(self, code: bytes) -> None:
         llvm = _llvm()
         # An engine to itself is what lets the code be freed. The engine owns the target machine.
@@ -115,7 +123,7 @@ class Library:
         # The collector would close an engine in a cycle before other finalisers, which may yet
         # call the code. It doesn't track arrays, so this one goes only when nothing can.
         self._lifetime = np.empty(0)
-        weakref.finalize(self._lifetime, self._engine.close).atexit = False
+        weakref.finalize(self._lifetime, uninterrupted(self._engine.close)).atexit = False
         missing = sorted(
             name for name in undefined_symbols(code) if not llvm.address_of_symbol(name)
         )
@@ -125,6 +133,7 @@ class Library:
             self._engine.add_object_file(file)
         self._engine.finalize_object()
 
+    @uninterrupted
     def address(self, name: str) -> int:
         address: int = self._engine.get_function_address(name)
         if not address:
