@@ -91,25 +91,37 @@ class _Unhashed:
 
 def exact_key(value: Any) -> Any:
     """A key that tells apart what `==` does, and also 1, 1.0 and True, or 0.0 and -0.0."""
-    cls = type(value)
+    cls, is_scalar = type(value), getattr(value, "shape", None) == ()
+    contents: Any
     if isinstance(value, tuple | list):
-        return (cls, *map(exact_key, value))
-    if isinstance(value, slice):
-        return slice, exact_key((value.start, value.stop, value.step))
-    if isinstance(value, frozenset | set):
-        return cls, frozenset(map(exact_key, value))
-    if isinstance(value, np.generic) or (cls is np.ndarray and not value.shape):
-        is_number = value.dtype.kind in "fc"  # a long double has bytes that mean nothing
-        return cls, value.dtype, _digits(value) if is_number else exact_key(value.item())
-    if isinstance(value, float | complex):
-        return cls, repr(complex(value))
-    if dataclasses.is_dataclass(value) and type(value).__hash__ not in (None, object.__hash__):
-        fields = [field.name for field in dataclasses.fields(value) if field.compare]
-        return cls, exact_key([getattr(value, name) for name in fields]), _Unhashed(value)
-    if getattr(value, "shape", None) == ():
+        contents = tuple(map(exact_key, value))
+    elif isinstance(value, slice):
+        contents = exact_key((value.start, value.stop, value.step))
+    elif isinstance(value, frozenset | set):
+        contents = frozenset(map(exact_key, value))
+    elif is_scalar and (isinstance(value, np.generic) or cls is np.ndarray):
+        contents = value.dtype, _exactly(value)
+    elif is_scalar and hasattr(cls, "__array__"):
         # A tensor, or another library's scalar. One with no hash may change, so matches nothing.
         return (cls, repr(value), value) if _has_hash(value) else object()
-    return cls, value
+    elif isinstance(value, float | complex):
+        contents = repr(complex(value)), repr(value)
+    elif dataclasses.is_dataclass(value) and type(value).__hash__ not in (None, object.__hash__):
+        fields = [field.name for field in dataclasses.fields(value) if field.compare]
+        contents = exact_key([getattr(value, name) for name in fields])
+    elif is_scalar:
+        contents = repr(value)
+    else:
+        return cls, value
+    return cls, contents, _Unhashed(value) if _has_own_equality(cls) else None
+
+
+def _has_own_equality(cls: type) -> bool:
+    """Whether `==` may look at more than the items or the fields."""
+    code = getattr(cls.__eq__, "__code__", None)
+    if code is None:
+        return cls.__eq__ is object.__eq__
+    return "__create_fn__" not in code.co_qualname  # which is where dataclasses write theirs
 
 
 def _has_hash(value: Any) -> bool:
@@ -120,9 +132,11 @@ def _has_hash(value: Any) -> bool:
     return True
 
 
-def _digits(number: Any) -> tuple[str, ...]:
-    """Unlike `repr`, these are exact whatever the print options."""
-    return tuple(np.format_float_scientific(part[()]) for part in (number.real, number.imag))
+def _exactly(scalar: Any) -> Hashable:
+    """Not `repr`, which follows the print options, nor a long double's bytes, which are padded."""
+    if scalar.dtype.kind in "fc":
+        return tuple(np.format_float_scientific(part[()]) for part in (scalar.real, scalar.imag))
+    return repr(scalar.item()) if scalar.dtype.hasobject else bytes(scalar.tobytes())
 
 
 def structure_key(spec: TreeSpec) -> Hashable:

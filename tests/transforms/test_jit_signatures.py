@@ -139,6 +139,22 @@ class EqualOnlyToItself:
         return 1
 
 
+def with_a_scale(base, value):
+    class Scaled(base):
+        def __eq__(self, other):
+            return self.scale == other.scale
+
+        def __hash__(self):
+            return 0
+
+    def make(scale):
+        made = Scaled(value)
+        made.scale = scale
+        return made
+
+    return pytest.param(make, id=base.__name__)
+
+
 class PrintedShort:
     shape = ()
 
@@ -151,7 +167,16 @@ class PrintedShort:
 
 @pytest.mark.parametrize(
     "make",
-    [np.array, np.float64, np.longdouble, np.ma.array, EqualOnlyToItself, PrintedShort],
+    [
+        np.array,
+        np.float64,
+        np.longdouble,
+        np.ma.array,
+        EqualOnlyToItself,
+        PrintedShort,
+        with_a_scale(float, 1),
+        with_a_scale(tuple, [1]),
+    ],
 )
 def test_static_values_that_only_look_alike_have_their_own_traces(make):
     f = fx.jit(lambda x, c: x * float(getattr(c, "scale", c)), static_argnums=1)
@@ -166,9 +191,15 @@ def test_equal_static_values_share_a_trace():
         sizes: list
         rate: np.ndarray
 
-    f, traces = counted(lambda x, *static: x, static_argnums=(1, 2, 3))
+    @dataclasses.dataclass
+    class Spec:
+        shape: tuple
+
+    f, traces = counted(lambda x, static: x, static_argnums=1)
     for _ in range(2):
-        f(x, Options([1, 2], np.array(0.5)), np.longdouble(1) / 3, np.array(np.nan))
+        options = Options([1, float("nan")], np.array(0.5))
+        scalars = np.longdouble(1) / 3, np.array(np.nan), np.array({"a": 1})
+        f(x, (options, Spec(()), np.zeros(1, [("w", "f8", 3)])[0], scalars))
     assert len(traces) == 1
 
 
