@@ -56,6 +56,12 @@ class LayoutUses:
     count = 0
 
 
+class WritableUses:
+    """Counts the reads of `flags.writeable`, for the same purpose."""
+
+    count = 0
+
+
 class Handle:
     # Most tensors never need other values than these.
     _refusal: Refusal | None = None

@@ -13,7 +13,7 @@ from fxforms.core.errors import ConcretizationError, TransformError, Unsupported
 from fxforms.core.levels import Tracer, abstract_level, concrete, without_dead_levels
 from fxforms.core.types import Array, DType, Value, type_of
 from fxforms.interpreters.batching import BatchTracer
-from fxforms.tensor.handle import READ_ONLY, Kind, LayoutUses
+from fxforms.tensor.handle import READ_ONLY, Kind, LayoutUses, WritableUses
 from fxforms.tensor.layout import UNKNOWN, Strides, c_strides, is_f_contiguous, strided
 
 if TYPE_CHECKING:
@@ -220,7 +220,7 @@ class Flags:
 
     @property
     def writeable(self) -> bool:
-        LayoutUses.count += 1
+        WritableUses.count += 1
         return self._tensor._refusal is None
 
     @writeable.setter

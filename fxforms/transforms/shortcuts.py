@@ -35,9 +35,10 @@ class _UnmatchableError(Exception):
 
 
 def make_shortcut(call: StagedCall, trace: Trace, executable: NativeFunction) -> Shortcut | None:
-    # Where layouts matter, patterns accept only writable C-contiguous arrays, of layout None.
-    is_ordinary = all(trace.writable) and all(layout is None for layout in trace.layouts or ())
-    if trace.written or not (trace.layouts is None or is_ordinary):
+    # Where layouts matter, patterns accept only C-contiguous arrays, whose layout is None.
+    if trace.written or any(layout is not None for layout in trace.layouts or ()):
+        return None
+    if trace.writable is not None:
         return None
     try:
         arguments = _Matcher(call, any_layout=trace.layouts is None).arguments()

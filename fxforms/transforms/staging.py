@@ -14,7 +14,7 @@ from fxforms.core.types import Value, type_of
 from fxforms.interpreters.tracing import trace
 from fxforms.ir.program import Program
 from fxforms.tensor.convert import check_not_lookalike, is_traced
-from fxforms.tensor.handle import LayoutUses
+from fxforms.tensor.handle import LayoutUses, WritableUses
 from fxforms.tensor.layout import Layout
 from fxforms.transforms.boundary import FlatCall, Key, is_array
 from fxforms.transforms.frozen_draws import warning_of_draws
@@ -42,11 +42,13 @@ class Trace:
     written: list[int]
     layouts: list[Layout] | None  # those of the inputs, if they could have made a difference
     guards: dict[Hashable, Guard]
-    writable: list[bool]  # whether each input was, which counts when the layouts do
+    writable: list[bool] | None  # whether each input was, if the function asked
 
     def suits(self, call: FlatCall) -> bool:
         """Whether this serves for a call that has the same signature."""
-        if self.layouts is not None and (self.layouts, self.writable) != _memory_of(call):
+        if self.layouts is not None and self.layouts != [input.layout for input in call.inputs]:
+            return False
+        if self.writable is not None and self.writable != _writable(call):
             return False
         return all(still_holds() for still_holds in self.guards.values())
 
@@ -55,13 +57,13 @@ class Trace:
         for key, guard in self.guards.items():
             depend_on(key, guard)
         LayoutUses.count += self.layouts is not None
+        WritableUses.count += self.writable is not None
         call.result, call.written = self.result, self.written
         return call.finish(outs)
 
 
-def _memory_of(call: FlatCall) -> tuple[list[Layout], list[bool]]:
-    """The layout of each input, and whether it may be written."""
-    return [i.layout for i in call.inputs], [i.refusal is None for i in call.inputs]
+def _writable(call: FlatCall) -> list[bool]:
+    return [input.refusal is None for input in call.inputs]
 
 
 def _is_traced_leaf(key: Key, leaf: Any) -> bool:
@@ -131,7 +133,7 @@ class StagedCall(FlatCall):
 
     def trace(self) -> Trace:
         guards: dict[Hashable, Guard] = {}
-        layout_uses = LayoutUses.count
+        layout_uses, writable_uses = LayoutUses.count, WritableUses.count
         warning = (
             f"{self.name}: the function drew from np.random while it was traced, so every call "
             f"will reuse that draw. Use fxforms.random, or pass the numbers as an argument."
@@ -141,6 +143,6 @@ class StagedCall(FlatCall):
             program, closure = call_with(
                 _guards, guards, trace, self, types, self.name, captures=True
             )
-        layouts, writable = _memory_of(self)
-        relevant = layouts if LayoutUses.count != layout_uses else None
-        return Trace(program, closure, self.result, self.written, relevant, guards, writable)
+        layouts = [i.layout for i in self.inputs] if LayoutUses.count != layout_uses else None
+        writable = _writable(self) if WritableUses.count != writable_uses else None
+        return Trace(program, closure, self.result, self.written, layouts, guards, writable)

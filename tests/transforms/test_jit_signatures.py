@@ -215,3 +215,15 @@ def test_a_function_may_ask_whether_its_argument_is_writable(order):
         a = x.copy()
         a.flags.writeable = writable
         assert_close(f(a), x + writable)
+
+
+def test_being_read_only_counts_only_for_a_function_that_asks():
+    def f(a):
+        b = np.zeros_like(a)
+        b[0] = a[1]
+        return b
+
+    compiled, traces = counted(f)
+    for a in (np.eye(2), np.broadcast_to(np.eye(2), (2, 2))) * 2:
+        assert_close(compiled(a), f(a))
+    assert len(traces) == 1

@@ -20,7 +20,6 @@ _TYPE = _HEADER - 8
 ARRAY_DATA = _HEADER
 _ARRAY_NDIM, _ARRAY_SHAPE, _ARRAY_DTYPE, _ARRAY_FLAGS = (_HEADER + n for n in (8, 16, 40, 48))
 _C_CONTIGUOUS_AND_ALIGNED = 0x0001 | 0x0100
-_WRITABLE = 0x0400
 _PY_EQ = 2
 
 _LEAF, _CONSTANT, _TUPLE, _LIST, _DICT, _TAKEN_APART = range(6)
@@ -51,7 +50,7 @@ def leaf(slot: int, type: ArrayType, cls: Any = None, any_layout: bool = True) -
     """The input in this position: an ndarray or a NumPy scalar, or only a `cls` if that is given.
 
     `cls` may also be `float` or `complex`, which are laid out as NumPy's scalars are. Without
-    `any_layout`, an array must be C-contiguous, aligned and writable.
+    `any_layout`, an array must be C-contiguous and aligned.
     """
     array_type = np.ndarray if cls in (None, np.ndarray) else None
     scalar_type = None if type.shape or cls is np.ndarray else cls or type.dtype.type
@@ -111,10 +110,6 @@ def define_match(module: Module) -> Function:
         f.call("Py_DecRef", [child])
         require("icmp eq", matches, _YES)
 
-    def has_flags(flags: int) -> Reg:
-        found = f.binary("and", read(f, value, _ARRAY_FLAGS, "i32"), flags)
-        return f.compare("icmp eq", found, flags)
-
     def accept_leaf(condition: Reg, data: Reg) -> None:
         with f.when(condition):
             slot = read(f, pattern, Pattern.slot)
@@ -131,10 +126,10 @@ def define_match(module: Module) -> Function:
 
     with f.when(f.compare("icmp eq", kind, _LEAF)):
         require("icmp eq", f.convert("sext", read(f, value, _ARRAY_NDIM, "i32"), "i64"), length)
-        is_usable = has_flags(_C_CONTIGUOUS_AND_ALIGNED)
-        any_will_do = f.compare("icmp ne", read(f, pattern, Pattern.any_layout), 0)
-        is_ordinary = has_flags(_C_CONTIGUOUS_AND_ALIGNED | _WRITABLE)
-        require("icmp eq", f.binary("or", is_ordinary, any_will_do), _YES)
+        flags = f.binary("and", read(f, value, _ARRAY_FLAGS, "i32"), _C_CONTIGUOUS_AND_ALIGNED)
+        is_usable = f.compare("icmp eq", flags, _C_CONTIGUOUS_AND_ALIGNED)
+        may_copy = f.compare("icmp ne", read(f, pattern, Pattern.any_layout), 0)
+        require("icmp eq", f.binary("or", is_usable, may_copy), _YES)
         require_equal(read(f, value, _ARRAY_DTYPE, "ptr"))
         shapes = read(f, value, _ARRAY_SHAPE, "ptr"), read(f, pattern, Pattern.items, "ptr")
         with f.loop(0, length) as (axis, _):
