@@ -18,15 +18,18 @@ from fxforms.transforms.vmap import vmap
 __all__ = ["check_grads", "check_jit", "check_vmap"]
 
 _Flat = Callable[..., list[Any]]
-# The weight of the value at each multiple of the step. If central differences disagree, a jump may
-# lie within a step on one side, or a result may be too steep for the step, or so large beside its
-# slope that rounding needs a longer one.
-_STENCILS: tuple[dict[float, float], ...] = (
-    {1: 0.5, -1: -0.5},
-    {0: -1.5, 1: 2.0, 2: -0.5},
-    {0: 1.5, -1: -2.0, -2: 0.5},
-    *({k: 0.5 / k, -k: -0.5 / k} for k in (1 / 50, 1 / 2500, 50)),
-)
+_Stencil = dict[float, float]  # the weight of the value at each multiple of the step
+
+
+def _central(multiple: float) -> _Stencil:
+    return {multiple: 0.5 / multiple, -multiple: -0.5 / multiple}
+
+
+# If central differences disagree, a jump may lie within a step on one side, or a result may be too
+# steep for the step, or so large beside its slope that rounding needs a longer one.
+_ONE_SIDED: tuple[_Stencil, ...] = ({0: -1.5, 1: 2.0, 2: -0.5}, {0: 1.5, -1: -2.0, -2: 0.5})
+_SHORT = _central(1 / 50), _central(1 / 2500)
+_LONG = _central(50)
 
 
 def check_grads(f: Callable[..., Any], args: Sequence[Tree], order: int = 2) -> None:
@@ -93,24 +96,33 @@ def _check_slopes(
     # No one step need suit all the results, so each is left in doubt until some step confirms it.
     in_doubt = set(range(len(slopes)))
     failures: dict[int, AssertionError] = {}
-    for stencil in _STENCILS:
+
+    def try_to_confirm(stencil: _Stencil, candidates: set[int]) -> set[int]:
+        """Give those of the candidates whose differences rounding has swallowed."""
+        if not candidates:
+            return set()
         terms = [[weight / step * out for out in at(k * step)] for k, weight in stencil.items()]
-        is_short = max(map(abs, stencil)) < 1
-        for position, (slope, *parts) in enumerate(zip(slopes, *terms, strict=True)):
-            if position not in in_doubt or (is_short and _lost_in_rounding(parts, tolerance)):
-                continue
+        columns = list(zip(slopes, *terms, strict=True))
+        swallowed = {i for i in candidates if _lost_in_rounding(columns[i][1:], tolerance)}
+        # Over a short step such a difference may be zero, and would confirm a missing slope.
+        for position in candidates - (swallowed if stencil in _SHORT else set()):
+            slope, *parts = columns[position]
             try:
                 _assert_close(slope, sum(parts), what, tolerance)
                 in_doubt.remove(position)
             except AssertionError as failure:
                 failures.setdefault(position, failure)
-        if not in_doubt:
-            return
-    raise failures[min(in_doubt)]
+        return swallowed
+
+    swallowed = try_to_confirm(_central(1), in_doubt)
+    for stencil in (*_ONE_SIDED, *_SHORT):
+        try_to_confirm(stencil, in_doubt)
+    try_to_confirm(_LONG, in_doubt & swallowed)
+    if in_doubt:
+        raise failures[min(in_doubt)]
 
 
 def _lost_in_rounding(terms: Sequence[Any], tolerance: float) -> bool:
-    """Whether a difference is too small to trust. It could be zero, and confirm a missing slope."""
     return bool(np.finfo(terms[0].dtype).eps * _scale(terms[0]) > tolerance * _scale(sum(terms)))
 
 

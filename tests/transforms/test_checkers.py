@@ -29,6 +29,19 @@ def test_a_step_too_short_to_move_a_result_confirms_nothing():
         check_grads(lambda x: 1e8 + fx.stop_gradient(x), [x], order=1)
 
 
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a: (a + fx.stop_gradient(np.sin(100 * a)) / 1000).astype(np.float32),
+        lambda a: np.linalg.cholesky(a + fx.stop_gradient(a)).astype(np.float32),
+    ],
+    ids=["that would average the error away", "that would leave the domain"],
+)
+def test_no_long_step_is_taken(f):
+    with pytest.raises(AssertionError, match="finite differences"):
+        check_grads(f, [np.array([[1, 0.95], [0.95, 1]])], order=1)
+
+
 def slightly_off(rule):
     return lambda *args, **params: 1.001 * rule(*args, **params)
 
