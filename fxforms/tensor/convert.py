@@ -24,13 +24,16 @@ _WEAK_TYPES = {"i": int, "f": float, "c": complex}
 _LOOKALIKE_PACKAGES = ("pandas", "scipy", "xarray")
 
 
+def is_lookalike(x: Any) -> bool:
+    """Whether `x` is of an array type whose operators mean something else than ndarray's."""
+    if isinstance(x, np.ndarray):
+        return type(x) is not np.ndarray and not isinstance(x, np.memmap)
+    return hasattr(x, "shape") and type(x).__module__.partition(".")[0] in _LOOKALIKE_PACKAGES
+
+
 def check_not_lookalike(x: Any) -> None:
-    """Refuse the array types whose operators mean something else than ndarray's."""
-    kind = type(x)
-    is_subclass = isinstance(x, np.ndarray) and kind is not np.ndarray
-    if (is_subclass and not isinstance(x, np.memmap)) or (
-        hasattr(x, "shape") and kind.__module__.partition(".")[0] in _LOOKALIKE_PACKAGES
-    ):
+    if is_lookalike(x):
+        kind = type(x)
         raise UnsupportedError(
             f"a {kind.__module__}.{kind.__name__} cannot be used with a transform, which would "
             f"lose what it adds to an ndarray. Convert it first: np.asarray(x), or x.filled() for "

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from fxforms.core.errors import TransformError
 from fxforms.core.levels import Tracer, live_interpreters, without_dead_levels
 from fxforms.core.pytree import Tree, flatten, leaf_paths
 from fxforms.core.types import PYTHON_SCALARS, Value
-from fxforms.tensor.convert import NUMERIC_KINDS, contains_tensor, kind_of, value_of
+from fxforms.tensor.convert import NUMERIC_KINDS, contains_tensor, is_lookalike, kind_of, value_of
 from fxforms.tensor.handle import Kind
 from fxforms.tensor.tensor import Tensor
 
@@ -29,11 +30,15 @@ def is_numeric(leaf: Any) -> bool:
 
 
 def hidden_tensors(leaf: Any) -> list[Tensor]:
-    """The tensors in the attributes of an object that is not a pytree node."""
+    """The tensors in the attributes or the elements of an object that is not a pytree node."""
     attributes = [*getattr(leaf, "__dict__", {}).values()]
     if dataclasses.is_dataclass(leaf):
         attributes += [getattr(leaf, field.name, None) for field in dataclasses.fields(leaf)]
-    return [item for item in flatten(attributes)[0] if type(item) is Tensor]
+    if is_lookalike(leaf):
+        attributes.append(np.asarray(leaf))
+    items = flatten(attributes)[0]
+    arrays = [item for item in items if type(item) is np.ndarray and item.dtype.kind == "O"]
+    return [item for item in chain(items, *(a.flat for a in arrays)) if type(item) is Tensor]
 
 
 def strong(kind: Kind) -> Kind:

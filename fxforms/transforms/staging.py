@@ -90,6 +90,7 @@ class StagedCall(FlatCall):
         structure = Structure(result, values)
         for position, leaf in structure.others.items():
             if any(map(is_traced, hidden_tensors(leaf))):
+                check_not_lookalike(leaf)
                 raise TransformError(
                     f"{self.name}: result{leaf_paths(structure.spec)[position]} is a "
                     f"{type(leaf).__name__} that holds tensors, which cannot be returned from "

@@ -1,8 +1,10 @@
 import dataclasses
 import pickle
+import types
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import fxforms as fx
 from tests.modes import assert_close
@@ -227,3 +229,21 @@ def test_being_read_only_counts_only_for_a_function_that_asks():
     for a in (np.eye(2), np.broadcast_to(np.eye(2), (2, 2))) * 2:
         assert_close(compiled(a), f(a))
     assert len(traces) == 1
+
+
+@pytest.mark.parametrize(
+    ("f", "name"),
+    [
+        (lambda x: np.ma.array([1.0, 2, 3], mask=[0, 1, 0]) * x, "MaskedArray"),
+        (lambda x: scipy.sparse.csr_array(np.eye(3)) * x, "_array"),
+        (lambda x: types.SimpleNamespace(pair=np.array([x[0], x[1]])), "SimpleNamespace"),
+    ],
+)
+def test_a_result_that_hides_tensors_among_its_elements_is_refused(f, name):
+    with pytest.raises(fx.TransformError, match=name):
+        fx.jit(f)(x)
+
+
+def test_a_masked_array_that_holds_no_tensor_is_handed_back():
+    masked = np.ma.array([1.0, 2.0], mask=[0, 1])
+    assert fx.jit(lambda x: (x, masked))(x)[1] is masked
