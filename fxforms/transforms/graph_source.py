@@ -1,19 +1,16 @@
 """A graph as the source of a Python function that takes and returns the same pytrees."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import optree
 
 from fxforms.core.types import Value
-from fxforms.ir.printer import Printer, as_tuple, indented
+from fxforms.ir.printer import Printer, as_tuple, indented, is_identifier
 from fxforms.ir.program import Const, Program
 from fxforms.tensor.tensor import Tensor
 from fxforms.transforms.interface import Interface
 from fxforms.transforms.results import Structure
-
-_FIELD_OR_POSITION = re.compile(r"\.\w+|\[\d+\]")
 
 
 def python_source(
@@ -73,10 +70,12 @@ def _path(printer: Printer, accessor: optree.PyTreeAccessor) -> str | None:
     """The keys, fields and positions that reach a leaf, unless a custom node hides them."""
     path = ""
     for entry in accessor:
-        if isinstance(entry, optree.MappingEntry):  # a key's `repr` could be any code
-            path += f"[{printer.literal(entry.entry)}]"
-        elif _FIELD_OR_POSITION.fullmatch(step := entry.codify("")):
+        if entry.kind == optree.PyTreeKind.CUSTOM and type(entry.entry) is int:
+            return None  # the node named no entries, and optree's guess may be another field
+        if (step := entry.codify("")).startswith(".") and is_identifier(step[1:]):
             path += step
+        elif isinstance(entry, optree.GetItemEntry):  # a key's `repr` could be any code
+            path += f"[{printer.literal(entry.entry)}]"
         else:
             return None
     return path

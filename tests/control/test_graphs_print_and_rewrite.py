@@ -1,8 +1,10 @@
+import dataclasses
 import pickle
 import re
 from collections import namedtuple
 
 import numpy as np
+import optree
 import pytest
 
 import fxforms as fx
@@ -100,6 +102,19 @@ def test_the_source_reads_a_dict_by_key_whatever_its_keys_are():
     graph = fx.make_fx(lambda d: d[first].second - d[second])({first: Pair(0, 5.0), second: 3.0})
     reordered = {second: 1.0, first: Pair(0, 8.0)}
     assert from_source(graph)(reordered) == graph(reordered) == 7
+
+
+def test_the_source_reads_a_node_that_names_no_entries():
+    @dataclasses.dataclass
+    class Scaled:
+        scale: float
+        weight: object
+
+    optree.register_pytree_node(
+        Scaled, lambda s: ([s.weight], s.scale), lambda m, c: Scaled(m, *c), namespace="fxforms"
+    )
+    graph = fx.make_fx(lambda s: s.weight * 2)(Scaled(7.0, 1.0))
+    assert from_source(graph)(Scaled(7.0, 4.0)) == 8
 
 
 def test_dot_has_every_op_and_edge():
