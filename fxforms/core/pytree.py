@@ -116,7 +116,7 @@ def exact_key(value: Any) -> Any:
     return cls, contents, _Unhashed(value) if _has_own_equality(cls) else None
 
 
-def _has_own_equality(cls: type) -> bool:
+def _has_own_equality(cls: Any) -> bool:
     """Whether `==` may look at more than the items or the fields."""
     code = getattr(cls.__eq__, "__code__", None)
     if code is None:

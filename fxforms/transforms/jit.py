@@ -6,7 +6,7 @@ import os
 import threading
 import types
 import warnings
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
@@ -96,7 +96,8 @@ class Jitted:
         self._name = label("jit", f)
         self._numbers, self._names = _as_tuple(static_argnums), _as_tuple(static_argnames)
         self._static = self._static_keys()
-        self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
+        # The most recently used last. Ctrl-C while hashing can corrupt an OrderedDict.
+        self._entries: dict[Hashable, _Entry] = {}
         self._shortcuts: tuple[Callable[[Any, Any], Any], ...] = ()
         self._latest: dict[Key, Hashable] = {}
         self._retraces: Counter[Key] | None = Counter()
@@ -149,9 +150,9 @@ class Jitted:
         signature = call.signature()
         key = tuple(signature.items())
         with _lock:
-            entry = self._entries.get(key)
+            entry = self._entries.pop(key, None)
             if entry is not None:
-                self._entries.move_to_end(key)
+                self._entries[key] = entry
         if entry is not None and entry.trace.suits(call):
             return entry
         self._note_retrace(signature)
@@ -160,7 +161,7 @@ class Jitted:
             with _lock:
                 self._entries[key] = entry
                 if len(self._entries) > _CACHED_TRACES:
-                    self._entries.popitem(last=False)
+                    del self._entries[next(iter(self._entries))]
                 self._list_shortcuts()
         return entry
 
