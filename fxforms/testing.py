@@ -91,7 +91,8 @@ def _check_slopes(
         moved = (x + step * d.astype(x.dtype) for x, d in zip(wide, direction, strict=True))
         return [np.asarray(out) for out in f(*moved)]
 
-    step, tolerance = (1e-6, 1e-5) if _rounding(at(0)) < 1e-6 else (4e-3, 1e-2)
+    is_double = _rounding(at(0)) < 1e-6
+    step, tolerance = (1e-6, 1e-5) if is_double else (4e-3, 1e-2)
     tolerance = max(tolerance, _rounding([*point, *slopes]))
     # No one step need suit all the results, so each is left in doubt until some step confirms it.
     in_doubt = set(range(len(slopes)))
@@ -117,7 +118,8 @@ def _check_slopes(
     swallowed = try_to_confirm(_central(1), in_doubt)
     for stencil in (*_ONE_SIDED, *_SHORT):
         try_to_confirm(stencil, in_doubt)
-    try_to_confirm(_LONG, in_doubt & swallowed)
+    if is_double:  # in single precision, the usual step is as long as one can be
+        try_to_confirm(_LONG, in_doubt & swallowed)
     if in_doubt:
         raise failures[min(in_doubt)]
 

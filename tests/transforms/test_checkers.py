@@ -32,7 +32,7 @@ def test_a_step_too_short_to_move_a_result_confirms_nothing():
 @pytest.mark.parametrize(
     "f",
     [
-        lambda a: (a + fx.stop_gradient(np.sin(100 * a)) / 1000).astype(np.float32),
+        lambda a: (1000 + a + fx.stop_gradient(np.sin(100 * a)) / 1000).astype(np.float32),
         lambda a: np.linalg.cholesky(a + fx.stop_gradient(a)).astype(np.float32),
     ],
     ids=["that would average the error away", "that would leave the domain"],
