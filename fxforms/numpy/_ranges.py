@@ -134,6 +134,6 @@ def require(a: Any, dtype: Any = None, requirements: Any = None, *, like: Any = 
     letters = {requirement[0].upper() for requirement in requirements or ()}
     order = "F" if "F" in letters else "C" if "C" in letters else None
     x = FUNCTIONS[np.asarray](array_of(a), dtype, order)
-    if ("W" in letters and x._refusal) or ("O" in letters and x._base is not None):
+    if ("W" in letters and not x.flags.writeable) or ("O" in letters and x._base is not None):
         return x.copy(order or "A")
     return x
