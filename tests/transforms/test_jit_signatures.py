@@ -183,7 +183,7 @@ class PrintedShort:
 )
 def test_static_values_that_only_look_alike_have_their_own_traces(make):
     f = fx.jit(lambda x, c: x * float(getattr(c, "scale", c)), static_argnums=1)
-    with np.printoptions(precision=3, legacy="1.13"):
+    with np.printoptions(precision=3):
         for scale in (1 + 2**-50, 1 + 2**-49):
             assert f(1.0, make(scale)) == scale
 
