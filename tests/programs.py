@@ -66,6 +66,14 @@ def scan_over(a, b, k):
     return fx.scan(step, np.cos(a[0]), a, reverse=bool(k % 2))[k // 2 % 2]
 
 
+def softmax(a, b, k):
+    # Saturated values lie within rounding of each other, where the slope of `max` jumps.
+    scores = np.sin(a)
+    if np.ndim(a):
+        scores = scores + (np.arange(a.shape[-1]) / 97).astype(scores.dtype)
+    return np.exp(scores - np.max(scores, -1, keepdims=True)) / 2
+
+
 def assign(a, b, k):
     a[choose(KEYS, k)] = b
 
@@ -123,7 +131,7 @@ ARITHMETIC = {
     "where": lambda a, b, k: np.where(np.sin(3 * a) > 0.2, b, np.cos(a)),
     "reduce": lambda a, b, k: choose([np.sum, np.prod], k)(bounded(a), axis_of(a, k // 2)),
     "centre": lambda a, b, k: a - np.sum(a, axis_of(a, k), keepdims=True) / 3,
-    "softmax": lambda a, b, k: np.exp(np.sin(a) - np.max(np.sin(a), -1, keepdims=True)) / 2,
+    "softmax": softmax,
     "cumulative": lambda a, b, k: choose([np.cumsum, np.cumprod], k)(
         bounded(a), axis_of(a, k // 2)
     ),

@@ -113,7 +113,7 @@ def check_stack(program, inputs, stack, rng):
             f = fx.vmap(f, tuple(in_dims))
 
 
-checked = set()
+checked, failed = set(), set()
 
 
 def check_program(candidates, input_shapes, dtypes, stack, seed):
@@ -122,16 +122,19 @@ def check_program(candidates, input_shapes, dtypes, stack, seed):
     program = valid_steps(candidates, inputs)
     # Only a program that is new, and that is checked to the end, counts.
     identity = hash((*program, input_shapes, dtypes, *stack))
-    if not program or identity in checked:
+    # One that has failed must run again while it is shrunk, even if it passed on other inputs.
+    if not program or (identity in checked and identity not in failed):
         reject()
     try:
         check_stack(program, inputs, stack, rng)
     except IllConditioned:
         event("ill-conditioned")
         reject()
-    except fx.TransformError as error:
+    except Exception as error:
         # The one refusal that a valid program may meet.
-        assert "layout" in str(error)
+        if not (isinstance(error, fx.TransformError) and "layout" in str(error)):
+            failed.add(identity)
+            raise
         event("refused for an unknown layout")
         reject()
     checked.add(identity)
@@ -205,3 +208,11 @@ def test_programs_that_once_failed(program, shapes, stack):
     inputs = [rng.normal(size=shape) for shape in shapes]
     with contextlib.suppress(IllConditioned):  # the steep ones are, once differentiated
         check_stack([step(*parts) for parts in program], inputs, stack, rng)
+
+
+def test_a_program_whose_maximum_was_tied_by_rounding():
+    program = [step("stack", 0), *[step("index", 0)] * 2, Step("checkpoint", 0, 2, 0)]
+    program += [step("index", 0), step("softmax", 0)]
+    rng = np.random.default_rng(773)
+    inputs = [rng.normal(size=(3, 17, 3)).astype(np.float32) for _ in range(2)]
+    check_stack(program, inputs, ["jvp"], rng)
