@@ -138,7 +138,7 @@ class Tensor(Handle):
         np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
         return importlib.import_module("fxforms.numpy")
 
-    # SciPy's sparse matrices, masked arrays and pandas defer to this, and so reach our errors.
+    # SciPy's sparse matrices and pandas defer to this, and so reach our errors.
     __array_priority__ = 100.0
     __pandas_priority__ = 5000
 

@@ -5,6 +5,7 @@ import inspect
 import os
 import re
 from collections.abc import Callable
+from traceback import walk_tb
 from types import TracebackType
 from typing import Any, TypeVar
 
@@ -17,6 +18,11 @@ _PACKAGE_DIRECTORY = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _OBJECT_ARRAY_TROUBLE = re.compile(
     r"dtype\('O'\)|(?<!' )object|loop of ufunc|input types|data type|REFS_OK"
     r"|'(float|int|Tensor)' object has no attribute"
+)
+# The operators of a masked array never defer to a tensor, so they cannot be refused beforehand.
+_MASKED_ARRAY_NOTE = (
+    "This came from numpy.ma. A MaskedArray can hold tensors only as an object array, and cannot "
+    "have a traced mask. Use plain arrays, as in np.where(m.mask, 0, m.filled(1) * t)."
 )
 
 
@@ -71,12 +77,22 @@ def clarified(error: Exception, name: str, made_object_array: bool) -> Exception
                 f"{name}: NumPy made an object array from tensors, as np.array([t, t]) and "
                 f"np.asarray(t) do, and then could not use it: {error}. Build the array with "
                 f"np.stack, or `import fxforms.numpy as np`. If SciPy did this, look for the "
-                f"function in fxforms.scipy, or use a sparse matrix's .toarray()."
+                f"function in fxforms.scipy, or use a sparse matrix's .toarray(). If a "
+                f"MaskedArray did, use its .filled() and .mask."
             )
     traceback = error.__traceback__
+    is_about_tensors = made_object_array or isinstance(found, TransformError)
+    is_noted = _MASKED_ARRAY_NOTE in getattr(found, "__notes__", ())
+    if is_about_tensors and not is_noted and _passes_through_numpy_ma(traceback):
+        found.add_note(_MASKED_ARRAY_NOTE)
     if not os.environ.get("FXFORMS_FULL_TRACEBACKS"):
         traceback = _without_our_frames(traceback)
     return found.with_traceback(traceback)
+
+
+def _passes_through_numpy_ma(traceback: TracebackType | None) -> bool:
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(traceback))
+    return any(module.startswith("numpy.ma.") for module in modules)
 
 
 def _without_our_frames(traceback: TracebackType | None) -> TracebackType | None:

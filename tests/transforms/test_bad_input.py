@@ -90,6 +90,32 @@ def test_a_misuse_is_explained_and_the_next_call_works(misuse, message):
     assert fx.vmap(fx.grad(loss))(x).tolist() == [2, 4, 6]
 
 
+masked = np.ma.array([2.0, 4.0, 8.0], mask=[0, 1, 0])
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: masked / x,
+        lambda x: masked < x,
+        lambda x: np.sin(masked - x),
+        lambda x: (masked * x).max(),
+        lambda x: masked.copy().__iadd__(x),
+        lambda x: np.ma.masked_where(x < 0, x),
+        np.ma.log,
+    ],
+)
+def test_a_failure_that_a_masked_array_caused_names_it(f):
+    with pytest.raises((fx.TransformError, TypeError), match="MaskedArray") as caught:
+        fx.jit(fx.vmap(f))(x[None])
+    assert len(getattr(caught.value, "__notes__", ())) <= 1
+
+
+def test_what_works_with_a_masked_array_on_the_left_honours_the_mask():
+    value, gradient = fx.value_and_grad(lambda x: (masked * x).mean())(x)
+    assert (value, gradient.tolist()) == (13, [1, 0, 4])
+
+
 REJECTED_BY_NUMPY = [
     lambda x: x + np.ones(2),
     lambda x: x @ np.ones(2),
