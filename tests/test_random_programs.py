@@ -67,6 +67,11 @@ class IllConditioned(Exception):
     """Rounding alone moves this program's results too far for a comparison to mean anything."""
 
 
+def is_far(x, moved, inputs):
+    scale = max(np.abs(x).max(initial=0), 1e-2)
+    return np.abs(x - moved).max(initial=0) > scale * _rounding(inputs) / 2
+
+
 def require_conditioning(f, inputs, rng):
     """Inputs are nudged both ways, since a jump within rounding of them lies on only one side."""
     nudges = [8 * np.finfo(x.dtype).eps * rng.normal(size=x.shape) for x in inputs]
@@ -76,10 +81,39 @@ def require_conditioning(f, inputs, rng):
         return floating(f(*(np.array(x * (1 + sign * nudge), x.dtype) for x, nudge in pairs)))
 
     for x, *nearby in zip(floating(f(*map(np.array, inputs))), at(1), at(-1), strict=True):
-        scale = max(np.abs(x).max(initial=0), 1e-2)
-        moved = np.abs(x - np.array(nearby)).max(initial=0)
-        if scale > 1e4 or moved > scale * _rounding(inputs) / 2:
-            raise IllConditioned
+        if np.abs(x).max(initial=0) > 1e4 or is_far(x, np.array(nearby), inputs):
+            raise IllConditioned("huge, or sensitive to its inputs")
+
+
+def require_accuracy(f, inputs):
+    """A nudge seldom changes how a large sum rounds, so double precision must show that error."""
+    rng = np.random.default_rng(0)
+    for spread in (0, *[1e-3] * 8):
+        point = [np.array(x * rng.normal(1, spread, x.shape), x.dtype) for x in inputs]
+        precise = floating(f(*(x.astype(float) for x in point)))
+        for exact, rounded in zip(precise, floating(f(*point)), strict=True):
+            if is_far(exact, rounded, inputs):
+                raise IllConditioned("the reference is inaccurate in float32")
+
+
+@contextlib.contextmanager
+def where_accurate(reference, inputs):
+    """Costly, so asked only where the answer matters. It never sees the result under test."""
+    try:
+        yield
+    except AssertionError:
+        require_accuracy(reference, inputs)
+        raise
+
+
+def looped(f, size, in_dims):
+    def sample(xs, i):
+        pairs = zip(xs, in_dims, strict=True)
+        return (x if dim is None else np.take(x, i, dim) for x, dim in pairs)
+
+    return lambda *xs: fx.tree_map(
+        lambda *outs: np.stack(outs), *(f(*sample(xs, i)) for i in range(size))
+    )
 
 
 def check_stack(program, inputs, stack, rng):
@@ -92,7 +126,8 @@ def check_stack(program, inputs, stack, rng):
     has_room_for_jit = len(stack) < DEEPEST_STACK and stack[-1] != "jit"
     for transform in [*stack, "jit"] if has_room_for_jit else stack:
         if transform == "jit":
-            check_jit(f, inputs)
+            with where_accurate(f, inputs):
+                check_jit(f, inputs)
             f = fx.jit(f)
         elif transform in ("grad", "jvp"):
             if all(x.dtype == np.float64 for x in inputs):
@@ -109,7 +144,8 @@ def check_stack(program, inputs, stack, rng):
                 for x, dim in zip(inputs, in_dims, strict=True)
             ]
             require_conditioning(fx.vmap(f, tuple(in_dims)), inputs, rng)
-            check_vmap(f, inputs, tuple(in_dims))
+            with where_accurate(looped(f, size, in_dims), inputs):
+                check_vmap(f, inputs, tuple(in_dims))
             f = fx.vmap(f, tuple(in_dims))
 
 
@@ -127,8 +163,8 @@ def check_program(candidates, input_shapes, dtypes, stack, seed):
         reject()
     try:
         check_stack(program, inputs, stack, rng)
-    except IllConditioned:
-        event("ill-conditioned")
+    except IllConditioned as reason:
+        event(f"ill-conditioned: {reason}")
         reject()
     except Exception as error:
         # The one refusal that a valid program may meet.
@@ -216,3 +252,29 @@ def test_a_program_whose_maximum_was_tied_by_rounding():
     rng = np.random.default_rng(773)
     inputs = [rng.normal(size=(3, 17, 3)).astype(np.float32) for _ in range(2)]
     check_stack(program, inputs, ["jvp"], rng)
+
+
+def test_a_program_that_magnifies_the_rounding_of_a_large_sum():
+    program = [step("softmax", 57), step("centre", 15, 2), step("index", 19, 2), step("index", 0)]
+    program += [step("index", 53, 1), step("add_at", 1), step("index", 0), step("index", 0, 1)]
+    program += [step("centre", 14, 5), step("index", 4, 5), step("row", 0, 1), step("binary", 2, 8)]
+    program += [step("reshape", 0), step("while", 0, 2)]
+
+    def check(dtype):
+        rng = np.random.default_rng(63)
+        inputs = [rng.normal(size=shape).astype(dtype) for shape in [(3, 4, 17), (4, 17)]]
+        check_stack(program, inputs, ["grad", "grad"], rng)
+
+    check(np.float64)
+    with contextlib.suppress(IllConditioned):
+        check(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "offset", "outcome"),
+    [("f", 0, AssertionError), ("d", 1e5, AssertionError), ("f", 1e5, IllConditioned)],
+)
+def test_only_an_inaccurate_reference_excuses_a_mismatch(dtype, offset, outcome):
+    reference = looped(lambda x: [np.sin(x + offset)], 2, [0])
+    with pytest.raises(outcome), where_accurate(reference, [np.array([0.3, 0.7], dtype)]):
+        raise AssertionError
