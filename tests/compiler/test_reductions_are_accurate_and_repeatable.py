@@ -12,7 +12,15 @@ import fxforms as fx
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
     ("shape", "axis"),
-    [((3_000_001,), 0), ((20, 100_003), 1), ((400_003, 3), 0), ((50_001, 40), 0)],
+    [
+        ((3_000_001,), 0),
+        ((20, 100_003), 1),
+        ((400_003, 3), 0),
+        ((50_001, 40), 0),
+        # Too little work to share, so that only the limit on terms keeps a chunk short.
+        ((1000, 40), 0),
+        ((2047, 16), 0),
+    ],
 )
 def test_a_long_sum_of_equal_terms_does_not_drift(shape, axis, dtype):
     x = np.full(shape, 0.1, dtype)

@@ -7,8 +7,6 @@ The chunks depend on shapes alone, so the order of the additions does too.
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from fxforms.compiler.loops import costs, strides
 from fxforms.compiler.loops.from_reductions import identity
 from fxforms.compiler.loops.ir import Buffer, Kernel, Nest, Op, View
@@ -17,7 +15,7 @@ from fxforms.compiler.loops.scope import load, store
 PARTIAL_BYTES = 32 * 1024  # of running results, so that they stay in the nearest cache
 _MIN_SPANNED_ROWS = 128
 # How many terms one running result takes. Fewer make more partial results, and more lose accuracy.
-_FEWEST_TERMS, _MOST_SINGLE_TERMS, _MOST_TERMS = 16, 128, 1024
+_FEWEST_TERMS, _MOST_TERMS = 16, 128
 # A reduction down the columns of a large array takes this many bytes, or rows, at a time.
 _CHUNK_BYTES, _MIN_CHUNK_ROWS = 128 * 1024, 32
 _ENOUGH_TASKS = 16
@@ -53,9 +51,8 @@ def _chunk_rows(kernel: Kernel) -> list[Kernel]:
     first, (rows,) = kernel.nests[0], kernel.shape
     spanning = [(nest, op) for nest in kernel.nests for op in nest.ops if op.name == "accumulate"]
     lanes = first.lanes if first.vector_axis == 0 else 1
-    single = any(op.dtype == np.float32 for _, op in spanning)
     terms = rows // lanes // costs.task_count(kernel.work)
-    terms = min(max(terms, _FEWEST_TERMS), _MOST_SINGLE_TERMS if single else _MOST_TERMS)
+    terms = min(max(terms, _FEWEST_TERMS), _MOST_TERMS)
     _split_off_chunks(kernel, 0, min(terms, rows // lanes // 2) * lanes)
     finishers = [_to_partials(nest, op, lanes) for nest, op in spanning]
     return [*(_starter(op) for _, op in spanning), kernel, *finishers]
