@@ -1,7 +1,7 @@
 """Cut long reductions into chunks, whose partial results a later kernel combines.
 
 That lets threads share one reduction, and lets a sum over rows run beside other work on each row.
-The chunks depend on shapes alone, so the order of the additions does too.
+The chunks follow from shapes and the target, so the order of the additions does too.
 """
 
 import math
