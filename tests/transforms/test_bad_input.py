@@ -2,6 +2,7 @@ import math
 import traceback
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 
@@ -80,6 +81,10 @@ MISUSES = {
         lambda: fx.jacrev(lambda w: scipy.sparse.eye_array(3) @ w)(x),
         "toarray",
     ),
+    "series": (lambda: fx.grad(loss)(pd.Series(x)), "Series"),
+    "series on the left": (lambda: fx.jit(lambda w: pd.Series(x) * w)(x), "Series"),
+    "data frame": (lambda: fx.vmap(loss)(pd.DataFrame(np.eye(3))), "DataFrame"),
+    "data frame operand": (lambda: fx.jit(lambda w: w @ pd.DataFrame(np.eye(3)))(x), "DataFrame"),
 }
 
 
