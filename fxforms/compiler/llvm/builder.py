@@ -9,6 +9,10 @@ from typing import NamedTuple
 
 from fxforms.compiler.llvm.target import Target
 
+# Where a lane is a constant zero in both operands, LLVM 22 takes that lane of the result for zero,
+# and deletes a `select` that would have cleared it. These two give NaN there, so they are fenced.
+_NAN_FROM_ZEROS = ("fdiv", "frem")
+
 
 class Reg(NamedTuple):
     """An SSA value or a literal. It formats as a typed operand, such as `i64 %3`."""
@@ -131,7 +135,12 @@ class Function:
 
     def binary(self, opcode: str, x: Reg, y: Reg | float) -> Reg:
         other = y if isinstance(y, Reg) else literal(x.type, y)
-        return self.op(x.type, f"{opcode} {x}, {other.name}")
+        result = self.op(x.type, f"{opcode} {x}, {other.name}")
+        return self._fenced(result) if opcode in _NAN_FROM_ZEROS and x.type[0] == "<" else result
+
+    def _fenced(self, x: Reg) -> Reg:
+        """`x`, with LLVM knowing nothing of its lanes. It costs no instruction."""
+        return self.call(f"llvm.arithmetic.fence.{mangled(x.type)}", [x], x.type)
 
     def compare(self, opcode: str, x: Reg, y: Reg | float) -> Reg:
         """`opcode` includes the predicate, as in `fcmp olt`."""

@@ -1,6 +1,6 @@
 """The elementwise primitives as LLVM instructions on scalars or vectors, with NumPy's semantics.
 
-No value of an operand traps or gives poison, so lanes that are masked off may hold any number.
+No value of an operand traps or gives poison, since a vector's spare lanes may hold any number.
 """
 
 import functools
