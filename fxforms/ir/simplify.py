@@ -103,6 +103,8 @@ def multiply_by_exact_reciprocal(r: Rewriter, node: Node) -> Replacement:
         reciprocal = np.reciprocal(divisor)
         if reciprocal * divisor != 1 or divisor != float(divisor):
             return None
+    if abs(reciprocal) < np.finfo(reciprocal.dtype).smallest_normal:
+        return None  # a thread that flushes subnormal numbers would take it for zero
     return r.broadcast(r.emit(ops.multiply, x, Const(reciprocal)), out.shape)
 
 

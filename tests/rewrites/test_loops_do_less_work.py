@@ -120,4 +120,5 @@ def test_products_that_feed_each_other_are_not_merged():
             total = total + np.outer(x, x)
         return total, x
 
-    assert op_names(rewritten(f, random(70), random(70, 70))).count("contract") == 4 + 1
+    program = rewritten(f, random(70), random(70, 70))
+    assert [node.op for node in program.nodes].count("contract") == 4 + 1

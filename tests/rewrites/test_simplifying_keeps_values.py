@@ -49,13 +49,13 @@ def test_identities_keep_every_bit(f, remaining):
     assert op_names(rewritten(f, SPECIAL, run=simplify, rtol=0)) == remaining
 
 
-def test_only_the_compiler_merges_a_sum_of_sums():
+def test_a_sum_of_sums_is_not_merged():
     def f(x):
         return x.sum(0).sum()
 
     cancelling = np.array([[1e308, 1e308], [-1e308, -1e308]])
     assert op_names(rewritten(f, cancelling, run=simplify, rtol=0)) == ["reduce_sum"] * 2
-    assert op_names(rewritten(f, random(2, 2))) == ["reduce_sum"]
+    assert op_names(rewritten(f, random(2, 2))) == ["reduce_sum"] * 2
 
 
 def test_writes_that_cover_an_array_become_one_join():

@@ -4,9 +4,10 @@ import functools
 import math
 import string
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 
 from fxforms import ops
+from fxforms.compiler.rewrites.overflow_guards import REGROUPED_LABELS, terms_of_sums
 from fxforms.core.levels import PRIMITIVES
 from fxforms.ir.passes import in_subprograms
 from fxforms.ir.program import Atom, Node, Program, Var, make_node
@@ -65,8 +66,10 @@ def side_of_few_rows(node: Node) -> int | None:
     return side if rows <= _FEW_ROWS and is_large else None
 
 
-def unused_label(contraction: Node) -> str:
-    return next(c for c in string.ascii_letters if c not in contraction.params["subscripts"])
+def unused_label(contraction: Node, summed: bool = False) -> str:
+    """A label for the axis along which like contractions are stacked, and perhaps `summed`."""
+    choices = REGROUPED_LABELS * summed + string.ascii_letters
+    return next(c for c in choices if c not in contraction.params["subscripts"])
 
 
 def _kind(node: Node) -> Hashable:
@@ -93,15 +96,17 @@ def _merge_summed(nodes: Sequence[Node], outputs: Sequence[Atom]) -> list[Node]:
     """`a @ b + c @ d + ...` is one contraction of stacked operands."""
     uses = Counter([*outputs, *(atom for node in nodes for atom in node.inputs)])
     read_once: dict[Atom, Node] = {v: node for node in nodes for v in node.outputs if uses[v] == 1}
-
-    def term_source(atom: Atom, add: Node) -> Node | None:
-        return read_once.get(atom) if atom.type == add.outputs[0].type else None
-
-    within_sums = {term_source(x, node) for node in nodes if node.op == "add" for x in node.inputs}
-    writer = _Writer()
+    sums, writer = terms_of_sums(nodes, outputs), _Writer()
     for node in nodes:
-        is_whole_sum = node.op == "add" and node not in within_sums
-        groups, terms = _terms_of(node, term_source) if is_whole_sum else ([], [])
+        alike: defaultdict[Hashable, list[Node]] = defaultdict(list)
+        terms = []
+        for term in sums.get(node, ()):
+            source = read_once.get(term)
+            if source and has_large_result(source) and term.type == node.outputs[0].type:
+                alike[_kind(source)].append(source)
+            else:
+                terms.append(term)
+        groups = alike.values()
         if all(len(group) < _LEAST_TERMS for group in groups):
             writer.nodes.append(node)
             continue
@@ -114,26 +119,9 @@ def _merge_summed(nodes: Sequence[Node], outputs: Sequence[Atom]) -> list[Node]:
     return writer.nodes
 
 
-def _terms_of(
-    add: Node, term_source: Callable[[Atom, Node], Node | None]
-) -> tuple[list[list[Node]], list[Atom]]:
-    """The terms of a tree of additions: groups of like contractions, and the others."""
-    groups: defaultdict[Hashable, list[Node]] = defaultdict(list)
-    others, pending = [], list(add.inputs[::-1])
-    while pending:
-        source = term_source(atom := pending.pop(), add)
-        if source and source.op == "add":
-            pending += source.inputs[::-1]
-        elif source and has_large_result(source):
-            groups[_kind(source)].append(source)
-        else:
-            others.append(atom)
-    return list(groups.values()), others
-
-
 def _sum_as_one(writer: _Writer, terms: Sequence[Node]) -> Atom:
     left, right, out = ops.parse_subscripts(terms[0].params["subscripts"])
-    label = unused_label(terms[0])
+    label = unused_label(terms[0], summed=True)
     stacks = [writer.stack([term.inputs[side] for term in terms]) for side in (0, 1)]
     return writer.emit("contract", *stacks, subscripts=f"{label}{left},{label}{right}->{out}")
 

@@ -7,12 +7,15 @@ sample's gradient and summing them costs little more than the gradient of the wh
 import functools
 import math
 import string
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fxforms import ops
+from fxforms.compiler.rewrites.factors import Factor, Product, aligned, carrier, only, without
+from fxforms.compiler.rewrites.moved_weights import with_weights_on_factors
+from fxforms.compiler.rewrites.overflow_guards import REGROUPED_LABELS
 from fxforms.core.primitive import Primitive
 from fxforms.ir.program import Atom, Const, Node
 from fxforms.ir.rearrangements import padded
@@ -23,33 +26,6 @@ _LEAST_SIZE = 4096
 _LEAST_EXPANSION = 4
 _MOST_STEPS_BACK = 8
 _FLOAT64 = np.dtype(np.float64)
-
-
-class Factor(NamedTuple):
-    value: Atom
-    labels: str
-
-
-class Product(NamedTuple):
-    """An array seen as a contraction. Each of its axes is a run of labels, merged by a reshape."""
-
-    x: Factor
-    y: Factor
-    axes: Sequence[str]
-
-    @property
-    def sizes(self) -> dict[str, int]:
-        pairs = zip(
-            self.x.labels + self.y.labels, self.x.value.shape + self.y.value.shape, strict=True
-        )
-        return dict(pairs)
-
-    @property
-    def is_outer(self) -> bool:
-        return len("".join(self.axes)) == len(self.sizes)
-
-    def labels_of(self, axes: Iterable[int]) -> str:
-        return "".join(self.axes[axis] for axis in axes)
 
 
 def _expands(node: Node) -> bool:
@@ -70,27 +46,11 @@ def is_seed(node: Node) -> bool:
     return _expands(node) or any(label in left and label in right for label in result)
 
 
-def _only(labels: Iterable[str], among: str) -> str:
-    return "".join(label for label in labels if label in among)
-
-
-def _without(labels: Iterable[str], dropped: str) -> str:
-    return "".join(label for label in labels if label not in dropped)
-
-
 def _factor(r: Rewriter, value: Atom, axes: Sequence[str], sizes: dict[str, int]) -> Factor:
     """`value`, which broadcasts against an array with these axes, with one axis for each label."""
     shape = padded(value.shape, len(axes))
     labels = "".join(run for run, size in zip(axes, shape, strict=True) if size != 1)
     return Factor(r.reshape(value, [sizes[label] for label in labels]), labels)
-
-
-def _aligned(r: Rewriter, factor: Factor, labels: str) -> Atom:
-    """The factor, arranged to broadcast against an array with these labels."""
-    value, own = factor
-    sizes = dict(zip(own, value.shape, strict=True))
-    ordered = r.transpose(value, [own.index(label) for label in _only(labels, own)])
-    return r.reshape(ordered, [sizes.get(label, 1) for label in labels])
 
 
 def _seed_product(r: Rewriter, node: Node) -> Product:
@@ -119,14 +79,10 @@ def _regrouped(product: Product, shape: Sequence[int]) -> Product | None:
     return product._replace(axes=axes)
 
 
-def _scaled(r: Rewriter, product: Product, op: Primitive, weight: Factor) -> Product | None:
-    """The product with a weight applied to the smaller factor that has all of the weight's axes."""
-    fitting = [f for f in (product.x, product.y) if not _without(weight.labels, f.labels)]
-    if not fitting:
-        return None
-    old = min(fitting, key=lambda factor: factor.value.type.size)
-    new = Factor(r.emit(op, old.value, _aligned(r, weight, old.labels)), old.labels)
-    return product._replace(x=new) if old is product.x else product._replace(y=new)
+def _scaled(product: Product, op: Primitive, weight: Factor) -> Product | None:
+    """The product with one more weight, if one of its factors could take that."""
+    weights = (*product.weights, (op, weight))
+    return product._replace(weights=weights) if carrier(product, weight) else None
 
 
 def _as_product(r: Rewriter, atom: Atom, steps: int = _MOST_STEPS_BACK) -> Product | None:
@@ -154,7 +110,12 @@ def _look_behind(r: Rewriter, node: Node, steps: int) -> Product | None:
         return product._replace(axes=[product.axes[axis] for axis in node.params["axes"]])
     if node.op == "reshape":
         return _regrouped(product, node.params["shape"])
-    return _scaled(r, product, node.primitive, _factor(r, rest[0], product.axes, product.sizes))
+    return _scaled(product, node.primitive, _factor(r, rest[0], product.axes, product.sizes))
+
+
+def _contracted(r: Rewriter, product: Product, kept: str) -> Atom:
+    x, y = product.x, product.y
+    return r.contract(x.value, y.value, x.labels, y.labels, kept)
 
 
 def _sum_over(r: Rewriter, product: Product, kept: str) -> Atom | None:
@@ -162,11 +123,15 @@ def _sum_over(r: Rewriter, product: Product, kept: str) -> Atom | None:
 
     Summing one factor first would give an infinity where the plain sum gives NaN.
     """
-    x, y, axes = product
-    summed = _without("".join(axes), kept)
-    if not summed or _without(summed, _only(x.labels, y.labels)):
+    x, y, axes, weights = product
+    summed = without("".join(axes), kept)
+    if not summed or without(summed, only(x.labels, y.labels)):
         return None
-    return r.contract(x.value, y.value, x.labels, y.labels, kept)
+    if weights:
+        return with_weights_on_factors(r, product, kept, _contracted)
+    if not product.is_outer and not only(x.labels, REGROUPED_LABELS):  # two sums become one
+        x, y = (Factor(v, labels.replace(summed[0], REGROUPED_LABELS[0])) for v, labels in (x, y))
+    return _contracted(r, product._replace(x=x, y=y), kept)
 
 
 @rule("reduce_sum")
@@ -174,7 +139,7 @@ def sum_within_contraction(r: Rewriter, node: Node) -> Replacement:
     product = _as_product(r, node.inputs[0])
     if product is None:
         return None
-    kept = _without("".join(product.axes), product.labels_of(node.params["axes"]))
+    kept = without("".join(product.axes), product.labels_of(node.params["axes"]))
     total = _sum_over(r, product, kept)
     return total and r.reshape(total, node.outputs[0].shape)
 
@@ -184,12 +149,12 @@ def weighted_sum_within_contraction(r: Rewriter, node: Node) -> Replacement:
     *operands, out = ops.parse_subscripts(node.params["subscripts"])
     for side in (0, 1):
         own, others = operands[side], operands[1 - side]
-        product = None if _without(others, own) else _as_product(r, node.inputs[side])
+        product = None if without(others, own) else _as_product(r, node.inputs[side])
         if product is None:
             continue
         runs = dict(zip(own, product.axes, strict=True))
         weight = _factor(r, node.inputs[1 - side], [runs[c] for c in others], product.sizes)
-        scaled = _scaled(r, product, ops.multiply, weight)
+        scaled = _scaled(product, ops.multiply, weight)
         if total := scaled and _sum_over(r, scaled, "".join(runs[label] for label in out)):
             return r.reshape(total, node.outputs[0].shape)
     return None
@@ -210,12 +175,12 @@ def _is_ordinary(r: Rewriter, x: Atom) -> Atom:
 
 def _squares(r: Rewriter, factor: Factor, kept: str) -> _Squares:
     """Sum a factor's squares down to the labels in `kept`, in float64 and without overflow."""
-    labels = _only(factor.labels, kept)
+    labels = only(factor.labels, kept)
     axes = tuple(axis for axis, label in enumerate(factor.labels) if label not in kept)
     zero, scale = Const(np.float64(0)), Const(np.float64(1))
 
     def reduced(op: Primitive, value: Atom, onto: str = kept) -> Atom:
-        return _aligned(r, Factor(r.emit(op, value, axes=axes) if axes else value, labels), onto)
+        return aligned(r, Factor(r.emit(op, value, axes=axes) if axes else value, labels), onto)
 
     def largest(onto: str) -> Atom:
         found = reduced(ops.reduce_max, r.emit(ops.absolute, factor.value), onto)
@@ -231,7 +196,11 @@ def _squares(r: Rewriter, factor: Factor, kept: str) -> _Squares:
 
 def _squared_norm(r: Rewriter, product: Product, kept: str) -> Atom | None:
     """The sum of an outer product's squares over its other labels, in float64."""
-    shared = _without(_only(product.x.labels, product.y.labels), kept)
+    if product.weights:
+        if not without("".join(product.axes), kept):
+            return None
+        return with_weights_on_factors(r, product, kept, _squared_norm, squared=True)
+    shared = without(only(product.x.labels, product.y.labels), kept)
     if len(shared + kept) == len(product.sizes):  # nothing is summed within one factor
         if product.x.value.dtype == _FLOAT64:
             return None  # there is no wider type to keep the squares from overflowing
@@ -256,7 +225,7 @@ def norm_from_factors(r: Rewriter, node: Node) -> Replacement:
     product = square and _as_product(r, r.reshape(square.inputs[0], x.shape))
     if not product or not product.is_outer:
         return None
-    kept = _without("".join(product.axes), product.labels_of(node.params["axes"]))
+    kept = without("".join(product.axes), product.labels_of(node.params["axes"]))
     norm = _squared_norm(r, product, kept)
     return norm and r.reshape(r.cast(norm, out.dtype), out.shape)
 
@@ -266,8 +235,8 @@ def _joined_products(r: Rewriter, atom: Atom) -> Node | None:
     joined, verdicts = r.source(atom, "concatenate"), r.notes["joins outer products"]
     if joined and atom not in verdicts:
         squares = [r.source(part, "square") for part in joined.inputs]
-        parts = [*joined.inputs, *(square.inputs[0] for square in squares if square)]
-        products = (_as_product(r, part) for part in parts)
+        pieces = [*joined.inputs, *(square.inputs[0] for square in squares if square)]
+        products = (_as_product(r, piece) for piece in pieces)
         verdicts[atom] = any(product and product.is_outer for product in products)
     return joined if joined and verdicts[atom] else None
 
@@ -280,7 +249,7 @@ def product_with_itself_is_norm(r: Rewriter, node: Node) -> Replacement:
         return None
     axes = tuple(axis for axis, label in enumerate(left) if label not in out)
     total = r.emit(ops.reduce_sum, r.emit(ops.square, x), axes=axes)
-    return _aligned(r, Factor(total, _only(left, out)), out)
+    return aligned(r, Factor(total, only(left, out)), out)
 
 
 @rule("square", "multiply", "divide", "reduce_sum", "contract")

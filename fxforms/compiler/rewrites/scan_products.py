@@ -99,7 +99,7 @@ def contract_all_steps_afterwards(r: Rewriter, node: Node) -> Replacement:
     stacks.update(zip(ys, new_stacks, strict=True))
     for position, product in moved.items():
         left, right, out = ops.parse_subscripts(product.params["subscripts"])
-        step, (x, y) = unused_label(product), product.inputs
+        step, (x, y) = unused_label(product, summed=True), product.inputs
         summed = r.contract(stacks[x], stacks[y], step + left, step + right, out)
         first = results[position]
         results[position] = summed if r.uniform(first) == 0 else r.emit(ops.add, first, summed)

@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from fxforms import ops
+from fxforms.control.flags import chosen
 from fxforms.core.types import Array, ArrayType, Shape
 from fxforms.ir.program import Atom, Const, Node
 from fxforms.ir.rearrangements import padded
@@ -25,13 +26,13 @@ _MOST_TERMS = 12
 
 
 class Term(NamedTuple):
-    """A vector of values, and the place of each in the flattened array. Places may repeat."""
+    """A vector of values, and the place of each in the flattened array."""
 
     places: Array
     values: Atom
 
 
-Sparse: TypeAlias = list[Term]  # the array is their sum
+Sparse: TypeAlias = list[Term]  # the array is their sum, and zero elsewhere
 
 
 def is_seed(node: Node) -> bool:
@@ -91,7 +92,27 @@ def _fits(entries: int, type: ArrayType) -> bool:
     return entries <= min(type.size // _COST_OF_PICKING, _MOST_ENTRIES)
 
 
-def _result(r: Rewriter, terms: Sparse, type: ArrayType) -> Atom:
+def _disjoint(r: Rewriter, terms: Sparse) -> Sparse:
+    """The same array as terms in which no place occurs twice.
+
+    Later ops must meet whole elements: `a * w + b * w` may overflow where `(a + b) * w` does not.
+    """
+    found: Sparse = []
+    for term in terms:
+        meets = [bool(np.isin(term.places, other.places).any()) for other in found]
+        group = [*chosen(found, meets), term]
+        found = chosen(found, [not flag for flag in meets])
+        places = np.unique(np.concatenate([member.places for member in group]))
+        if len(group) > 1 or len(places) < len(term.places):
+            values = r.full(ArrayType(places.shape, term.values.dtype), 0)
+            for member in group:
+                values = _add_into(r, values, places.searchsorted(member.places), member.values)
+            term = Term(places, values)
+        found.append(term)
+    return found
+
+
+def _result(r: Rewriter, terms: Sparse, type: ArrayType, may_overlap: bool = False) -> Atom:
     """Emit the array in full, and note its terms if they are still few."""
     merged: dict[bytes, Term] = {}
     for places, values in terms:
@@ -100,14 +121,15 @@ def _result(r: Rewriter, terms: Sparse, type: ArrayType) -> Atom:
         merged[key] = Term(places, values)
     # What is emitted from here on is dense, though the same ops may have been noted before.
     notes, r.notes["sparse"] = r.notes["sparse"], {}
+    terms = _disjoint(r, [*merged.values()]) if may_overlap else [*merged.values()]
     flat = r.full(ArrayType((type.size,), type.dtype), 0)
-    for term in merged.values():
+    for term in terms:
         flat = _add_into(r, flat, *term)
     dense = r.reshape(flat, type.shape)
     r.notes["sparse"] = notes
-    entries = sum(len(term.places) for term in merged.values())
-    if 0 < len(merged) <= _MOST_TERMS and _fits(entries, type):
-        notes[dense] = list(merged.values())
+    entries = sum(len(term.places) for term in terms)
+    if 0 < len(terms) <= _MOST_TERMS and _fits(entries, type):
+        notes[dense] = terms
     return dense
 
 
@@ -189,7 +211,7 @@ def add_entries(r: Rewriter, node: Node) -> Replacement:
         return None
     if node.op == "subtract":
         second = [Term(places, r.emit(ops.negative, values)) for places, values in second]
-    return _result(r, first + second, out.type)
+    return _result(r, first + second, out.type, may_overlap=True)
 
 
 @rule("reshape", "transpose", "reduce_sum")
@@ -206,7 +228,7 @@ def move_entries(r: Rewriter, node: Node) -> Replacement:
         coordinates = _coordinates(term, x.shape)
         places = _places([coordinates[axis] for axis in axes], out.shape, len(term.places))
         moved.append(Term(places, term.values))
-    return _result(r, moved, out.type)
+    return _result(r, moved, out.type, may_overlap=node.op == "reduce_sum")
 
 
 def _within(r: Rewriter, terms: Sparse, shape: Shape, window: ops.Window) -> Sparse:
@@ -271,7 +293,8 @@ def place_entries(r: Rewriter, node: Node) -> Replacement:
         return _result(r, [term for pair in pairs for term in _placed(*pair, out.shape)], out.type)
     if known[0] and node.params["mode"] == "set":
         return None
-    return _result(r, known[0] + _placed(known[1], node.params["window"], out.shape), out.type)
+    terms = known[0] + _placed(known[1], node.params["window"], out.shape)
+    return _result(r, terms, out.type, may_overlap=True)
 
 
 @rule("contract")

@@ -1,0 +1,107 @@
+"""Moving the weights of a summed product onto its factors, without overflow or underflow."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from fxforms import ops
+from fxforms.compiler.rewrites.factors import Factor, Product, aligned, carrier, without
+from fxforms.compiler.rewrites.overflow_guards import everywhere, redone_unless
+from fxforms.control.flags import chosen, parts
+from fxforms.control.retracing import program_of
+from fxforms.control.scan import scan
+from fxforms.core.primitive import Primitive
+from fxforms.core.types import ArrayType, Value, type_of
+from fxforms.ir.program import Atom, Const
+from fxforms.ir.rewriter import Rewriter
+
+_FLOAT64 = np.dtype(np.float64)
+_Total = Callable[[Rewriter, Product, str], Atom | None]
+
+
+def _loses_nothing(r: Rewriter, op: Primitive, old: Atom, weight: Atom, new: Atom) -> Atom:
+    """Whether `new`, which is `op(old, weight)`, nowhere lost digits by underflowing."""
+    number = new.dtype.type
+    magnitude = r.emit(ops.absolute, new)
+    cases = [
+        r.emit(ops.greater_equal, magnitude, Const(np.finfo(new.dtype).smallest_normal)),
+        r.emit(ops.equal, old, Const(number(0))),
+        r.emit(ops.equal, weight, Const(number(1))),
+        r.emit(ops.equal, weight, Const(number(0 if op is ops.multiply else np.inf))),
+    ]
+    intact = functools.reduce(functools.partial(r.emit, ops.bitwise_or), cases)
+    return r.emit(ops.reduce_all, intact, axes=tuple(range(len(new.shape))))
+
+
+def with_weights_on_factors(
+    r: Rewriter, product: Product, kept: str, total_of: _Total, squared: bool = False
+) -> Atom | None:
+    """The sum of a weighted product, or of its squares, with each weight moved onto a factor.
+
+    `total_of` gives that sum for a product with no weights. A weighted factor may leave the range
+    of its dtype although the weighted product does not. Then the sum is done again as written.
+    """
+    moved = product._replace(weights=())
+    intact: Atom = Const(np.True_)
+    for op, weight in product.weights:
+        old = carrier(moved, weight)
+        assert old
+        spread = aligned(r, weight, old.labels)
+        new = Factor(r.emit(op, old.value, spread), old.labels)
+        moved = moved._replace(x=new) if old is moved.x else moved._replace(y=new)
+        lossless = _loses_nothing(r, op, old.value, spread, new.value)
+        intact = r.emit(ops.bitwise_and, intact, lossless)
+    total = total_of(r, moved, kept)
+    if total is None:
+        return None
+    total = r.reshape(total, [product.sizes[label] for label in kept])
+    operands, as_written = _sum_slice_by_slice(r, product, kept, squared)
+
+    def checked(args: list[Value]) -> list[Value]:
+        intact, *values = args
+        trusted = ops.bitwise_and(intact, everywhere(ops.isfinite(values[0])))
+        return redone_unless(trusted, lambda v: ops.cast(as_written(v[1:]), dtype=dtype), values)
+
+    atoms, dtype = [intact, total, *operands], total.dtype
+    return r.inline(program_of(checked, [atom.type for atom in atoms]), atoms)[0]
+
+
+def _sum_slice_by_slice(
+    r: Rewriter, product: Product, kept: str, squared: bool
+) -> tuple[list[Atom], Callable[[list[Value]], Value]]:
+    """Operands, and a function of them that gives the sum as it was written, in float64.
+
+    It loops over the longest summed label, so only one slice of the product exists at a time.
+    """
+    sizes, summed = product.sizes, without("".join(product.axes), kept)
+    looped = max(summed, key=sizes.__getitem__)
+    rest = kept + without(summed, looped)
+    factors = [product.x, product.y, *(weight for _, weight in product.weights)]
+    left, right = (without(factor.labels, looped) for factor in factors[:2])
+    sliced = [looped in factor.labels for factor in factors]
+    layouts = zip(factors, sliced, [left, right, *[rest] * len(product.weights)], strict=True)
+    operands = [aligned(r, factor, looped * flag + labels) for factor, flag, labels in layouts]
+
+    def step(total: Value, x: Value, y: Value, *weights: Value) -> Value:
+        part = ops.contract(x, y, subscripts=f"{left},{right}->{rest}")
+        for (op, _), weight in zip(product.weights, weights, strict=True):
+            part = op(part, weight)
+        part = ops.cast(ops.square(part) if squared else part, dtype=_FLOAT64)
+        axes = tuple(range(len(kept), len(rest)))
+        return ops.add(total, ops.reduce_sum(part, axes=axes) if axes else part)
+
+    def loop(values: list[Value]) -> Value:
+        consts, xs = chosen(values, [not flag for flag in sliced]), chosen(values, sliced)
+        total = ArrayType(tuple(sizes[label] for label in kept), _FLOAT64)
+
+        def body(args: list[Value]) -> list[Value]:
+            whole, (so_far,), slices = map(iter, parts(args, len(consts), 1))
+            return [step(so_far, *[next(slices if flag else whole) for flag in sliced])]
+
+        types = [*map(type_of, consts), total, *(ArrayType(x.shape[1:], x.dtype) for x in xs)]
+        layout = {"num_consts": len(consts), "num_carry": 1, "reverse": False}
+        args = *consts, ops.zeros(total), *xs
+        return scan(*args, body=program_of(body, types), length=sizes[looped], **layout)[0]
+
+    return operands, loop
