@@ -28,12 +28,19 @@ tick = itertools.count(1).__next__
 PRIMITIVES: dict[str, Primitive] = {}
 
 _live: ContextVar[tuple[Interpreter, ...]] = ContextVar("fxforms_interpreters", default=())
-# The interpreters now running, outermost first: for what an op's arguments cannot tell.
-live_interpreters = _live.get
 # A debugging aid's chance to instrument each interpreter as it starts.
 observer: ContextVar[Callable[[Interpreter], None] | None] = ContextVar(
     "fxforms_observer", default=None
 )
+
+
+def live_interpreters() -> tuple[Interpreter, ...]:
+    """The interpreters now running, outermost first: for what an op's arguments cannot tell."""
+    live = _live.get()
+    # A task or thread inherits the context in which it starts, and may outlive its transforms.
+    while live and not live[-1].live:
+        live = live[:-1]
+    return live
 
 
 class Interpreter:
@@ -48,7 +55,7 @@ class Interpreter:
         self.name = name
         self.level = tick()
         self.live = False
-        self.outer = outer = _live.get()
+        self.outer = outer = live_interpreters()
         # The innermost interpreter, this one included, that isolates, and the same that captures.
         self.barrier: Interpreter | None = outer[-1].barrier if outer else None
         self.capturer: Interpreter | None = outer[-1].capturer if outer else None

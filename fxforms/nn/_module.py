@@ -5,8 +5,6 @@ from __future__ import annotations
 import builtins
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextvars import ContextVar
-from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
@@ -14,18 +12,14 @@ import numpy as np
 from fxforms.core.errors import MutationError
 from fxforms.core.levels import live_interpreters
 from fxforms.core.types import Array
+from fxforms.nn._shared_memory import overlapping_pairs, tied_through_view
+from fxforms.nn._stand_ins import original_if_outlived, stand_in_for
 from fxforms.nn._state import IncompatibleKeys, load_into
 from fxforms.tensor.convert import as_tensor, contains_tensor, is_traced, plain_array
 from fxforms.transforms.staging import depend_on
 
 # Parameters are plain ndarrays, so what marks one is that it is listed here.
 _marked: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
-
-# The copies that stand in for modules during a functional call, by the identity that they share.
-# `forward` runs on a copy; this is for code that reaches the original, such as a stored lambda.
-stand_ins: ContextVar[Mapping[object, Module]] = ContextVar(
-    "fxforms_stand_ins", default=MappingProxyType({})
-)
 
 # The modules that traces depend on, by id.
 _watched: weakref.WeakValueDictionary[int, Module] = weakref.WeakValueDictionary()
@@ -121,14 +115,15 @@ class Module:
     def _acting(self) -> Module:
         """This module or its stand-in. Traces now being made come to depend on the answer."""
         if self._bound_at:
-            return self
+            original = original_if_outlived(self)
+            return self if original is None else original._acting()
         identity, version = self._identity, self._version
-        stand_in = stand_ins.get().get(identity)
+        stand_in = stand_in_for(identity)
         if live := live_interpreters():
             if stand_in is None:
                 _watched[id(self)] = self
                 depend_on(
-                    id(self), lambda: self._version == version and identity not in stand_ins.get()
+                    id(self), lambda: self._version == version and stand_in_for(identity) is None
                 )
             elif (barrier := live[-1].barrier) and barrier.level > stand_in._bound_at:
                 depend_on("closes over a stand-in", lambda: False)
@@ -147,6 +142,10 @@ class Module:
         copy = self._copy()
         vars(copy)["_identity"] = object()
         return copy
+
+    def __getstate__(self) -> object:
+        check_ties_survive("pickle or deepcopy", self)
+        return super().__getstate__()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -213,7 +212,7 @@ class Module:
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
         """Add an array that is state but is not trained. If `persistent`, it is saved too."""
         if _is_parameter(tensor):
-            tensor = tensor.view()  # or a functional call would replace both by one array
+            tensor = tensor.copy()  # or training the parameter would change the buffer too
         self._register("_buffers", name, None if tensor is None else _stored("a buffer", tensor))
         if not persistent:
             self._unsaved |= {name}
@@ -221,9 +220,9 @@ class Module:
     def _set_buffer(self, name: str, value: Any) -> None:
         acting = self._acting()
         if not acting._bound_at and _is_parameter(value):
-            self.register_parameter(name, value)
+            acting.register_parameter(name, value)
         elif not acting._bound_at:
-            self.register_buffer(name, value, name not in self._unsaved)
+            acting.register_buffer(name, value, name not in acting._unsaved)
         elif (buffer := acting._buffers[name]) is not value:
             # The stand-in will be dropped, so the update must go to the array that it was given.
             if np.shape(value) != np.shape(buffer) or buffer is None:
@@ -345,6 +344,7 @@ class Module:
             raise TypeError(f"to: expected a floating-point dtype, but got {np.dtype(dtype)}")
         arrays = [*self.parameters(), *self.buffers()]
         converted = {id(a): a.astype(dtype, copy=False) for a in arrays if a.dtype.kind == "f"}
+        check_ties_survive("to", self, lambda array: converted.get(id(array), array) is not array)
         for module in self.modules():
             module._replace_arrays(converted)
         return self
@@ -385,6 +385,31 @@ def check_module(caller: str, module: Any) -> None:
         raise TypeError(
             f"{caller}: expected a fxforms.nn.Module, but got {kind.__module__}.{kind.__name__}"
         )
+
+
+def check_ties_survive(
+    caller: str, module: Module, is_replaced: Callable[[Array], bool] = lambda array: True
+) -> None:
+    """Refuse to replace a parameter or buffer that shares memory with another array of `module`.
+
+    Replacements are matched by identity, so the other array would stop following this one.
+    """
+    registered: list[tuple[str, Array]] = []
+    attributes: list[tuple[str, Array]] = []
+    for path, part in module._walk("", ()):
+        acting = part._acting()
+        if acting._bound_at:
+            continue  # its arrays are a caller's arguments, which may overlap as they please
+        parameters, buffers = acting._parameters, acting._buffers
+        registered += [(_joined(path, name), a) for name, a in parameters.items()]
+        registered += [(_joined(path, name), a) for name, a in buffers.items()]
+        attributes += [
+            (_joined(path, name), a) for name, a in vars(acting).items() if type(a) is np.ndarray
+        ]
+    for pair in overlapping_pairs(registered + attributes):
+        replaceable = {id(array) for _, array in registered}
+        if any(id(array) in replaceable and is_replaced(array) for _, array in pair):
+            raise tied_through_view(caller, *(name for name, _ in pair))
 
 
 def _joined(prefix: str, name: str) -> str:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fxforms.core.types import Array
+from fxforms.nn._shared_memory import overlapping_pairs, writes_agree
 
 _NAMES_SHOWN = 8
 
@@ -46,13 +47,23 @@ def load_into(
     if strict:
         kinds = zip(("missing", "unexpected"), keys, strict=True)
         problems[:0] = [f"{kind} keys {listed(names)}" for kind, names in kinds if names]
+    _refuse(owner, problems)
+    # Converted first: that can fail, and a value may be another of the module's own arrays.
+    copies = {name: value.astype(targets[name].dtype) for name, value in given.values()}
+    clashes = [
+        f"{name!r} shares memory with {first!r}, but their values differ there"
+        for (first, one), (name, other) in overlapping_pairs((n, targets[n]) for n in copies)
+        if not writes_agree(one, copies[first], other, copies[name])
+    ]
+    _refuse(owner, clashes)
+    for name, value in copies.items():
+        targets[name][...] = value
+    return keys
+
+
+def _refuse(owner: str, problems: list[str]) -> None:
     if problems:
         raise RuntimeError(f"nothing was loaded into the {owner}: " + "; ".join(problems) + ".")
-    # Converted first: that can fail, and a value may be another of the module's own arrays.
-    copies = [(targets[name], value.astype(targets[name].dtype)) for name, value in given.values()]
-    for target, value in copies:
-        target[...] = value
-    return keys
 
 
 def _mismatch(target: Array, value: Array) -> str | None:

@@ -5,10 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from fxforms.core.interrupts import call_with
 from fxforms.core.levels import live_interpreters, tick
 from fxforms.core.types import Array
-from fxforms.nn._module import Module, check_module, stand_ins
+from fxforms.nn._module import Module, check_module, check_ties_survive
+from fxforms.nn._stand_ins import FunctionalCall
 from fxforms.nn._state import listed
 from fxforms.nn.functional._normalization import under_vmap
 from fxforms.tensor.convert import as_tensor
@@ -46,9 +46,10 @@ def functional_call(
                 f"values. Give only one, as dict(module.named_parameters()) does."
             )
     replacements = {key: value for key, (_, value) in first.items()}
-    return _call_stand_in(
-        module, replacements, args if isinstance(args, tuple) else (args,), kwargs
-    )
+    check_ties_survive("functional_call", module, lambda array: id(array) in replacements)
+    originals = {part._identity: part for part in module.modules()}
+    args = args if isinstance(args, tuple) else (args,)
+    return _call_stand_in(module, replacements, args, kwargs, originals)
 
 
 def _parts(state: Any) -> Sequence[State]:
@@ -80,7 +81,13 @@ def _copy_tree(module: Module, copies: dict[object, Module]) -> Module:
     return copy
 
 
-def _call_stand_in(module: Module, replacements: dict[int, Any], args: Any, kwargs: Any) -> Any:
+def _call_stand_in(
+    module: Module,
+    replacements: dict[int, Any],
+    args: Any,
+    kwargs: Any,
+    originals: Mapping[object, Module],
+) -> Any:
     """Call a stand-in for `module`, with its arrays replaced by their ids."""
     copies: dict[object, Module] = {}
     root, now = _copy_tree(module, copies), tick()
@@ -92,7 +99,7 @@ def _call_stand_in(module: Module, replacements: dict[int, Any], args: Any, kwar
             if buffer is not None and id(buffer) not in replacements:
                 replacements[id(buffer)] = _scratch(buffer)
             copy._buffers[name] = replacements.get(id(buffer))
-    return call_with(stand_ins, {**stand_ins.get(), **copies}, root, *args, **(kwargs or {}))
+    return FunctionalCall({**copies}, originals, now).run(lambda: root(*args, **(kwargs or {})))
 
 
 def _scratch(buffer: Any) -> Any:
@@ -121,8 +128,11 @@ class _Functional:
 
     def _apart(self, f: Callable[..., Any], *args: Any) -> Any:
         """Call `f` with the original module's stand-ins hidden: they would answer for this copy."""
-        others = {key: m for key, m in stand_ins.get().items() if key not in self._identities}
-        return call_with(stand_ins, others, f, *args)
+        return FunctionalCall(dict.fromkeys(self._identities), {}, 0).run(lambda: f(*args))
+
+    def _run(self, replacements: dict[int, Any], args: Any, kwargs: Any) -> Any:
+        # This copy has no weights of its own for a stand-in to give way to.
+        return self._apart(_call_stand_in, self._module, replacements, args, kwargs, {})
 
     def train(self, mode: bool = True) -> Self:
         self._apart(self._module.train, mode)
@@ -147,7 +157,7 @@ class _Functional:
 class FunctionalModule(_Functional):
     def __call__(self, params: Iterable[Any], /, *args: Any, **kwargs: Any) -> Any:
         replacements = self._matched("params", self._parameters, params)
-        return self._apart(_call_stand_in, self._module, replacements, args, kwargs)
+        return self._run(replacements, args, kwargs)
 
 
 class FunctionalModuleWithBuffers(_Functional):
@@ -156,7 +166,7 @@ class FunctionalModuleWithBuffers(_Functional):
     ) -> Any:
         replacements = self._matched("params", self._parameters, params)
         replacements |= self._matched("buffers", self._buffers, buffers)
-        return self._apart(_call_stand_in, self._module, replacements, args, kwargs)
+        return self._run(replacements, args, kwargs)
 
 
 def _copies(arrays: Iterable[Array]) -> tuple[Array, ...]:
@@ -174,6 +184,7 @@ def make_functional(module: Module) -> tuple[FunctionalModule, tuple[Array, ...]
             f"make_functional: the {type(module).__name__} has buffers ({listed(buffers)}). Use "
             f"make_functional_with_buffers."
         )
+    check_ties_survive("make_functional", module)
     return FunctionalModule(module), _copies(module.parameters())
 
 
@@ -182,6 +193,7 @@ def make_functional_with_buffers(
 ) -> tuple[FunctionalModuleWithBuffers, tuple[Array, ...], tuple[Array, ...]]:
     """Like `make_functional`, for `func(params, buffers, *args)`. It updates `buffers` in place."""
     check_module("make_functional_with_buffers", module)
+    check_ties_survive("make_functional_with_buffers", module)
     func = FunctionalModuleWithBuffers(module)
     return func, _copies(module.parameters()), _copies(module.buffers())
 
@@ -193,6 +205,7 @@ def stack_module_state(modules: Iterable[Module]) -> tuple[dict[str, Array], dic
         raise ValueError("stack_module_state: expected at least one module, but got none")
     for model in models:
         check_module("stack_module_state", model)
+        check_ties_survive("stack_module_state", model)
     expected, *others = map(_outline, models)
     for position, found in enumerate(others, 1):
         for key in expected | found:

@@ -1,0 +1,49 @@
+"""Distinct arrays of a module that share memory, as a weight and its transpose do."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from fxforms.core.types import Array
+
+Named = tuple[str, Array]
+
+
+def overlapping_pairs(arrays: Iterable[Named]) -> Iterator[tuple[Named, Named]]:
+    """The pairs that share memory. An array with several names counts once, under its first."""
+    distinct: dict[int, Named] = {}
+    for named in arrays:
+        if isinstance(named[1], np.ndarray):
+            distinct.setdefault(id(named[1]), named)
+    owners = [array if array.base is None else array.base for _, array in distinct.values()]
+    separate = {id(o) for o in owners if isinstance(o, np.ndarray) and o.base is None}
+    if len(separate) == len(owners):
+        return
+    spans = [(*byte_bounds(named[1]), named) for named in distinct.values()]
+    reaching: list[tuple[int, Named]] = []
+    for start, stop, named in sorted(spans, key=lambda span: span[0]):
+        reaching = [(end, other) for end, other in reaching if end > start]
+        yield from ((other, named) for _, other in reaching if np.shares_memory(other[1], named[1]))
+        reaching.append((stop, named))
+
+
+def writes_agree(first: Array, first_value: Array, second: Array, second_value: Array) -> bool:
+    """Whether `first` would still hold its value after both were written. Neither is changed."""
+    lows, highs = zip(byte_bounds(first), byte_bounds(second), strict=True)
+    scratch = np.empty(max(highs) - min(lows), np.uint8)
+    one, other = (
+        np.ndarray(a.shape, a.dtype, scratch, a.ctypes.data - min(lows), a.strides)
+        for a in (first, second)
+    )
+    one[...], other[...] = first_value, second_value
+    return np.array_equal(one, first_value, equal_nan=True)
+
+
+def tied_through_view(caller: str, first: str, second: str) -> ValueError:
+    return ValueError(
+        f"{caller}: {first!r} and {second!r} share memory, as a weight does with its transpose, "
+        f"slice or reshape, and would come apart here. Keep one as the parameter and take the view "
+        f"in forward, as in F.linear(x, self.encoder.weight.T). For two separate arrays, assign a "
+        f".copy()."
+    )
