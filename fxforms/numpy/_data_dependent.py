@@ -9,11 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from fxforms.core.types import Array, Value
 from fxforms.numpy._assembly import flat_unless_axis, with_rank
+from fxforms.numpy._dropped_zeros import trimmed, with_leading_zeros
 from fxforms.numpy._operands import along, array_of
-from fxforms.numpy._polynomials import coefficients
 from fxforms.numpy._registry import implements, name_of, static, tensor_from_numpy
-from fxforms.tensor.convert import map_nested
+from fxforms.ops.undefined import undefined_in
+from fxforms.tensor.convert import map_nested, value_of
+from fxforms.tensor.tensor import Tensor
+from fxforms.transforms.custom import custom_jvp
 
 
 def _on_values(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -98,7 +102,7 @@ def trim_zeros(filt: Any, trim: str = "fb", *args: Any, **kwargs: Any) -> Any:
         inner = np.argwhere(kept)[0]
         starts = np.unravel_index(kept[tuple(inner)] - 1, values.shape) - inner
     key = tuple(slice(start, start + size) for start, size in zip(starts, kept.shape, strict=True))
-    return filt[key if len(key) > 1 else key[0]]
+    return trimmed(filt, key) if type(filt) is Tensor else filt[key if len(key) > 1 else key[0]]
 
 
 @implements(np.real_if_close, exact=True)
@@ -110,36 +114,37 @@ def real_if_close(a: Any, tol: Any = 100) -> Any:
     return x.real if static(np.all(abs(x.imag) < limit), "the dtype of np.real_if_close") else x
 
 
-@implements(np.polydiv)
-def polydiv(u: Any, v: Any) -> Any:
-    u, v = coefficients(u) + 0.0, coefficients(v) + 0.0
-    remainder, scale = u.astype((u[0] + v[0]).dtype), 1.0 / v[0]
-    quotient = np.zeros_like(remainder, shape=max(len(u) - len(v) + 1, 1))
-    for power in range(len(u) - len(v) + 1):
-        quotient[power] = scale * remainder[power]
-        remainder[power : power + len(v)] -= quotient[power] * v
-    length = len(np.polydiv(*static((u, v), "the remainder of np.polydiv"))[1])
-    return quotient, remainder[-length:]
-
-
 @implements(np.roots)
 def roots(p: Any) -> Any:
-    p = with_rank(p, 1)
+    p = with_leading_zeros(with_rank(p, 1))
     if p.ndim != 1:
         raise ValueError("Input must be a rank-1 array.")
-    present = np.flatnonzero(static(p, "np.roots"))
-    if not present.size:
-        return np.zeros(0)
-    # Zeros at the end are roots at zero, and zeros in front only lower the degree.
-    core, at_zero = p[present[0] : present[-1] + 1] * 1.0, len(p) - 1 - present[-1]
-    if at_zero == 1:  # a simple root, so every root has a derivative in the constant term
-        # With the column of zeros first, LAPACK sets it aside and keeps the other roots' order.
-        matrix = np.roll(_companion(p[present[0] :] * 1.0), 1, (0, 1))
-        found = np.roll(_eigenvalues(matrix), -1)
-        return found if len(core) > 1 else found.real.astype(float)
-    if len(core) == 1:
-        return np.zeros(at_zero)
-    return np.pad(_eigenvalues(_companion(core)), (0, at_zero))
+    values = static(p, "np.roots")
+    if len(p) > 1 and values[0] and values[-1]:
+        return _eigenvalues(_companion(p * 1.0))
+    # NumPy takes zeros off both ends before it finds the roots, but the roots do depend on them.
+    found = np.roots(values)
+    return _as_roots_of(p, found) if found.size and p.dtype.kind in "fc" else found
+
+
+def _as_roots_of(p: Tensor, found: Array) -> Value:
+    """The roots `found`, with the derivatives in `p` that follow from `polyval(p, root) == 0`."""
+    is_repeated = np.polyval(np.polyder(static(p, "")), found) == 0
+    simple = custom_jvp(lambda p: found[~is_repeated])
+
+    def rule(primals: tuple[Tensor], tangents: tuple[Tensor]) -> tuple[Value, Value]:
+        x = simple(*primals)
+        slopes = -np.polyval(tangents[0], x) / np.polyval(np.polyder(primals[0]), x)
+        return x, (slopes if x.dtype.kind == "c" else slopes.real).astype(x.dtype)
+
+    result = np.zeros_like(p, found.dtype, shape=found.shape)
+    result[~is_repeated] = simple.defjvp(rule)(p)
+    # A repeated root splits at an infinite rate. One at zero stays put while the last terms are 0.
+    at_zero = found == 0
+    for chosen, causes in ((at_zero, p[len(p) - at_zero.sum() :]), (~at_zero, p)):
+        if (places := chosen & is_repeated).any():
+            result[places] = Tensor(undefined_in(found[places], value_of(causes), (0,)))
+    return result
 
 
 def _eigenvalues(matrix: Any) -> Any:

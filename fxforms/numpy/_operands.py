@@ -9,7 +9,7 @@ import numpy as np
 from fxforms.core.types import Array
 from fxforms.numpy._registry import NO_VALUE, Function, implements, static
 from fxforms.ops.checks import check
-from fxforms.tensor.convert import as_tensor, is_abstract, map_nested, value_of
+from fxforms.tensor.convert import as_tensor, is_abstract, kind_of, map_nested, value_of
 from fxforms.tensor.handle import Kind
 from fxforms.tensor.layout import unknown_unless_flat
 from fxforms.tensor.tensor import FUNCTIONS, Tensor
@@ -83,7 +83,7 @@ def known(x: Any) -> Array | None:
 def checked(x: Any, valid: Any, message: str, error: type[Exception] = ValueError) -> Any:
     """`x`, if all of `valid` holds. Where that is not known yet, computing the result raises."""
     if is_abstract(valid):
-        return Tensor(check(value_of(x), value_of(valid), error=error, message=message))
+        return Tensor(check(value_of(x), value_of(valid), error=error, message=message), kind_of(x))
     if not np.all(static(valid, "")):
         raise error(message)
     return x

@@ -6,9 +6,13 @@ from typing import Any
 import numpy as np
 
 from fxforms.core.errors import ConcretizationError, UnsupportedError
+from fxforms.core.types import Value
 from fxforms.numpy._assembly import with_rank
-from fxforms.numpy._operands import array_of, checked, known
+from fxforms.numpy._dropped_zeros import trimmed, with_leading_zeros
+from fxforms.numpy._operands import array_of, checked, known, new_array
 from fxforms.numpy._registry import implements, static
+from fxforms.tensor.convert import is_traced
+from fxforms.tensor.tensor import Tensor
 
 
 def coefficients(p: Any) -> Any:
@@ -23,43 +27,83 @@ def coefficients(p: Any) -> Any:
 def polyval(p: Any, x: Any) -> Any:
     x = array_of(x)
     total = np.zeros_like(x)
-    for coefficient in array_of(p):
+    for coefficient in with_leading_zeros(array_of(p)):
         total = total * x + coefficient
     return total
 
 
-def _aligned(a1: Any, a2: Any) -> list[Any]:
-    pair = coefficients(a1), coefficients(a2)
+def _last(p: Value, length: int, zeros: Value | None = None) -> Tensor:
+    """A new polynomial of the `length` that NumPy gives it. What `p` has beyond that is zero."""
+    p = new_array(p)
+    return p if len(p) == length else trimmed(p, (slice(len(p) - length, None),), zeros)
+
+
+def _termwise(op: np.ufunc, a1: Any, a2: Any) -> Tensor:
+    given = coefficients(a1), coefficients(a2)
+    pair = [with_leading_zeros(p) for p in given]
     length = max(map(len, pair))
-    return [p if len(p) == length else np.pad(p, (length - len(p), 0)) for p in pair]
+    total = op(*(p if len(p) == length else np.pad(p, (length - len(p), 0)) for p in pair))
+    return _last(total, max(map(len, given)))
 
 
-@implements(np.polyadd)
+@implements(np.polyadd, exact=True)
 def polyadd(a1: Any, a2: Any) -> Any:
-    return np.add(*_aligned(a1, a2))
+    return _termwise(np.add, a1, a2)
 
 
-@implements(np.polysub)
+@implements(np.polysub, exact=True)
 def polysub(a1: Any, a2: Any) -> Any:
-    return np.subtract(*_aligned(a1, a2))
+    return _termwise(np.subtract, a1, a2)
 
 
-def _without_leading_zeros(p: Any) -> Any:
+def _factor(a: Any) -> tuple[Value, int]:
+    """A factor's coefficients, and how many of them are leading zeros that NumPy drops."""
+    p = with_leading_zeros(coefficients(a))
     if p.ndim > 1:
         raise ValueError("Polynomial must be 1d only.")
-    if known(p) is not None or not len(p):
-        p = np.trim_zeros(p, "f")
-        return p if len(p) else np.zeros_like(p, shape=1)
+    if not len(p):
+        return np.zeros_like(p, shape=1), 0
+    if (values := known(p)) is not None:
+        zeros = len(p) - max(len(np.trim_zeros(values, "f")), 1)
+        return (p, zeros) if is_traced(p) else (p[zeros:], 0)
     message = (
         "np.polymul drops leading zeros, but shapes cannot depend on data under vmap or jit. "
         "np.convolve gives the same product and keeps them."
     )
-    return checked(p, p[0] != 0, message, ConcretizationError) if len(p) > 1 else p
+    return checked(p, p[0] != 0, message, ConcretizationError) if len(p) > 1 else p, 0
 
 
-@implements(np.polymul)
+@implements(np.polymul, exact=True)
 def polymul(a1: Any, a2: Any) -> Any:
-    return np.convolve(*(_without_leading_zeros(coefficients(p)) for p in (a1, a2)))
+    (p, m), (q, n) = _factor(a1), _factor(a2)
+    product = np.convolve(p[m:], q[n:])
+    if not m + n:
+        return new_array(product)
+    # The terms of the dropped zeros are added apart, so that 0 * inf cannot reach the values.
+    whole = np.pad(product, (m + n, 0))
+    for zeros, other in ((p[:m], q), (q[:n], np.pad(p[m:], (m, 0)))):
+        if len(zeros):
+            terms = np.convolve(zeros, np.where(np.isfinite(other), other, other.dtype.type(0)))
+            whole = whole + np.pad(terms, (0, len(whole) - len(terms)))
+    return _last(whole, len(product), np.concatenate([p[:m], q[:n]]))
+
+
+@implements(np.polydiv, exact=True)
+def polydiv(u: Any, v: Any) -> Any:
+    given, v = coefficients(u), coefficients(v) + 0.0
+    lengths = [*map(len, np.polydiv(*static((given, v), "the remainder of np.polydiv")))]
+    u = with_leading_zeros(given) + 0.0
+    remainder, scale = u.astype((u[0] + v[0]).dtype), 1.0 / v[0]
+    quotient = np.zeros_like(remainder, shape=max(len(u) - len(v) + 1, 1))
+    for power in range(len(u) - len(v) + 1):
+        quotient[power] = scale * remainder[power]
+        remainder[power : power + len(v)] -= quotient[power] * v
+    # Coefficients as high as the divisor's have cancelled, whatever the operands are.
+    remainder = remainder[-max(len(v) - 1, lengths[1]) :]
+    # NumPy also drops leading coefficients that are merely close to zero.
+    dropped = remainder[: len(remainder) - lengths[1]]
+    dropped -= static(dropped, "")
+    return _last(quotient, lengths[0]), _last(remainder, lengths[1])
 
 
 def _order(m: Any) -> int:
@@ -70,10 +114,11 @@ def _order(m: Any) -> int:
 
 @implements(np.polyder, exact=True)
 def polyder(p: Any, m: int = 1) -> Any:
-    p = array_of(p)
+    p = given = array_of(p)
     for _ in range(_order(m)):
+        p = with_leading_zeros(p)
         p = np.arange(len(p) - 1, 0, -1) * p[:-1]
-    return p
+    return p if p is given else _last(p, max(len(given) - _order(m), 0))
 
 
 @implements(np.polyint, exact=True)
@@ -84,10 +129,11 @@ def polyint(p: Any, m: int = 1, k: Any = None) -> Any:
         raise ValueError("k must be a scalar or a rank-1 array of length 1 or >m.")
     if len(constants) < count:
         constants = constants * np.ones(count)
-    p = coefficients(p) if isinstance(p, np.poly1d) else array_of(p)
+    p = given = coefficients(p) if isinstance(p, np.poly1d) else array_of(p)
     for constant in constants[:count]:
+        p = with_leading_zeros(p)
         p = np.concatenate([p / np.arange(len(p), 0, -1), constant[None]])
-    return p
+    return p if p is given else _last(p, len(given) + count)
 
 
 @implements(np.poly)

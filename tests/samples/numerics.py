@@ -1,5 +1,7 @@
 import numpy as np
 
+from fxforms.ops.undefined import undefined_slope
+from fxforms.tensor.convert import apply
 from tests.samples import Arg, Sample, between, bools, complexes, ints, positive, real
 from tests.samples.assembly import if_present
 
@@ -205,6 +207,11 @@ SAMPLES = [
         between(1, 2, 2),
         dynamic=True,
         single=False,
+    ),
+    Sample(
+        "undefined-slope",
+        lambda x: x + apply(undefined_slope, np.pad(x, (1, 0)))[0],  # of a zero that never moves
+        vector,
     ),
     Sample(
         "polyfit", lambda x, y: np.polyfit(x, y, 2, cov=True), increasing, real(4), single=False
