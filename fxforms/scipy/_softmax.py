@@ -12,6 +12,7 @@ import numpy as np
 from fxforms import ops
 from fxforms.core.types import Shape, Value
 from fxforms.numpy._reductions import reduced_axes
+from fxforms.ops.undefined import undefined_in
 from fxforms.tensor.convert import promoted, released, result_tensor
 
 
@@ -29,46 +30,85 @@ def _leader(x: Value, axes: Shape) -> Value:
     return ops.equal(first, np.arange(math.prod(sizes)).reshape(ops.kept_shape(x.shape, others)))
 
 
-def _relative_to_leader(a: Any, axis: Any) -> tuple[Value, Value]:
-    """`a` less its largest element, and the sum of the exponentials of the others."""
+def _relative_to_leader(a: Any, axis: Any) -> tuple[Value, Value, Value]:
+    """`a` less its peak, the sum of the others' exponentials, and whether the peak is finite."""
     x = promoted(a, inexact=True)[0]._read()
     axes = reduced_axes(axis, x.ndim)
     leader = _leader(x, axes)
     top = _sum(ops.where(leader, x, 0), axes)
-    shifted = ops.where(leader & ops.isfinite(top), 0, x - top)
-    return shifted, _sum(ops.where(leader, 0, ops.exp(shifted)), axes)
+    finite = ops.isfinite(top)
+    shifted = ops.where(leader & finite, 0, x - top)
+    return shifted, _sum(ops.where(leader, 0, ops.exp(shifted)), axes), finite
 
 
 def softmax(x: Any, axis: Any = None) -> Any:
     """`exp(x) / sum(exp(x))` over `axis`, which by default is all axes."""
-    shifted, rest = _relative_to_leader(x, axis)
-    return released(result_tensor(ops.exp(shifted) / (1 + rest)))
+    shifted, rest, finite = _relative_to_leader(x, axis)
+    return released(result_tensor(ops.exp(shifted) / ops.where(finite, 1 + rest, np.nan)))
 
 
 def log_softmax(x: Any, axis: Any = None) -> Any:
     """`x - logsumexp(x)` over `axis`, which by default is all axes."""
-    shifted, rest = _relative_to_leader(x, axis)
-    return released(result_tensor(shifted - ops.log1p(rest)))
-
-
-def _finite_or_zero(x: Value) -> Value:
-    return ops.where(ops.isfinite(x), x, 0)
+    shifted, rest, finite = _relative_to_leader(x, axis)
+    return released(result_tensor(shifted - ops.where(finite, ops.log1p(rest), 0)))
 
 
 def _plain_log_sum(x: Value, axes: Shape) -> Value:
     leader = _leader(x, axes)
     top = _sum(ops.where(leader, x, 0), axes)
-    return top + ops.log1p(_sum(ops.where(leader, 0, ops.exp(x - _finite_or_zero(top))), axes))
+    # Beside an infinite term the finite ones vanish, and so do their slopes.
+    shift = ops.where(ops.isfinite(top), top, np.finfo(x.dtype).max)
+    return top + ops.log1p(_sum(ops.where(leader, 0, ops.exp(x - shift)), axes))
 
 
-def _weighted_sum(x: Value, weights: Value, axes: Shape) -> tuple[Value, Value]:
-    """A shift, and the sum of `weights * exp(x - shift)`."""
+def _sign(x: Value) -> Value:
+    if x.dtype.kind != "c":
+        return ops.sign(x)
+    return x / ops.where(ops.equal(x, 0), 1, ops.absolute(x))
+
+
+def _log(x: Value, signed: bool) -> Value:
+    return ops.log(ops.absolute(x) if signed else x)
+
+
+def _shifted_log_sum(x: Value, weights: Value, axes: Shape, signed: bool) -> tuple[Value, Value]:
+    """The logarithm of the weighted sum, and its sign. Terms with no weight are left out."""
     unused = ops.equal(weights, 0)
     sizes = ops.where(unused, -np.inf, ops.real(ops.stop_gradient(x)))
-    shift = _finite_or_zero(_sum(ops.where(_leader(sizes, axes), sizes, 0), axes))
+    leader = _leader(sizes, axes)
+    top = _sum(ops.where(leader, sizes, 0), axes)
+    shift = ops.where(ops.isfinite(top), top, 0)
     # A term with no weight still has a derivative in it, but must not turn into 0 * inf.
-    fits = ops.less(ops.real(x) - shift, math.log(np.finfo(x.dtype).max) - 1)
-    return shift, _sum(weights * ops.exp(ops.where(unused & ~fits, -np.inf, x - shift)), axes)
+    too_large = unused & ~ops.less(ops.real(x) - shift, math.log(np.finfo(x.dtype).max) - 1)
+    terms = weights * ops.exp(ops.where(too_large, -np.inf, x - shift))
+    terms = undefined_in(terms, ops.where(too_large & ops.isfinite(x), weights, 0), ())
+    first, rest = _sum(ops.where(leader, terms, 0), axes), _sum(ops.where(leader, 0, terms), axes)
+    log = _log(first + rest, signed)
+    if x.dtype.kind != "c":
+        ratio = rest / first
+        leads = (ratio > -0.5) & (ratio <= 1)
+        log = ops.where(leads, _log(first, signed) + ops.log1p(ratio), log)
+    return log + shift, _sign(first + rest)
+
+
+def _weighted_log_sum(x: Value, weights: Value, axes: Shape, signed: bool) -> tuple[Value, Value]:
+    """As in SciPy, a result that is not finite is that of the formula as it is written."""
+    log, sign = _shifted_log_sum(x, weights, axes, signed)
+    total = ops.stop_gradient(_sum(weights * ops.exp(x), axes))
+    # Such a result has no derivative in any term that adds to it.
+    absent = ops.equal(ops.real(x), -np.inf)
+    causes = (
+        ops.where(absent, 0, ops.where(ops.equal(weights, 0), 0, x)),
+        ops.where(absent, 0, weights),
+    )
+    direct = _squeezed(_log(total, signed), axes)
+    for cause in causes:
+        direct = undefined_in(direct, cause, axes)
+    finite = ops.isfinite(log)
+    return (
+        ops.where(finite, log, ops.reshape_to(direct, log.shape)),
+        ops.where(finite, sign, _sign(total)),
+    )
 
 
 def logsumexp(
@@ -84,18 +124,21 @@ def logsumexp(
     axes = reduced_axes(axis, len(shape))
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         if not x.size:
-            shift, total = 0, _sum(x, axes)
+            log = _log(_sum(x, axes), return_sign)
+            sign = ops.broadcast_to(x.dtype.type(-1), log.shape)  # SciPy's is the sign of -inf
         elif weights or return_sign or x.dtype.kind == "c":
-            shift, total = _weighted_sum(x, weights[0] if weights else x.dtype.type(1), axes)
+            given = weights[0] if weights else ops.broadcast_to(x.dtype.type(1), shape)
+            log, sign = _weighted_log_sum(x, given, axes, return_sign)
         else:
-            return _reduced(_plain_log_sum(x, axes), axes, keepdims)
-        if not return_sign:
-            return _reduced(ops.log(total) + shift, axes, keepdims)
-        size = ops.absolute(total)
-        sign = total / size if total.dtype.kind == "c" else ops.sign(total)
-        return _reduced(ops.log(size) + shift, axes, keepdims), _reduced(sign, axes, keepdims)
+            log = _plain_log_sum(x, axes)
+    if return_sign:
+        return _reduced(log, axes, keepdims), _reduced(sign, axes, keepdims)
+    return _reduced(log, axes, keepdims)
+
+
+def _squeezed(x: Value, axes: Shape) -> Value:
+    return ops.reshape_to(x, tuple(size for axis, size in enumerate(x.shape) if axis not in axes))
 
 
 def _reduced(x: Value, axes: Shape, keepdims: bool) -> Any:
-    shape = tuple(size for axis, size in enumerate(x.shape) if keepdims or axis not in axes)
-    return released(result_tensor(ops.reshape_to(x, shape)))
+    return released(result_tensor(x if keepdims else _squeezed(x, axes)))

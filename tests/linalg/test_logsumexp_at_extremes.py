@@ -37,7 +37,7 @@ def test_terms_with_no_weight():
     value, gradient = fx.value_and_grad(lambda b: fs.logsumexp([0, 1, 1e4], b=b))(weights)
     assert_allclose(value, np.log(2))
     assert_allclose(gradient[:2], [0.5, np.e / 2])
-    assert fs.logsumexp([INF, np.nan, -INF], b=[0, 0, 1]) == -INF
+    assert fs.logsumexp([INF, np.nan, 3], b=[0, 0, 1]) == 3
 
 
 def test_plain_input_of_any_kind_gives_plain_results():
