@@ -9,6 +9,10 @@ import numpy as np
 
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import Tree, tree_leaves, tree_map
+from fxforms.core.types import DType, Value
+from fxforms.numpy._operands import root_of_squares
+from fxforms.ops.families import add_terms
+from fxforms.optim._values import checked_setting, is_half, widened
 from fxforms.tensor.convert import as_tensor, is_abstract, result_dtype
 from fxforms.tensor.tensor import Tensor
 from fxforms.transforms.chunking import check_chunk_size
@@ -18,6 +22,10 @@ from fxforms.transforms.naming import label
 from fxforms.transforms.scan import scan
 from fxforms.transforms.vmap import vmap
 
+_BLOCK = 1 << 16  # elements that are squared at a time, so that the squares stay in the cache
+# A clipped gradient is this many units of rounding short of the bound, so it never rounds above it.
+_MARGIN = 4
+
 
 def clipped_grad_sum(
     loss: Callable[..., Any], max_norm: Any, *, chunk_size: int | None = None
@@ -25,25 +33,20 @@ def clipped_grad_sum(
     """The function `(params, *batch, mask=None) -> sum, norms`, for `loss(params, *sample)`.
 
     Each sample's gradient is scaled down, if need be, to `max_norm` over all of `params`. `norms`
-    are those before clipping. A row where the boolean `mask` is False adds exactly zero and has
-    norm zero, whatever it holds. At most `chunk_size` gradients exist at a time.
+    are those before clipping. A gradient that holds inf or NaN adds exactly zero. So does a row
+    where the boolean `mask` is False, whose norm is zero whatever it holds. At most `chunk_size`
+    gradients exist at a time.
     """
     name = label("clipped_grad_sum", loss)
     check_chunk_size(name, chunk_size)
-    if np.ndim(max_norm) or (type(max_norm) is not Tensor and not max_norm > 0):
-        raise ValueError(f"{name}: max_norm must be one positive number, but got {max_norm!r}")
+    rule = f"{name}: max_norm must be one positive number"
+    bound = checked_setting(max_norm, not np.ndim(max_norm) and max_norm > 0, rule)
 
     def of_chunk(params: Tree, batch: tuple[Tree, ...], mask: Any) -> tuple[Tree, Any]:
         in_dims = (None, *[0] * len(batch))
         grads = vmap(grad(loss), in_dims, randomness="different")(params, *batch)
-        grads = tree_map(_widened, grads)
-        rows = [g.reshape(len(g), math.prod(g.shape[1:])) for g in tree_leaves(grads)]
-        norms = np.sqrt(sum(np.vecdot(row, row).real for row in rows))
-        small = norms <= max_norm
-        scales = np.where(small, 1, max_norm / np.where(small, 1, norms))
-        if mask is not None:
-            scales, norms = np.where(mask, scales, 0), np.where(mask, norms, 0)
-        return tree_map(lambda g: np.tensordot(scales.astype(g.dtype), g, 1)[()], grads), norms
+        with np.errstate(over="ignore", under="ignore"):
+            return _clip_and_sum(tree_map(widened, grads), bound, mask)
 
     def of_batch(params: Tree, batch: tuple[Tree, ...], mask: Any, size: int) -> tuple[Tree, Any]:
         batch = batch if mask is None else _without_masked_rows(batch, mask)
@@ -51,7 +54,7 @@ def clipped_grad_sum(
             total, norms = of_chunk(params, batch, mask)
         else:
             total, norms = _in_chunks(of_chunk, params, (batch, mask), size, chunk_size)
-        return tree_map(lambda g, p: g.astype(p.dtype) if _is_half(p) else g, total, params), norms
+        return tree_map(lambda g, p: _to_half(g) if is_half(p) else g, total, params), norms
 
     def clipped_sum(params: Tree, *batch: Tree, mask: Any = None) -> tuple[Tree, Any]:
         size = _batch_size(name, params, batch)
@@ -69,20 +72,60 @@ def clipped_grad_sum(
     return clipped_sum
 
 
+def _clip_and_sum(grads: Tree, bound: Value, mask: Value | None) -> tuple[Tree, Value]:
+    leaves = tree_leaves(grads)
+    rows = [g.reshape(len(g), math.prod(g.shape[1:])) for g in leaves]
+    squares = add_terms([*map(_sums_of_squares, rows)])
+    squares = squares if mask is None else np.where(mask, squares, 0)
+    counts = np.isfinite(squares) if mask is None else np.isfinite(squares) & mask
+    # Allow for the most that squares lost to underflow can add up to.
+    lost = 2 * sum(row.shape[1] for row in rows) * np.finfo(squares.dtype).tiny
+    ceilings = np.sqrt(np.where(counts, squares, 0) + lost)
+    clipped = ceilings > bound
+    ratios = np.where(clipped, bound, 0) / np.where(clipped, ceilings, 1)
+
+    def weighted_sum(g: Value) -> Value:
+        info = np.finfo(g.dtype)
+        scales = np.where(clipped, ratios * (1 - _MARGIN * info.eps), 1)
+        # A subnormal scale has too few digits for the margin to cover its rounding.
+        scales = np.where(
+            scales < info.tiny, np.maximum(scales - info.smallest_subnormal, 0), scales
+        )
+        if is_abstract(counts) or not counts.all():
+            # A scale of zero would not do, as 0 * inf is NaN.
+            g = np.where(counts.reshape((-1, *[1] * (g.ndim - 1))), g, 0)
+        return np.tensordot(scales.astype(g.dtype), g, 1)[()]
+
+    return tree_map(weighted_sum, grads), root_of_squares(squares).astype(_norm_dtype(leaves))
+
+
+def _sums_of_squares(rows: Value) -> Value:
+    """In at least float64, where no float32's square overflows or is swallowed by the others."""
+    if rows.dtype.kind == "c":
+        return _sums_of_squares(rows.real) + _sums_of_squares(rows.imag)
+    wide = np.promote_types(rows.dtype, np.float64)
+    if type(rows) is Tensor or rows.size <= _BLOCK:
+        return np.square(rows.astype(wide)).sum(1)
+    width = max(_BLOCK // len(rows), 256)
+    blocks = (rows[:, start : start + width] for start in range(0, rows.shape[1], width))
+    return np.stack([np.square(block, dtype=wide).sum(1) for block in blocks], 1).sum(1)
+
+
+def _norm_dtype(leaves: list[Value]) -> DType:
+    return np.result_type(np.float32, *(np.finfo(leaf.dtype).dtype for leaf in leaves))
+
+
+def _to_half(x: Value) -> Value:
+    """`x` in float16, rounded towards zero so that its norm does not grow."""
+    nearest = x.astype(np.float16)
+    grew = (abs(nearest) > abs(x)) & np.isfinite(nearest)
+    return np.where(grew, np.nextafter(nearest, np.float16(0)), nearest)[()]
+
+
 def _nothing(params: Tree, size: int) -> tuple[Tree, Any]:
     """The sum and the norms when no row counts."""
     zeros = tree_map(lambda p: np.zeros(np.shape(p), result_dtype(p))[()], params)
-    dtype = np.result_type(np.float32, *(zero.real.dtype for zero in tree_leaves(zeros)))
-    return zeros, np.zeros(size, dtype)
-
-
-def _is_half(x: Any) -> bool:
-    return bool(getattr(x, "dtype", None) == np.float16)
-
-
-def _widened(x: Any) -> Any:
-    """`x` in at least float32. In float16, the square of a norm of 256 is infinite."""
-    return x.astype(np.float32) if _is_half(x) else x
+    return zeros, np.zeros(size, _norm_dtype(tree_leaves(zeros)))
 
 
 def _batch_size(name: str, params: Tree, batch: tuple[Tree, ...]) -> int:
@@ -110,8 +153,7 @@ def _checked_mask(name: str, mask: Any, size: int) -> Any:
 def _without_masked_rows(batch: Tree, mask: Any) -> Tree:
     """The batch with a copy of a row that counts in place of each that doesn't.
 
-    A weight of zero then removes it, with no selection among the gradients, which would force the
-    compiler to build them.
+    The loss then never sees padding, on which it might raise.
     """
     first = mask.argmax()
 
@@ -130,7 +172,7 @@ def _in_chunks(
         share, norms = of_chunk(params, *chunk)
         return tree_map(np.add, total, share), norms
 
-    total, norms, done = tree_map(lambda p: _widened(np.zeros_like(p)), params), [], 0
+    total, norms, done = tree_map(lambda p: widened(np.zeros_like(p)), params), [], 0
     if any(map(is_abstract, tree_leaves((params, rows)))):
         # One loop is traced and compiled once, however many chunks there are.
         count = size // chunk_size

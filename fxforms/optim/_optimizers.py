@@ -21,6 +21,8 @@ from fxforms.core.pytree import (
     register_dataclass,
     tree_map,
 )
+from fxforms.optim._second_moment import updated_second_moment
+from fxforms.optim._values import checked_setting, widened
 from fxforms.tensor.tensor import Tensor
 
 
@@ -34,12 +36,10 @@ class AdamState(NamedTuple):
     exp_avg_sq: Tree
 
 
-def _check_range(optimizer: Any, limit: float, **settings: Any) -> None:
-    for name, value in settings.items():
-        if type(value) is not Tensor and not np.all((value >= 0) & (value < limit)):
-            raise ValueError(
-                f"{type(optimizer).__name__}: {name} must lie in [0, {limit}), but got {value!r}"
-            )
+def _in_range(optimizer: object, name: str, value: Any, limit: float = math.inf) -> Any:
+    """The setting, once it is checked. `update` checks too, as pytrees bypass `__init__`."""
+    rule = f"{type(optimizer).__name__}: {name} must lie in [0, {limit})"
+    return widened(checked_setting(value, (value >= 0) & (value < limit), rule))
 
 
 def _check_state(optimizer: Any, state: Any, kind: type) -> None:
@@ -64,13 +64,16 @@ def _like(value: Any, parameter: Any) -> Any:
 
 
 def _zeros(params: Tree) -> Tree:
-    return tree_map(np.zeros_like, params)
+    return tree_map(lambda p: widened(np.zeros_like(p)), params)
 
 
 def _for_each_leaf(
     optimizer: Any, step: Callable[..., tuple[Any, ...]], params: Tree, **others: Tree
 ) -> list[Tree]:
-    """The new parameters and state, from `step(parameter, gradient, *state)` on each leaf."""
+    """The new parameters and state, from `step(parameter, gradient, *state)` on each leaf.
+
+    A step is computed in at least float32, and the state is kept so. The parameter is rounded once.
+    """
     name = f"{type(optimizer).__name__}.update"
     leaves, spec = flatten(params)
     columns = [flatten_like(spec, tree, f"{name}: {key}", "params") for key, tree in others.items()]
@@ -85,7 +88,9 @@ def _for_each_leaf(
                 )
         if np.result_type(getattr(leaf, "dtype", type(leaf))).kind not in "fc":
             raise TypeError(f"{name}: params{leaf_paths(spec)[position]} is not floating point")
-        results.append([_like(new, leaf) for new in step(leaf, *rest)])
+        wide = widened(leaf)
+        new, *state = step(wide, *map(widened, rest))
+        results.append([_like(new, leaf), *(_like(part, wide) for part in state)])
     return [spec.unflatten([row[i] for row in results]) for i in range(len(others))]
 
 
@@ -101,26 +106,32 @@ class SGD:
     nesterov: bool = False
 
     def __post_init__(self) -> None:
-        _check_range(self, math.inf, lr=self.lr, weight_decay=self.weight_decay)
-        if self.momentum is not None:
-            _check_range(self, math.inf, momentum=self.momentum)
-        elif self.nesterov:
+        self._settings()
+        if self.nesterov and self.momentum is None:
             raise ValueError("SGD: nesterov=True needs a momentum")
+
+    def _settings(self) -> tuple[Any, Any, Any]:
+        return (
+            _in_range(self, "lr", self.lr),
+            None if self.momentum is None else _in_range(self, "momentum", self.momentum),
+            _in_range(self, "weight_decay", self.weight_decay),
+        )
 
     def init(self, params: Tree) -> SGDState:
         return SGDState(None if self.momentum is None else _zeros(params))
 
     def update(self, params: Tree, grads: Tree, state: SGDState) -> tuple[Tree, SGDState]:
         _check_state(self, state, SGDState)
+        lr, momentum, weight_decay = self._settings()
 
         def step(p: Any, g: Any, velocity: Any = None) -> tuple[Any, ...]:
-            if not _is_off(self.weight_decay):
-                g = g + self.weight_decay * p
+            if not _is_off(weight_decay):
+                g = g + weight_decay * p
             if velocity is None:
-                return (p - self.lr * g,)
-            velocity = self.momentum * velocity + g
-            direction = g + self.momentum * velocity if self.nesterov else velocity
-            return p - self.lr * direction, velocity
+                return (p - lr * g,)
+            velocity = momentum * velocity + g
+            direction = g + momentum * velocity if self.nesterov else velocity
+            return p - lr * direction, velocity
 
         if self.momentum is None:
             return _for_each_leaf(self, step, params, grads=grads)[0], state
@@ -141,40 +152,44 @@ class Adam:
     _decoupled: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        _check_range(self, math.inf, lr=self.lr, eps=self.eps, weight_decay=self.weight_decay)
+        self._settings()
+
+    def _settings(self) -> tuple[Any, Any, Any, Any, Any]:
         first, second = self.betas
-        _check_range(self, 1, **{"betas[0]": first, "betas[1]": second})
+        return (
+            _in_range(self, "lr", self.lr),
+            _in_range(self, "betas[0]", first, 1),
+            _in_range(self, "betas[1]", second, 1),
+            _in_range(self, "eps", self.eps),
+            _in_range(self, "weight_decay", self.weight_decay),
+        )
 
     def init(self, params: Tree) -> AdamState:
         return AdamState(np.int64(0), _zeros(params), _zeros(params))
 
     def update(self, params: Tree, grads: Tree, state: AdamState) -> tuple[Tree, AdamState]:
         _check_state(self, state, AdamState)
-        count, (first, second) = state.step + np.int64(1), self.betas
-        # In float64, as 1 - 0.999 ** count loses half of float32's digits.
-        rate, correction = self.lr / (1 - first**count), 1 / np.sqrt(1 - second**count)
+        lr, first, second, eps, weight_decay = self._settings()
+        count = state.step + np.int64(1)
+        # In float64, as 1 - 0.999 ** count loses half of float32's digits. The correction of the
+        # second moment goes on the settings, where it cannot overflow.
+        correction = np.sqrt(1 - second**count)
+        rate, offset = lr * correction / (1 - first**count), eps * correction
 
         def step(p: Any, g: Any, mean: Any, square: Any) -> tuple[Any, ...]:
             if self._decoupled:
-                p = p * _like(1 - self.lr * self.weight_decay, p)
-            elif not _is_off(self.weight_decay):
-                g = g + self.weight_decay * p
+                p = p * _like(1 - lr * weight_decay, p)
+            elif not _is_off(weight_decay):
+                g = g + weight_decay * p
             mean = first * mean + (1 - first) * g
-            square = second * square + (1 - second) * (g * g.conjugate()).real
-            size = _root(square.real) * _like(correction, square.real) + self.eps
+            square, root = updated_second_moment(square.real, g, second)
+            # Never zero, so a gradient of zero takes no step whatever eps is.
+            size = root + (_like(offset, root) + np.finfo(root.dtype).smallest_subnormal)
             return p - _like(rate, size) * (mean / size), mean, square
 
         moments = {"exp_avg": state.exp_avg, "exp_avg_sq": state.exp_avg_sq}
         params, *averages = _for_each_leaf(self, step, params, grads=grads, **moments)
         return params, AdamState(count, *averages)
-
-
-def _root(square: Any) -> Any:
-    """The square root, with slope 0 at 0, where a gradient that was always zero would give NaN."""
-    if type(square) is not Tensor:
-        return np.sqrt(square)
-    zero = square == 0
-    return np.where(zero, 0, np.sqrt(np.where(zero, 1, square)))
 
 
 @register_dataclass

@@ -112,7 +112,7 @@ def test_clipping_an_empty_batch_a_zero_gradient_and_a_nan():
     total, norms = clipped_sum(w, np.ones((0, 2)), mask=np.ones(0, bool))
     assert (total.tolist(), total.dtype, norms.shape) == ([0, 0], np.float32, (0,))
     assert_close(clipped_sum(w, np.array([[0.0, 0], [3, 4]]))[0], [0.6, 0.8], 1e-6)
-    assert np.isnan(clipped_sum(w, np.array([[np.nan, 100]]))[0]).all()
+    assert clipped_sum(w, np.array([[np.nan, 100]]))[0].tolist() == [0, 0]
 
 
 def test_memory_is_bounded_by_the_chunk(rng):

@@ -1,0 +1,29 @@
+"""Checking settings, and getting values out of float16."""
+
+from typing import TypeVar
+
+import numpy as np
+
+from fxforms.core.types import Value
+from fxforms.numpy._operands import checked
+from fxforms.tensor.convert import is_abstract
+
+Setting = TypeVar("Setting")
+
+
+def checked_setting(value: Setting, valid: Value, rule: str) -> Setting:
+    """`value`, if it is `valid`. Under `vmap` or `jit`, computing what uses it raises if not."""
+    if is_abstract(valid):
+        value = checked(value, valid, f"{rule}, but a traced value does not meet that")
+    elif valid is not True and not np.all(valid):
+        raise ValueError(f"{rule}, but got {value!r}")
+    return value
+
+
+def is_half(x: Value) -> bool:
+    return bool(getattr(x, "dtype", None) == np.float16)
+
+
+def widened(x: Value) -> Value:
+    """`x` in at least float32. In float16, 1e-8 is zero and the square of 256 is infinite."""
+    return x.astype(np.float32) if is_half(x) else x
