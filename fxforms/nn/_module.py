@@ -269,7 +269,7 @@ class Module:
         ancestors += (id(self),)
         for name, child in list(self._acting()._modules.items()):
             if child is not None and id(child) not in ancestors:
-                yield from child._walk(_joined(prefix, name), ancestors)
+                yield from child._walk(dotted(prefix, name), ancestors)
 
     def modules(self) -> Iterator[Module]:
         return (module for _, module in self.named_modules())
@@ -277,7 +277,7 @@ class Module:
     def _named(self, registry: str, prefix: str, recurse: bool) -> Iterator[tuple[str, Any]]:
         for path, module in self._walk(prefix, ()) if recurse else [(prefix, self)]:
             for name, array in list(vars(module._acting())[registry].items()):
-                yield _joined(path, name), array
+                yield dotted(path, name), array
 
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
@@ -303,7 +303,7 @@ class Module:
             acting = module._acting()
             for name, array in (acting._parameters | acting._buffers).items():
                 if array is not None and name not in acting._unsaved:
-                    state[_joined(path, name)] = array
+                    state[dotted(path, name)] = array
         return state
 
     def load_state_dict(
@@ -400,11 +400,10 @@ def check_ties_survive(
         acting = part._acting()
         if acting._bound_at:
             continue  # its arrays are a caller's arguments, which may overlap as they please
-        parameters, buffers = acting._parameters, acting._buffers
-        registered += [(_joined(path, name), a) for name, a in parameters.items()]
-        registered += [(_joined(path, name), a) for name, a in buffers.items()]
+        arrays = acting._parameters | acting._buffers
+        registered += [(dotted(path, name), a) for name, a in arrays.items()]
         attributes += [
-            (_joined(path, name), a) for name, a in vars(acting).items() if type(a) is np.ndarray
+            (dotted(path, name), a) for name, a in vars(acting).items() if type(a) is np.ndarray
         ]
     for pair in overlapping_pairs(registered + attributes):
         replaceable = {id(array) for _, array in registered}
@@ -412,7 +411,7 @@ def check_ties_survive(
             raise tied_through_view(caller, *(name for name, _ in pair))
 
 
-def _joined(prefix: str, name: str) -> str:
+def dotted(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
 
 

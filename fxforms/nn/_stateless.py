@@ -7,7 +7,7 @@ import numpy as np
 
 from fxforms.core.levels import live_interpreters, tick
 from fxforms.core.types import Array
-from fxforms.nn._module import Module, check_module, check_ties_survive
+from fxforms.nn._module import Module, check_module, check_ties_survive, dotted
 from fxforms.nn._stand_ins import FunctionalCall
 from fxforms.nn._state import listed
 from fxforms.nn.functional._normalization import under_vmap
@@ -28,8 +28,11 @@ def functional_call(
     argument. The module is left as it is: only buffers in `state` keep their updates.
     """
     check_module("functional_call", module)
-    own = dict(module.named_parameters(remove_duplicate=False))
-    own.update(module.named_buffers(remove_duplicate=False))
+    own, originals = {}, {}
+    for path, original in module.named_modules(remove_duplicate=False):
+        originals[original._identity], acting = original, original._acting()
+        arrays = (acting._parameters | acting._buffers).items()
+        own.update({dotted(path, name): array for name, array in arrays if array is not None})
     given = [item for part in _parts(state) for item in part.items()]
     if unknown := [name for name, _ in given if name not in own]:
         raise ValueError(
@@ -47,7 +50,6 @@ def functional_call(
             )
     replacements = {key: value for key, (_, value) in first.items()}
     check_ties_survive("functional_call", module, lambda array: id(array) in replacements)
-    originals = {part._identity: part for part in module.modules()}
     args = args if isinstance(args, tuple) else (args,)
     return _call_stand_in(module, replacements, args, kwargs, originals)
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from fxforms.core.types import Array, Value
 from fxforms.numpy._assembly import flat_unless_axis, with_rank
-from fxforms.numpy._dropped_zeros import trimmed, with_leading_zeros
+from fxforms.numpy._dropped_zeros import shortened, trimmed, with_leading_zeros
 from fxforms.numpy._operands import along, array_of
+from fxforms.numpy._polynomials import coefficients
 from fxforms.numpy._registry import implements, name_of, static, tensor_from_numpy
 from fxforms.ops.undefined import undefined_in
 from fxforms.tensor.convert import map_nested, value_of
@@ -112,6 +113,24 @@ def real_if_close(a: Any, tol: Any = 100) -> Any:
         return x
     limit = np.finfo(x.dtype).eps * tol if tol > 1 else tol
     return x.real if static(np.all(abs(x.imag) < limit), "the dtype of np.real_if_close") else x
+
+
+@implements(np.polydiv, exact=True)
+def polydiv(u: Any, v: Any) -> Any:
+    given, v = coefficients(u), coefficients(v) + 0.0
+    lengths = [*map(len, np.polydiv(*static((given, v), "the remainder of np.polydiv")))]
+    u = with_leading_zeros(given) + 0.0
+    remainder, scale = u.astype((u[0] + v[0]).dtype), 1.0 / v[0]
+    quotient = np.zeros_like(remainder, shape=max(len(u) - len(v) + 1, 1))
+    for power in range(len(u) - len(v) + 1):
+        quotient[power] = scale * remainder[power]
+        remainder[power : power + len(v)] -= quotient[power] * v
+    # Coefficients as high as the divisor's have cancelled, whatever the operands are.
+    remainder = remainder[-max(len(v) - 1, lengths[1]) :]
+    # NumPy also drops leading coefficients that are merely close to zero.
+    dropped = remainder[: len(remainder) - lengths[1]]
+    dropped -= static(dropped, "")
+    return shortened(quotient, lengths[0]), shortened(remainder, lengths[1])
 
 
 @implements(np.roots)

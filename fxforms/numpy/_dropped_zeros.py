@@ -11,6 +11,7 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.core.types import Value
+from fxforms.numpy._operands import new_array
 from fxforms.ops.undefined import undefined_in
 from fxforms.tensor.convert import as_tensor, is_traced, value_of
 from fxforms.tensor.layout import Strides
@@ -47,6 +48,12 @@ def trimmed(x: Tensor, key: tuple[slice, ...], zeros: Tensor | None = None) -> T
         omitted[key] = False
         zeros = x[omitted]
     return x._view([_Trim(Slice(window), value_of(zeros), x._root._generation)])
+
+
+def shortened(p: Value, length: int, zeros: Value | None = None) -> Tensor:
+    """A new polynomial of the `length` that NumPy gives it. What `p` has beyond that is zero."""
+    p = new_array(p)
+    return p if len(p) == length else trimmed(p, (slice(len(p) - length, None),), zeros)
 
 
 def with_leading_zeros(p: Tensor) -> Tensor:

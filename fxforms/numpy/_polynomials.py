@@ -8,7 +8,7 @@ import numpy as np
 from fxforms.core.errors import ConcretizationError, UnsupportedError
 from fxforms.core.types import Value
 from fxforms.numpy._assembly import with_rank
-from fxforms.numpy._dropped_zeros import trimmed, with_leading_zeros
+from fxforms.numpy._dropped_zeros import shortened, with_leading_zeros
 from fxforms.numpy._operands import array_of, checked, known, new_array
 from fxforms.numpy._registry import implements, static
 from fxforms.tensor.convert import is_traced
@@ -32,18 +32,12 @@ def polyval(p: Any, x: Any) -> Any:
     return total
 
 
-def _last(p: Value, length: int, zeros: Value | None = None) -> Tensor:
-    """A new polynomial of the `length` that NumPy gives it. What `p` has beyond that is zero."""
-    p = new_array(p)
-    return p if len(p) == length else trimmed(p, (slice(len(p) - length, None),), zeros)
-
-
 def _termwise(op: np.ufunc, a1: Any, a2: Any) -> Tensor:
     given = coefficients(a1), coefficients(a2)
     pair = [with_leading_zeros(p) for p in given]
     length = max(map(len, pair))
     total = op(*(p if len(p) == length else np.pad(p, (length - len(p), 0)) for p in pair))
-    return _last(total, max(map(len, given)))
+    return shortened(total, max(map(len, given)))
 
 
 @implements(np.polyadd, exact=True)
@@ -85,25 +79,7 @@ def polymul(a1: Any, a2: Any) -> Any:
         if len(zeros):
             terms = np.convolve(zeros, np.where(np.isfinite(other), other, other.dtype.type(0)))
             whole = whole + np.pad(terms, (0, len(whole) - len(terms)))
-    return _last(whole, len(product), np.concatenate([p[:m], q[:n]]))
-
-
-@implements(np.polydiv, exact=True)
-def polydiv(u: Any, v: Any) -> Any:
-    given, v = coefficients(u), coefficients(v) + 0.0
-    lengths = [*map(len, np.polydiv(*static((given, v), "the remainder of np.polydiv")))]
-    u = with_leading_zeros(given) + 0.0
-    remainder, scale = u.astype((u[0] + v[0]).dtype), 1.0 / v[0]
-    quotient = np.zeros_like(remainder, shape=max(len(u) - len(v) + 1, 1))
-    for power in range(len(u) - len(v) + 1):
-        quotient[power] = scale * remainder[power]
-        remainder[power : power + len(v)] -= quotient[power] * v
-    # Coefficients as high as the divisor's have cancelled, whatever the operands are.
-    remainder = remainder[-max(len(v) - 1, lengths[1]) :]
-    # NumPy also drops leading coefficients that are merely close to zero.
-    dropped = remainder[: len(remainder) - lengths[1]]
-    dropped -= static(dropped, "")
-    return _last(quotient, lengths[0]), _last(remainder, lengths[1])
+    return shortened(whole, len(product), np.concatenate([p[:m], q[:n]]))
 
 
 def _order(m: Any) -> int:
@@ -118,7 +94,7 @@ def polyder(p: Any, m: int = 1) -> Any:
     for _ in range(_order(m)):
         p = with_leading_zeros(p)
         p = np.arange(len(p) - 1, 0, -1) * p[:-1]
-    return p if p is given else _last(p, max(len(given) - _order(m), 0))
+    return p if p is given else shortened(p, max(len(given) - _order(m), 0))
 
 
 @implements(np.polyint, exact=True)
@@ -133,7 +109,7 @@ def polyint(p: Any, m: int = 1, k: Any = None) -> Any:
     for constant in constants[:count]:
         p = with_leading_zeros(p)
         p = np.concatenate([p / np.arange(len(p), 0, -1), constant[None]])
-    return p if p is given else _last(p, len(given) + count)
+    return p if p is given else shortened(p, len(given) + count)
 
 
 @implements(np.poly)

@@ -22,7 +22,7 @@ from fxforms.transforms.naming import label
 from fxforms.transforms.scan import scan
 from fxforms.transforms.vmap import vmap
 
-_BLOCK = 1 << 16  # elements that are squared at a time, so that the squares stay in the cache
+_BLOCK = 2048  # elements in one dot product: few enough to stay accurate, and in the cache
 # A clipped gradient is this many units of rounding short of the bound, so it never rounds above it.
 _MARGIN = 4
 
@@ -104,11 +104,14 @@ def _sums_of_squares(rows: Value) -> Value:
     if rows.dtype.kind == "c":
         return _sums_of_squares(rows.real) + _sums_of_squares(rows.imag)
     wide = np.promote_types(rows.dtype, np.float64)
-    if type(rows) is Tensor or rows.size <= _BLOCK:
-        return np.square(rows.astype(wide)).sum(1)
-    width = max(_BLOCK // len(rows), 256)
-    blocks = (rows[:, start : start + width] for start in range(0, rows.shape[1], width))
-    return np.stack([np.square(block, dtype=wide).sum(1) for block in blocks], 1).sum(1)
+    if type(rows) is Tensor or rows.shape[1] <= _BLOCK:
+        sums = np.square(rows.astype(wide)).sum(1)
+    else:
+        starts = range(0, rows.shape[1], _BLOCK)
+        blocks = (rows[:, start : start + _BLOCK].astype(wide, copy=False) for start in starts)
+        sums = np.stack([np.vecdot(block, block) for block in blocks], 1).sum(1)
+    # Compiled code takes a norm from two factors, and so finds one for a gradient that overflows.
+    return np.where(sums > np.square(np.finfo(rows.dtype).max, dtype=wide), np.inf, sums)
 
 
 def _norm_dtype(leaves: list[Value]) -> DType:

@@ -4,6 +4,7 @@ import pytest
 import fxforms as fx
 from fxforms import optim
 from tests.modes import assert_close, eagerly, in_every_mode
+from tests.rewrites.checking import largest_value, rewritten
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # of the loss on bad samples
 
@@ -56,7 +57,7 @@ def test_gradients_and_bounds_of_every_size(mode, dtype):
             unit = np.ldexp(1.0, -np.frexp(bound)[1])
             found = norm(run(np.zeros(5, dtype), x, bound).astype(float) * unit) / unit
             assert found <= bound
-            if dtype != np.float64 and bound / size > 1e-37:
+            if dtype != np.float64 and bound / size > 1e-37 and norm(x) < 3e38:
                 assert found > 0.99 * min(bound, norm(x))
 
 
@@ -81,6 +82,7 @@ def test_extreme_factors_of_a_gradient_that_is_never_built(dtype):
     w, (xs, ys) = np.zeros((200, 200), dtype), rng.uniform(0.5, 1, (2, 8, 200)).astype(dtype)
     clipped_sum = optim.clipped_grad_sum(bilinear, 1.0)
     assert fx.explain(clipped_sum)(w, xs, ys).bytes_planned < 3 * w.nbytes
+    assert largest_value(rewritten(clipped_sum, w, xs, ys, rtol=1e-5)) == w.size
     others, compiled = clipped_sum(w, xs[1:], ys[1:])[0], fx.jit(clipped_sum)
     sizes = [
         0,

@@ -85,8 +85,26 @@ def _scaled(product: Product, op: Primitive, weight: Factor) -> Product | None:
     return product._replace(weights=weights) if carrier(product, weight) else None
 
 
+def _masked(r: Rewriter, node: Node, steps: int) -> Product | None:
+    """`where(mask, product, 0)`. Both factors are masked, since either may be infinite or NaN."""
+    condition, source, other = node.inputs
+    if r.uniform(other) != 0 or source.type != node.outputs[0].type:
+        return None
+    product = _as_product(r, source, steps)
+    if product is None or product.weights:
+        return None
+    mask, zero = _factor(r, condition, product.axes, product.sizes), Const(source.dtype.type(0))
+    if without(mask.labels, only(product.x.labels, product.y.labels)):
+        return None
+    x, y = (
+        Factor(r.emit(ops.where, aligned(r, mask, labels), value, zero), labels)
+        for value, labels in (product.x, product.y)
+    )
+    return product._replace(x=x, y=y)
+
+
 def _as_product(r: Rewriter, atom: Atom, steps: int = _MOST_STEPS_BACK) -> Product | None:
-    node = r.source(atom, "contract", "multiply", "divide", "reshape", "transpose")
+    node = r.source(atom, "contract", "multiply", "divide", "where", "reshape", "transpose")
     if node is None or not steps or atom.type.size < _LEAST_SIZE:
         return None
     product = _seed_product(r, node) if is_seed(node) else _look_behind(r, node, steps - 1)
@@ -98,6 +116,8 @@ def _as_product(r: Rewriter, atom: Atom, steps: int = _MOST_STEPS_BACK) -> Produ
 def _look_behind(r: Rewriter, node: Node, steps: int) -> Product | None:
     if node.op == "contract":
         return None
+    if node.op == "where":
+        return _masked(r, node, steps)
     source, *rest = node.inputs
     if node.op == "multiply":
         source, *rest = sorted(node.inputs, key=lambda atom: -atom.type.size)
@@ -217,12 +237,19 @@ def _squared_norm(r: Rewriter, product: Product, kept: str) -> Atom | None:
     return r.emit(ops.reduce_sum, norm, axes=tuple(range(len(shared)))) if shared else norm
 
 
+def _unwidened(r: Rewriter, x: Atom) -> Atom:
+    """`x` before any cast to float64, in which the norm of a product is taken anyway."""
+    reshape = r.source(x, "reshape")
+    cast = r.source(reshape.inputs[0] if reshape else x, "cast")
+    return r.reshape(cast.inputs[0], x.shape) if cast and x.dtype == _FLOAT64 else x
+
+
 @rule("reduce_sum")
 def norm_from_factors(r: Rewriter, node: Node) -> Replacement:
     (x,), (out,) = node.inputs, node.outputs
     reshape = r.source(x, "reshape")
     square = r.source(reshape.inputs[0] if reshape else x, "square")
-    product = square and _as_product(r, r.reshape(square.inputs[0], x.shape))
+    product = square and _as_product(r, _unwidened(r, r.reshape(square.inputs[0], x.shape)))
     if not product or not product.is_outer:
         return None
     kept = without("".join(product.axes), product.labels_of(node.params["axes"]))
