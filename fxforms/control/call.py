@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fxforms.control.derived import batched, with_tangents
-from fxforms.control.flags import Flags, deinterleave, interleave, present
+from fxforms.control.flags import Flags, Needs, deinterleave, interleave, present
 from fxforms.control.halves import ConnectedPullback, Saving, halves
 from fxforms.control.layouts import layout_of, pack, unpack
 from fxforms.control.retracing import replay
+from fxforms.core.masking import PASSES
 from fxforms.core.primitive import Batch, MultiPrimitive, Pullback, Rule
 from fxforms.core.types import Value
 from fxforms.ir.executor import evaluate
@@ -30,7 +31,7 @@ def _calling(
         outs = primitive(*interleave(args, tangents), program=program, **params)
         return deinterleave(outs, found)
 
-    def vjp(needed: Flags, *args: Value, program: Program, **params: Any) -> tuple[Any, Pullback]:
+    def vjp(needed: Needs, *args: Value, program: Program, **params: Any) -> tuple[Any, Pullback]:
         split = halves(program, needed, saving)
         outs = primitive(*args, program=split.forward, **params)
         saved = split.saved(args, outs)
@@ -73,7 +74,7 @@ def _barrier_jvp(tangents: Sequence[Value], *args: Value) -> Any:
     return deinterleave(barrier(*interleave(args, tangents)), present(tangents))
 
 
-def _barrier_vjp(needed: Flags, *args: Value) -> tuple[Any, Pullback]:
+def _barrier_vjp(needed: Needs, *args: Value) -> tuple[Any, Pullback]:
     return barrier(*args), lambda cotangents: cotangents
 
 
@@ -86,6 +87,7 @@ barrier: MultiPrimitive = MultiPrimitive(
     batch=lambda batch, *args: (barrier(*args), batch.mapped),
     jvp=_barrier_jvp,
     vjp=_barrier_vjp,
+    masking=PASSES,
 )
 
 call = _calling("call", lambda *args, program, compiler: list(compiled(program, compiler)(*args)))

@@ -5,7 +5,7 @@ from typing import Any
 
 from fxforms import ops
 from fxforms.control.derived import batched, stacked, with_tangents
-from fxforms.control.flags import Flags, deinterleave, either, interleave, parts, present
+from fxforms.control.flags import Flags, Needs, deinterleave, either, interleave, parts, present
 from fxforms.control.halves import ConnectedPullback, Halves, halves
 from fxforms.control.layouts import Layout, flat_types, join, layout_of, pack, unpack
 from fxforms.control.retracing import program_of, replay, share_closures
@@ -76,7 +76,7 @@ def _jvp(
 
 
 @per_program
-def _forward_branches(if_true: Program, if_false: Program, needed: Flags) -> list[Program]:
+def _forward_branches(if_true: Program, if_false: Program, needed: Needs) -> list[Program]:
     """Each gives the outputs, then what the first saves and what the second does, or zeros."""
     forwards = [halves(program, needed).forward for program in (if_true, if_false)]
     count = len(if_true.outputs)
@@ -94,7 +94,7 @@ def _forward_branches(if_true: Program, if_false: Program, needed: Flags) -> lis
 
 @per_program
 def _backward_branches(
-    if_true: Program, if_false: Program, needed: Flags, layout: Layout
+    if_true: Program, if_false: Program, needed: Needs, layout: Layout
 ) -> tuple[list[Program], Layout]:
     """Each takes the cotangents, then what the first saved and what the second did."""
     backwards = [halves(program, needed).backward(layout) for program in (if_true, if_false)]
@@ -115,7 +115,7 @@ def _backward_branches(
 
 
 def _vjp(
-    needed: Flags, pred: Value, *operands: Value, if_true: Program, if_false: Program
+    needed: Needs, pred: Value, *operands: Value, if_true: Program, if_false: Program
 ) -> tuple[list[Value], Pullback]:
     needed, count = needed[1:], len(if_true.outputs)
     splits: list[Halves] = [halves(program, needed) for program in (if_true, if_false)]
@@ -132,7 +132,7 @@ def _vjp(
         shares = cond(pred, *packed, *saved, if_true=first, if_false=second)
         return [None, *unpack(iter(shares), found)]
 
-    connected = tuple(map(any, zip(*(split.connected for split in splits), strict=True)))
+    connected = either(splits[0].connected, splits[1].connected)
     return outs, ConnectedPullback(pullback, connected)
 
 

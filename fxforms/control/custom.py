@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from fxforms import ops
 from fxforms.control.derived import batched
-from fxforms.control.flags import Flags, chosen, parts, present, spread
+from fxforms.control.flags import Flags, Needs, chosen, parts, present, spread
 from fxforms.control.retracing import program_of, replay
 from fxforms.control.stepping import stepper
 from fxforms.core.primitive import Batch, MultiPrimitive, Pullback
@@ -33,7 +33,7 @@ class VjpRule:
 
     forward: Callable[[list[Value]], tuple[list[Value], Backward]]
 
-    def vjp(self, needed: Flags, args: list[Value]) -> tuple[list[Value], Pullback]:
+    def vjp(self, needed: Needs, args: list[Value]) -> tuple[list[Value], Pullback]:
         outs, backward = self.forward(args)
         types = [*map(type_of, outs)]
         return outs, lambda gs: backward([*map(ops.or_zeros, map(dense, gs), types)])
@@ -61,7 +61,7 @@ class JvpRule:
     def jvp(self, tangents: Sequence[Value], args: list[Value]) -> Sequence[list[Value]]:
         return self.push(args, [*map(ops.or_zeros, tangents, args)])
 
-    def vjp(self, needed: Flags, args: list[Value]) -> tuple[list[Value], Pullback]:
+    def vjp(self, needed: Needs, args: list[Value]) -> tuple[list[Value], Pullback]:
         def both(tangents: list[Value]) -> list[Value]:
             outs, out_tangents = self.push(args, tangents)
             return outs + out_tangents
@@ -166,7 +166,7 @@ def _jvp(
 
 
 def _vjp(
-    needed: Flags, *operands: Value, program: Program, rule: Any, num_closed: int
+    needed: Needs, *operands: Value, program: Program, rule: Any, num_closed: int
 ) -> tuple[list[Value], Pullback]:
     closure, args = parts(operands, num_closed)
     outer, own = needed[:num_closed], needed[num_closed:]

@@ -6,6 +6,8 @@ from typing import Any, TypeAlias, TypeVar
 from fxforms.core.types import Value
 
 Flags: TypeAlias = tuple[bool, ...]
+Needs: TypeAlias = tuple[int, ...]  # a `Need` for each operand, which serves as a flag too
+Flag = TypeVar("Flag", bound=int)
 Item = TypeVar("Item")
 
 
@@ -18,11 +20,11 @@ def parts(items: Sequence[Item], *sizes: int) -> list[list[Item]]:
     return [*runs, list(items[start:])]
 
 
-def chosen(items: Iterable[Item], flags: Iterable[bool]) -> list[Item]:
+def chosen(items: Iterable[Item], flags: Iterable[int]) -> list[Item]:
     return [item for item, flag in zip(items, flags, strict=True) if flag]
 
 
-def spread(items: Iterable[Item], flags: Iterable[bool]) -> list[Item | None]:
+def spread(items: Iterable[Item], flags: Iterable[int]) -> list[Item | None]:
     """The inverse of `chosen`, with `None` for what was left out."""
     remaining = iter(items)
     return [next(remaining) if flag else None for flag in flags]
@@ -32,11 +34,13 @@ def present(items: Iterable[Any]) -> Flags:
     return tuple(item is not None for item in items)
 
 
-def either(first: Iterable[bool], second: Iterable[bool]) -> Flags:
-    return tuple(a or b for a, b in zip(first, second, strict=True))
+def either(first: Iterable[Flag], second: Iterable[Flag]) -> tuple[Flag, ...]:
+    return tuple(max(a, b) for a, b in zip(first, second, strict=True))
 
 
-def fixed_point(step: Callable[[Flags], Sequence[bool]], flags: Sequence[bool]) -> Flags:
+def fixed_point(
+    step: Callable[[tuple[Flag, ...]], Sequence[Flag]], flags: Sequence[Flag]
+) -> tuple[Flag, ...]:
     """The fewest flags that include `flags` and whatever `step` makes of them."""
     flags = tuple(flags)
     while (grown := either(flags, step(flags))) != flags:

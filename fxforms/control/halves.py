@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from fxforms.control.flags import Flags
+from fxforms.control.flags import Flags, Needs
 from fxforms.control.layouts import DENSE, Layout, flat_types, layout_of, pack, unpack
 from fxforms.control.retracing import replay
 from fxforms.core.primitive import Pullback
@@ -30,10 +30,10 @@ Pull: TypeAlias = Callable[[Tape, list[Value]], tuple[list[Value], Layout]]
 
 @dataclass(frozen=True)
 class ConnectedPullback:
-    """A pullback that says which results have a derivative. The others stay plain values."""
+    """A pullback that knows the `Need` of each result. Those with none stay plain values."""
 
     pullback: Pullback
-    connected: Flags
+    connected: Needs
 
     def __call__(self, cotangents: Sequence[Cotangent]) -> Any:
         return self.pullback(cotangents)
@@ -42,7 +42,7 @@ class ConnectedPullback:
 class _Joint(NamedTuple):
     forward: Program
     backward: Program  # it also reads the variables of `forward`
-    connected: Flags
+    connected: Needs
     note: Layout
 
     def variables(self) -> list[Var]:
@@ -50,7 +50,7 @@ class _Joint(NamedTuple):
         return [*self.forward.inputs, *(var for node in self.forward.nodes for var in node.outputs)]
 
 
-def _trace_joint(program: Program, needed: Flags, types: Sequence[ArrayType], pull: Pull) -> _Joint:
+def _trace_joint(program: Program, needed: Needs, types: Sequence[ArrayType], pull: Pull) -> _Joint:
     inputs, later = tuple(map(Var, program.input_types)), tuple(map(Var, types))
     tracing = Tracing("vjp")
 
@@ -109,8 +109,8 @@ class Halves:
     """`forward` gives the program's outputs, and after them whatever else must be saved."""
 
     program: Program
-    needed: Flags
-    connected: Flags  # for each output, whether it has a derivative
+    needed: Needs
+    connected: Needs  # the `Need` of each output
     forward: Program
     saved_inputs: list[int]
     saved_outputs: list[int]
@@ -148,7 +148,7 @@ class Halves:
 @per_program
 def halves(
     program: Program,
-    needed: Flags,
+    needed: Needs,
     saving: Saving = "work",
     num_invariant: int = 0,
     seeded: Flags | None = None,

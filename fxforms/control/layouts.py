@@ -7,7 +7,7 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.core.types import ArrayType, Shape, Value
-from fxforms.ops.cotangents import Cotangent, Masked, dense
+from fxforms.ops.cotangents import Cotangent, Masked, dense, settled
 
 _BOOL = np.dtype(bool)
 
@@ -26,7 +26,7 @@ DENSE = Form()
 def layout_of(cotangents: Sequence[Cotangent]) -> Layout:
     return tuple(
         Form(g.mask.shape, g.clean) if isinstance(g, Masked) else None if g is None else DENSE
-        for g in cotangents
+        for g in map(settled, cotangents)
     )
 
 
@@ -35,6 +35,22 @@ def join(first: Form | None, second: Form | None) -> Form | None:
     if first == second:
         return first
     return Form(np.broadcast_shapes(*((form and form.mask) or () for form in (first, second))))
+
+
+def row_form(form: Form | None, ndim: int) -> Form | None:
+    """The form of one row of a cotangent that has `ndim` axes."""
+    if form is None or form.mask is None:
+        return form
+    return Form(_padded(form.mask, ndim)[1:], form.clean)
+
+
+def stacked_form(form: Form | None, length: int) -> Form | None:
+    """The form of `length` rows. That of a row must come from `row_form`."""
+    return form if form is None or form.mask is None else Form((length, *form.mask), form.clean)
+
+
+def _padded(shape: Shape, ndim: int) -> Shape:
+    return (1,) * (ndim - len(shape)) + shape
 
 
 def flat_types(layout: Layout, types: Sequence[ArrayType]) -> list[ArrayType]:
@@ -50,7 +66,7 @@ def pack(
 ) -> list[Value]:
     """The values that stand for `cotangents`. A mask that its form cannot hold is applied."""
     flat = []
-    for g, form, type in zip(cotangents, layout, types, strict=True):
+    for g, form, type in zip(map(settled, cotangents), layout, types, strict=True):
         if form is None:
             continue
         if form.mask is not None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.control.derived import stacked
-from fxforms.control.flags import Flags, chosen, parts, present, spread
+from fxforms.control.flags import Flags, Needs, chosen, parts, present, spread
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import concrete
 from fxforms.core.primitive import Batch, MultiPrimitive, Pullback
@@ -121,9 +121,9 @@ def _jvp(
 
 
 def _vjp(
-    needed: Flags, *args: Value, function: FlatFunction, types: tuple[ArrayType, ...]
+    needs: Needs, *args: Value, function: FlatFunction, types: tuple[ArrayType, ...]
 ) -> tuple[list[Value], Pullback]:
-    outs = opaque(*args, function=function, types=types)
+    outs, needed = opaque(*args, function=function, types=types), tuple(map(bool, needs))
 
     def pullback(cotangents: Sequence[Cotangent]) -> list[Value]:
         given = present(cotangents)

@@ -3,22 +3,32 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fxforms.control.flags import Flags, fixed_point, parts, present
+from fxforms.control.flags import Needs, fixed_point, parts
 from fxforms.control.halves import Halves, Saving, halves
-from fxforms.control.layouts import DENSE, Form, Layout, flat_types, join, layout_of, pack, unpack
-from fxforms.core.types import Value
+from fxforms.control.layouts import (
+    DENSE,
+    Form,
+    Layout,
+    flat_types,
+    join,
+    layout_of,
+    pack,
+    row_form,
+    unpack,
+)
+from fxforms.core.types import ArrayType, Value
 from fxforms.interpreters.reverse import Tape
 from fxforms.ir.program import Program
 from fxforms.ops.cotangents import accumulate
 
 
 def loop_halves(
-    body: Program, needed: Flags, num_consts: int, num_carry: int, saving: Saving
+    body: Program, needed: Needs, num_consts: int, num_carry: int, saving: Saving
 ) -> Halves:
     """The halves of a body, where a carry needs a cotangent if it ever has a derivative."""
     consts, carry, xs = parts(needed, num_consts, num_carry)
 
-    def split(carry: Flags) -> Halves:
+    def split(carry: Needs) -> Halves:
         return halves(body, (*consts, *carry, *xs), saving, num_consts)
 
     return split(fixed_point(lambda carry: split(carry).connected[:num_carry], carry))
@@ -44,11 +54,11 @@ def reverse_step(split: Halves, num_consts: int, last: Layout, ys: Layout) -> Re
         totals, carry, xs = parts(found, num_consts, len(last))
         grown = (
             *map(_total_form, state[:num_consts], totals),
-            *map(_carried_form, state[num_consts:], carry),
+            *map(join, state[num_consts:], carry),
         )
         if grown == state:
             return ReverseStep(
-                program, state, tuple(DENSE if flag else None for flag in present(xs))
+                program, state, _row_forms(xs, split.program.input_types[len(state) :])
             )
         state = grown
 
@@ -57,11 +67,9 @@ def _total_form(before: Form | None, after: Form | None) -> Form | None:
     return after and Form(after.mask) if before is None or after == DENSE else join(before, after)
 
 
-def _carried_form(before: Form | None, after: Form | None) -> Form | None:
-    # A whole mask that only the last step has would cost every step the size of the carry.
-    if before is not None and before.mask and after == DENSE:
-        return Form(())
-    return join(before, after)
+def _row_forms(found: Sequence[Form | None], types: Sequence[ArrayType]) -> Layout:
+    pairs = zip(found, types, strict=True)
+    return tuple(row_form(form, type.ndim + 1) for form, type in pairs)
 
 
 def _step_from(split: Halves, num_consts: int, state: Layout, ys: Layout) -> tuple[Program, Layout]:
@@ -77,7 +85,7 @@ def _step_from(split: Halves, num_consts: int, state: Layout, ys: Layout) -> tup
             if total is not None:
                 shares[i] = total if shares[i] is None else accumulate(total, shares[i])
         found = layout_of(shares)
-        xs = tuple(DENSE if flag else None for flag in present(found[len(state) :]))
+        xs = _row_forms(found[len(state) :], x_types)
         return pack(shares, state + xs, state_types + x_types), found
 
     types = flat_types(state, state_types) + flat_types(ys, y_types)

@@ -11,11 +11,20 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.control.derived import batched, instantiated, stacked, with_tangents
-from fxforms.control.flags import Flags, deinterleave, fixed_point, interleave, parts, present
+from fxforms.control.flags import (
+    Flags,
+    Needs,
+    deinterleave,
+    fixed_point,
+    interleave,
+    parts,
+    present,
+)
 from fxforms.control.halves import ConnectedPullback
-from fxforms.control.layouts import DENSE, layout_of, pack, unpack
+from fxforms.control.layouts import layout_of, pack, row_form, stacked_form, unpack
 from fxforms.control.reverse_step import loop_halves, reverse_step
 from fxforms.control.stepping import hoisted, loop_stepper, stepper
+from fxforms.core.masking import PASSES
 from fxforms.core.primitive import Batch, MultiPrimitive, Pullback
 from fxforms.core.types import ArrayType, Value
 from fxforms.ir.program import Program
@@ -127,7 +136,7 @@ def _consts_first(program: Program, start: int, count: int) -> Program:
 
 
 def _vjp(
-    needed: Flags,
+    needed: Needs,
     *args: Value,
     body: Program,
     length: int,
@@ -158,11 +167,11 @@ def _vjp(
         if length == 0:
             return [None] * num_consts + last + [None] * len(x_types)
         layout = split.relevant(layout_of(cotangents))
-        y_layout = tuple(DENSE if flag else None for flag in present(layout[num_carry:]))
+        y_layout = tuple(map(row_form, layout[num_carry:], (type.ndim for type in y_types)))
         last_layout = layout[:num_carry]
         step = reverse_step(split, num_consts, last_layout, y_layout)
         state = pack([None] * num_consts + last, step.state, state_types)
-        rows = pack(ys, y_layout, y_types)
+        rows = pack(ys, tuple(stacked_form(form, length) for form in y_layout), y_types)
         shares = scan(
             *saved_consts,
             *state,
@@ -189,5 +198,12 @@ def _replaced(
 
 
 scan: MultiPrimitive = MultiPrimitive(
-    "scan", _scan, _infer, _batch, _jvp, _vjp, effects=lambda body, **_: body.has_effects
+    "scan",
+    _scan,
+    _infer,
+    _batch,
+    _jvp,
+    _vjp,
+    masking=PASSES,
+    effects=lambda body, **_: body.has_effects,
 )

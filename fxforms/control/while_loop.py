@@ -9,7 +9,16 @@ import numpy as np
 from fxforms import ops
 from fxforms.control.cond import branch
 from fxforms.control.derived import batched, instantiated
-from fxforms.control.flags import Flags, chosen, deinterleave, interleave, parts, present, spread
+from fxforms.control.flags import (
+    Flags,
+    Needs,
+    chosen,
+    deinterleave,
+    interleave,
+    parts,
+    present,
+    spread,
+)
 from fxforms.control.layouts import layout_of, pack, unpack
 from fxforms.control.retracing import replay, share_closures
 from fxforms.control.reverse_step import loop_halves, reverse_step
@@ -18,6 +27,7 @@ from fxforms.control.scan import batched_body, body_with_tangents, scan, widen
 from fxforms.control.stepping import loop_stepper, stepper
 from fxforms.core.errors import UnsupportedError
 from fxforms.core.levels import abstract_level, concrete, live_interpreters
+from fxforms.core.masking import USES
 from fxforms.core.primitive import Batch, MultiPrimitive, Pullback
 from fxforms.core.types import FlatFunction, Value, type_of
 from fxforms.interpreters.reverse import record
@@ -113,7 +123,7 @@ def _counting(args: Sequence[Value], test: Program, body: Program, num_consts: i
     )
 
 
-def _vjp(needed: Flags, *args: Value, test: Program, body: Program, num_consts: int) -> Any:
+def _vjp(needed: Needs, *args: Value, test: Program, body: Program, num_consts: int) -> Any:
     effects = test.has_effects or body.has_effects
     isolated = any(interpreter.isolates for interpreter in live_interpreters())
     if any(map(abstract_level, args)) or (effects and isolated):
@@ -148,7 +158,7 @@ def _without_idle_effects(program: Program) -> Program:
 
 
 def _vjp_by_checkpoints(
-    needed: Flags, args: Sequence[Value], test: Program, body: Program, num_consts: int
+    needed: Needs, args: Sequence[Value], test: Program, body: Program, num_consts: int
 ) -> tuple[list[Value], Pullback]:
     steps, *outs = _counting(args, test, body, num_consts)
     consts, first = parts(args, num_consts)
@@ -246,5 +256,6 @@ while_loop: MultiPrimitive = MultiPrimitive(
     _batch,
     _jvp,
     _vjp,
+    masking=USES,
     effects=lambda test, body, num_consts: test.has_effects or body.has_effects,
 )

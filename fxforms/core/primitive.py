@@ -11,6 +11,7 @@ from fxforms.core.levels import (
     live_interpreters,
     without_dead_levels,
 )
+from fxforms.core.masking import STOPS, Masking
 from fxforms.core.types import DType, Value
 
 Rule: TypeAlias = Callable[..., Any]
@@ -43,6 +44,7 @@ class Primitive:
 
     An op with no `jvp` and `vjp` has derivative zero. Interpreters fit what these two return to the
     right shape and dtype. A pullback is the plain transpose of the JVP: nothing is conjugated.
+    `masking` says how a cotangent's mask passes the op; by default it stops there.
     """
 
     name: str
@@ -56,6 +58,7 @@ class Primitive:
     # For ops that promote: the dtypes that the operands are converted to, then the result's.
     # It is given dtypes, and the types `int`, `float` and `complex` for Python scalars.
     resolve: Callable[..., tuple[DType, ...]] | None = None
+    masking: Masking = STOPS
 
     multiple: ClassVar[bool] = False
 
@@ -108,9 +111,9 @@ class MultiPrimitive(Primitive):
 
     - `infer` gives a list of types, and `batch` gives `(outs, which of them are mapped)`.
     - `jvp(tangents, *args)` gives `(outs, their tangents)`.
-    - `vjp(needed, *args)` gives `(outs, pullback)`. The pullback takes one cotangent per result and
-      gives one per argument; each may be `None` or structured (see `ops/cotangents.py`). If
-      it has flags named `connected`, as a tape does, only those results get a derivative.
+    - `vjp(needed, *args)` gives `(outs, pullback)`, from each operand's `Need`. The pullback takes
+      one cotangent per result and gives one per argument; each may be `None` or structured (see
+      `ops/cotangents.py`). If it has `connected`, as a tape does, that is each result's `Need`.
 
     A call for which `effects(**params)` holds goes through every live interpreter, whatever its
     arguments: a `vmap` must know of it, and a trace must record it.

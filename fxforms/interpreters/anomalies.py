@@ -17,7 +17,7 @@ from fxforms.core.primitive import Primitive
 from fxforms.core.types import FlatFunction, Value
 from fxforms.interpreters.batching import BatchTracer
 from fxforms.interpreters.forward import ForwardTracer
-from fxforms.interpreters.reverse import Junction, Node, Reverse
+from fxforms.interpreters.reverse import Junction, Node, Result, Reverse
 from fxforms.ops.cotangents import Cotangent, dense
 
 _LIBRARIES = tuple(
@@ -67,13 +67,13 @@ def _instrument(interpreter: Interpreter) -> None:
 
 
 class _WatchedEntry:
-    def __init__(self, entry: Node | Junction, message: str) -> None:
+    def __init__(self, entry: Result | Junction, message: str) -> None:
         self._entry = entry
         self._message = message
 
     def pull(self, pending: dict[Node, Cotangent]) -> None:
         entry = self._entry
-        if isinstance(entry, Node):
+        if isinstance(entry, Result):
             results, sources = [entry], [source for source, _ in entry.edges]
         else:
             results, sources = list(entry.results), [source for _, source in entry.sources]

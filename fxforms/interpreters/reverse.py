@@ -5,60 +5,93 @@ from typing import Any
 
 from fxforms.core.buffers import keep_freed_memory
 from fxforms.core.levels import Interpreter, Tracer, live_results
+from fxforms.core.masking import Need
 from fxforms.core.primitive import Pointwise, Primitive, Pullback
 from fxforms.core.types import FlatFunction, Value, is_inexact
-from fxforms.ops.cotangents import STRUCTURED, Cotangent, Masked, accumulate, dense, fit
+from fxforms.ops.cotangents import (
+    STRUCTURED,
+    Cotangent,
+    Masked,
+    accumulate,
+    dense,
+    fit,
+    settled,
+    with_mask,
+)
+
+_INDEX_MASK, _FULL_MASK = Need.INDEX_MASK, Need.FULL_MASK  # an enum's members are slow to look up
 
 
 class Node:
     """A value's place on the tape. It does not hold the value: pullbacks keep what they need."""
 
-    __slots__ = ("dtype", "edges", "primitive", "shape")
+    __slots__ = ("dtype", "need", "shape")
+
+    def __init__(self, value: Value, need: int) -> None:
+        self.shape = value.shape
+        self.dtype = value.dtype
+        self.need = need
+
+    def receive(self, share: Cotangent, pending: dict["Node", Cotangent]) -> None:
+        if share is None:
+            return
+        if type(share) in STRUCTURED:
+            if type(share) is Masked and self.need < _INDEX_MASK:
+                share = share.dense()
+            share = fit(share, self.shape, self.dtype)
+        elif share.shape != self.shape or share.dtype is not self.dtype:
+            share = fit(share, self.shape, self.dtype)
+        pending[self] = accumulate(pending[self], share) if self in pending else share
+
+
+class Result(Node):
+    """The tape's entry for an op with one result: an edge, with its pullback, to each operand."""
+
+    __slots__ = ("edges", "primitive")
 
     def __init__(
-        self,
-        value: Value,
-        primitive: Primitive | None = None,
-        edges: Sequence[tuple["Node", Pullback]] = (),
+        self, value: Value, primitive: Primitive, edges: Sequence[tuple[Node, Pullback]]
     ) -> None:
         self.shape = value.shape
         self.dtype = value.dtype
         self.primitive = primitive
         self.edges = edges
+        carry, need, _ = primitive.masking
+        if need < _FULL_MASK and carry != "stop":
+            for source, _ in edges:
+                if source.need > need:
+                    need = source.need
+        self.need = need
 
-    def pull(self, pending: dict["Node", Cotangent]) -> None:
+    def pull(self, pending: dict[Node, Cotangent]) -> None:
         """Hand this value's cotangent, if it has one, on to the values that it was made from."""
         cotangent = pending.pop(self, None)
         if cotangent is None:
             return
-        if type(cotangent) in STRUCTURED:
+        starts = self.primitive.masking.starts
+        if type(cotangent) in STRUCTURED or (starts and self.need >= starts):
             self._pull_structured(cotangent, pending)
             return
         for source, pullback in self.edges:
             source.receive(pullback(cotangent), pending)
 
-    def _pull_structured(self, cotangent: Cotangent, pending: dict["Node", Cotangent]) -> None:
-        family = self.primitive.family if self.primitive else "other"
-        through = _MASK_CARRIERS.get(family) if isinstance(cotangent, Masked) else None
-        if through is None and (family != "update" or isinstance(cotangent, Masked)):
-            cotangent = dense(cotangent)
+    def _pull_structured(self, cotangent: Cotangent, pending: dict[Node, Cotangent]) -> None:
+        carry, needs, starts = self.primitive.masking
+        if self.primitive.family != "update":  # an update reuses a buffer's memory
+            cotangent = settled(cotangent) if self.need >= _INDEX_MASK else dense(cotangent)
         for source, pullback in self.edges:
-            source.receive(
-                through(cotangent, pullback) if through else pullback(cotangent), pending
-            )
-
-    def receive(self, share: Cotangent, pending: dict["Node", Cotangent]) -> None:
-        if share is None:
-            return
-        if type(share) in STRUCTURED or share.shape != self.shape or share.dtype is not self.dtype:
-            share = fit(share, self.shape, self.dtype)
-        pending[self] = accumulate(pending[self], share) if self in pending else share
-
-
-_MASK_CARRIERS: dict[str, Callable[[Masked, Pullback], Cotangent]] = {
-    "elementwise": Masked.through_elementwise,
-    "rearrange": Masked.through_rearrangement,
-}
+            if starts and source.need >= starts:
+                share = pullback(with_mask(cotangent))
+            elif type(cotangent) is not Masked:
+                share = pullback(cotangent)
+            elif max(needs, source.need) < _INDEX_MASK:
+                cotangent = cotangent.cleaned()
+                share = pullback(cotangent.value)
+            elif carry == "own":
+                share = pullback(cotangent)
+            else:
+                share = cotangent.through_elementwise(pullback, keeps_zeros=carry == "keep")
+            source.receive(share, pending)
 
 
 class Junction:
@@ -79,7 +112,7 @@ class Junction:
         self.pullback = pullback
 
     def pull(self, pending: dict[Node, Cotangent]) -> None:
-        cotangents = [pending.pop(result, None) for result in self.results]
+        cotangents = [settled(pending.pop(result, None)) for result in self.results]
         if any(cotangent is not None for cotangent in cotangents):
             shares = self.pullback(cotangents)
             for position, source in self.sources:
@@ -103,7 +136,7 @@ class ReverseTracer(Tracer):
 class Reverse(Interpreter):
     def __init__(self, name: str, lasting: bool) -> None:
         Interpreter.__init__(self, name)
-        self.tape: list[Node | Junction] = []
+        self.tape: list[Result | Junction] = []
         self.lasting = lasting  # the tape outlives the call that made it
         self.final_checks: list[Callable[[], None]] = []
 
@@ -132,7 +165,7 @@ class Reverse(Interpreter):
             position, source = sources.pop()
             if pullback := rule(position, out, *values, **params):
                 edges.append((source, pullback))
-        node = Node(out, primitive, edges)
+        node = Result(out, primitive, edges)
         self.tape.append(node)
         return ReverseTracer(self, out, node)
 
@@ -150,7 +183,7 @@ class Reverse(Interpreter):
             edges.append((y_source, pullback))
         if x_source and (pullback := rule(0, out, x, y)):
             edges.append((x_source, pullback))
-        node = Node(out, primitive, edges)
+        node = Result(out, primitive, edges)
         self.tape.append(node)
         return ReverseTracer(self, out, node)
 
@@ -162,16 +195,17 @@ class Reverse(Interpreter):
         sources: Sequence[tuple[int, Node]],
         params: dict[str, Any],
     ) -> list[Value]:
-        needed = [False] * len(values)
-        for position, _ in sources:
-            needed[position] = True
+        needed: list[int] = [Need.NOTHING] * len(values)
+        for position, source in sources:
+            needed[position] = source.need
         outs, pullback = rule(tuple(needed), *values, **params)
-        results = [Node(out) for out in outs]
+        carry, need, _ = primitive.masking
+        need = need if carry == "stop" else max(need, *needed)
+        results = [*map(Node, outs, getattr(pullback, "connected", None) or [need] * len(outs))]
         self.tape.append(Junction(primitive, sources, results, pullback))
-        connected = getattr(pullback, "connected", None) or [True] * len(outs)
         return [
-            ReverseTracer(self, out, node) if has_derivative and is_inexact(out) else out
-            for out, node, has_derivative in zip(outs, results, connected, strict=True)
+            ReverseTracer(self, out, node) if node.need and is_inexact(out) else out
+            for out, node in zip(outs, results, strict=True)
         ]
 
 
@@ -180,7 +214,7 @@ class Tape:
 
     def __init__(
         self,
-        entries: list[Node | Junction],
+        entries: list[Result | Junction],
         inputs: Sequence[Node | None],
         outputs: Sequence[Node | None],
     ) -> None:
@@ -189,9 +223,9 @@ class Tape:
         self._outputs = outputs
 
     @property
-    def connected(self) -> list[bool]:
-        """For each output, whether it was computed from a differentiated input."""
-        return [node is not None for node in self._outputs]
+    def connected(self) -> list[int]:
+        """Each output's `Need`, which is nothing unless it came from a differentiated input."""
+        return [Need.NOTHING if node is None else node.need for node in self._outputs]
 
     def __call__(self, cotangents: Sequence[Cotangent], last_use: bool = False) -> list[Cotangent]:
         """One cotangent per input from one per output; each may be `None` or structured.
@@ -206,7 +240,7 @@ class Tape:
         while entries:
             entry = entries.pop()
             entry.pull(pending)
-            if last_use and type(entry) is Node:
+            if last_use and type(entry) is Result:
                 entry.edges = ()
         return [*map(pending.get, self._inputs)]
 
@@ -214,18 +248,18 @@ class Tape:
 def record(
     f: FlatFunction,
     args: Sequence[Value],
-    needed: Sequence[bool],
+    needed: Sequence[int],
     name: str = "vjp",
     lasting: bool = False,
 ) -> tuple[list[Value], Tape]:
-    """Run `f`, and return its outputs and their pullback to the `needed` arguments."""
+    """Run `f`, and return its outputs and their pullback to the arguments that have a `Need`."""
     keep_freed_memory()
     inputs: list[Node | None] = []
     outputs: list[Node | None] = []
     outs, tracers = [], []
     interpreter = Reverse(name, lasting)
     for position, arg in enumerate(args):
-        inputs.append(node := Node(arg) if needed[position] else None)
+        inputs.append(node := Node(arg, needed[position]) if needed[position] else None)
         tracers.append(ReverseTracer(interpreter, arg, node) if node else arg)
     for out in interpreter.run(live_results, f, tracers):
         is_ours = type(out) is ReverseTracer and out.interpreter is interpreter

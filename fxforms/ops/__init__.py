@@ -11,4 +11,5 @@ from fxforms.ops.indexing import *
 from fxforms.ops.logic import *
 from fxforms.ops.reductions import *
 from fxforms.ops.shapes import *
+from fxforms.ops.summation import *
 from fxforms.ops.transcendental import *

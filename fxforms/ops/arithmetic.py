@@ -6,13 +6,15 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.core.levels import Tracer
+from fxforms.core.masking import COMPARES, KEEPS_ZEROS
 from fxforms.core.primitive import Primitive
 from fxforms.core.types import ArrayType, DType, Value, is_complex, shape_of
+from fxforms.ops.cotangents import Cotangent, Masked
 from fxforms.ops.families import common_dtype, elementwise, resolve_floating
 
-add = elementwise(np.add, lambda g: g, lambda g: g)
-subtract = elementwise(np.subtract, lambda g: g, lambda g: -g)
-negative = elementwise(np.negative, lambda g: -g)
+add = elementwise(np.add, lambda g: g, lambda g: g, masking=KEEPS_ZEROS)
+subtract = elementwise(np.subtract, lambda g: g, lambda g: -g, masking=KEEPS_ZEROS)
+negative = elementwise(np.negative, lambda g: -g, masking=KEEPS_ZEROS)
 multiply = elementwise(np.multiply, lambda g, y: g * y, lambda g, x: g * x)
 divide = elementwise(np.divide, lambda g, y: g / y, lambda g, out, y: -g * (out / y))
 reciprocal = elementwise(np.reciprocal, lambda g, out: -g * out * out)
@@ -65,25 +67,28 @@ def _route_to_larger(g: Value, x: Value, y: Value) -> Value:
 
 def _maximum_backward(g: Value, x: Value, y: Value) -> Value:
     ties = np.equal(x, y)
-    return np.where(np.less(x, y), 0, np.where(ties, g * 0.5, g) if ties.any() else g)
+    return ops.where.impl(~np.less(x, y), np.where(ties, g * 0.5, g) if ties.any() else g, 0)
+
+
+def _to_larger(g: Cotangent, x: Value, y: Value) -> Cotangent:
+    if type(g) is Masked:
+        return g.narrowed(~ops.less(x, y), maximum_backward(g.value, x, y), g.clean)
+    return maximum_backward(g, x, y)
 
 
 # g where x is the larger, half of it in a tie, and zero elsewhere even if g is infinite.
 maximum_backward: Primitive = elementwise(
     _maximum_backward,
-    lambda g, y, z: maximum_backward(g, y, z),
+    lambda g, y, z: _to_larger(g, y, z),
     None,
     None,
     name="maximum_backward",
     resolve=resolve_floating,
     decompose=_route_to_larger,
+    masking=COMPARES,
 )
-maximum = elementwise(
-    np.maximum, lambda g, x, y: maximum_backward(g, x, y), lambda g, x, y: maximum_backward(g, y, x)
-)
-minimum = elementwise(
-    np.minimum, lambda g, x, y: maximum_backward(g, y, x), lambda g, x, y: maximum_backward(g, x, y)
-)
+maximum = elementwise(np.maximum, _to_larger, lambda g, x, y: _to_larger(g, y, x), masking=COMPARES)
+minimum = elementwise(np.minimum, lambda g, x, y: _to_larger(g, y, x), _to_larger, masking=COMPARES)
 
 
 def _resolve_part(dtype: Any) -> tuple[DType, DType]:
@@ -105,11 +110,16 @@ def _make_complex(x: Value, y: Value) -> Value:
 
 
 # Fitting a complex derivative to a real value takes its real part, which completes these rules.
-conjugate: Primitive = elementwise(np.conjugate, lambda g: conjugate(g))
-real = elementwise(np.real, lambda g: g, resolve=_resolve_part)
-imag = elementwise(np.imag, lambda g: g * -1j, resolve=_resolve_part)
+conjugate: Primitive = elementwise(np.conjugate, lambda g: conjugate(g), masking=KEEPS_ZEROS)
+real = elementwise(np.real, lambda g: g, resolve=_resolve_part, masking=KEEPS_ZEROS)
+imag = elementwise(np.imag, lambda g: g * -1j, resolve=_resolve_part, masking=KEEPS_ZEROS)
 make_complex = elementwise(
-    _make_complex, lambda g: g, lambda g: g * 1j, name="make_complex", resolve=_resolve_complex
+    _make_complex,
+    lambda g: g,
+    lambda g: g * 1j,
+    name="make_complex",
+    resolve=_resolve_complex,
+    masking=KEEPS_ZEROS,
 )
 
 
@@ -125,6 +135,7 @@ cast: Primitive = Primitive(
     jvp=lambda tangents, out, x, *, dtype: tangents[0],
     vjp=lambda position, out, x, *, dtype: lambda g: g,
     family="elementwise",
+    masking=KEEPS_ZEROS,
 )
 
 
@@ -139,6 +150,7 @@ copy: Primitive = elementwise(
     name="copy",
     resolve=_resolve_identity,
     jvp=lambda tangents, out, x: copy(tangents[0]),
+    masking=KEEPS_ZEROS,
 )
 stop_gradient = elementwise(lambda x: x, name="stop_gradient", resolve=_resolve_identity)
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from fxforms.core.masking import KEEPS_ZEROS
 from fxforms.core.primitive import Batch, Primitive
 from fxforms.core.types import Value
 from fxforms.ops.families import with_batch
@@ -26,4 +27,5 @@ check: Primitive = Primitive(
     batch=_check_batch,
     jvp=lambda tangents, out, x, valid, **params: tangents[0],
     vjp=lambda position, out, x, valid, **params: lambda g: g,
+    masking=KEEPS_ZEROS,
 )

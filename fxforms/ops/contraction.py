@@ -8,9 +8,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from fxforms import ops
 from fxforms.core import buffers
-from fxforms.core.primitive import Batch, Primitive, Pullback
+from fxforms.core.levels import Tracer
+from fxforms.core.masking import USES_ROWS
+from fxforms.core.primitive import Batch, MultiPrimitive, Primitive, Pullback
 from fxforms.core.types import ArrayType, Shape, Value
+from fxforms.ops.cotangents import Cotangent, Masked
 from fxforms.ops.families import add_terms, check_one_dtype
 
 
@@ -117,10 +121,64 @@ def _jvp(tangents: Sequence[Value], out: Value, x: Value, y: Value, *, subscript
 
 
 def _vjp(position: int, out: Value, x: Value, y: Value, *, subscripts: str) -> Pullback:
+    other, size = (x, y.size) if position else (y, x.size)
+
+    def pullback(g: Cotangent) -> Cotangent:
+        if type(g) is Masked:
+            return _pull_masked(g, other, size, position, subscripts)
+        return _transposed_product(g, other, position, subscripts)
+
+    return pullback
+
+
+def _pull_masked(g: Masked, other: Value, size: int, position: int, subscripts: str) -> Cotangent:
+    """The cotangent of an operand of `size` elements, which was multiplied by `other`.
+
+    A mask passes if it varies only along the axes of one operand, as when whole rows are unread.
+    """
+    *operands, out = parse_subscripts(subscripts)
+    own, others = operands[position], operands[1 - position]
+    mask = g.aligned_mask()
+    varying = {label: n for label, n in zip(out, mask.shape, strict=True) if n != 1}
+    fits_own, fits_other = (set(varying) <= set(labels) for labels in (own, others))
+
+    def mask_for(labels: str) -> Value:
+        order = [list(varying).index(label) for label in labels if label in varying]
+        arranged = ops.permute(ops.reshape_to(mask, tuple(varying.values())), order)
+        return ops.reshape_to(arranged, tuple(varying.get(label, 1) for label in labels))
+
+    # What is not read of `other` may be NaN. Clear that, or else the result, whichever is smaller.
+    clean = not fits_other or (not isinstance(other, Tracer) and np.isfinite(other).all())
+    if not clean and (not fits_own or other.size < size):
+        (read,) = read_by_any_sample(mask_for(others), other)
+        other, clean = ops.where(read, other, 0), True
+    with np.errstate(all="ignore"):
+        share = _transposed_product(g.dense(), other, position, subscripts)
+    return Masked(mask_for(own), share, clean) if fits_own else share
+
+
+def _transposed_product(g: Value, other: Value, position: int, subscripts: str) -> Value:
     transposed = _transposed_subscripts(subscripts)[position]
     if position == 0:
-        return lambda g: contract(g, y, subscripts=transposed)
-    return lambda g: contract(x, g, subscripts=transposed)
+        return contract(g, other, subscripts=transposed)
+    return contract(other, g, subscripts=transposed)
+
+
+def _read_by_any_batch(batch: Batch, mask: Value, x: Value) -> tuple[list[Value], list[bool]]:
+    if batch.mapped == (True, False):
+        return read_by_any_sample(ops.reduce_any(mask, axes=(0,)), x), [False]
+    return read_by_any_sample(mask, x), [batch.mapped[0]]
+
+
+# `mask`, unless `vmap` shares `x` among its samples: then what the mask of any sample holds.
+# Clearing a shared operand by each sample's own mask would make a copy of it for every sample.
+read_by_any_sample: MultiPrimitive = MultiPrimitive(
+    "read_by_any_sample",
+    lambda mask, x: [mask],
+    lambda mask, x: [mask],
+    _read_by_any_batch,
+    decompose=lambda mask, x: [mask],
+)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -149,4 +207,5 @@ contract: Primitive = Primitive(
     _batch,
     _jvp,
     _vjp,
+    masking=USES_ROWS,
 )

@@ -9,12 +9,16 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from fxforms import ops
+from fxforms.core.levels import Tracer
 from fxforms.core.primitive import Pullback
 from fxforms.core.types import ArrayType, DType, Shape, Value, type_of
-from fxforms.ops.families import add_into
 
 Cotangent: TypeAlias = Any
+# Adds something to an array, which it may overwrite if the second argument is true.
+Part: TypeAlias = Callable[[Value, bool], Value]
 
+EVERYWHERE = np.True_  # the mask of a cotangent whose elements all count
+BOOL = np.dtype(bool)
 _WORTH_REUSING_BYTES = 1 << 16  # a sum this large takes further terms in place
 
 
@@ -28,48 +32,69 @@ class Masked(NamedTuple):
     def dense(self) -> Value:
         return self.value if self.clean else ops.where(self.mask, self.value, 0)
 
-    def through_elementwise(self, pullback: Pullback) -> Masked | None:
+    def cleaned(self) -> Masked:
+        return self if self.clean else Masked(self.mask, self.dense(), True)
+
+    def aligned_mask(self) -> Value:
+        """The mask with as many axes as the value. Those that it is constant along have size 1."""
+        missing = len(self.value.shape) - len(self.mask.shape)
+        return ops.reshape_to(self.mask, (1,) * missing + self.mask.shape)
+
+    def narrowed(self, mask: Value, value: Value, clean: bool) -> Masked:
+        """`value`, counted only where both this cotangent's mask and `mask` hold."""
+        return Masked(mask if self.mask is EVERYWHERE else self.mask & mask, value, clean)
+
+    def through_elementwise(self, pullback: Pullback, keeps_zeros: bool) -> Masked | None:
         with np.errstate(all="ignore"):
             share = pullback(self.value)
-        if isinstance(share, Masked):
-            return Masked(self.mask & share.mask, share.value)
+        if type(share) is Masked:
+            return self.narrowed(share.mask, share.value, False)
         if share is self.value:
             return self
-        return None if share is None else Masked(self.mask, share)
-
-    def through_rearrangement(self, pullback: Pullback) -> Masked:
-        mask = self.mask
-        if mask.shape:
-            mask = pullback(ops.broadcast_to(mask, self.value.shape))
-        return Masked(mask, pullback(self.value), self.clean)
+        return None if share is None else Masked(self.mask, share, self.clean and keeps_zeros)
 
 
 class Buffer:
     """A sum of mostly small parts, added into one array so that each costs only its own size.
 
-    A part is a function `(array, donate) -> array`. Parts wait until there is an array to add them
-    to, or until they take as much room as one.
+    Parts wait until there is an array to add them to, or until they take as much room as one.
+    `reads` is the mask, summed in the same way. It is `None` if all elements count.
     """
 
-    __slots__ = ("array", "owned", "parts", "type", "waiting")
+    __slots__ = ("array", "owned", "parts", "reads", "type", "waiting")
 
-    def __init__(self, type: ArrayType, array: Value = None, owned: bool = False) -> None:
+    def __init__(
+        self, type: ArrayType, array: Value = None, owned: bool = False, reads: Buffer | None = None
+    ) -> None:
         self.type = type
         self.array = array
         self.owned = owned  # nothing else holds the array, so it may be donated
-        self.parts: list[Callable[[Value, bool], Value]] = []
+        self.reads = reads
+        self.parts: list[Part] = []
         self.waiting = 0
 
     @classmethod
-    def of_part(cls, type: ArrayType, size: int, part: Callable[[Value, bool], Value]) -> Buffer:
-        buffer = cls(type)
+    def of_part(cls, type: ArrayType, size: int, part: Part, reads: Buffer | None = None) -> Buffer:
+        buffer = cls(type, reads=reads)
         buffer.parts.append(part)
         buffer.waiting = size
         return buffer
 
-    def absorb(self, other: Cotangent) -> Buffer:
-        if not isinstance(other, Buffer):
-            other = Buffer(self.type, dense(other))
+    @classmethod
+    def of(cls, cotangent: Cotangent) -> Buffer:
+        if type(cotangent) is Buffer:
+            return cotangent
+        if type(cotangent) is not Masked:
+            return cls(type_of(cotangent), cotangent)
+        reads = cls.of(cotangent.aligned_mask())
+        return cls(type_of(cotangent.value), cotangent.dense(), reads=reads)
+
+    def absorb(self, other: Buffer) -> Buffer:
+        if self.reads is None or other.reads is None:
+            self.reads = None
+        else:
+            shape = tuple(map(_broadcast_size, self.reads.type.shape, other.reads.type.shape))
+            self.reads.widened(shape).absorb(other.reads.widened(shape))
         if self.array is None:
             self.array, self.owned = other.array, other.owned
         elif other.array is not None:
@@ -79,6 +104,14 @@ class Buffer:
         self.waiting += other.waiting
         if self.array is not None or self.waiting > self.type.size:
             self.dense()
+        return self
+
+    def widened(self, shape: Shape) -> Buffer:
+        """This mask, broadcast to `shape`. A mask's parts fit any such shape."""
+        if shape != self.type.shape:
+            self.type, self.owned = ArrayType(shape, BOOL), False
+            if self.array is not None:
+                self.array = ops.broadcast_to(self.array, shape)
         return self
 
     def dense(self) -> Value:
@@ -93,9 +126,60 @@ class Buffer:
 STRUCTURED = frozenset({Masked, Buffer})
 
 
+def _broadcast_size(m: int, n: int) -> int:
+    return n if m == 1 else m
+
+
+def add_into(fresh: Value, other: Value) -> Value:
+    """`fresh + other`, where `fresh` has the sum's type and is a new value that nothing holds."""
+    if type(fresh) is np.ndarray and not isinstance(other, Tracer):
+        return np.add(fresh, other, out=fresh)
+    return fresh + other
+
+
 def dense(cotangent: Cotangent) -> Value:
     """`cotangent` as a plain value. Zero stays `None`."""
     return cotangent.dense() if type(cotangent) in STRUCTURED else cotangent
+
+
+def masked(mask: Value, value: Value) -> Cotangent:
+    """`value`, which is zero outside `mask`. A mask that is known to hide nothing is dropped."""
+    return Masked(mask, value, True) if isinstance(mask, Tracer) or not mask.all() else value
+
+
+def settled(cotangent: Cotangent) -> Cotangent:
+    """`cotangent` with its parts added up: `None`, a plain value or a `Masked`."""
+    if type(cotangent) is not Buffer:
+        return cotangent
+    if cotangent.reads is None:
+        return cotangent.dense()
+    return masked(cotangent.reads.dense(), cotangent.dense())
+
+
+def support(cotangent: Cotangent) -> Value | None:
+    """Which elements count, with size 1 along axes where that is constant. `None` stands for all.
+
+    An op is sure to be given its mask only if its `masking` needs one.
+    """
+    cotangent = settled(cotangent)
+    return cotangent.aligned_mask() if type(cotangent) is Masked else None
+
+
+def mask_of_rows(cotangent: Cotangent, axes: Shape) -> Value | None:
+    """The mask, if there is one and it is constant along `axes`: whole rows count, or do not."""
+    if type(cotangent) is not Masked:
+        return None
+    mask = cotangent.aligned_mask()
+    return mask if all(mask.shape[axis] == 1 for axis in axes) else None
+
+
+def with_mask(cotangent: Cotangent) -> Masked | Buffer:
+    """`cotangent` with a mask for a pullback to narrow, even if all of its elements count."""
+    if type(cotangent) is not Buffer:
+        return cotangent if type(cotangent) is Masked else Masked(EVERYWHERE, cotangent, True)
+    if cotangent.reads is None:
+        cotangent.reads = Buffer.of(ops.reshape_to(EVERYWHERE, (1,) * cotangent.type.ndim))
+    return cotangent
 
 
 def accumulate(total: Cotangent, share: Cotangent) -> Cotangent:
@@ -104,24 +188,27 @@ def accumulate(total: Cotangent, share: Cotangent) -> Cotangent:
         total = total + share
         is_large = type(total) is np.ndarray and total.nbytes >= _WORTH_REUSING_BYTES
         return Buffer(type_of(total), total, owned=True) if is_large else total
-    if isinstance(total, Buffer):
-        return total.absorb(share)
-    if isinstance(share, Buffer):
-        return share.absorb(total)
-    if isinstance(total, Masked) and isinstance(share, Masked):
-        return Masked(total.mask | share.mask, total.dense() + share.dense(), clean=True)
-    return dense(total) + dense(share)
+    if type(total) is Buffer:
+        return total.absorb(Buffer.of(share))
+    if type(share) is Buffer:
+        return share.absorb(Buffer.of(total))
+    if type(total) is not Masked or type(share) is not Masked:
+        return dense(total) + dense(share)
+    if total.mask is share.mask:
+        with np.errstate(all="ignore"):
+            return Masked(total.mask, total.value + share.value, total.clean and share.clean)
+    return masked(total.mask | share.mask, total.dense() + share.dense())
 
 
 def fit(cotangent: Cotangent, shape: Shape, dtype: DType) -> Cotangent:
     """Undo broadcasting and promotion: `cotangent` for an operand of this shape and dtype."""
-    if isinstance(cotangent, Buffer):
+    if type(cotangent) is Buffer:
         return cotangent
-    if not isinstance(cotangent, Masked):
+    if type(cotangent) is not Masked:
         return ops.astype(ops.sum_to_size(cotangent, shape), dtype)
     mask, value, clean = cotangent
-    if value.shape != shape:
-        value, clean = cotangent.dense(), True
-        trailing = zip(mask.shape[::-1], shape[::-1], strict=False)
-        mask = ops.sum_to_size(mask, tuple(n if m == n else 1 for m, n in trailing)[::-1])
-    return Masked(mask, fit(value, shape, dtype), clean)
+    if value.shape == shape:
+        return cotangent if value.dtype == dtype else Masked(mask, ops.astype(value, dtype), clean)
+    trailing = zip(mask.shape[::-1], shape[::-1], strict=False)
+    mask = ops.sum_to_size(mask, tuple(n if m == n else 1 for m, n in trailing)[::-1])
+    return masked(mask, fit(cotangent.dense(), shape, dtype))

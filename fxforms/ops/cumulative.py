@@ -5,8 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from fxforms import ops
+from fxforms.core.masking import USES
 from fxforms.core.primitive import Primitive
 from fxforms.core.types import ArrayType, Value
+from fxforms.ops.cotangents import Cotangent, Masked
 from fxforms.ops.families import add_terms, all_with_batch, linear, per_argument
 
 
@@ -24,12 +26,23 @@ def shift_in(x: Value, fill: int) -> Value:
     return ops.concatenate(front, ops.slice_axis(x, last, range(x.shape[-1] - 1)), axis=last)
 
 
+def _sum_backwards(g: Value) -> Value:
+    return flip(cumsum(flip(g)))
+
+
+def _up_to_last_read(g: Masked) -> Value:
+    """The mask of a running op's operand, from that of its result."""
+    mask = g.aligned_mask()
+    return mask if mask.shape[-1] == 1 else _sum_backwards(mask)
+
+
 cumsum: Primitive = linear(
     "cumsum",
     lambda x: np.add.accumulate(x, -1, x.dtype.type),
     lambda x: x,
-    transpose=lambda g, x: flip(cumsum(flip(g))),
+    transpose=lambda g, x: _sum_backwards(g),
     batch=lambda batch, x: cumsum(x),
+    transpose_masked=lambda g, x: Masked(_up_to_last_read(g), _sum_backwards(g.dense()), True),
 )
 
 
@@ -71,11 +84,21 @@ recurrence: Primitive = Primitive(
     ),
 )
 
+
+def _cumprod_pullback(g: Cotangent, out: Value, x: Value) -> Cotangent:
+    if type(g) is not Masked:
+        return _run_backwards(x, g) * shift_in(out, 1)
+    mask = _up_to_last_read(g)
+    with np.errstate(all="ignore"):
+        return Masked(mask, _cumprod_pullback(g.dense(), out, ops.where(mask, x, 0)))
+
+
 cumprod: Primitive = Primitive(
     "cumprod",
     lambda x: np.multiply.accumulate(x, -1, x.dtype.type),
     infer=lambda x: x,
     batch=lambda batch, x: cumprod(x),
     jvp=lambda tangents, out, x: recurrence(x, tangents[0] * shift_in(out, 1)),
-    vjp=per_argument(lambda g, out, x: _run_backwards(x, g) * shift_in(out, 1)),
+    vjp=per_argument(_cumprod_pullback),
+    masking=USES,
 )

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
-from fxforms.core.levels import Tracer
+from fxforms.core.masking import PASSES, SCALES, STOPS, Masking
 from fxforms.core.primitive import Batch, Family, Pointwise, Primitive, Pullback, Rule
 from fxforms.core.types import ArrayType, DType, Value, type_of
+from fxforms.ops.cotangents import Cotangent, Masked
 
 Resolver = Callable[..., tuple[DType, ...]]
 
@@ -26,6 +27,7 @@ def elementwise(
     resolve: Resolver | None = None,
     jvp: Rule | None = None,
     decompose: Rule | None = None,
+    masking: Masking = SCALES,
 ) -> Primitive:
     """An op that broadcasts and promotes like a ufunc, which `impl` is unless `resolve` is given.
 
@@ -66,6 +68,7 @@ def elementwise(
         decompose=decompose,
         family="elementwise",
         resolve=resolver,
+        masking=masking,
     )
     return primitive
 
@@ -95,13 +98,29 @@ def _prepare(partial: Rule) -> tuple[Any, Any]:
 
 
 def linear(
-    name: str, impl: Rule, infer: Rule, *, transpose: Rule, batch: Rule, family: Family = "other"
+    name: str,
+    impl: Rule,
+    infer: Rule,
+    *,
+    transpose: Rule,
+    batch: Rule,
+    family: Family = "other",
+    transpose_masked: Rule | None = None,
+    masking: Masking | None = None,
 ) -> Primitive:
-    """An op that is linear in its one operand. `transpose(g, operand_type)` is its pullback."""
+    """An op that is linear in its one operand. `transpose(g, operand_type)` is its pullback.
+
+    `transpose_masked` is the same for a `Masked` cotangent. Without it, masks stop at this op.
+    """
 
     def vjp(position: int, out: Value, x: Value, **params: Any) -> Pullback:
         operand = type_of(x)
-        return lambda g: transpose(g, operand, **params)
+
+        def pullback(g: Cotangent) -> Cotangent:
+            rule = transpose_masked if transpose_masked and type(g) is Masked else transpose
+            return rule(g, operand, **params)
+
+        return pullback
 
     primitive = Primitive(
         name,
@@ -111,6 +130,7 @@ def linear(
         jvp=lambda tangents, out, x, **params: primitive(tangents[0], **params),
         vjp=vjp,
         family=family,
+        masking=masking or (PASSES if transpose_masked else STOPS),
     )
     return primitive
 
@@ -136,13 +156,6 @@ def add_terms(terms: Sequence[Value]) -> Value:
     """The sum of the terms, where `None` stands for zero."""
     present = [term for term in terms if term is not None]
     return functools.reduce(operator.add, present) if present else None
-
-
-def add_into(fresh: Value, other: Value) -> Value:
-    """`fresh + other`, where `fresh` has the sum's type and is a new value that nothing holds."""
-    if type(fresh) is np.ndarray and not isinstance(other, Tracer):
-        return np.add(fresh, other, out=fresh)
-    return fresh + other
 
 
 def align_ranks(batch: Batch, args: Sequence[Value]) -> list[Value]:

@@ -4,18 +4,27 @@ The two updates are pure. With `donate=True` the caller promises that nothing el
 as is so for the unread result of another update, and NumPy then writes in place.
 """
 
+import math
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from fxforms import ops
+from fxforms.core.levels import Tracer
+from fxforms.core.masking import INDEXES
 from fxforms.core.primitive import Batch, Primitive, Pullback, Rule
 from fxforms.core.types import Array, ArrayType, Shape, Value, type_of
-from fxforms.ops.cotangents import Buffer, Cotangent, dense
+from fxforms.ops.cotangents import BOOL, Buffer, Cotangent, Masked, dense, masked
 from fxforms.ops.families import all_with_batch, linear, pad_sample_rank, with_batch
 
 Mode: TypeAlias = Literal["set", "add"]
+
+# A gather's gradient adds one term after another. It does so in more precision, which costs a pass
+# over the operand, with this many reads to a place on average, or this many reads in all.
+_CROWDED = 16
+_PLAIN_READS, _PLAIN_HALF_READS = 1 << 16, 8
 
 
 class Window(tuple[int | range, ...]):
@@ -52,12 +61,34 @@ def _slice_transpose(g: Value, x: ArrayType, *, window: Window) -> Buffer:
     return Buffer.of_part(x, g.size, add_part)
 
 
+def _slice_transpose_masked(g: Masked, x: ArrayType, *, window: Window) -> Buffer:
+    mask = g.aligned_mask()
+    # The mask of the operand is constant along an axis that is read whole, and all alike.
+    sizes = iter(mask.shape)
+    shape = tuple(
+        1 if type(part) is range and next(sizes) == 1 and len(part) == size else size
+        for part, size in zip(window, x.shape, strict=True)
+    )
+
+    def mark(marks: Value, donate: bool) -> Value:
+        triples = zip(window, marks.shape, x.shape, strict=True)
+        fitted = Window(part if size == whole else range(1) for part, size, whole in triples)
+        new = ops.broadcast_to(mask, fitted.shape)
+        return update_slice(marks, new, window=fitted, mode="add", donate=donate)
+
+    buffer = _slice_transpose(g.dense(), x, window=window)
+    buffer.reads = Buffer.of_part(ArrayType(shape, BOOL), mask.size, mark)
+    return buffer
+
+
 take_slice: Primitive = linear(
     "take_slice",
     lambda x, *, window: x[window.key],
     _infer_slice,
     transpose=_slice_transpose,
     batch=lambda batch, x, *, window: take_slice(x, window=Window((range(batch.size), *window))),
+    transpose_masked=_slice_transpose_masked,
+    masking=INDEXES,
 )
 
 
@@ -120,21 +151,26 @@ def _update(name: str, impl: Rule, infer_part: Rule, batch: Rule, read_back: Rul
         **p: Any,
     ) -> Pullback:
         if position == 1:
-            return lambda g: read_back(dense(g), *where, **p)
+            return lambda g: read_part(Buffer.of(g), *where, **p)
         if p["mode"] == "add":
             return lambda g: g
-        whole, part = type_of(x), type_of(new)
-
+        shape = new.shape
         # The tape runs this after the pullback to `new`, so it may reuse the cotangent's memory.
-        def clear_part(g: Cotangent) -> Buffer:
-            array = dense(g)
-            owned = isinstance(g, Buffer) and g.owned
-            cleared = primitive(array, ops.zeros(part), *where, donate=owned, **p)
-            return Buffer(whole, cleared, owned=True)
+        return lambda g: clear_part(Buffer.of(g), shape, *where, **p)
 
-        return clear_part
+    def read_part(g: Buffer, *where: Value, **p: Any) -> Cotangent:
+        share = read_back(g.dense(), *where, **p)
+        if g.reads is None:
+            return share
+        return masked(read_back(g.reads.widened(g.type.shape).dense(), *where, **p), share)
 
-    primitive = Primitive(name, impl, infer, batch, jvp, vjp, family="update")
+    def clear_part(g: Buffer, shape: Shape, *where: Value, **p: Any) -> Buffer:
+        array, zeros = g.dense(), ops.full(shape, 0, g.type.dtype)
+        cleared = primitive(array, zeros, *where, donate=g.owned, **p)
+        reads = g.reads and clear_part(g.reads.widened(g.type.shape), shape, *where, **p)
+        return Buffer(g.type, cleared, owned=True, reads=reads)
+
+    primitive = Primitive(name, impl, infer, batch, jvp, vjp, family="update", masking=INDEXES)
     return primitive
 
 
@@ -173,9 +209,41 @@ def _infer_gather(x: ArrayType, *indices: ArrayType) -> ArrayType:
 
 def _gather_vjp(position: int, out: Value, x: Value, *indices: Value) -> Pullback:
     whole = type_of(x)
-    return lambda g: Buffer.of_part(
-        whole, g.size, lambda array, donate: scatter(array, g, *indices, mode="add", donate=donate)
-    )
+
+    def pullback(g: Cotangent) -> Buffer:
+        value = dense(g)
+        reads = _gathered_places(g.aligned_mask(), whole, indices) if type(g) is Masked else None
+        return Buffer.of_part(whole, value.size, partial(_add_gathered, value, indices), reads)
+
+    return pullback
+
+
+def _add_gathered(g: Value, indices: Sequence[Value], total: Value, donate: bool) -> Value:
+    """`total` with `g` added at the indices, in more precision where they may repeat often."""
+    reads, places = math.prod(indexed_shape((), indices)), math.prod(total.shape[: len(indices)])
+    wide = ops.wider_dtype(g.dtype)
+    if g.dtype == np.float16:
+        repeats = reads > _PLAIN_HALF_READS
+    else:
+        repeats = reads > _CROWDED * max(places, 4) or _PLAIN_READS < reads > places // _CROWDED
+    if wide == g.dtype or not repeats:
+        return scatter(total, g, *indices, mode="add", donate=donate)
+    total = scatter(ops.astype(total, wide), ops.astype(g, wide), *indices, mode="add", donate=True)
+    return ops.astype(total, g.dtype)
+
+
+def _gathered_places(mask: Value, x: ArrayType, indices: Sequence[Value]) -> Buffer:
+    """The mask of a gather's operand, from that of its result."""
+    count, reads = len(indices), indexed_shape((), indices)
+
+    def mark(marks: Value, donate: bool) -> Value:
+        new = ops.broadcast_to(mask, reads + marks.shape[count:])
+        # Setting is far quicker, and is the same if every read counts.
+        mode = "add" if isinstance(mask, Tracer) or not mask.all() else "set"
+        return scatter(marks, new, *indices, mode=mode, donate=donate)
+
+    shape = x.shape[:count] + mask.shape[len(reads) :]
+    return Buffer.of_part(ArrayType(shape, BOOL), math.prod(reads), mark)
 
 
 def _batch_indices(
@@ -205,6 +273,7 @@ gather: Primitive = Primitive(
     _gather_batch,
     jvp=lambda tangents, out, x, *indices: gather(tangents[0], *indices),
     vjp=_gather_vjp,
+    masking=INDEXES,
 )
 
 
@@ -239,7 +308,7 @@ def _read_back_scattered(g: Value, *indices: Value, mode: Mode) -> Value:
     places = ops.full(g.shape[: len(indices)], 0, writes.dtype)
     survives = ops.equal(gather(scatter(places, order, *indices, mode="set"), *indices), order)
     survives = ops.reshape_to(survives, writes.shape + (1,) * (g.ndim - len(indices)))
-    return ops.where(survives, picked, 0)
+    return ops.where(survives, picked, g.dtype.type(0))
 
 
 scatter = _update("scatter", _scatter, _infer_gather, _scatter_batch, _read_back_scattered)

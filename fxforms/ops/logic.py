@@ -5,10 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from fxforms.core.masking import KEEPS_ZEROS
 from fxforms.core.primitive import Primitive
 from fxforms.core.types import DType, Value
 from fxforms.ops.cotangents import Masked
 from fxforms.ops.families import common_dtype, elementwise
+
+_MANY_ELEMENTS = 512
 
 equal: Primitive = elementwise(np.equal)
 not_equal = elementwise(np.not_equal)
@@ -35,16 +38,26 @@ def _resolve_where(condition: Any, *branches: Any) -> tuple[DType, ...]:
     return np.dtype(bool), *(common_dtype(*branches),) * 3
 
 
+def _where(condition: Value, x: Value, y: Value) -> Value:
+    clears = type(y) is int and y == 0 and type(x) is np.ndarray
+    if clears and x.size >= _MANY_ELEMENTS and x.dtype.char in "efd" and x.dtype.isnative:
+        # NumPy branches on each element, and a product of floats would make 0 * inf NaN.
+        return (x.view(f"i{x.itemsize}") * condition).view(x.dtype)
+    return np.where(condition, x, y)
+
+
 def _where_jvp(tangents: Sequence[Value], out: Value, condition: Value, *branches: Value) -> Value:
     return where(condition, *(0 if tangent is None else tangent for tangent in tangents[1:]))
 
 
 # The condition is a boolean value, never a Python bool.
 where: Primitive = elementwise(
-    np.where,
+    _where,
     None,
     lambda g, x: Masked(x, g),
     lambda g, x: Masked(~x, g),
+    name="where",
     resolve=_resolve_where,
     jvp=_where_jvp,
+    masking=KEEPS_ZEROS,
 )

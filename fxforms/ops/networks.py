@@ -7,36 +7,41 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
+from fxforms.core.masking import COMPARES, USES_ROWS
 from fxforms.core.primitive import MultiPrimitive, Primitive, Pullback, Rule
 from fxforms.core.types import ArrayType, Shape, Value
-from fxforms.ops.cotangents import Cotangent, dense
-from fxforms.ops.families import add_into, add_terms, elementwise, resolve_floating
+from fxforms.ops.cotangents import Cotangent, Masked, add_into, dense, mask_of_rows
+from fxforms.ops.families import add_terms, elementwise, resolve_floating
 
 
 def _relu_backward(g: Value, out: Value) -> Value:
-    g = np.asarray(g, np.result_type(g, out))
-    if g.dtype.kind != "f" or g.itemsize > 8:
-        return np.where(out <= 0, 0, g)
-    # `where` is slow on a mask without a pattern, and a product of floats would make 0 * inf NaN.
-    return (g.view(f"i{g.itemsize}") * ~np.less_equal(out, 0)).view(g.dtype)
+    return ops.where.impl(~np.less_equal(out, 0), np.asarray(g, np.result_type(g, out)), 0)
+
+
+def _where_active(g: Cotangent, out: Value) -> Cotangent:
+    if type(g) is Masked:
+        return g.narrowed(~ops.less_equal(out, 0), relu_backward(g.value, out), g.clean)
+    return relu_backward(g, out)
 
 
 # g where the result of relu is positive or NaN, and zero elsewhere even if g is infinite.
 relu_backward: Primitive = elementwise(
     _relu_backward,
-    lambda g, y: relu_backward(g, y),
+    lambda g, y: _where_active(g, y),
     None,
     name="relu_backward",
     resolve=resolve_floating,
     decompose=lambda g, out: ops.where(ops.less_equal(out, 0), 0, g),
+    masking=COMPARES,
 )
 # For floating x. Unlike maximum(x, 0), it has slope 0 at 0.
 relu: Primitive = elementwise(
     lambda x: np.maximum(x, 0),
-    lambda g, out: relu_backward(g, out),
+    _where_active,
     name="relu",
     resolve=resolve_floating,
     decompose=lambda x: ops.maximum(x, 0),
+    masking=COMPARES,
 )
 
 
@@ -103,7 +108,13 @@ def _along_axis(name: str, impl: Rule, push: Rule, pull: Rule) -> Primitive:
     """An op on floating values along one axis that is not empty. Its rules need only its result."""
 
     def vjp(position: int, out: Value, x: Value, *, axis: int) -> Pullback:
-        return lambda g: pull(g, out, axis)
+        def pullback(g: Cotangent) -> Cotangent:
+            if (rows := mask_of_rows(g, (axis,))) is None:
+                return pull(dense(g), out, axis)
+            with np.errstate(all="ignore"):
+                return Masked(rows, pull(g.value, out, axis))
+
+        return pullback
 
     primitive = Primitive(
         name,
@@ -113,6 +124,7 @@ def _along_axis(name: str, impl: Rule, push: Rule, pull: Rule) -> Primitive:
         jvp=lambda tangents, out, x, *, axis: push(tangents[0], out, axis),
         vjp=vjp,
         decompose=impl,
+        masking=USES_ROWS,
     )
     return primitive
 
@@ -169,11 +181,11 @@ def _standardize_jvp(tangents: Sequence[Value], x: Value, *, axes: Shape, eps: f
     return outs, [(t - shift - y * stretch) * (1 / deviation), shift, 2 * deviation * stretch]
 
 
-def _standardize_vjp(needed: Sequence[bool], x: Value, *, axes: Shape, eps: float) -> Any:
+def _standardize_vjp(needed: Sequence[int], x: Value, *, axes: Shape, eps: float) -> Any:
     outs = standardize(x, axes=axes, eps=eps)
     y, _, variance = outs
 
-    def pullback(cotangents: Sequence[Cotangent]) -> list[Value]:
+    def pullback(cotangents: Sequence[Cotangent]) -> list[Cotangent]:
         g, g_mean, g_variance = map(dense, cotangents)
         deviation, share = ops.sqrt(variance + eps), _share(y, axes)
         scale = 1 / deviation
@@ -187,7 +199,8 @@ def _standardize_vjp(needed: Sequence[bool], x: Value, *, axes: Shape, eps: floa
         total = ops.copy(ops.zeros(y)) if slope is None else y * slope
         for term in (None if g is None else g * scale, add_terms(offsets)):
             total = total if term is None else add_into(total, term)
-        return [total]
+        rows = [mask_of_rows(given, axes) for given in cotangents if given is not None]
+        return [total if any(mask is None for mask in rows) else Masked(add_terms(rows), total)]
 
     return outs, pullback
 
@@ -204,4 +217,5 @@ standardize: MultiPrimitive = MultiPrimitive(
     jvp=_standardize_jvp,
     vjp=_standardize_vjp,
     decompose=_standardize,
+    masking=USES_ROWS,
 )

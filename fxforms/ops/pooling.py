@@ -10,9 +10,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 
 from fxforms import ops
+from fxforms.core.masking import SELECTS
 from fxforms.core.primitive import Primitive, Pullback, Rule
 from fxforms.core.types import Array, ArrayType, Shape, Value
-from fxforms.ops.families import all_with_batch, linear
+from fxforms.ops.cotangents import Cotangent, Masked, dense
+from fxforms.ops.families import all_with_batch, linear, per_argument
 from fxforms.ops.windows import (
     Padding,
     Window,
@@ -225,13 +227,24 @@ share_among_maxima: Primitive = _at_maxima(
     _infer_unpooled,
     lambda t, x, peak, window: mean_at_maxima(t, x, peak, window=window),
 )
+
+
+def _to_maxima(g: Cotangent, out: Value, x: Value, *, window: Window) -> Cotangent:
+    share = share_among_maxima(dense(g), x, out, window=window)
+    if type(g) is not Masked:
+        return share
+    read = ops.broadcast_to(ops.astype(g.mask, x.dtype), out.shape)
+    return Masked(share_among_maxima(read, x, out, window=window) > 0, share, True)
+
+
 window_max: Primitive = Primitive(
     "window_max",
     _window_max,
     _infer_pooled,
     batch=lambda batch, x, *, window: window_max(x, window=window),
     jvp=lambda tangents, out, x, *, window: mean_at_maxima(tangents[0], x, out, window=window),
-    vjp=lambda _, out, x, *, window: lambda g: share_among_maxima(g, x, out, window=window),
+    vjp=per_argument(_to_maxima),
+    masking=SELECTS,
 )
 
 window_sum: Primitive = linear(

@@ -7,9 +7,12 @@ from collections.abc import Callable
 import numpy as np
 
 from fxforms import ops
+from fxforms.core.masking import PASSES, SELECTS, STOPS, USES, Masking
 from fxforms.core.primitive import Primitive, Pullback, Rule
 from fxforms.core.types import ArrayType, Shape, Value
+from fxforms.ops.cotangents import Cotangent, Masked
 from fxforms.ops.families import per_argument
+from fxforms.ops.summation import accurate_sum
 
 
 @functools.lru_cache(maxsize=1024)
@@ -23,6 +26,13 @@ def _restore_axes(reduced: Value, shape: Shape, axes: Shape) -> Value:
     if not axes or axes[-1] == len(axes) - 1:
         return reduced
     return ops.reshape(reduced, shape=kept_shape(shape, axes))
+
+
+def _restore_masked(g: Masked, shape: Shape, axes: Shape) -> Masked:
+    mask = g.aligned_mask()
+    sizes = iter(mask.shape)
+    mask = ops.reshape_to(mask, tuple(1 if i in axes else next(sizes) for i in range(len(shape))))
+    return Masked(mask, _restore_axes(g.value, shape, axes), g.clean)
 
 
 def _impl(ufunc: np.ufunc) -> Rule:
@@ -48,33 +58,45 @@ def _past_batch(axes: Shape) -> Shape:
 
 
 def _reduction(
-    name: str, ufunc: np.ufunc, scale: Callable[[Value, Value, Value, Shape], Value] | None = None
+    name: str,
+    ufunc: np.ufunc,
+    scale: Callable[[Cotangent, Value, Value, Shape], Cotangent] | None = None,
+    masking: Masking = STOPS,
 ) -> Primitive:
     """`scale(g, out, x, axes)` multiplies `g` by the derivative with respect to each element."""
+
+    def pullback(g: Cotangent, out: Value, x: Value, *, axes: Shape) -> Cotangent:
+        assert scale is not None
+        restore = _restore_masked if type(g) is Masked else _restore_axes
+        return scale(restore(g, x.shape, axes), out, x, axes)
+
     primitive = Primitive(
         name,
         _impl(ufunc),
         _infer(ufunc),
         batch=lambda batch, x, *, axes: primitive(x, axes=_past_batch(axes)),
         family="reduction",
+        masking=masking,
     )
     if scale is not None:
         primitive.jvp = lambda tangents, out, x, *, axes: reduce_sum(
             scale(tangents[0], out, x, axes), axes=axes
         )
-        primitive.vjp = per_argument(
-            lambda g, out, x, *, axes: scale(_restore_axes(g, x.shape, axes), out, x, axes)
-        )
+        primitive.vjp = per_argument(pullback)
     return primitive
 
 
-def _share_among_extremes(g: Value, out: Value, x: Value, axes: Shape) -> Value:
+def _share_among_extremes(g: Cotangent, out: Value, x: Value, axes: Shape) -> Cotangent:
     chosen = ops.equal(x, _restore_axes(out, x.shape, axes)) | ops.isnan(x)
     ties = reduce_sum(ops.astype(chosen, x.dtype), axes=axes)
-    return ops.where(chosen, g / _restore_axes(ties, x.shape, axes), 0)
+    share = (g.value if type(g) is Masked else g) / _restore_axes(ties, x.shape, axes)
+    share = ops.where(chosen, share, 0)
+    return g.narrowed(chosen, share, g.clean) if type(g) is Masked else share
 
 
-def _scale_by_other_factors(g: Value, out: Value, x: Value, axes: Shape) -> Value:
+def _scale_by_other_factors(g: Cotangent, out: Value, x: Value, axes: Shape) -> Cotangent:
+    if type(g) is Masked:
+        return g.through_elementwise(lambda g: _scale_by_other_factors(g, out, x, axes), False)
     # The product of those before and those after: out / x would fail at zeros.
     order = [axis for axis in range(x.ndim) if axis not in axes] + list(axes)
     moved = ops.permute(x, order)
@@ -87,15 +109,23 @@ def _scale_by_other_factors(g: Value, out: Value, x: Value, axes: Shape) -> Valu
 
 def _sum_vjp(position: int, out: Value, x: Value, *, axes: Shape) -> Pullback:
     shape = x.shape
-    return lambda g: ops.broadcast_to(_restore_axes(g, shape, axes), shape)
+
+    def pullback(g: Cotangent) -> Cotangent:
+        if type(g) is not Masked:
+            return ops.broadcast_to(_restore_axes(g, shape, axes), shape)
+        g = _restore_masked(g.cleaned(), shape, axes)
+        return Masked(g.mask, ops.broadcast_to(g.value, shape), True)
+
+    return pullback
 
 
-reduce_sum: Primitive = _reduction("reduce_sum", np.add)
+reduce_sum: Primitive = _reduction("reduce_sum", np.add, masking=PASSES)
+reduce_sum.impl = accurate_sum
 reduce_sum.jvp = lambda tangents, out, x, *, axes: reduce_sum(tangents[0], axes=axes)
 reduce_sum.vjp = _sum_vjp
-reduce_prod = _reduction("reduce_prod", np.multiply, _scale_by_other_factors)
-reduce_max = _reduction("reduce_max", np.maximum, _share_among_extremes)
-reduce_min = _reduction("reduce_min", np.minimum, _share_among_extremes)
+reduce_prod = _reduction("reduce_prod", np.multiply, _scale_by_other_factors, USES)
+reduce_max = _reduction("reduce_max", np.maximum, _share_among_extremes, SELECTS)
+reduce_min = _reduction("reduce_min", np.minimum, _share_among_extremes, SELECTS)
 reduce_any = _reduction("reduce_any", np.logical_or)
 reduce_all = _reduction("reduce_all", np.logical_and)
 

@@ -10,9 +10,10 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.core.levels import Tracer
+from fxforms.core.masking import KEEPS_ZEROS, PASSES, Need
 from fxforms.core.primitive import Batch, MultiPrimitive, Primitive, Pullback
 from fxforms.core.types import ArrayType, DType, Shape, Value, type_of
-from fxforms.ops.cotangents import Cotangent, dense
+from fxforms.ops.cotangents import Cotangent, Masked, dense, masked, support
 from fxforms.ops.families import all_with_batch, check_one_dtype, linear, pad_sample_rank
 
 
@@ -22,6 +23,25 @@ def _infer_reshape(x: ArrayType, *, shape: Shape) -> ArrayType:
     return ArrayType(shape, x.dtype)
 
 
+def _reshape_masked(g: Masked, x: ArrayType, *, shape: Shape) -> Masked:
+    """The mask stays small along each run of axes that it is constant along."""
+    mask, wide, narrow = g.aligned_mask(), [], []
+    for before, after in _matching_runs(shape, x.shape):
+        varies = any(size != 1 for size in mask.shape[before])
+        wide += shape[before] if varies else mask.shape[before]
+        narrow += [size if varies else 1 for size in x.shape[after]]
+    mask = reshape_to(broadcast_to(mask, tuple(wide)), tuple(narrow))
+    return Masked(mask, reshape(g.value, shape=x.shape), g.clean)
+
+
+def _matching_runs(first: Shape, second: Shape) -> list[tuple[slice, slice]]:
+    """Two shapes of one size, cut into the shortest runs of axes that have equal sizes."""
+    ends = [{math.prod(shape[:i]): i for i in range(len(shape) + 1)} for shape in (first, second)]
+    cuts = sorted((i, ends[1][size]) for size, i in ends[0].items() if size in ends[1])
+    pairs = itertools.pairwise([(0, 0), *cuts] if 0 not in first else [(0, 0), cuts[-1]])
+    return [(slice(i, next_i), slice(j, next_j)) for (i, j), (next_i, next_j) in pairs]
+
+
 reshape: Primitive = linear(
     "reshape",
     lambda x, *, shape: x.reshape(shape),
@@ -29,6 +49,7 @@ reshape: Primitive = linear(
     transpose=lambda g, x, *, shape: reshape(g, shape=x.shape),
     batch=lambda batch, x, *, shape: reshape(x, shape=(batch.size, *shape)),
     family="rearrange",
+    transpose_masked=_reshape_masked,
 )
 
 
@@ -38,6 +59,11 @@ def _infer_transpose(x: ArrayType, *, axes: Shape) -> ArrayType:
     return ArrayType(tuple(x.shape[axis] for axis in axes), x.dtype)
 
 
+def _transpose_masked(g: Masked, x: ArrayType, *, axes: Shape) -> Masked:
+    back = inverse_permutation(axes)
+    return Masked(permute(g.aligned_mask(), back), permute(g.value, back), g.clean)
+
+
 transpose: Primitive = linear(
     "transpose",
     lambda x, *, axes: x.transpose(axes),
@@ -45,6 +71,7 @@ transpose: Primitive = linear(
     transpose=lambda g, x, *, axes: transpose(g, axes=inverse_permutation(axes)),
     batch=lambda batch, x, *, axes: transpose(x, axes=(0, *(axis + 1 for axis in axes))),
     family="rearrange",
+    transpose_masked=_transpose_masked,
 )
 
 
@@ -79,6 +106,7 @@ broadcast: Primitive = linear(
         pad_sample_rank(x, len(shape)), shape=(batch.size, *shape)
     ),
     family="elementwise",
+    masking=KEEPS_ZEROS,
 )
 
 
@@ -96,9 +124,18 @@ def _infer_concatenate(*parts: ArrayType, axis: int) -> ArrayType:
     return ArrayType(resized(first.shape, axis, sum(p.shape[axis] for p in parts)), first.dtype)
 
 
-def _concatenate_vjp(needed: Sequence[bool], *parts: Value, axis: int) -> tuple[Any, Pullback]:
+def _concatenate_vjp(needed: Sequence[int], *parts: Value, axis: int) -> tuple[Any, Pullback]:
     sizes = tuple(part.shape[axis] for part in parts)
-    return _concatenate(*parts, axis=axis), lambda gs: split(dense(gs[0]), sizes=sizes, axis=axis)
+
+    def pullback(gs: Sequence[Cotangent]) -> list[Cotangent]:
+        shares, mask = split(dense(gs[0]), sizes=sizes, axis=axis), support(gs[0])
+        if mask is None:
+            return list(shares)
+        is_shared = mask.shape[axis] != sum(sizes)
+        masks = [mask] * len(sizes) if is_shared else split(mask, sizes=sizes, axis=axis)
+        return [*map(masked, masks, shares)]
+
+    return _concatenate(*parts, axis=axis), pullback
 
 
 # It has a list of one result so that one `split` gives the cotangents of all its many operands.
@@ -115,6 +152,7 @@ _concatenate: MultiPrimitive = MultiPrimitive(
         _concatenate(*map(or_zeros, tangents, parts), axis=axis),
     ),
     vjp=_concatenate_vjp,
+    masking=PASSES,
 )
 
 
@@ -134,11 +172,21 @@ def _infer_split(x: ArrayType, *, sizes: Shape, axis: int) -> list[ArrayType]:
     return [ArrayType(resized(x.shape, axis, size), x.dtype) for size in sizes]
 
 
-def _split_vjp(needed: Sequence[bool], x: Value, **params: Any) -> tuple[Any, Pullback]:
+def _split_vjp(needed: Sequence[int], x: Value, **params: Any) -> tuple[Any, Pullback]:
     types = _infer_split(type_of(x), **params)
 
-    def pullback(gs: Sequence[Cotangent]) -> list[Value]:
-        return [concatenate(*map(or_zeros, map(dense, gs), types), axis=params["axis"])]
+    def pullback(gs: Sequence[Cotangent]) -> list[Cotangent]:
+        axis = params["axis"]
+        whole = concatenate(*map(or_zeros, map(dense, gs), types), axis=axis)
+        if needed[0] < Need.INDEX_MASK or not any(g is None or type(g) is Masked for g in gs):
+            return [whole]
+        masks = [g.aligned_mask() if type(g) is Masked else np.bool_(g is not None) for g in gs]
+        shape = np.broadcast_shapes(
+            (1,) * whole.ndim, *(resized(mask.shape, axis, 1) for mask in masks if mask.shape)
+        )
+        pairs = zip(masks, params["sizes"], strict=True)
+        masks = [broadcast_to(mask, resized(shape, axis, size)) for mask, size in pairs]
+        return [masked(concatenate(*masks, axis=axis), whole)]
 
     return split(x, **params), pullback
 
@@ -154,6 +202,7 @@ split: MultiPrimitive = MultiPrimitive(
     _split_batch,
     jvp=lambda tangents, x, **params: (split(x, **params), split(tangents[0], **params)),
     vjp=_split_vjp,
+    masking=PASSES,
 )
 
 # Rows of the identity matrix, as the Jacobian transforms feed them in. A primitive of its own tells

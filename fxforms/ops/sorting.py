@@ -6,8 +6,10 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from fxforms import ops
+from fxforms.core.masking import PASSES
 from fxforms.core.primitive import Batch, Primitive, Pullback, Rule
 from fxforms.core.types import ArrayType, Value, type_of
+from fxforms.ops.cotangents import Cotangent, Masked, mask_of_rows
 from fxforms.ops.families import all_with_batch
 
 Side: TypeAlias = Literal["left", "right"]
@@ -52,7 +54,15 @@ def _permuting(function: Rule, sources: Callable[[Value, Value], Value]) -> Prim
 
     def vjp(position: int, out: Value, x: Value, **params: Any) -> Pullback:
         order = sources(out, x)
-        return lambda g: _place_in_rows(g, order)
+
+        def pullback(g: Cotangent) -> Cotangent:
+            if type(g) is not Masked:
+                return _place_in_rows(g, order)
+            if (mask := mask_of_rows(g, (-1,))) is None:
+                mask = _place_in_rows(ops.broadcast_to(g.mask, order.shape), order)
+            return Masked(mask, _place_in_rows(g.value, order), g.clean)
+
+        return pullback
 
     primitive = Primitive(
         function.__name__,
@@ -61,6 +71,7 @@ def _permuting(function: Rule, sources: Callable[[Value, Value], Value]) -> Prim
         batch=lambda batch, x, **params: primitive(x, **params),
         jvp=jvp,
         vjp=vjp,
+        masking=PASSES,
     )
     return primitive
 

@@ -15,7 +15,7 @@ from fxforms.nn.functional._values import (
     returned,
 )
 from fxforms.ops.convolution import convolution, transposed_convolution
-from fxforms.ops.families import add_into
+from fxforms.ops.cotangents import add_into
 from fxforms.tensor.convert import value_of
 
 

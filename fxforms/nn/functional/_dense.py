@@ -16,7 +16,7 @@ from fxforms.nn.functional._values import (
     returned,
     rows_at,
 )
-from fxforms.ops.families import add_into
+from fxforms.ops.cotangents import add_into
 
 
 def linear(input: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> Any:

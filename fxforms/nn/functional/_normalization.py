@@ -19,7 +19,7 @@ from fxforms.nn.functional._values import (
     returned,
     widened,
 )
-from fxforms.ops.families import add_into
+from fxforms.ops.cotangents import add_into
 from fxforms.ops.networks import standardize
 from fxforms.tensor.convert import value_as
 from fxforms.tensor.tensor import Tensor

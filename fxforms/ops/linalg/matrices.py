@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
+from fxforms.core.masking import USES
 from fxforms.core.primitive import MultiPrimitive, Primitive, Pullback, Rule
 from fxforms.core.types import Array, ArrayType, DType, Value
 from fxforms.ops.cotangents import Cotangent, dense
@@ -183,7 +184,7 @@ def factorisation(
     def others(params: dict[str, Any]) -> dict[str, Any]:
         return {key: value for key, value in params.items() if key not in complete}
 
-    primitive = MultiPrimitive(name, impl, infer, batch, jvp, vjp)
+    primitive = MultiPrimitive(name, impl, infer, batch, jvp, vjp, masking=USES)
     return primitive
 
 

@@ -1,0 +1,72 @@
+"""Sums by NumPy that are accurate along any axis.
+
+NumPy adds pairwise only along the axis that is innermost in memory, and one term after another
+along the others. `vmap` and `grad` move sums to those axes, where a float32 total stops growing at
+2 ** 24, and a float16 one at 2048.
+"""
+
+import functools
+import math
+
+import numpy as np
+
+from fxforms.core.types import Array, DType, Shape, Value
+
+# The most terms to add one after another, by the bytes of a real number.
+_PLAIN_TERMS = {2: 1, 4: 64}
+_PLAIN_DOUBLE_TERMS = 1024
+_BLOCK = 32  # terms
+
+
+@functools.cache
+def wider_dtype(dtype: DType) -> DType:
+    """The dtype in which a long sum of `dtype` can be added one term after another."""
+    return np.promote_types(dtype, np.float64) if dtype.kind in "fc" else dtype
+
+
+@functools.lru_cache(maxsize=1024)
+def _sequential_axes(shape: Shape, strides: Shape, axes: Shape, dtype: DType) -> Shape:
+    """The axes that NumPy would add too many terms along in turn, longest first, if it would."""
+    if dtype.kind not in "fc" or 0 in shape:
+        return ()
+    long = sorted((axis for axis, n in enumerate(shape) if n > 1), key=lambda i: abs(strides[i]))
+    sequential = [axis for axis in long if axis in axes]
+    step = abs(strides[long[0]]) if long else 0
+    for axis in long:  # those that NumPy merges into its inner loop
+        if axis not in axes or abs(strides[axis]) != step or (step == 0 and len(long) > 1):
+            break
+        sequential.remove(axis)
+        step *= shape[axis]
+    most = _PLAIN_TERMS.get(np.finfo(dtype).dtype.itemsize, _PLAIN_DOUBLE_TERMS)
+    if math.prod(shape[axis] for axis in sequential) <= most:
+        return ()
+    return tuple(sorted(sequential, key=lambda axis: -shape[axis]))
+
+
+def accurate_sum(x: Value, *, axes: Shape) -> Value:
+    """`x` summed over sorted `axes`, in its own dtype."""
+    sequential = _sequential_axes(x.shape, x.strides, axes, x.dtype)
+    if not sequential:
+        return np.add.reduce(x, axes, x.dtype.type)
+    if x.dtype == np.float16:
+        return np.add.reduce(x, axes, np.float64).astype(np.float16)
+    inner = tuple(axis for axis in axes if axis not in sequential)
+    if any(x.shape[axis] > 1 for axis in inner):
+        return accurate_sum(np.add.reduce(x, inner, keepdims=True), axes=axes)
+    return accurate_sum(_sums_of_blocks(x, sequential[0]), axes=axes)
+
+
+def _sums_of_blocks(x: Array, axis: int) -> Array:
+    """`x` with each block of terms along `axis` replaced by its sum."""
+    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    block = min(size, _BLOCK)
+    count, left = divmod(size, block)
+    lead = (slice(None),) * axis
+    # A block takes every `count`th term, so that NumPy's inner loop is long even if rows are short.
+    blocks = x[(*lead, slice(size - left))].reshape(*before, block, count, *after)
+    sums: Array = np.add.reduce(blocks, axis)
+    if left:
+        sums[(*lead, slice(1))] += np.add.reduce(
+            x[(*lead, slice(-left, None))], axis, keepdims=True
+        )
+    return sums
