@@ -20,10 +20,10 @@ lint: $(VENV)/test.installed $(VENV)/lint.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-PROGRAMS ?= 50000
+# Runs for MINUTES, or until PROGRAMS are checked if only that is given.
+MINUTES ?= $(if $(PROGRAMS),inf,10)
 fuzz: $(VENV)/test.installed
-	FXFORMS_FUZZ_PROGRAMS=$(PROGRAMS) $(BIN)/python -m pytest -q -n auto --maxschedchunk 1 \
-		tests/test_random_programs.py --hypothesis-profile fuzz --hypothesis-show-statistics
+	$(BIN)/python -m tests.programs --minutes $(MINUTES) $(if $(PROGRAMS),--programs $(PROGRAMS))
 
 bench: $(VENV)/bench.installed
 	$(BIN)/python -m benchmarks.run --variants --save out/benchmarks.json $(ARGS)

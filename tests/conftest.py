@@ -4,7 +4,7 @@ from hypothesis import HealthCheck, Phase, settings
 
 os.environ["FXFORMS_CACHE_MB"] = "0"  # tests leave the user's compile cache alone
 
-# Seeded, so that a failure is the code's. `make fuzz` selects the other profile.
+# Seeded, so that a failure is the code's. `--hypothesis-profile fuzz` draws fresh seeds.
 _COMMON = {
     "deadline": None,
     "database": None,

@@ -42,16 +42,12 @@ class Case:
         return [column[0] if dim is None else np.stack(column, dim) for column, dim in pairs]
 
 
-def letters(sample):
-    return sorted({size for arg in sample.args for size in arg.shape if isinstance(size, str)})
-
-
 @st.composite
 def cases(draw, sample):
     # Hypothesis tries the first choices first, so those are the most telling.
     sizes = {
         letter: draw(st.sampled_from([(3, 4, 2, 5)[i % 4], 1, 2, *[0] * sample.empty, 5]))
-        for i, letter in enumerate(letters(sample))
+        for i, letter in enumerate(sample.letters)
     }
     precision = draw(st.sampled_from([np.float64, *[np.float32] * sample.single]))
     in_dims = [
@@ -177,7 +173,7 @@ def test_the_table_reaches_every_primitive_and_function(monkeypatch):
     for key, function in functions.items():
         monkeypatch.setitem(FUNCTIONS, key, recording(key, function))
     for sample in SAMPLES.values():
-        case = Case(sample, dict.fromkeys(letters(sample), 3), in_dims=(0,) * len(sample.args))
+        case = Case(sample, dict.fromkeys(sample.letters, 3), in_dims=(0,) * len(sample.args))
         f = with_derivatives(sample.f) if is_differentiable(case) else sample.f
         if sample.dynamic:
             f(*case.args())

@@ -14,10 +14,15 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Arg:
-    """`fill(rng, shape)` gives the elements. Floating ones are then cast to the drawn precision."""
+    """`fill(rng, shape)` gives the elements. Floating ones are then cast to the drawn precision.
+
+    `bounds` is given if each element may be anywhere from `low` up to `high`, whatever the others
+    are. Random programs can then put a broadcast or another row's result in its place.
+    """
 
     shape: tuple
     fill: Callable
+    bounds: tuple | None = None
 
     def make(self, rng, sizes, precision):
         array = np.asarray(self.fill(rng, tuple(sizes.get(size, size) for size in self.shape)))
@@ -27,11 +32,11 @@ class Arg:
 
 
 def real(*shape):
-    return Arg(shape, lambda rng, shape: rng.normal(size=shape))
+    return Arg(shape, lambda rng, shape: rng.normal(size=shape), (-np.inf, np.inf))
 
 
 def between(low, high, *shape):
-    return Arg(shape, lambda rng, shape: rng.uniform(low, high, shape))
+    return Arg(shape, lambda rng, shape: rng.uniform(low, high, shape), (low, high))
 
 
 def positive(*shape):
@@ -39,15 +44,18 @@ def positive(*shape):
 
 
 def complexes(*shape):
-    return Arg(shape, lambda rng, shape: rng.normal(size=shape) + 1j * rng.normal(size=shape))
+    def fill(rng, shape):
+        return rng.normal(size=shape) + 1j * rng.normal(size=shape)
+
+    return Arg(shape, fill, (-np.inf, np.inf))
 
 
 def ints(low, high, *shape, dtype=np.int64):
-    return Arg(shape, lambda rng, shape: rng.integers(low, high, shape, dtype))
+    return Arg(shape, lambda rng, shape: rng.integers(low, high, shape, dtype), (low, high))
 
 
 def bools(*shape):
-    return Arg(shape, lambda rng, shape: rng.random(shape) < 0.5)
+    return Arg(shape, lambda rng, shape: rng.random(shape) < 0.5, (0, 2))
 
 
 class Sample:
@@ -76,6 +84,10 @@ class Sample:
         self.name, self.f, self.args = name, f, args
         self.order, self.empty, self.single, self.dynamic = order, empty, single, dynamic
         self.writes, self.reference = writes, reference or f
+
+    @property
+    def letters(self):
+        return sorted({size for arg in self.args for size in arg.shape if isinstance(size, str)})
 
     def __repr__(self):
         return self.name

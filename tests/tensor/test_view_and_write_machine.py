@@ -1,5 +1,7 @@
 """Random views and writes leave every array as NumPy leaves it, eagerly and compiled."""
 
+import warnings
+
 import numpy as np
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -7,7 +9,32 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 import fxforms as fx
 from fxforms.testing import _assert_same
-from tests.programs import VIEWS, WRITES, run, steps, valid_steps
+from tests.programs.views_and_writes import VIEWS, WRITES, choose
+
+
+def steps(table):
+    """A function, its two operands, counted back from the newest array, and its choice."""
+    operand = st.sampled_from([0, 1, 2, 3, 5, 8])
+    return st.tuples(st.sampled_from(list(table.values())), operand, operand, st.integers(0, 63))
+
+
+def run(program, *inputs):
+    """Every array that the program makes, as it is at the end."""
+    pool = list(inputs)
+    for step, first, second, choice in program:
+        result = step(choose(pool[::-1], first), choose(pool[::-1], second), choice)
+        pool += [] if result is None else [result]
+    return pool
+
+
+def is_valid(program, inputs):
+    """Whether plain NumPy runs it without complaint, on arrays of modest size."""
+    try:
+        with warnings.catch_warnings(action="error"):
+            pool = run(program, *(x.copy("K") for x in inputs))
+    except (ArithmeticError, IndexError, TypeError, ValueError, Warning):
+        return False
+    return all(np.size(x) <= 400 and np.ndim(x) <= 4 for x in pool)
 
 
 class ViewsAndWrites(RuleBasedStateMachine):
@@ -30,7 +57,7 @@ class ViewsAndWrites(RuleBasedStateMachine):
         self.extend(step)
 
     def extend(self, step):
-        if len(valid_steps([*self.program, step], self.inputs)) > len(self.program):
+        if is_valid([*self.program, step], self.inputs):
             self.program.append(step)
             self.compare(lambda f: lambda *xs: fx.vjp(f, *xs)[0])
 

@@ -1,0 +1,38 @@
+"""Each elementwise primitive, fused into each kind of consumer, equals NumPy on each target.
+
+The dtypes, sizes and layouts, and which operands are tensors, constants or broadcasts, are drawn
+afresh for each consumer.
+"""
+
+import os
+import zlib
+
+import numpy as np
+import pytest
+
+from fxforms.core.levels import PRIMITIVES
+from tests.products.guarded import TARGETS
+from tests.programs.consumers import CONSUMERS
+from tests.programs.laws import compiling_for
+from tests.programs.sweep import check_pieces, draw_piece
+
+EFFORT = int(os.environ.get("FXFORMS_TEST_EFFORT", "1"))
+ELEMENTWISE = {name: op for name, op in PRIMITIVES.items() if op.family == "elementwise"}
+
+
+@pytest.mark.parametrize("seed", range(EFFORT))
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("name", ELEMENTWISE)
+def test_an_op_feeds_every_consumer(name, target, seed):
+    rng = np.random.default_rng([zlib.crc32(name.encode()), target.vector_bytes, seed])
+    with compiling_for(target), np.errstate(all="ignore"):
+        pieces = {key: draw_piece(rng, ELEMENTWISE[name], f) for key, f in CONSUMERS.items()}
+        try:
+            check_pieces(pieces.values())
+        except Exception as error:
+            for consumer, piece in pieces.items():
+                try:
+                    check_pieces([piece])
+                except Exception as alone:
+                    error.add_note(f"into {consumer}, from {piece.text}: {alone}")
+            raise

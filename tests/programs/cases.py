@@ -1,0 +1,124 @@
+"""A program with its stack of transforms and its target: drawing, checking and shrinking one."""
+
+import contextlib
+import io
+import warnings
+import zlib
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+import fxforms as fx
+from tests.products.guarded import TARGETS
+from tests.programs import survey
+from tests.programs.arrays import LONG_SIZES, pick
+from tests.programs.generator import Style, draw_program
+from tests.programs.laws import Derivative, Jit, Vmap, check_stack, compiling_for
+from tests.programs.listing import Listing
+
+_TARGETS = {target.id: target.values[0] for target in TARGETS}
+_DOUBLE = (np.float64,)
+_PRECISIONS = [
+    *[_DOUBLE] * 4,
+    *[(np.float32,)] * 4,
+    (np.float32, np.float64),
+    (np.float16, np.float32, np.float64, np.longdouble),
+]
+_BATCH_SIZES = [1, 2, 3, 3, 5, 17, 33, 130]
+_SMALL, _LARGE = 4000, 2 * LONG_SIZES[-1]  # elements in an array, over all samples
+_SHRINKING_CHECKS = 150
+
+
+@dataclass(frozen=True)
+class Case:
+    program: Listing
+    stack: tuple  # from the innermost transform out
+    target: str
+
+    def check(self):
+        """Whether it was checked to the end, rather than refused for an unknown layout."""
+        try:
+            with (
+                compiling_for(_TARGETS[self.target]),
+                contextlib.redirect_stdout(io.StringIO()),  # a row may call debug_print
+                warnings.catch_warnings(),
+            ):
+                warnings.filterwarnings("ignore", ".*has been compiled")
+                check_stack(self.program, list(self.program.inputs.values()), self.stack)
+        except fx.TransformError as error:
+            if "layout" not in str(error):
+                raise
+            return False
+        return True
+
+    def primitives(self):
+        """Those that the results of the whole stack depend on."""
+        f, inputs = self.program, list(self.program.inputs.values())
+        for transform in self.stack:
+            f, inputs = transform.wrap(f, inputs)
+        return {node.primitive for node in survey.live_nodes(f, [x.array() for x in inputs])}
+
+    def simpler(self):
+        for position in range(len(self.stack)):
+            yield replace(self, stack=self.stack[:position] + self.stack[position + 1 :])
+        for dropped in (*reversed(self.program.lines), *self.program.outputs):
+            if (program := self.program.without(dropped)).outputs and program.inputs:
+                yield replace(self, program=program)
+
+    def __str__(self):
+        return f"{self.program}\nunder {list(self.stack)}, for the target {self.target}"
+
+
+def _failure(case):
+    try:
+        case.check()
+    except Exception as error:
+        return type(error), str(error).partition(":")[0]
+    return None
+
+
+def shrunk(case):
+    """A case with fewer lines and transforms that fails in the same way."""
+    failure, checks = _failure(case), iter(range(_SHRINKING_CHECKS))
+    with contextlib.suppress(StopIteration):
+        while True:
+            candidates = zip(case.simpler(), checks, strict=False)
+            case = next(other for other, _ in candidates if _failure(other) == failure)
+    return case
+
+
+def draw_case(seed, row=None, modes=None):
+    """A case that holds `row`, under these modes of differentiation. By default both are drawn."""
+    rng = np.random.default_rng(zlib.crc32(seed.encode()) if isinstance(seed, str) else seed)
+    row = row or pick(rng, list(survey.ROWS.values()))
+    if modes is None:
+        count = max(row.dynamic, rng.choice(4, p=[0.45, 0.4, 0.13, 0.02]))
+        modes = [pick(rng, ["grad", "grad", "jvp"]) for _ in range(min(count, max(row.order, 1)))]
+    kinds, batch = list(modes), 1
+    if not row.dynamic:
+        for _ in range(rng.choice(3, p=[0.6, 0.33, 0.07])):
+            size = pick(rng, _BATCH_SIZES if batch == 1 else _BATCH_SIZES[:3])
+            kinds.insert(rng.integers(len(kinds) + 1), Vmap(size, int(rng.integers(1000))))
+            batch *= size
+        if kinds and rng.random() < 0.15:
+            kinds.insert(rng.integers(len(kinds)), Jit())
+        kinds.append(Jit())
+    is_large = len(modes) < 2 and rng.random() < 0.08
+    style = Style(
+        precisions=_DOUBLE
+        if row.dynamic or (modes and rng.random() < 0.5)
+        else pick(rng, _PRECISIONS),
+        elements=_LARGE // batch if is_large else max(_SMALL // batch, 100),
+        nodes=(25 if is_large else 80) // (1 + len(modes)),
+        derivatives=len(modes),
+        dynamic=row.dynamic,
+    )
+    program, rows = draw_program(rng, style, row)
+    smoothness = min(row.order for row in rows) if style.precisions == _DOUBLE else 0
+    stack, order = [], 0
+    for kind in kinds:
+        if isinstance(kind, str):
+            order += 1
+            kind = Derivative(kind, by_differences=smoothness >= min(order, 2))
+        stack.append(kind)
+    return Case(program, tuple(stack), pick(rng, list(_TARGETS)))

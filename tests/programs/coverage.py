@@ -1,0 +1,45 @@
+"""Finding the rows, and then the programs, that lead to a given primitive."""
+
+import functools
+
+import fxforms as fx
+from tests.programs import survey
+from tests.programs.cases import draw_case
+from tests.programs.laws import Derivative
+from tests.programs.listing import Input
+
+
+@functools.cache
+def _nodes_by_primitive(row, modes):
+    def leaves(*xs):
+        return [x for x in fx.tree_leaves(row.f(*xs)) if hasattr(x, "dtype")] + list(xs)
+
+    f, inputs = leaves, [Input(x, None) for x in survey.example_arguments(row)]
+    for mode in modes:
+        f, inputs = Derivative(mode).wrap(f, inputs)
+    return {node.primitive: node for node in survey.live_nodes(f, [x.array() for x in inputs])}
+
+
+def _uses_of(primitive):
+    """The rows that lead to `primitive`, with the derivatives that it takes, and a call of it."""
+    for modes in [(), ("grad",), ("jvp",), ("grad", "jvp"), ("grad", "grad")]:
+        for name, row in survey.ROWS.items():
+            is_possible = not row.dynamic and len(modes) <= row.order
+            if is_possible and (node := _nodes_by_primitive(row, modes).get(primitive)):
+                yield name, modes, node
+
+
+def example_node(primitive):
+    for _, _, node in _uses_of(primitive):
+        return node
+    raise AssertionError(f"add a row to tests/samples that leads to {primitive.name}")
+
+
+def cases_with(primitive):
+    """Cases whose results depend on `primitive`."""
+    for name, modes, _ in _uses_of(primitive):
+        # Any derivatives will do at first, but they may leave out what has no derivative itself.
+        for attempt, taken in enumerate([modes or None, *[modes] * 5]):
+            case = draw_case(f"{primitive.name} {name} {attempt}", survey.ROWS[name], taken)
+            if primitive in case.primitives():
+                yield case
