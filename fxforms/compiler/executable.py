@@ -8,7 +8,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from fxforms.compiler.llvm.target import Target, host_target
-from fxforms.compiler.runtime.native import Lowered, NativeFunction, load_program
+from fxforms.compiler.runtime.loading import load_program
+from fxforms.compiler.runtime.native import Lowered, NativeFunction
 from fxforms.ir.program import Program
 
 if TYPE_CHECKING:

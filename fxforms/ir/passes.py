@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fxforms.ir.deferred import Deferred, deferred_results
 from fxforms.ir.program import Atom, Const, Node, Program
 
 Pass: TypeAlias = Callable[[Program], Program]
@@ -81,6 +82,8 @@ def folded(node: Node) -> Sequence[Const] | None:
     limit = sum(constant.type.size for constant in constants) + _FOLDED_GROWTH_LIMIT
     if sum(var.type.size for var in node.outputs) > limit:
         return None
+    if any(isinstance(constant, Deferred) for constant in constants):
+        return deferred_results(node)
     try:
         with np.errstate(all="ignore"):
             result: Any = node.primitive.impl(*[atom.value for atom in constants], **node.params)

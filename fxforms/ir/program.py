@@ -61,7 +61,7 @@ Atom: TypeAlias = Var | Const
 
 def atom_key(atom: Atom) -> Hashable:
     """A key that is equal for the same variable or array, and for scalars with the same bits."""
-    if isinstance(atom, Const) and not atom.shape:
+    if type(atom) is Const and not atom.shape:
         return atom.dtype, atom.value.tobytes()
     return atom
 

@@ -53,7 +53,7 @@ class RuleSet:
         return remove_dead_code(Rewriter(self, {}).rewrite(program))
 
 
-def _repeats_one_number(value: Value) -> bool:
+def repeats_one_number(value: Value) -> bool:
     if value.size < 2 or value.flat[0].tobytes() != value.flat[-1].tobytes():
         return False
     return same_bits(value.reshape(-1)[1:], value.reshape(-1)[:-1])
@@ -81,7 +81,7 @@ class Rewriter:
         uses.update(program.outputs)
         renamed: dict[Atom, Atom] = dict(zip(program.inputs, args, strict=True))
         for atom in uses:
-            if isinstance(atom, Const) and _repeats_one_number(atom.value):
+            if type(atom) is Const and repeats_one_number(atom.value):
                 renamed[atom] = self.broadcast(Const(atom.value.flat[0]), atom.shape)
         for node in program.nodes:
             inputs = tuple([renamed.get(atom, atom) for atom in node.inputs])
@@ -142,11 +142,16 @@ class Rewriter:
 
     # Shorthands for what rules often need.
 
-    def uniform(self, atom: Atom) -> Any:
-        """The one number that every element of `atom` is known to be, or `None`."""
+    def repeated(self, atom: Atom) -> Const | None:
+        """The constant of one element, perhaps a deferred one, that fills `atom`."""
         if node := self.source(atom, "broadcast"):
             atom = node.inputs[0]
-        return atom.value.flat[0] if isinstance(atom, Const) and atom.type.size == 1 else None
+        return atom if isinstance(atom, Const) and atom.type.size == 1 else None
+
+    def uniform(self, atom: Atom) -> Any:
+        """The one number that every element of `atom` is known to be, or `None`."""
+        constant = self.repeated(atom)
+        return constant.value.flat[0] if type(constant) is Const else None
 
     def full(self, type: ArrayType, fill: complex) -> Atom:
         return self.broadcast(Const(type.dtype.type(fill)), type.shape)

@@ -7,27 +7,10 @@ import numpy as np
 import pytest
 
 import fxforms as fx
-from fxforms.compiler import executable
-from fxforms.compiler.runtime import cache, startup
+from fxforms.compiler.runtime import cache
 from tests.runtime.processes import ROOT, run_python
 
 X = np.linspace(0, 1, 6).reshape(2, 3)
-
-
-@pytest.fixture
-def folder(tmp_path, monkeypatch):
-    startup.entry_definition()  # so that the folder holds programs only
-    monkeypatch.setenv("FXFORMS_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setenv("FXFORMS_CACHE_MB", "16")
-    return tmp_path / "cache"
-
-
-@pytest.fixture
-def lowered(monkeypatch):
-    """The programs that have missed the cache."""
-    programs, lower = [], executable.lower
-    monkeypatch.setattr(executable, "lower", lambda p: programs.append(p) or lower(p))
-    return programs
 
 
 def check(f, x=X):
@@ -60,7 +43,11 @@ def test_programs_that_differ_in_any_way_have_their_own_entries(folder, lowered)
         (lambda x: np.copysign(x, 0.0), X),
         (lambda x: np.copysign(x, -0.0), X),
         (lambda x: x * [1.0, 2, 3], X),
-        (lambda x: x * [1.0, 2, 4], X),
+        (lambda x: x * [[1.0], [2]], X),
+        (lambda x: x * 0.3 + 0.3, X),
+        (lambda x: x * 0.3 + 0.7, X),
+        (lambda x: x**2.0, X),
+        (lambda x: x**3.0, X),
         (lambda x: x[:, :2], X),
         (lambda x: x[:, ::2], X),
         (lambda x: x - x[0], X),
@@ -75,6 +62,40 @@ def test_programs_that_differ_in_any_way_have_their_own_entries(folder, lowered)
     for f, x in variants:
         check(f, x)
     assert len(lowered) == misses
+
+
+def test_any_change_to_the_source_changes_every_key(tmp_path):
+    copy = shutil.copytree(
+        ROOT / "fxforms", tmp_path / "fxforms", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    script = f"""
+        import sys
+        sys.path.insert(0, {str(tmp_path)!r})
+        from pathlib import Path
+        from fxforms.compiler.runtime import cache
+        keys = [cache.key_for(b"")]
+        for name in "compiler/llvm/maths/lanes.py", "ops/arithmetic.py", "__init__.py":
+            with Path({str(copy)!r}, name).open("a") as source:
+                source.write("#")
+            cache._environment.cache_clear()
+            keys.append(cache.key_for(b""))
+        print(keys[0], len(set(keys)))
+    """
+    assert run_python(script) == f"{cache.key_for(b'')} 4"
+
+
+def test_entries_of_the_first_format_are_not_used_and_are_removed(folder, lowered, monkeypatch):
+    check(np.exp)
+    (entry,) = folder.iterdir()
+    used_before = folder.with_name("used before")
+    used_before.mkdir(0o700)
+    digest = entry.name[:64]
+    for name in f"{digest}.fxforms", f"{'0' * 64}.fxforms.{'0' * 16}", "notes.fxforms":
+        shutil.copy(entry, used_before / name)
+    monkeypatch.setenv("FXFORMS_CACHE_DIR", str(used_before))
+    check(np.exp)
+    assert len(lowered) == 2
+    assert {file.name for file in used_before.iterdir()} == {entry.name, "notes.fxforms"}
 
 
 def test_cached_code_calls_the_functions_of_this_trace(folder, lowered):

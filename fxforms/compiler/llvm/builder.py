@@ -5,9 +5,12 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from fxforms.compiler.llvm.target import Target
+
+if TYPE_CHECKING:
+    from fxforms.compiler.loops.ir import Element
 
 # Where a lane is a constant zero in both operands, LLVM 22 takes that lane of the result for zero,
 # and deletes a `select` that would have cleared it. These two give NaN there, so they are fenced.
@@ -64,6 +67,7 @@ class Module:
         self._functions: list[Function] = []
         self._declarations: dict[str, str] = {}
         self._defined: dict[Hashable, Function] = {}
+        self.loaded_numbers: dict[Element, int] = {}  # each one's place in the module's table
 
     def function(
         self,

@@ -4,12 +4,22 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from fxforms.compiler.llvm import scalar_ops, transposes, vectors
+from fxforms.compiler.llvm import loaded_numbers, scalar_ops, transposes, vectors
 from fxforms.compiler.llvm.accumulators import Accumulator, accumulator
 from fxforms.compiler.llvm.builder import Function, Reg, i64
 from fxforms.compiler.loops import costs
 from fxforms.compiler.loops.from_reductions import identity
-from fxforms.compiler.loops.ir import STREAMED, Buffer, Kernel, Kind, Nest, Op, View, updates
+from fxforms.compiler.loops.ir import (
+    STREAMED,
+    Buffer,
+    Element,
+    Kernel,
+    Kind,
+    Nest,
+    Op,
+    View,
+    updates,
+)
 
 _PEELED_BODY = 12  # a cost up to which a second copy of a reduction's body beats masking it
 
@@ -212,7 +222,7 @@ class _Emitter:
                 along = None
             lanes = 1 if along is None else nest.lanes
             if op.name == "constant":
-                self.values[op] = scalar_ops.constant(op.detail, op.dtype)
+                self.values[op] = self._operand(op, 1)
             elif op.name == "index":
                 self.values[op] = self._index(op, along)
             elif op.name == "load":
@@ -236,6 +246,8 @@ class _Emitter:
         return scalar_ops.emit(self.f, op.name, operands, dtypes, op.dtype)
 
     def _operand(self, op: Op, lanes: int) -> Reg:
+        if isinstance(op.detail, Element):
+            return loaded_numbers.load(self.f, op.detail, op.dtype, lanes)
         if op.name == "constant":
             return scalar_ops.constant(op.detail, op.dtype, lanes)
         return vectors.splat(self.f, self.values[op], lanes)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fxforms.compiler.library import CallSite
-from fxforms.compiler.llvm import scalar_ops
+from fxforms.compiler.llvm import loaded_numbers, scalar_ops
 from fxforms.compiler.llvm.builder import Function, Module, Reg, i64
 from fxforms.compiler.llvm.kernel import Pointer, emit_kernel
 from fxforms.compiler.llvm.target import Target
@@ -42,6 +42,7 @@ def emit_program(
     main = _Main(loops, target)
     main.block(loops.body)
     main.f.do("ret i32 0")
+    loaded_numbers.define_table(main.f.module)
     calls = [step for step in walk(loops.body) if isinstance(step, LibraryCall)]
     return Lowered(
         main.f.module,
@@ -52,6 +53,7 @@ def emit_program(
         main.plan.nbytes,
         max((call.kernel.worker_bytes for call in calls), default=0),
         _work(loops.body),
+        list(main.f.module.loaded_numbers),
     )
 
 
@@ -218,8 +220,8 @@ def _signature(kernel: Kernel) -> tuple[dict[Buffer, int], Hashable]:
                 if buffer.kind != "local" and op.name != "index":
                     offset -= bases.setdefault(buffer, offset)
                 place = numbers.setdefault(buffer, len(numbers)), buffer in bases, offset, strides
-            detail = op.detail.tobytes() if op.name == "constant" else op.detail
-            parts.append((op.name, op.dtype, detail, place, *(numbers[arg] for arg in op.args)))
+            args = (numbers[arg] for arg in op.args)
+            parts.append((op.name, op.dtype, op.detail_key, place, *args))
             numbers[op] = len(numbers)
     return bases, tuple(parts)
 

@@ -12,7 +12,10 @@ from fxforms.compiler.loops import strides
 from fxforms.compiler.loops.ir import LibraryCall, Op, View
 from fxforms.compiler.loops.scope import Scope, load, store
 from fxforms.core.types import Array, Shape
+from fxforms.ir.deferred import Deferred, defer
 from fxforms.ir.program import Atom, Const, Node
+from fxforms.ops import bitwise_and, greater_equal, less, remainder
+from fxforms.ops.checks import check
 from fxforms.ops.indexing import indexed_shape
 
 _INTP = np.dtype(np.intp)
@@ -82,7 +85,7 @@ def _locate(
 def _in_range(scope: Scope, index: Atom, size: int) -> Array | None:
     """The index with no negative element, if it is a constant that cannot raise."""
     view = scope.view(index)
-    if view.buffer.value is None or not strides.is_whole(view, index.shape):
+    if not isinstance(view.buffer.value, np.ndarray) or not strides.is_whole(view, index.shape):
         return None
     values = view.buffer.value.reshape(index.shape)
     if values.min() < -size or values.max() >= size:
@@ -98,10 +101,23 @@ def _even_step(index: Array) -> int | None:
     return int(steps[0]) if index.size in index.shape and (steps == steps[0]).all() else None
 
 
+def _checked_when_loaded(index: Deferred, size: int) -> Deferred:
+    """The index with no negative element. If it is out of range, the code will not be used."""
+    low, high = Const(np.intp(-size)), Const(np.intp(size))
+    above, below = defer(greater_equal, index, low), defer(less, index, high)
+    valid = defer(check, index, defer(bitwise_and, above, below), error=IndexError, message="")
+    return defer(remainder, valid, high)
+
+
 def _checked(scope: Scope, index: Atom, size: int, axis: int) -> View:
-    if (index, size) not in scope.checked:
+    if (index, size) in scope.checked:
+        return scope.checked[index, size]
+    view = scope.view(index)
+    if isinstance(view.buffer.value, Deferred) and strides.is_whole(view, index.shape):
+        buffer = scope.view(_checked_when_loaded(view.buffer.value, size)).buffer
+        valid = view._replace(buffer=buffer)
+    else:
         given, valid = scope.contiguous(index), scope.temporary(index.type)
         key = "check_indices", index.type.size, size, axis
         scope.steps.append(LibraryCall([given], [valid], key[0], index_check(*key[1:]), key))
-        scope.checked[index, size] = valid
-    return scope.checked[index, size]
+    return scope.checked.setdefault((index, size), valid)

@@ -8,8 +8,11 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+import numpy as np
+
 from fxforms.compiler.library import LibraryKernel
 from fxforms.core.types import Array, DType, Shape
+from fxforms.ir.deferred import Deferred
 from fxforms.ir.program import Node
 
 # A port is a body's name for part of an outer buffer. A local lives in one kernel's stack frame.
@@ -23,7 +26,7 @@ class Buffer:
     dtype: DType
     size: int
     kind: Kind = "temporary"
-    value: Array | None = None  # of a constant
+    value: Array | Deferred | None = None  # of a constant
 
     @property
     def nbytes(self) -> int:
@@ -38,12 +41,20 @@ class View(NamedTuple):
     strides: Shape
 
 
+class Element(NamedTuple):
+    """One number of a constant that has no value until the code is loaded."""
+
+    constant: Deferred
+    offset: int
+
+
 @dataclass(eq=False, slots=True)
 class Op:
     """One scalar operation, done at every point of a nest. `name` is one of:
 
     - an elementwise primitive, over `args`;
-    - `constant`, whose `detail` is the value, or `index`, which gives the view's position itself;
+    - `constant`, whose `detail` is the value, or the `Element` that it will be;
+    - `index`, which gives the view's position itself;
     - `load`, and `store` of `args[0]`. A further argument is added to the view's position;
     - `reduce`, which stores `args[0]` combined, by the primitive named in `detail`, over the axes
       where the view's stride is zero;
@@ -62,6 +73,11 @@ class Op:
     @property
     def writes(self) -> bool:
         return self.name in ("store", "reduce", "accumulate")
+
+    @property
+    def detail_key(self) -> Hashable:
+        """Equal for details that give the same code. As numbers, 0.0 and -0.0 would be equal."""
+        return self.detail.tobytes() if isinstance(self.detail, np.generic) else self.detail
 
     @property
     def reduces(self) -> bool:

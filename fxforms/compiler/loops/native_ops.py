@@ -20,7 +20,7 @@ def is_native_elementwise(node: Node) -> bool:
         return False
     if node.op in complex_parts.PART_OPS and complex_parts.has_complex(node):
         return True
-    known = [x.value if isinstance(x, Const) and not x.shape else None for x in node.inputs]
+    known = [x.value if type(x) is Const and not x.shape else None for x in node.inputs]
     dtypes = [x.dtype for x in node.inputs]
     return scalar_ops.can_lower(node.op, dtypes, node.outputs[0].dtype, known)
 
@@ -71,7 +71,7 @@ def decompose_unlowered(program: Program, target: Target) -> Program:
 
 
 def _replacement(node: Node, target: Target) -> Program | None:
-    if node.op == "call":
+    if node.op in ("call", "checkpoint", "differentiable", "custom_rule"):
         called: Program = node.params["program"]
         return called
     decompose = complex_parts.by_parts(node) or node.primitive.decompose

@@ -10,8 +10,9 @@ import numpy as np
 from fxforms.compiler.llvm import scalar_ops
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.loops import strides
-from fxforms.compiler.loops.ir import Block, Buffer, Kind, Nest, Op, View
+from fxforms.compiler.loops.ir import Block, Buffer, Element, Kind, Nest, Op, View
 from fxforms.core.types import ArrayType, Shape
+from fxforms.ir.deferred import Deferred
 from fxforms.ir.program import Atom, Const, Node, Program, Var, atom_key
 
 _PLACED_BYTES = 1024  # a smaller part costs little to copy, and may be able to stay in registers
@@ -54,8 +55,8 @@ class Scope:
             return self._views[atom]
         key, constants = atom_key(atom), self.shared.constants
         if key not in constants:
-            value = np.asarray(atom.value, order="C")
-            constants[key] = Buffer(atom.dtype, value.size, "constant", value)
+            value = atom if isinstance(atom, Deferred) else np.asarray(atom.value, order="C")
+            constants[key] = Buffer(atom.dtype, atom.type.size, "constant", value)
         return strides.whole(constants[key], atom.shape)
 
     def bind(self, var: Var, view: View) -> View:
@@ -180,6 +181,8 @@ def load(view: View, shift: Op | None = None) -> Op:
     buffer = view.buffer
     one_element = buffer.size and not shift and not any(view.strides)
     if one_element and buffer.value is not None and scalar_ops.has_type(buffer.dtype):
+        if isinstance(buffer.value, Deferred):
+            return Op("constant", buffer.dtype, detail=Element(buffer.value, view.offset))
         return Op("constant", buffer.dtype, detail=buffer.value.flat[view.offset])
     return Op("load", buffer.dtype, (shift,) if shift else (), view)
 

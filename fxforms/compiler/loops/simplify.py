@@ -33,8 +33,7 @@ def _reuse_values(nest: Nest) -> None:
         elif op.name in ("real", "imag") and op.args[0].name == "make_complex":
             first = op.args[0].args[op.name == "imag"]
         elif view is None or op.name == "index":
-            bits = op.detail.tobytes() if op.name == "constant" else None
-            first = computed.setdefault((op.name, op.dtype, op.args, view, bits), op)
+            first = computed.setdefault((op.name, op.dtype, op.args, view, op.detail_key), op)
         elif op.writes:
             known = in_memory[view.buffer]
             # At any one point, views that differ only in offset are different elements.

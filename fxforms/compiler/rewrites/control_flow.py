@@ -16,12 +16,12 @@ _VIEWS = frozenset({"broadcast", "reshape", "transpose", "take_slice", "split", 
 @rule("cond")
 def take_known_branch(r: Rewriter, node: Node) -> Replacement:
     predicate, *operands = node.inputs
-    if not isinstance(predicate, Const):
+    if type(predicate) is not Const:
         return None
     return r.inline(node.params["if_true" if predicate.value else "if_false"], operands)
 
 
-def _with_known_inputs(program: Program, known: dict[int, Const]) -> Program:
+def _with_known_inputs(program: Program, known: dict[int, Atom]) -> Program:
     """`program` without the inputs in these positions, each of which repeats one number."""
     fills = [
         Node(ops.broadcast, (value,), {"shape": program.inputs[i].shape}, (program.inputs[i],))
@@ -38,8 +38,8 @@ def move_numbers_inside(r: Rewriter, node: Node) -> Replacement:
     operands = node.inputs[skipped:]
     num_consts = node.params.get("num_consts", len(operands))
     carried = range(num_consts, num_consts + node.params.get("num_carry", len(operands)))
-    values = {i: r.uniform(atom) for i, atom in enumerate(operands) if i not in carried}
-    known = {i: Const(value) for i, value in values.items() if value is not None}
+    values = {i: r.repeated(atom) for i, atom in enumerate(operands) if i not in carried}
+    known = {i: r.reshape(value, ()) for i, value in values.items() if value is not None}
     if not known:
         return None
     params = node.params | {name: _with_known_inputs(p, known) for name, p in node.subprograms()}

@@ -36,7 +36,7 @@ Sparse: TypeAlias = list[Term]  # the array is their sum, and zero elsewhere
 
 
 def is_seed(node: Node) -> bool:
-    if node.op != "unit_rows" or not isinstance(node.inputs[0], Const):
+    if node.op != "unit_rows" or type(node.inputs[0]) is not Const:
         return False
     return node.outputs[0].type.size >= _LEAST_SIZE and node.params["size"] >= _COST_OF_PICKING
 

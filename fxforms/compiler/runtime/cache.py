@@ -17,9 +17,14 @@ import numpy as np
 
 from fxforms.compiler.llvm.target import host_target
 from fxforms.core import settings
+from fxforms.core.files import replacing
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
-_OUR_FILE = re.compile(r"[0-9a-f]{64}\.fxforms(\.[0-9a-f]{16})?")
+# An entry, or the draft of one that a killed process left.
+_OUR_FILE = re.compile(r"[0-9a-f]{64}(-2)?\.fxforms|[0-9a-f]{55}\.[0-9a-f]+\.partial")
+# Files of the first format, whose keys lack this ending, hold the data of their programs.
+_FORMAT = "-2"
+_FIRST_FORMAT_FILE = re.compile(r"[0-9a-f]{64}\.fxforms(\.[0-9a-f]{16})?")
 # Entries are grouped by their first hex digit, and each group has an equal part of the limit.
 # That way a write looks at only a few of the files.
 _GROUPS = 16
@@ -47,7 +52,7 @@ def is_on() -> bool:
 
 
 def key_for(description: bytes) -> str:
-    return hashlib.sha256(_environment() + description).hexdigest()
+    return hashlib.sha256(_environment() + description).hexdigest() + _FORMAT
 
 
 def _checksum(key: str, payload: bytes) -> bytes:
@@ -59,9 +64,18 @@ def _require_private(status: os.stat_result) -> None:
         raise PermissionError
 
 
+@functools.cache
+def _remove_first_format(folder: Path) -> None:
+    for name in os.listdir(folder):
+        if _FIRST_FORMAT_FILE.fullmatch(name):
+            with contextlib.suppress(OSError):
+                (folder / name).unlink()
+
+
 def _path_of(key: str) -> Path:
     folder = settings.cache_folder()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    _remove_first_format(folder)
     _require_private(folder.stat())
     return folder / f"{key}.fxforms"
 
@@ -92,13 +106,9 @@ def write(key: str, payload: bytes) -> None:
     with contextlib.suppress(*_UNUSABLE):
         path = _path_of(key)
         _shrink_group(path.parent, key[0], room)
-        partial = path.with_name(f"{path.name}.{os.urandom(8).hex()}")
-        try:
-            with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-                file.write(_checksum(key, payload) + payload)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        path.unlink(missing_ok=True)  # or the entry would inherit a damaged one's permissions
+        with replacing(path, new_mode=0o600, sync=False) as file:
+            file.write(_checksum(key, payload) + payload)
 
 
 def _shrink_group(folder: Path, digit: str, room: int) -> None:

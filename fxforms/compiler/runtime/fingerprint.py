@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fxforms.compiler.withholding import Withheld
 from fxforms.ir.program import Atom, Const, Program
 
 _PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes, slice, range)
@@ -27,15 +28,16 @@ class UnrecognisableError(Exception):
 class Fingerprint:
     """A digest of a program, and the objects in it that the digest stands for or leaves out.
 
-    What is stored refers to those objects by position. So the cache holds no copy of the program's
-    arrays, and the functions that are called are those of this process.
+    What is stored refers to those objects by position. So the functions that are called, and their
+    settings, are those of this process. Of a deferred constant, only the type counts.
     """
 
-    def __init__(self, program: Program) -> None:
-        self._objects: list[object] = []
-        self._positions: dict[int, int] = {}
+    def __init__(self, withheld: Withheld) -> None:
+        self._objects: list[object] = [*withheld.settings.values()]
+        self._positions = {id(value): i for i, value in enumerate(self._objects)}
+        self._deferred: dict[Const, int] = {atom: i for i, atom in enumerate(withheld.given)}
         self._digests: dict[Program, str] = {}
-        self.digest = self._of_program(program).encode()
+        self.digest = self._of_program(withheld.program).encode()
 
     def dumps(self, value: object) -> bytes:
         positions = self._positions
@@ -90,6 +92,8 @@ class Fingerprint:
         return digest
 
     def _of_constant(self, constant: Const) -> str:
+        if constant in self._deferred:
+            return f"{constant.dtype.str}{constant.shape}?{self._deferred[constant]}"
         value = constant.value
         if not constant.shape:
             return f"{constant.dtype.str}:{value.tobytes().hex()}"
@@ -97,6 +101,8 @@ class Fingerprint:
         return f"{constant.dtype.str}{constant.shape}@{self._position(value)}:{content}"
 
     def _of_parameter(self, value: object) -> str:
+        if type(value) is float and id(value) in self._positions:
+            return f"@{self._position(value)}"
         if isinstance(value, np.dtype):
             return value.str
         if isinstance(value, np.generic):  # its `repr` depends on the print options

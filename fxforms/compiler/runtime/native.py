@@ -1,28 +1,24 @@
 """A whole program as a function that Python can call."""
 
-import contextlib
 import ctypes
 import functools
-import gc
-import os
-import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from fxforms.compiler.llvm.builder import Module
-from fxforms.compiler.runtime import cache, engine, patterns, services, startup
+from fxforms.compiler.runtime import engine, patterns, services, startup
 from fxforms.compiler.runtime.callbacks import Callback, run_callback
 from fxforms.compiler.runtime.entry import Allocation, Plan, new_builtin
-from fxforms.compiler.runtime.fingerprint import Fingerprint, UnrecognisableError
 from fxforms.compiler.runtime.symbols import undefined_symbols
 from fxforms.core import buffers, settings
-from fxforms.core.errors import UnsupportedError
 from fxforms.core.types import Array, ArrayType, Value
-from fxforms.ir.program import Program
+from fxforms.ir.deferred import Deferred
 
-__all__ = ["Callback", "Lowered", "NativeFunction", "load_program"]
+__all__ = ["Callback", "Lowered", "NativeFunction"]
+
+NUMBERS, NUMBER_BYTES = "fxforms_numbers", 8
 
 # Less work than this takes about as long as handing the GIL over and getting it back.
 _TINY_WORK = 20_000
@@ -34,22 +30,20 @@ class Lowered(NamedTuple):
     `buffers` holds the addresses of the inputs, then the outputs, then the constants. All are
     C-contiguous and aligned for their elements, and only the outputs may be written. `scratch` is
     aligned to 64 bytes. `main` returns zero unless it failed. `work` is a rough count of its ops.
+
+    `numbers` go into the module's table, named `NUMBERS`. Each is an array and a flat position in
+    it. An array here or among the constants may be deferred, until the code is loaded.
     """
 
     module: Module
     inputs: Sequence[ArrayType]
     outputs: Sequence[ArrayType]
-    constants: Sequence[Array] = ()
+    constants: Sequence[Array | Deferred] = ()
     callbacks: Sequence[Callback] = ()
     scratch_bytes: int = 0
     worker_bytes: int = 0
     work: int = 0
-
-
-def _compiled(lowered: Lowered) -> tuple[bytes, Lowered]:
-    """Machine code, and the rest of `lowered` without the IR."""
-    module = lowered.module
-    return engine.runnable_code(module), lowered._replace(module=Module(module.target))
+    numbers: Sequence[tuple[Value, int]] = ()
 
 
 def _aligned(size: int) -> int:
@@ -79,7 +73,11 @@ class NativeFunction:
         if self._is_parallel:
             startup.load_thread_pool()
         self._library = engine.Library(code)
-        self._lowered = lowered
+        if lowered.numbers:
+            numbers = (array.flat[position].tobytes() for array, position in lowered.numbers)
+            table = b"".join([number.ljust(NUMBER_BYTES) for number in numbers])
+            ctypes.memmove(self._library.address(NUMBERS), table, len(table))
+        self._lowered = lowered._replace(module=Module(lowered.module.target), numbers=())
         self._is_tiny = lowered.work < _TINY_WORK and not self._is_parallel
         self._is_tiny &= services.POLL not in imports
         leaves = [patterns.leaf(slot, type) for slot, type in enumerate(lowered.inputs)]
@@ -87,7 +85,7 @@ class NativeFunction:
 
     @classmethod
     def of(cls, lowered: Lowered) -> Self:
-        return cls(*_compiled(lowered))
+        return cls(engine.runnable_code(lowered.module), lowered)
 
     def __call__(self, *values: Value) -> tuple[Array, ...]:
         results: tuple[Array, ...] = self.entry(*values)
@@ -148,36 +146,3 @@ class NativeFunction:
             expected, given = (", ".join(map(str, t)) for t in (self._lowered.inputs, types))
             raise TypeError(f"this code was compiled for ({expected}), but was given ({given}).")
         return [np.require(a, t.dtype, ["C", "A"]) for a, t in zip(arrays, types, strict=True)]
-
-
-@contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
-    """Importing llvmlite leaves no garbage, yet makes enough objects to start a full collection."""
-    if was_on := gc.isenabled():
-        gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-def load_program(program: Program, lower: Callable[[Program], Lowered]) -> NativeFunction:
-    """The program as native code: from the disk cache, or else by `lower` and LLVM."""
-    if os.name != "posix":
-        raise UnsupportedError("jit needs Linux or macOS. The other transforms work without it.")
-    fingerprint = None
-    with _without_collections(), contextlib.suppress(UnrecognisableError):
-        if cache.is_on():
-            fingerprint = Fingerprint(program)
-            key = cache.key_for(fingerprint.digest)
-            if (payload := cache.read(key)) is not None:
-                return NativeFunction(*fingerprint.loads(payload))
-    if fingerprint is None:
-        return NativeFunction.of(lower(program))
-    compiled = _compiled(lower(program))
-    function = NativeFunction(*compiled)
-    # These are how pickle refuses a callback that another process couldn't find.
-    with contextlib.suppress(pickle.PicklingError, AttributeError, TypeError):
-        cache.write(key, fingerprint.dumps(compiled))
-    return function

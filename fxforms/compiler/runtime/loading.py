@@ -1,0 +1,99 @@
+"""From a program to a native function, by way of the disk cache.
+
+The compiler sees the program with its data withheld. So what it makes can be stored as it is, and
+serves for any data of the same types.
+"""
+
+import contextlib
+import gc
+import os
+import pickle
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fxforms.compiler.llvm.builder import Module
+from fxforms.compiler.runtime import cache, engine
+from fxforms.compiler.runtime.fingerprint import Fingerprint, UnrecognisableError
+from fxforms.compiler.runtime.native import Lowered, NativeFunction
+from fxforms.compiler.withholding import Withheld
+from fxforms.core.errors import UnsupportedError
+from fxforms.ir.deferred import Deferred, program_for
+from fxforms.ir.executor import evaluate
+from fxforms.ir.program import Const, Program
+
+
+class _Compiled(NamedTuple):
+    """What is stored for a program."""
+
+    code: bytes
+    lowered: Lowered  # without its IR, its constants or its numbers
+    prologue: Program  # from the withheld values to the constants, then the arrays of the numbers
+    positions: list[int]  # of each number in its array
+
+
+def _compile(lowered: Lowered, withheld: Withheld) -> _Compiled:
+    arrays = [*lowered.constants, *(array for array, _ in lowered.numbers)]
+    wanted = [array if isinstance(array, Deferred) else Const(array) for array in arrays]
+    return _Compiled(
+        engine.runnable_code(lowered.module),
+        lowered._replace(module=Module(lowered.module.target), constants=(), numbers=()),
+        program_for(wanted, withheld.given),
+        [position for _, position in lowered.numbers],
+    )
+
+
+def _with_data(compiled: _Compiled, withheld: Withheld) -> Lowered | None:
+    """What the code needs, unless computing its constants from these values raises."""
+    try:
+        with np.errstate(all="ignore"):
+            values = evaluate(compiled.prologue, withheld.values)
+    except Exception:  # a `check` raises whatever type it is given
+        return None
+    arrays = [np.asarray(value, order="C") for value in values]
+    count = len(arrays) - len(compiled.positions)
+    numbers = list(zip(arrays[count:], compiled.positions, strict=True))
+    return compiled.lowered._replace(constants=arrays[:count], numbers=numbers)
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Importing llvmlite leaves no garbage, yet makes enough objects to start a full collection."""
+    if was_on := gc.isenabled():
+        gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def _stored_or_compiled(withheld: Withheld, lower: Callable[[Program], Lowered]) -> _Compiled:
+    fingerprint = None
+    with _without_collections(), contextlib.suppress(UnrecognisableError):
+        if withheld.is_storable and cache.is_on():
+            fingerprint = Fingerprint(withheld)
+            key = cache.key_for(fingerprint.digest)
+            if (payload := cache.read(key)) is not None:
+                return _Compiled(*fingerprint.loads(payload))
+    compiled = _compile(lower(withheld.program), withheld)
+    if fingerprint is not None:
+        # These are how pickle refuses a callback that another process couldn't find.
+        with contextlib.suppress(pickle.PicklingError, AttributeError, TypeError):
+            cache.write(key, fingerprint.dumps(tuple(compiled)))
+    return compiled
+
+
+def load_program(program: Program, lower: Callable[[Program], Lowered]) -> NativeFunction:
+    """The program as native code: from the disk cache, or else by `lower` and LLVM."""
+    if os.name != "posix":
+        raise UnsupportedError("jit needs Linux or macOS. The other transforms work without it.")
+    withheld = Withheld(program)
+    compiled = _stored_or_compiled(withheld, lower)
+    if (lowered := _with_data(compiled, withheld)) is None:
+        # The error belongs to the call, and only if that reaches the op. Code that is compiled
+        # with the values in view raises it there. It holds data, so it is not stored.
+        return NativeFunction.of(lower(program))
+    with _without_collections():
+        return NativeFunction(compiled.code, lowered)

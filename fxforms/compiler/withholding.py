@@ -1,0 +1,126 @@
+"""Taking the user's data out of a program, so that neither its code nor its key holds any.
+
+Once traced, `secret[0]` and `secret.sum()` look just like numbers in the source. So every constant
+counts as data, but for the few that change what code is best, and that are too plain to tell much.
+"""
+
+import math
+from collections.abc import Hashable
+
+import numpy as np
+
+from fxforms import ops
+from fxforms.compiler import library
+from fxforms.core.types import Array, Value
+from fxforms.ir.deferred import Deferred
+from fxforms.ir.program import Atom, Const, Node, Program, Var, atom_key
+from fxforms.ir.rewriter import repeats_one_number
+
+_LARGEST_PLAIN = 10
+_LARGEST_STORED_DIVISOR = 1024
+_SHORTEST_RANGE = 4  # any two indices are evenly spaced, and three may be so by chance
+_FIRST_INDEX_OPERAND = {"gather": 1, "scatter": 2, "unit_rows": 0}
+# On integers, these are several times as quick if the code holds their second operand.
+_DIVISIONS_AND_POWERS = ("floor_divide", "remainder", "fmod", "power")
+
+
+def _is_plain(number: Value) -> bool:
+    """Whether it is a small whole or half number, a power of two, infinite or NaN."""
+    if number.dtype.kind == "c":
+        return _is_plain(number.real) and _is_plain(number.imag)
+    if number.dtype.kind not in "biuf" or number.dtype.itemsize > 8:
+        return False
+    size: float = abs(number.item())
+    if not math.isfinite(size):  # a NaN's payload could hold anything
+        return math.isinf(size) or bool(abs(number).tobytes() == type(number)("nan").tobytes())
+    is_power_of_two = size == 2.0 ** (math.frexp(size)[1] - 1)
+    return is_power_of_two or (size <= _LARGEST_PLAIN and size % 0.5 == 0)
+
+
+def _is_range(index: Array) -> bool:
+    """Whether these indices tell no more than a slice would."""
+    if index.dtype.kind not in "iu" or index.size < 2 or index.size not in index.shape:
+        return False
+    steps = np.diff(index.ravel())
+    is_long_or_plain = index.size >= _SHORTEST_RANGE or all(map(_is_plain, index.flat))
+    return is_long_or_plain and bool(steps[0] and (steps == steps[0]).all())
+
+
+class Withheld:
+    """A `program` whose data are the deferred constants in `given`, and the `values` of those.
+
+    `settings` are the floats among the parameters of ops that NumPy runs, as fresh objects.
+    Unless the program `is_storable`, its code will hold data all the same.
+    """
+
+    def __init__(self, program: Program) -> None:
+        self.given: list[Deferred] = []
+        self.values: list[Value] = []
+        self.settings: dict[str, float] = {}
+        self.is_storable = True
+        self._constants: dict[Hashable, Const] = {}
+        self._programs: dict[Program, Program] = {}
+        self.program = self._without_data(program)
+
+    def _without_data(self, program: Program) -> Program:
+        if program in self._programs:
+            return self._programs[program]
+        nodes: list[Node] = []
+        arrays: dict[Const, Atom] = {}
+
+        def replaced(atom: Atom) -> Atom:
+            if not isinstance(atom, Const):
+                return atom
+            if not atom.shape:
+                return self._number(atom)
+            if atom not in arrays:
+                if atom.type.size == 1 or repeats_one_number(atom.value):
+                    number = self._number(Const(atom.value.flat[0]))
+                    arrays[atom] = filled = Var(atom.type)
+                    nodes.append(Node(ops.broadcast, (number,), {"shape": atom.shape}, (filled,)))
+                else:
+                    arrays[atom] = self._deferred(id(atom.value), atom)
+            return arrays[atom]
+
+        for node in program.nodes:
+            inputs = tuple(
+                [
+                    replaced(x) if type(x) is Const and not self._stays(node, position, x) else x
+                    for position, x in enumerate(node.inputs)
+                ]
+            )
+            params = {name: self._parameter(node, value) for name, value in node.params.items()}
+            nodes.append(Node(node.primitive, inputs, params, node.outputs))
+        outputs = tuple(map(replaced, program.outputs))
+        return self._programs.setdefault(program, Program(program.inputs, tuple(nodes), outputs))
+
+    def _stays(self, node: Node, position: int, constant: Const) -> bool:
+        """Whether the code for this operand of `node` would be much slower without its value."""
+        if constant.shape:
+            first = _FIRST_INDEX_OPERAND.get(node.op)
+            return first is not None and position >= first and _is_range(constant.value)
+        if position == 1 and node.op in _DIVISIONS_AND_POWERS and constant.dtype.kind in "iu":
+            is_small = abs(int(constant.value)) <= _LARGEST_STORED_DIVISOR
+            self.is_storable &= is_small or _is_plain(constant.value)
+            return True
+        return False
+
+    def _number(self, constant: Const) -> Const:
+        key = atom_key(constant)
+        if key not in self._constants and _is_plain(constant.value):
+            self._constants[key] = constant
+        return self._deferred(key, constant)
+
+    def _deferred(self, key: Hashable, constant: Const) -> Const:
+        if key not in self._constants:
+            self.given.append(Deferred(Var(constant.type)))
+            self.values.append(constant.value)
+            self._constants[key] = self.given[-1]
+        return self._constants[key]
+
+    def _parameter(self, node: Node, value: object) -> object:
+        if isinstance(value, Program):
+            return self._without_data(value)
+        if type(value) is float and not (node.primitive.decompose or library.find(node.primitive)):
+            return self.settings.setdefault(value.hex(), float.fromhex(value.hex()))
+        return value
