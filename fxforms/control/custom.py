@@ -16,6 +16,7 @@ from fxforms.control.derived import batched
 from fxforms.control.flags import Flags, Needs, chosen, parts, present, spread
 from fxforms.control.retracing import program_of, replay
 from fxforms.control.stepping import stepper
+from fxforms.control.transposition import transpose
 from fxforms.core.primitive import Batch, MultiPrimitive, Pullback
 from fxforms.core.types import Value, is_inexact, type_of
 from fxforms.interpreters.forward import push_forward
@@ -25,6 +26,13 @@ from fxforms.ops.cotangents import Cotangent, dense
 from fxforms.ops.families import add_terms
 
 Backward: TypeAlias = Callable[[list[Value]], Sequence[Value | None]]
+
+_NO_TRANSPOSE = (
+    "{0} mode needs the transpose of the {1} of a custom_{2} function, but that is not linear in "
+    "its {3} near zero, as happens when it iterates until a tolerance is met. Move the solver into "
+    "a function with a rule of its own, such as the one being defined, and call that from the {1}. "
+    "Or give the function a custom_{4} rule instead, or use {5}."
+)
 
 
 @dataclass(eq=False)
@@ -40,16 +48,13 @@ class VjpRule:
 
     def jvp(self, tangents: Sequence[Value], args: list[Value]) -> tuple[list[Value], list[Value]]:
         outs, backward = self.forward(args)
-        given: list[Value] = []
 
-        def shares_with_tangents(cotangents: list[Value]) -> list[Value]:
-            shares = backward(cotangents)
-            both = [s is not None and t is not None for s, t in zip(shares, tangents, strict=True)]
-            given[:] = chosen(tangents, both)
-            return chosen(shares, both)
+        def shares(cotangents: list[Value]) -> list[Value]:
+            return [*map(ops.or_zeros, backward(cotangents), args)]
 
-        _, tape = record(shares_with_tangents, [*map(ops.zeros, outs)], [*map(is_inexact, outs)])
-        return outs, [*map(dense, tape(given, last_use=True))]
+        refusal = _NO_TRANSPOSE.format("forward", "backward", "vjp", "cotangent", "jvp", "jacrev")
+        types = [*map(type_of, outs)]
+        return outs, transpose(shares, types, [*map(is_inexact, outs)], refusal)[1](tangents)
 
 
 @dataclass(eq=False)
@@ -66,9 +71,10 @@ class JvpRule:
             outs, out_tangents = self.push(args, tangents)
             return outs + out_tangents
 
-        results, tape = record(both, [*map(ops.zeros, args)], needed)
+        refusal = _NO_TRANSPOSE.format("reverse", "rule", "jvp", "tangent", "vjp", "jacfwd")
+        results, pull = transpose(both, [*map(type_of, args)], needed, refusal)
         count = len(results) // 2
-        return results[:count], lambda gs: [*map(dense, tape([None] * count + [*map(dense, gs)]))]
+        return results[:count], lambda gs: pull([None] * count + [*map(dense, gs)])
 
 
 class TracedVjp(NamedTuple):

@@ -31,16 +31,18 @@ class Masking(NamedTuple):
     - "keep": the op is elementwise, and its pullback keeps zeros.
     - "own": it gives the pullback the masked cotangent.
 
-    `needs` is what the op's own slopes call for. For an operand whose need reaches `starts`, the
-    pullback is given a masked cotangent even if all of the result was read, and narrows the mask.
+    The result has the need `needs`, which the op's own slopes call for, and those of its operands
+    up to `inherits`. For an operand whose need reaches `starts`, the pullback is given a masked
+    cotangent even if all of the result was read, and narrows the mask.
     """
 
     carry: Literal["stop", "scale", "keep", "own"]
     needs: int = Need.COTANGENT
+    inherits: int = Need.FULL_MASK
     starts: int | None = None
 
 
-STOPS = Masking("stop")
+STOPS = Masking("stop", inherits=Need.COTANGENT)
 SCALES = Masking("scale", needs=Need.FULL_MASK)
 KEEPS_ZEROS = Masking("keep")
 COMPARES = Masking("keep", starts=Need.FULL_MASK)

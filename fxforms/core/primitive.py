@@ -45,6 +45,7 @@ class Primitive:
     An op with no `jvp` and `vjp` has derivative zero. Interpreters fit what these two return to the
     right shape and dtype. A pullback is the plain transpose of the JVP: nothing is conjugated.
     `masking` says how a cotangent's mask passes the op; by default it stops there.
+    `refine_masking(*args)` may give one that asks for less, which suffices for those operands.
     """
 
     name: str
@@ -59,6 +60,7 @@ class Primitive:
     # It is given dtypes, and the types `int`, `float` and `complex` for Python scalars.
     resolve: Callable[..., tuple[DType, ...]] | None = None
     masking: Masking = STOPS
+    refine_masking: Callable[..., Masking] | None = None
 
     multiple: ClassVar[bool] = False
 

@@ -73,6 +73,7 @@ class _WatchedEntry:
 
     def pull(self, pending: dict[Node, Cotangent]) -> None:
         entry = self._entry
+        results: list[Node]
         if isinstance(entry, Result):
             results, sources = [entry], [source for source, _ in entry.edges]
         else:

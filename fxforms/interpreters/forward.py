@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from fxforms import ops
-from fxforms.core.levels import Interpreter, Tracer, live_results
+from fxforms.core.levels import live_results
 from fxforms.core.primitive import Primitive
 from fxforms.core.types import FlatFunction, Value, is_inexact
+from fxforms.interpreters import lengths
 
 
-class ForwardTracer(Tracer):
-    __slots__ = ("tangent", "value")
+class ForwardTracer(lengths.Differentiated):
+    __slots__ = ("tangent",)
 
     def __init__(self, interpreter: "Forward", value: Value, tangent: Value) -> None:
         self.interpreter = interpreter
@@ -19,20 +20,23 @@ class ForwardTracer(Tracer):
         self.shape = value.shape
         self.dtype = value.dtype
 
-    def primal(self) -> Value:
-        return self.value
 
-
-class Forward(Interpreter):
+class Forward(lengths.Differentiating):
     def process(self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
         values, tangents = self.unwrap(args)
         rule = primitive.jvp
         if rule is None or all(tangent is None for tangent in tangents):
             return primitive(*values, **params)
         if primitive.multiple:
-            return list(map(self.wrap, *rule(tangents, *values, **params)))
+            outs = list(map(self.wrap, *rule(tangents, *values, **params)))
+            return lengths.follow_call(primitive, args, params, outs)
         out = primitive(*values, **params)
-        return self.wrap(out, rule(tangents, out, *values, **params)) if is_inexact(out) else out
+        if not is_inexact(out) or (tangent := rule(tangents, out, *values, **params)) is None:
+            return out
+        tracer = self.wrap(out, tangent)
+        if primitive in self.followed:
+            return lengths.follow(primitive, args, params, tracer)
+        return tracer
 
     def wrap(self, value: Value, tangent: Value | None) -> Value:
         if tangent is None or not is_inexact(value):

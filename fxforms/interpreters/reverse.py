@@ -5,9 +5,10 @@ from typing import Any
 
 from fxforms.core.buffers import keep_freed_memory
 from fxforms.core.levels import Interpreter, Tracer, live_results
-from fxforms.core.masking import Need
+from fxforms.core.masking import Masking, Need
 from fxforms.core.primitive import Pointwise, Primitive, Pullback
 from fxforms.core.types import FlatFunction, Value, is_inexact
+from fxforms.interpreters import lengths
 from fxforms.ops.cotangents import (
     STRUCTURED,
     Cotangent,
@@ -19,7 +20,7 @@ from fxforms.ops.cotangents import (
     with_mask,
 )
 
-_INDEX_MASK, _FULL_MASK = Need.INDEX_MASK, Need.FULL_MASK  # an enum's members are slow to look up
+_INDEX_MASK = Need.INDEX_MASK  # an enum's members are slow to look up
 
 
 class Node:
@@ -47,28 +48,32 @@ class Node:
 class Result(Node):
     """The tape's entry for an op with one result: an edge, with its pullback, to each operand."""
 
-    __slots__ = ("edges", "primitive")
+    __slots__ = ("edges", "masking", "primitive")
 
     def __init__(
-        self, value: Value, primitive: Primitive, edges: Sequence[tuple[Node, Pullback]]
+        self,
+        value: Value,
+        primitive: Primitive,
+        masking: Masking,
+        edges: Sequence[tuple[Node, Pullback]],
     ) -> None:
         self.shape = value.shape
         self.dtype = value.dtype
         self.primitive = primitive
+        self.masking = masking
         self.edges = edges
-        carry, need, _ = primitive.masking
-        if need < _FULL_MASK and carry != "stop":
+        self.need = need = masking.needs
+        if need < masking.inherits:
             for source, _ in edges:
                 if source.need > need:
-                    need = source.need
-        self.need = need
+                    self.need = need = min(source.need, masking.inherits)
 
     def pull(self, pending: dict[Node, Cotangent]) -> None:
         """Hand this value's cotangent, if it has one, on to the values that it was made from."""
         cotangent = pending.pop(self, None)
         if cotangent is None:
             return
-        starts = self.primitive.masking.starts
+        starts = self.masking.starts
         if type(cotangent) in STRUCTURED or (starts and self.need >= starts):
             self._pull_structured(cotangent, pending)
             return
@@ -76,7 +81,7 @@ class Result(Node):
             source.receive(pullback(cotangent), pending)
 
     def _pull_structured(self, cotangent: Cotangent, pending: dict[Node, Cotangent]) -> None:
-        carry, needs, starts = self.primitive.masking
+        carry, needs, _, starts = self.masking
         if self.primitive.family != "update":  # an update reuses a buffer's memory
             cotangent = settled(cotangent) if self.need >= _INDEX_MASK else dense(cotangent)
         for source, pullback in self.edges:
@@ -119,8 +124,8 @@ class Junction:
                 source.receive(shares[position], pending)
 
 
-class ReverseTracer(Tracer):
-    __slots__ = ("node", "value")
+class ReverseTracer(lengths.Differentiated):
+    __slots__ = ("node",)
 
     def __init__(self, interpreter: "Reverse", value: Value, node: Node) -> None:
         self.interpreter = interpreter
@@ -129,11 +134,8 @@ class ReverseTracer(Tracer):
         self.shape = node.shape
         self.dtype = node.dtype
 
-    def primal(self) -> Value:
-        return self.value
 
-
-class Reverse(Interpreter):
+class Reverse(lengths.Differentiating):
     def __init__(self, name: str, lasting: bool) -> None:
         Interpreter.__init__(self, name)
         self.tape: list[Result | Junction] = []
@@ -155,7 +157,8 @@ class Reverse(Interpreter):
         if rule is None or not sources:
             return primitive(*values, **params)
         if primitive.multiple:
-            return self._process_multiple(primitive, rule, values, sources, params)
+            outs = self._process_multiple(primitive, rule, values, sources, params)
+            return outs if is_lowest else lengths.follow_call(primitive, args, params, outs)
         out = (primitive.impl if is_lowest else primitive.__call__)(*values, **params)
         if out.dtype.kind not in "fc":
             return out
@@ -165,11 +168,17 @@ class Reverse(Interpreter):
             position, source = sources.pop()
             if pullback := rule(position, out, *values, **params):
                 edges.append((source, pullback))
-        node = Result(out, primitive, edges)
+        refine = primitive.refine_masking
+        masking = refine(*values, **params) if refine else primitive.masking
+        node = Result(out, primitive, masking, edges)
         self.tape.append(node)
-        return ReverseTracer(self, out, node)
+        tracer = ReverseTracer(self, out, node)
+        if primitive in self.followed:
+            return lengths.follow(primitive, args, params, tracer)
+        return tracer
 
     def process_pointwise(self, primitive: Pointwise, x: Value, y: Value | None) -> Value:
+        left, right = x, y
         x_source = y_source = None
         if type(x) is ReverseTracer and x.interpreter is self:
             x_source, x = x.node, x.value
@@ -183,9 +192,13 @@ class Reverse(Interpreter):
             edges.append((y_source, pullback))
         if x_source and (pullback := rule(0, out, x, y)):
             edges.append((x_source, pullback))
-        node = Result(out, primitive, edges)
+        refine = primitive.refine_masking
+        node = Result(out, primitive, refine(x, y) if refine else primitive.masking, edges)
         self.tape.append(node)
-        return ReverseTracer(self, out, node)
+        tracer = ReverseTracer(self, out, node)
+        if primitive in self.followed:
+            return lengths.follow(primitive, (left,) if y is None else (left, right), {}, tracer)
+        return tracer
 
     def _process_multiple(
         self,
@@ -199,8 +212,7 @@ class Reverse(Interpreter):
         for position, source in sources:
             needed[position] = source.need
         outs, pullback = rule(tuple(needed), *values, **params)
-        carry, need, _ = primitive.masking
-        need = need if carry == "stop" else max(need, *needed)
+        need = max(primitive.masking.needs, min(max(needed), primitive.masking.inherits))
         results = [*map(Node, outs, getattr(pullback, "connected", None) or [need] * len(outs))]
         self.tape.append(Junction(primitive, sources, results, pullback))
         return [
@@ -253,11 +265,16 @@ def record(
     lasting: bool = False,
 ) -> tuple[list[Value], Tape]:
     """Run `f`, and return its outputs and their pullback to the arguments that have a `Need`."""
+    return record_with(Reverse(name, lasting), f, args, needed)
+
+
+def record_with(
+    interpreter: Reverse, f: FlatFunction, args: Sequence[Value], needed: Sequence[int]
+) -> tuple[list[Value], Tape]:
     keep_freed_memory()
     inputs: list[Node | None] = []
     outputs: list[Node | None] = []
     outs, tracers = [], []
-    interpreter = Reverse(name, lasting)
     for position, arg in enumerate(args):
         inputs.append(node := Node(arg, needed[position]) if needed[position] else None)
         tracers.append(ReverseTracer(interpreter, arg, node) if node else arg)

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from fxforms import ops
 from fxforms.core.types import Array
+from fxforms.numpy._promotion import elementwise_function
 from fxforms.numpy._registry import NO_VALUE, Function, implements, static
 from fxforms.ops.checks import check
 from fxforms.tensor.convert import as_tensor, is_abstract, kind_of, map_nested, value_of
@@ -95,9 +97,8 @@ def warn_if(condition: Any, message: str) -> None:
         warnings.warn(message, RuntimeWarning, stacklevel=5)
 
 
-def root_of_squares(total: Any) -> Any:
-    """The square root, with slope 0 at zero as `abs` has, where `sqrt` would give NaN."""
-    return np.where(total == 0, 0, np.sqrt(np.where(total == 0, 1, total)))
+# The square root, with slope 0 at zero as `abs` has, where `sqrt` would give NaN.
+root_of_squares = elementwise_function(ops.root)
 
 
 def along(x: Any, axis: int, key: Any) -> Any:

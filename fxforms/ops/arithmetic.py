@@ -1,12 +1,13 @@
 """Elementwise arithmetic, rounding, conversion and the parts of complex numbers."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from fxforms import ops
 from fxforms.core.levels import Tracer
-from fxforms.core.masking import COMPARES, KEEPS_ZEROS
+from fxforms.core.masking import COMPARES, KEEPS_ZEROS, SCALES, Masking
 from fxforms.core.primitive import Primitive
 from fxforms.core.types import ArrayType, DType, Value, is_complex, shape_of
 from fxforms.ops.cotangents import Cotangent, Masked
@@ -21,6 +22,14 @@ reciprocal = elementwise(np.reciprocal, lambda g, out: -g * out * out)
 square: Primitive = elementwise(np.square, lambda g, x: g * (2 * x))
 sqrt: Primitive = elementwise(np.sqrt, lambda g, out: g / (2 * out))
 cbrt = elementwise(np.cbrt, lambda g, out: g / (3 * out * out))
+
+
+def _masking_of_product(x: Value, y: Value) -> Masking:
+    number = x if type(x) is float else y
+    return KEEPS_ZEROS if type(number) is float and math.isfinite(number) else SCALES
+
+
+multiply.refine_masking = _masking_of_product
 
 
 def _power_by_base(g: Value, x: Value, y: Value) -> Value:
@@ -59,6 +68,17 @@ def _absolute_partial(g: Value, out: Value, x: Value) -> Value:
 
 
 absolute = elementwise(np.absolute, _absolute_partial)
+
+
+def _root_partial(g: Value, out: Value) -> Value:
+    is_zero = ops.equal(out, 0)
+    return ops.where(is_zero, 0, g / (2 * ops.where(is_zero, 1, out)))
+
+
+# The square root of a sum of squares. Like `absolute`, it has slope 0 at zero.
+root = elementwise(
+    lambda x: np.sqrt(x), _root_partial, name="root", resolve=sqrt.resolve, decompose=sqrt
+)
 
 
 def _route_to_larger(g: Value, x: Value, y: Value) -> Value:

@@ -11,7 +11,7 @@ import numpy as np
 from fxforms import ops
 from fxforms.core import buffers
 from fxforms.core.levels import Tracer
-from fxforms.core.masking import USES_ROWS
+from fxforms.core.masking import USES_ROWS, Masking, Need
 from fxforms.core.primitive import Batch, MultiPrimitive, Primitive, Pullback
 from fxforms.core.types import ArrayType, Shape, Value
 from fxforms.ops.cotangents import Cotangent, Masked
@@ -157,6 +157,14 @@ def _pull_masked(g: Masked, other: Value, size: int, position: int, subscripts: 
     return Masked(mask_for(own), share, clean) if fits_own else share
 
 
+@functools.lru_cache(maxsize=4096)
+def _masking(subscripts: str) -> Masking:
+    """Comparing a product of matrices gives a mask that could not pass, so none is asked for."""
+    left, right, out = map(set, parse_subscripts(subscripts))
+    has_vector = out <= left or out <= right
+    return USES_ROWS if has_vector else USES_ROWS._replace(inherits=Need.INDEX_MASK)
+
+
 def _transposed_product(g: Value, other: Value, position: int, subscripts: str) -> Value:
     transposed = _transposed_subscripts(subscripts)[position]
     if position == 0:
@@ -208,4 +216,5 @@ contract: Primitive = Primitive(
     _jvp,
     _vjp,
     masking=USES_ROWS,
+    refine_masking=lambda x, y, *, subscripts: _masking(subscripts),
 )

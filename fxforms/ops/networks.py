@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
-from fxforms.core.masking import COMPARES, USES_ROWS
+from fxforms.core.masking import COMPARES, USES_ROWS, Masking, Need
 from fxforms.core.primitive import MultiPrimitive, Primitive, Pullback, Rule
 from fxforms.core.types import ArrayType, Shape, Value
 from fxforms.ops.cotangents import Cotangent, Masked, add_into, dense, mask_of_rows
@@ -42,6 +42,19 @@ relu: Primitive = elementwise(
     resolve=resolve_floating,
     decompose=lambda x: ops.maximum(x, 0),
     masking=COMPARES,
+)
+
+
+# The product of a standardised value and its weight. It is never -inf, so it has no slope to hide
+# where it loses a comparison, and the relu and the pooling that follow need make no mask for it.
+rescale: Primitive = elementwise(
+    lambda x, y: np.multiply(x, y),
+    lambda g, y: rescale(g, y),
+    lambda g, x: rescale(g, x),
+    name="rescale",
+    resolve=ops.multiply.resolve,
+    decompose=ops.multiply,
+    masking=Masking("scale", needs=Need.INDEX_MASK),
 )
 
 

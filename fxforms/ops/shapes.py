@@ -25,7 +25,9 @@ def _infer_reshape(x: ArrayType, *, shape: Shape) -> ArrayType:
 
 def _reshape_masked(g: Masked, x: ArrayType, *, shape: Shape) -> Masked:
     """The mask stays small along each run of axes that it is constant along."""
-    mask, wide, narrow = g.aligned_mask(), [], []
+    mask = g.aligned_mask()
+    wide: list[int] = []
+    narrow: list[int] = []
     for before, after in _matching_runs(shape, x.shape):
         varies = any(size != 1 for size in mask.shape[before])
         wide += shape[before] if varies else mask.shape[before]

@@ -12,9 +12,7 @@ import numpy as np
 
 from fxforms.core.types import Array, DType, Shape, Value
 
-# The most terms to add one after another, by the bytes of a real number.
-_PLAIN_TERMS = {2: 1, 4: 64}
-_PLAIN_DOUBLE_TERMS = 1024
+_PLAIN_TERMS = 64  # the most to add one after another, except in float16
 _BLOCK = 32  # terms
 
 
@@ -37,7 +35,7 @@ def _sequential_axes(shape: Shape, strides: Shape, axes: Shape, dtype: DType) ->
             break
         sequential.remove(axis)
         step *= shape[axis]
-    most = _PLAIN_TERMS.get(np.finfo(dtype).dtype.itemsize, _PLAIN_DOUBLE_TERMS)
+    most = 1 if dtype == np.float16 else _PLAIN_TERMS
     if math.prod(shape[axis] for axis in sequential) <= most:
         return ()
     return tuple(sorted(sequential, key=lambda axis: -shape[axis]))

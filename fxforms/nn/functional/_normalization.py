@@ -8,6 +8,7 @@ import numpy as np
 from fxforms import ops
 from fxforms.core.errors import MutationError
 from fxforms.core.levels import live_interpreters
+from fxforms.core.primitive import Primitive
 from fxforms.core.types import Shape, Value
 from fxforms.interpreters.batching import Batching
 from fxforms.nn.functional._values import (
@@ -20,7 +21,7 @@ from fxforms.nn.functional._values import (
     widened,
 )
 from fxforms.ops.cotangents import add_into
-from fxforms.ops.networks import standardize
+from fxforms.ops.networks import rescale, standardize
 from fxforms.tensor.convert import value_as
 from fxforms.tensor.tensor import Tensor
 
@@ -52,7 +53,7 @@ def batch_norm(
         mean, variance = (value_as(moment, x.dtype) for moment in (running_mean, running_var))
         scale = (1 if scale is None else scale) / ops.sqrt(variance + float(eps))
         shift = (0 if shift is None else shift) - mean * scale
-        return returned(_scale_and_shift(x, scale, shift, x.ndim - 2))
+        return returned(_scale_and_shift(x, scale, shift, x.ndim - 2, ops.multiply))
     count = x.shape[0] * math.prod(x.shape[2:])
     if count == 1:
         raise ValueError(
@@ -159,8 +160,10 @@ def _check_channels(name: str, x: Value, **per_channel: Value | None) -> None:
             )
 
 
-def _scale_and_shift(x: Value, scale: Value | None, shift: Value | None, trailing: int) -> Value:
+def _scale_and_shift(
+    x: Value, scale: Value | None, shift: Value | None, trailing: int, multiply: Primitive = rescale
+) -> Value:
     if scale is None:
         return x if shift is None else x + before_axes(shift, trailing)
-    scaled = x * before_axes(scale, trailing)
+    scaled = multiply(x, before_axes(scale, trailing))
     return scaled if shift is None else add_into(scaled, before_axes(shift, trailing))

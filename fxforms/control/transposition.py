@@ -1,0 +1,100 @@
+"""The transpose of a user's rule, by which a rule for one mode serves for the other.
+
+A rule should be linear, so it is differentiated at zero. One that clips is linear near zero, and
+that will do. One that iterates to a tolerance is not: at zero it stops at once, and its derivative
+there says nothing. So a rule that is not plainly linear is differentiated at two more points.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fxforms import ops
+from fxforms.core.errors import UnsupportedError
+from fxforms.core.levels import Interpreter
+from fxforms.core.primitive import Primitive
+from fxforms.core.types import ArrayType, FlatFunction, Value, is_inexact
+from fxforms.interpreters.reverse import Reverse, ReverseTracer, Tape, record_with
+from fxforms.ir.program import Program
+from fxforms.ops.checks import check
+from fxforms.ops.cotangents import dense
+from fxforms.ops.families import add_terms
+
+_SMALL = 1e-3  # above a solver's tolerance, and below a bound to clip at
+_TOLERANCE = 1e-2
+
+
+class _Watching(Reverse):
+    """Reverse mode that notes whether it met an op that may not be linear."""
+
+    is_plainly_linear = True
+    process_pointwise = Interpreter.process_pointwise
+
+    def process(self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
+        ours = [type(arg) is ReverseTracer and arg.interpreter is self for arg in args]
+        if any(ours) and _may_bend(primitive, ours, params):
+            self.is_plainly_linear = False
+        return super().process(primitive, args, params)
+
+
+def _may_bend(primitive: Primitive, varied: Sequence[bool], params: dict[str, Any]) -> bool:
+    """Whether the op compares, divides by or loops over its `varied` operands, as a solver does."""
+    if primitive in (ops.multiply, ops.divide):
+        return varied[1] and (varied[0] or primitive is ops.divide)
+    if primitive.family == "elementwise":
+        return primitive.masking.carry != "keep" or primitive.masking.starts is not None
+    holds_program = any(isinstance(value, Program) for value in params.values())
+    return primitive.vjp is None or (holds_program and "rule" not in params)
+
+
+def _probe(type: ArrayType, size: float) -> Value:
+    """Elements of both signs and about this size, in no pattern that a matrix could favour."""
+    return (size * np.sin(np.arange(1.0, type.size + 1) ** 2).reshape(type.shape)).astype(
+        type.dtype
+    )
+
+
+def _length(values: Sequence[Value | None]) -> Value:
+    sizes = [ops.absolute(x) for x in values if x is not None and x.size]
+    wide = [ops.astype(x, np.dtype(np.float64)) for x in sizes]
+    return add_terms([np.float64(0), *(ops.reduce_sum(x, axes=(*range(x.ndim),)) for x in wide)])
+
+
+def transpose(
+    rule: FlatFunction, types: Sequence[ArrayType], needed: Sequence[int], refusal: str
+) -> tuple[list[Value], Callable[[Sequence[Value | None]], list[Value | None]]]:
+    """The results of `rule` at zero, and its transpose, which raises `refusal` if there is none."""
+
+    def at(point: list[Value]) -> tuple[list[Value], Tape, bool]:
+        interpreter = _Watching("vjp", lasting=False)
+        outs, tape = record_with(interpreter, rule, point, [*map(bool, needed)])
+        return outs, tape, interpreter.is_plainly_linear
+
+    def probed(size: float) -> Tape:
+        return at([_probe(type, size * is_inexact(type)) for type in types])[1]
+
+    outs, tape, is_plainly_linear = at([*map(ops.zeros, types)])
+    probes = [] if is_plainly_linear else [probed(_SMALL), probed(1.0)]
+
+    def transposed(seeds: Sequence[Value | None]) -> list[Value | None]:
+        shares, *elsewhere = ([*map(dense, pull(seeds))] for pull in (tape, *probes))
+        if not elsewhere:
+            return shares
+        near, far = elsewhere
+        change = [
+            add_terms([a, None if b is None else -b]) for a, b in zip(shares, near, strict=True)
+        ]
+        size = _length(shares)
+        # Clipping changes no slope near zero, and makes none steeper further out.
+        holds = (_length(change) <= _TOLERANCE * size) & (_length(far) <= (1 + _TOLERANCE) * size)
+        holds = holds | ~ops.isfinite(size)  # which shows by itself
+        pairs = zip(shares, types, needed, strict=True)
+        return [
+            check(ops.or_zeros(share, type), holds, error=UnsupportedError, message=refusal)
+            if need
+            else None
+            for share, type, need in pairs
+        ]
+
+    return outs, transposed

@@ -1,0 +1,211 @@
+"""Second derivatives of a squared length at zero.
+
+`abs`, `hypot`, a norm and a standard deviation have slope 0 at zero, so the chain rule gives their
+squares a Hessian of 0 there, though those are smooth. Both modes of differentiation therefore
+remember which tracers are lengths. To a product of a length with itself they add the derivatives
+of the smooth square, at the elements where the length is zero. No value changes.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fxforms import ops
+from fxforms.core.levels import Interpreter, Tracer
+from fxforms.core.primitive import Primitive
+from fxforms.core.types import Value, is_complex
+from fxforms.ir.program import Atom, Program
+from fxforms.ir.structure import per_program
+
+# How many ops may lie between a length and its square. Each keeps its operands alive.
+_MOST_STEPS = 8
+
+
+def _squared_size(x: Value) -> Value:
+    return ops.square(ops.real(x)) + ops.square(ops.imag(x)) if is_complex(x) else ops.square(x)
+
+
+_SQUARES: dict[Primitive, Callable[..., Value]] = {
+    ops.absolute: _squared_size,
+    ops.hypot: lambda x, y: x * x + y * y,
+    ops.root: lambda total: total,
+}
+_MOVES = {ops.reshape, ops.transpose, ops.broadcast, ops.take_slice, ops.gather, ops.cast, ops.copy}
+_SCALINGS = {ops.multiply, ops.divide, ops.negative}
+_USES = frozenset({*_SQUARES, *_MOVES, *_SCALINGS, ops.square, ops.power, ops.contract})
+
+
+class Length(NamedTuple):
+    """A tracer is some length, to which `scalings` were applied in turn.
+
+    `square()` gives that length's smooth square where the length is zero, and 0 elsewhere.
+    """
+
+    square: Callable[[], Value]
+    scalings: tuple[Callable[[Value], Value], ...]
+    steps: int
+
+
+class Differentiating(Interpreter):
+    """Either mode of differentiation. It passes the results of the `followed` ops to `follow`."""
+
+    followed = frozenset(_SQUARES)  # and more, once there is a length to follow
+
+
+class Differentiated(Tracer):
+    """A tracer that has one value, and a derivative."""
+
+    __slots__ = ("length", "value")
+    interpreter: Differentiating
+    length: Length | None  # unset on most tracers
+    value: Value
+
+    def primal(self) -> Value:
+        return self.value
+
+
+def follow(
+    primitive: Primitive, args: Sequence[Value], params: dict[str, Any], out: Differentiated
+) -> Value:
+    """`out`, the result of this op: marked if it is a length, and corrected if it is the square."""
+    if not isinstance(out.value, Tracer):
+        return out  # no level below could take a second derivative
+    if primitive in _SQUARES:
+        value, square = out.value, functools.partial(_SQUARES[primitive], *args)
+        _mark(out, lambda: ops.where(ops.equal(value, 0), square(), 0), args)
+        return out
+    lengths, steps = _lengths_among(args, out.interpreter)
+    if not steps:
+        return out
+    with np.errstate(all="ignore"):
+        correction = _correction(primitive, args, params, lengths)
+    if correction is not None:
+        corrected = out + ops.astype(correction, out.dtype)
+        corrected.value = out.value  # which the levels below have corrected for themselves
+        return corrected
+    if steps <= _MOST_STEPS:
+        out.length = _carried(primitive, args, params, lengths, steps)
+    return out
+
+
+def _lengths_among(args: Sequence[Value], level: Interpreter) -> tuple[list[Length | None], int]:
+    """What each operand is at this level, and how many steps their result is from its origin."""
+    lengths = [
+        getattr(arg, "length", None) if getattr(arg, "interpreter", None) is level else None
+        for arg in args
+    ]
+    return lengths, max((length.steps + 1 for length in lengths if length), default=0)
+
+
+def _mark(out: Differentiated, square: Callable[[], Value], args: Sequence[Value]) -> None:
+    """Make `out` a length. If its operands end a long chain of lengths, that is cut."""
+    lengths, steps = _lengths_among(args, out.interpreter)
+    if steps > _MOST_STEPS:
+        steps = 0
+        for arg in itertools.compress(args, lengths):
+            arg.length = None
+    out.length, out.interpreter.followed = Length(square, (), steps), _USES
+
+
+def follow_call(
+    primitive: Primitive, args: Sequence[Value], params: dict[str, Any], outs: list[Value]
+) -> list[Value]:
+    """`outs`, the results of an op with several, marked if it called a program that made lengths.
+
+    If one is squared, the program is run again op by op, which finds the smooth square.
+    """
+    program, decompose = _called(params), primitive.decompose
+    if program is None or decompose is None or program.has_effects:
+        return outs
+
+    def square(position: int) -> Value:
+        length = getattr(again := decompose(*args, **params)[position], "length", None)
+        return _product(length, length) if length else ops.zeros(again)
+
+    for position, out in enumerate(outs):
+        is_second_order = isinstance(out, Differentiated) and isinstance(out.value, Tracer)
+        if is_second_order and program.outputs[position] in _lengths_in(program):
+            _mark(out, functools.partial(square, position), args)
+    return outs
+
+
+def _called(params: dict[str, Any]) -> Program | None:
+    """The program that an op runs once, and whose derivatives it has, if there is one."""
+    return None if "rule" in params else params.get("program")
+
+
+@per_program
+def _lengths_in(program: Program) -> set[Atom]:
+    """The variables that may be lengths."""
+    found: set[Atom] = set()
+    for node in program.nodes:
+        if inner := _called(node.params):
+            pairs = zip(node.outputs, inner.outputs, strict=True)
+            found.update(var for var, out in pairs if out in _lengths_in(inner))
+        elif node.primitive in _SQUARES or (
+            node.primitive in _MOVES | _SCALINGS and not found.isdisjoint(node.inputs)
+        ):
+            found.update(node.outputs)
+    return found
+
+
+def _product(first: Length, second: Length) -> Value:
+    scalings = first.scalings + second.scalings
+    return functools.reduce(lambda value, scale: scale(value), scalings, first.square())
+
+
+def _correction(
+    primitive: Primitive,
+    args: Sequence[Value],
+    params: dict[str, Any],
+    lengths: Sequence[Length | None],
+) -> Value | None:
+    """What the op's derivatives lack, if it multiplies a length by itself."""
+    first, last = lengths[0], lengths[-1]
+    if first is None:
+        return None
+    if primitive is ops.power:
+        exponent = args[1]
+        if isinstance(exponent, Tracer) or not np.equal(exponent, 2).any():
+            return None
+        return ops.where(np.equal(exponent, 2), _product(first, first), 0)
+    if last is None or first.square is not last.square:
+        return None
+    if primitive in (ops.multiply, ops.square):
+        return _product(first, last)
+    if primitive is ops.contract:
+        left, right, _ = ops.parse_subscripts(params["subscripts"])
+        if left == right and args[0].shape == args[1].shape:
+            terms = ops.astype(_product(first, last), args[0].dtype)
+            return primitive(terms, ops.full(terms.shape, 1, terms.dtype), **params)
+    return None
+
+
+def _carried(
+    primitive: Primitive,
+    args: Sequence[Value],
+    params: dict[str, Any],
+    lengths: Sequence[Length | None],
+    steps: int,
+) -> Length | None:
+    """The length that the op's result is, if it only moves or scales one."""
+    position = 1 if primitive is ops.multiply and lengths[0] is None else 0
+    length, others = lengths[position], [*args[:position], *args[position + 1 :]]
+    if length is None:
+        return None
+    if primitive in _MOVES:
+        shape = args[0].shape
+
+        def moved() -> Value:
+            return primitive(ops.broadcast_to(_product(length, length), shape), *others, **params)
+
+        return Length(moved, (), steps)
+    if primitive in _SCALINGS:
+        scalings = (*length.scalings, lambda value: primitive(value, *others))
+        return Length(length.square, scalings, steps)
+    return None
