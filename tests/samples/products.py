@@ -31,4 +31,5 @@ SAMPLES = [
         real("n", "m", "k"),
         real("k", "n", 2),
     ),
+    Sample("rows-of-a-product", lambda x, w: np.tanh(x @ w)[1:], real("n", "m"), real("m", "k")),
 ]
