@@ -5,23 +5,24 @@ indexing and comparisons hand on a mask too (`ops/cotangents.py`). Masks cost ti
 only where some earlier op has such a slope, which each value on the tape records as its `Need`.
 """
 
-from enum import IntEnum
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Final, Literal
 
 
-class Need(IntEnum):
+class Need:
     """What the backward pass must bring to a value. Each includes those before it.
 
-    False and True serve as the first two.
+    They are plain ints, which every op compares, and False and True serve as the first two.
     """
 
-    NOTHING = 0
-    COTANGENT = 1
-    INDEX_MASK = 2  # which elements were read, and not overwritten
-    FULL_MASK = 3  # and which of them won their comparisons
+    NOTHING: Final = 0
+    COTANGENT: Final = 1
+    INDEX_MASK: Final = 2  # which elements were read, and not overwritten
+    FULL_MASK: Final = 3  # and which of them won their comparisons
 
 
-class Masking(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Masking:
     """A primitive's rule for masks.
 
     `carry` says what the tape does with a masked cotangent:

@@ -20,8 +20,6 @@ from fxforms.ops.cotangents import (
     with_mask,
 )
 
-_INDEX_MASK = Need.INDEX_MASK  # an enum's members are slow to look up
-
 
 class Node:
     """A value's place on the tape. It does not hold the value: pullbacks keep what they need."""
@@ -37,7 +35,7 @@ class Node:
         if share is None:
             return
         if type(share) in STRUCTURED:
-            if type(share) is Masked and self.need < _INDEX_MASK:
+            if type(share) is Masked and self.need < Need.INDEX_MASK:
                 share = share.dense()
             share = fit(share, self.shape, self.dtype)
         elif share.shape != self.shape or share.dtype is not self.dtype:
@@ -62,11 +60,12 @@ class Result(Node):
         self.primitive = primitive
         self.masking = masking
         self.edges = edges
-        self.need = need = masking.needs
-        if need < masking.inherits:
+        need, most = masking.needs, masking.inherits
+        if need < most:
             for source, _ in edges:
                 if source.need > need:
-                    self.need = need = min(source.need, masking.inherits)
+                    need = source.need if source.need < most else most
+        self.need = need
 
     def pull(self, pending: dict[Node, Cotangent]) -> None:
         """Hand this value's cotangent, if it has one, on to the values that it was made from."""
@@ -81,15 +80,15 @@ class Result(Node):
             source.receive(pullback(cotangent), pending)
 
     def _pull_structured(self, cotangent: Cotangent, pending: dict[Node, Cotangent]) -> None:
-        carry, needs, _, starts = self.masking
+        carry, needs, starts = self.masking.carry, self.masking.needs, self.masking.starts
         if self.primitive.family != "update":  # an update reuses a buffer's memory
-            cotangent = settled(cotangent) if self.need >= _INDEX_MASK else dense(cotangent)
+            cotangent = settled(cotangent) if self.need >= Need.INDEX_MASK else dense(cotangent)
         for source, pullback in self.edges:
             if starts and source.need >= starts:
                 share = pullback(with_mask(cotangent))
             elif type(cotangent) is not Masked:
                 share = pullback(cotangent)
-            elif max(needs, source.need) < _INDEX_MASK:
+            elif max(needs, source.need) < Need.INDEX_MASK:
                 cotangent = cotangent.cleaned()
                 share = pullback(cotangent.value)
             elif carry == "own":
@@ -169,7 +168,7 @@ class Reverse(lengths.Differentiating):
             if pullback := rule(position, out, *values, **params):
                 edges.append((source, pullback))
         refine = primitive.refine_masking
-        masking = refine(*values, **params) if refine else primitive.masking
+        masking = refine(*args, **params) if refine else primitive.masking
         node = Result(out, primitive, masking, edges)
         self.tape.append(node)
         tracer = ReverseTracer(self, out, node)
@@ -193,7 +192,7 @@ class Reverse(lengths.Differentiating):
         if x_source and (pullback := rule(0, out, x, y)):
             edges.append((x_source, pullback))
         refine = primitive.refine_masking
-        node = Result(out, primitive, refine(x, y) if refine else primitive.masking, edges)
+        node = Result(out, primitive, refine(left, right) if refine else primitive.masking, edges)
         self.tape.append(node)
         tracer = ReverseTracer(self, out, node)
         if primitive in self.followed:

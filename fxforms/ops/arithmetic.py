@@ -24,9 +24,12 @@ sqrt: Primitive = elementwise(np.sqrt, lambda g, out: g / (2 * out))
 cbrt = elementwise(np.cbrt, lambda g, out: g / (3 * out * out))
 
 
+_REAL_NUMBERS = frozenset({float, np.float32, np.float64})
+
+
 def _masking_of_product(x: Value, y: Value) -> Masking:
-    number = x if type(x) is float else y
-    return KEEPS_ZEROS if type(number) is float and math.isfinite(number) else SCALES
+    number = x if type(x) in _REAL_NUMBERS else y
+    return KEEPS_ZEROS if type(number) in _REAL_NUMBERS and math.isfinite(number) else SCALES
 
 
 multiply.refine_masking = _masking_of_product

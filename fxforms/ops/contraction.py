@@ -5,6 +5,7 @@ import math
 import operator
 import string
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -162,7 +163,7 @@ def _masking(subscripts: str) -> Masking:
     """Comparing a product of matrices gives a mask that could not pass, so none is asked for."""
     left, right, out = map(set, parse_subscripts(subscripts))
     has_vector = out <= left or out <= right
-    return USES_ROWS if has_vector else USES_ROWS._replace(inherits=Need.INDEX_MASK)
+    return USES_ROWS if has_vector else replace(USES_ROWS, inherits=Need.INDEX_MASK)
 
 
 def _transposed_product(g: Value, other: Value, position: int, subscripts: str) -> Value:

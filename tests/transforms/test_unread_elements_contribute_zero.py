@@ -152,6 +152,14 @@ def test_pair_distances_with_their_diagonal_overwritten(mode):
         assert_close(mode(derivative(energy))(X), finite_gradient(energy, X), rtol=1e-6)
 
 
+@in_every_mode
+def test_a_number_that_multiplies_infinities(mode):
+    def f(w):
+        return np.max(w * np.array([-np.inf, 2.0])) + (np.array([np.nan, 3.0]) * w)[1]
+
+    assert mode(fx.grad(f))(np.float64(1)) == 5
+
+
 def test_a_boolean_index():
     assert fx.grad(lambda x: np.log(x)[x > 0].sum())(np.array([0.0, 4.0])).tolist() == [0, 0.25]
 
