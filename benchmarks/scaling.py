@@ -49,12 +49,24 @@ def leaves(n: int) -> Callable[[], Any]:
     return lambda: fx.grad(lambda tree: sum(leaf.sum() for leaf in tree.values()))(tree)
 
 
+def writes(n: int) -> Callable[[], object]:
+    @fx.jit
+    def count(state: dict[str, np.ndarray]) -> None:
+        for counter in state.values():
+            counter += 1
+
+    state = {f"c{i}": np.zeros(2) for i in range(n)}
+    count(state)
+    return lambda: count(state)
+
+
 CASES = {
     "slots filled one by one, under grad": (slots, 10_000),
     "ops on the tape": (tape, 100_000),
     "nodes traced and compiled": (graph, 10_000),
     "samples under vmap(grad)": (batch, 100_000),
     "leaves of a pytree, under grad": (leaves, 10_000),
+    "arguments written to, in a warm jit call": (writes, 100),
 }
 
 

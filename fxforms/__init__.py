@@ -30,8 +30,9 @@ from fxforms.transforms.jvp import hvp, jvp, linearize
 from fxforms.transforms.make_fx import make_fx
 from fxforms.transforms.opaque import debug_print, opaque
 from fxforms.transforms.pmap import pmap
+from fxforms.transforms.ravel import ravel_pytree
 from fxforms.transforms.scan import scan
-from fxforms.transforms.values import dlevel, ravel_pytree, stop_gradient, sum_to_size
+from fxforms.transforms.values import dlevel, stop_gradient, sum_to_size
 from fxforms.transforms.vjp import vjp
 from fxforms.transforms.vmap import vmap
 from fxforms.transforms.while_loop import fori_loop, while_loop

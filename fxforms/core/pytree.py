@@ -1,13 +1,24 @@
 """Pytrees, by optree. Dicts keep their order, and `None` is a node with no children."""
 
 import dataclasses
-from collections.abc import Callable, Hashable, Sequence
+import random
+from collections import OrderedDict
+from collections.abc import (
+    Callable,
+    Hashable,
+    Iterator,
+    MutableMapping,
+    MutableSequence,
+    MutableSet,
+    Sequence,
+)
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import optree
 
 from fxforms.core.errors import TransformError
+from fxforms.core.foreign import is_foreign_array, offered_array
 
 Tree: TypeAlias = Any
 TreeSpec: TypeAlias = optree.PyTreeSpec
@@ -17,6 +28,8 @@ NAMESPACE = "fxforms"
 # Most trees are one of these, and need no call to optree. `Tensor` adds itself.
 LEAF_TYPES: set[type] = {np.ndarray, float, int}
 LEAF = optree.treespec_leaf()
+# Signatures, argument patterns and printed source are all built by recursion over a tree.
+MAX_DEPTH = 128
 
 # Never exited: the setting holds for our namespace alone, and switching it is not thread-safe.
 _insertion_order = optree.dict_insertion_ordered(True, namespace=NAMESPACE)
@@ -27,12 +40,52 @@ def flatten(tree: Tree, is_leaf: Callable[[Any], bool] | None = None) -> tuple[l
     if type(tree) in LEAF_TYPES and is_leaf is None:
         return [tree], LEAF
     try:
-        return optree.tree_flatten(tree, is_leaf, namespace=NAMESPACE)
+        leaves, spec = optree.tree_flatten(tree, is_leaf, namespace=NAMESPACE)
     except RecursionError:
-        raise TransformError(
-            "a pytree contains itself, or is nested too deeply to flatten. Pass only the "
-            "arrays that the function needs, in containers without cycles."
-        ) from None
+        raise nested_too_deeply() from None
+    containers = spec.num_nodes - spec.num_leaves
+    if containers <= 1 and type(tree) is not OrderedDict:
+        return leaves, spec
+    has_ordered_dict = False
+
+    def depth(node_type: type, metadata: object, depths: tuple[int, ...]) -> int:
+        nonlocal has_ordered_dict
+        has_ordered_dict = has_ordered_dict or node_type is OrderedDict
+        return 1 + max(depths) if containers > MAX_DEPTH and depths else 1
+
+    walk: Callable[..., int] = spec.walk
+    if walk([0] * len(leaves), depth) > MAX_DEPTH:
+        raise nested_too_deeply()
+    return _flatten_in_order(tree, is_leaf) if has_ordered_dict else (leaves, spec)
+
+
+def _flatten_in_order(
+    tree: Tree, is_leaf: Callable[[Any], bool] | None
+) -> tuple[list[Any], TreeSpec]:
+    """optree reads an OrderedDict as a dict, and so misses `move_to_end`. A copy has no moves."""
+    root: Tree = OrderedDict(tree) if type(tree) is OrderedDict else tree
+
+    def is_inner_ordered_dict(node: Tree) -> bool:
+        return type(node) is OrderedDict and node is not root
+
+    def stops(node: Tree) -> bool:
+        return is_inner_ordered_dict(node) or (is_leaf is not None and is_leaf(node))
+
+    outer_leaves, outer = optree.tree_flatten(root, stops, namespace=NAMESPACE)
+    parts = [
+        _flatten_in_order(node, is_leaf) if is_inner_ordered_dict(node) else ([node], LEAF)
+        for node in outer_leaves
+    ]
+    specs = (spec for _, spec in parts)
+    leaves = [leaf for found, _ in parts for leaf in found]
+    return leaves, outer.transform(None, lambda _: next(specs))
+
+
+def nested_too_deeply() -> TransformError:
+    return TransformError(
+        f"a pytree contains itself, or its containers are nested more than {MAX_DEPTH} deep. Pass "
+        f"only the arrays that the function needs, without cycles, and hold a long chain as a list."
+    )
 
 
 def flatten_like(spec: TreeSpec, tree: Tree, what: str, like: str) -> list[Any]:
@@ -89,9 +142,42 @@ class _Unhashed:
         return 0
 
 
+_PLAIN_VALUES = frozenset({int, bool, str, bytes, type(None)})
+_MUTABLE_COLLECTIONS = MutableMapping, MutableSequence, MutableSet
+
+
+def changes_in_place(value: object) -> bool:
+    """Whether `value` has a hash, although it is of a kind that is there to be changed."""
+    if type(value).__hash__ is None:
+        return False
+    return isinstance(value, _MUTABLE_COLLECTIONS) or _is_stream(value) or is_foreign_array(value)
+
+
+def _is_stream(value: object) -> bool:
+    generators = np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random
+    return isinstance(value, (Iterator, np.random.SeedSequence, *generators))
+
+
+def _present_state(value: Any) -> object:
+    """The key of a value that `changes_in_place`."""
+    if _is_stream(value):
+        return object()  # using it moves it on, so no two calls are alike
+    if is_foreign_array(value):
+        array = offered_array(value)
+        contents = array.shape, array.dtype, array.tobytes()
+    else:
+        contents = exact_key(list(value.items() if isinstance(value, MutableMapping) else value))
+    return type(value), value, contents
+
+
 def exact_key(value: Any) -> Any:
     """A key that tells apart what `==` does, and also 1, 1.0 and True, or 0.0 and -0.0."""
-    cls, is_scalar = type(value), getattr(value, "shape", None) == ()
+    cls = type(value)
+    if cls in _PLAIN_VALUES:
+        return cls, value
+    if changes_in_place(value):
+        return _present_state(value)
+    is_scalar = getattr(value, "shape", None) == ()
     contents: Any
     if isinstance(value, tuple | list):
         contents = tuple(map(exact_key, value))
@@ -155,7 +241,8 @@ def tree_leaves(tree: Tree) -> list[Any]:
 
 def tree_map(f: Callable[..., Any], tree: Tree, *rest: Tree) -> Tree:
     """`tree` with each leaf replaced by `f` of it and of the matching parts of `rest`."""
-    return optree.tree_map(f, tree, *rest, namespace=NAMESPACE)
+    leaves, spec = flatten(tree)
+    return spec.unflatten([*map(f, leaves, *map(spec.flatten_up_to, rest))])
 
 
 def register_dataclass(

@@ -5,7 +5,7 @@ from typing import Any
 
 from fxforms.core.levels import Interpreter, Tracer, live_results
 from fxforms.core.primitive import Batch, Pointwise, Primitive
-from fxforms.core.types import FlatFunction, Value
+from fxforms.core.types import FlatFunction, Value, type_of
 from fxforms.ops.families import pad_sample_rank
 
 
@@ -30,16 +30,25 @@ class Batching(Interpreter):
     def process(self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
         values, mapped = self.unwrap(args)
         batch = tuple.__new__(Batch, (self.size, tuple(mapped), self.randomness))
-        out = primitive.batch(batch, *values, **params)
+        try:
+            out = primitive.batch(batch, *values, **params)
+        except (ValueError, IndexError) as error:
+            _raise_for_one_sample(error, primitive, args, params)
+            raise
         return self.wrap(*out) if primitive.multiple else BatchTracer(self, out)
 
     def process_pointwise(self, primitive: Pointwise, x: Value, y: Value | None) -> Value:
+        left, right = x, y
         x_rank, y_rank = len(getattr(x, "shape", ())), len(getattr(y, "shape", ()))
         if type(x) is BatchTracer and x.interpreter is self:
-            x = x.samples if x_rank >= y_rank else pad_sample_rank(x.samples, y_rank)
+            left = x.samples if x_rank >= y_rank else pad_sample_rank(x.samples, y_rank)
         if type(y) is BatchTracer and y.interpreter is self:
-            y = y.samples if y_rank >= x_rank else pad_sample_rank(y.samples, x_rank)
-        return BatchTracer(self, primitive.__call__(x, y))
+            right = y.samples if y_rank >= x_rank else pad_sample_rank(y.samples, x_rank)
+        try:
+            return BatchTracer(self, primitive.__call__(left, right))
+        except ValueError as error:
+            _raise_for_one_sample(error, primitive, (x,) if y is None else (x, y), {})
+            raise
 
     def wrap(self, values: Sequence[Value], mapped: Sequence[bool]) -> list[Value]:
         pairs = zip(values, mapped, strict=True)
@@ -52,6 +61,17 @@ class Batching(Interpreter):
             values.append(arg.samples if is_mapped else arg)
             mapped.append(is_mapped)
         return values, mapped
+
+
+def _raise_for_one_sample(
+    error: Exception, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]
+) -> None:
+    """If the shapes of a sample explain an op's `error`, say so in those, without the batch."""
+    try:
+        primitive.infer(*map(type_of, args), **params)
+    except Exception as for_sample:
+        if isinstance(for_sample, ValueError if isinstance(error, ValueError) else IndexError):
+            raise for_sample from None
 
 
 def run_batched(

@@ -7,6 +7,7 @@ from fxforms.ir.printer import indented
 from fxforms.ir.program import Atom, Const, Program
 
 _PARAMETER_WIDTH = 40
+_LINE_WIDTH = 1000  # Graphviz refuses a string of more than 16 KiB
 
 
 def to_dot(program: Program, name: str, input_names: Sequence[str]) -> str:
@@ -17,8 +18,13 @@ def to_dot(program: Program, name: str, input_names: Sequence[str]) -> str:
 
 
 def _quoted(*lines: str) -> str:
-    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;", "\n": " ", "\r": " "})
-    return '"' + "\\n".join(line.translate(escapes) for line in lines) + '"'
+    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
+    return '"' + "\\n".join(_visible(line)[:_LINE_WIDTH].translate(escapes) for line in lines) + '"'
+
+
+def _visible(text: str) -> str:
+    """`text` with Python's escapes for what has no glyph. A NUL would end Graphviz's input."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def _drawing(program: Program, input_names: Sequence[str], ids: Iterator[str]) -> list[str]:

@@ -5,6 +5,7 @@ import keyword
 import math
 import string
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -14,11 +15,15 @@ from fxforms.ir.program import Atom, Const, Node, Program, Var
 
 # A larger array would bury the code, so it is looked up in `constants`.
 _LITERAL_SIZE = 64
-_RESERVED = ("np", "ops", "subprogram", "constants", "range", "float", "complex", "tree_leaves")
+_RESERVED = ("np", "ops", "subprogram", "constants", "range", "float", "complex")
 
 
 def is_identifier(name: str) -> bool:
-    return name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
+    return name.isascii() and name.isidentifier() and not _is_keyword(name)
+
+
+def _is_keyword(name: str) -> bool:
+    return keyword.iskeyword(name) or name == "__debug__"  # which cannot be assigned to either
 
 
 def indented(lines: Iterable[str]) -> list[str]:
@@ -37,6 +42,7 @@ class Printer:
         self.names: dict[Atom, str] = {}
         self.constants: list[Any] = []
         self._taken = set(_RESERVED)
+        self._suffixes = defaultdict[str, Iterator[int]](lambda: itertools.count(2))
         self._short = _short_names()
         self._imports: dict[str, dict[str, str]] = {}
         self._arrays: list[str] = []
@@ -46,8 +52,8 @@ class Printer:
         words = "".join(c if c.isascii() and (c.isalnum() or c == "_") else " " for c in wanted)
         base = "_".join(words.split())
         if not is_identifier(base):
-            base = f"{base}_" if keyword.iskeyword(base) else f"_{base}"
-        numbered = (f"{base}_{number}" for number in itertools.count(2))
+            base = f"{base}_" if _is_keyword(base) else f"_{base}"
+        numbered = (f"{base}_{number}" for number in self._suffixes[base])
         return self._first_free(itertools.chain([base], numbered))
 
     def _first_free(self, candidates: Iterator[str]) -> str:
@@ -105,6 +111,13 @@ class Printer:
             return name + items if hasattr(kind, "_fields") else f"{name}({items})"
         if _is_ours(value):
             return self.imported(value.__module__, value.__name__)
+        return self._constant(value)
+
+    def key(self, value: object) -> str:
+        """An expression that finds what `value` does in a dict. A NaN finds only itself."""
+        return self._constant(value) if _holds_nan(value) else self.literal(value)
+
+    def _constant(self, value: object) -> str:
         self.constants.append(value)
         return f"constants[{len(self.constants) - 1}]"
 
@@ -129,7 +142,7 @@ class Printer:
         return [*lines, f"{results} = {call}  # {', '.join(str(v.type) for v in node.outputs)}"]
 
     def _function(self, node: Node) -> str:
-        if isinstance(node.primitive.impl, np.ufunc) and hasattr(np, node.op):
+        if isinstance(impl := node.primitive.impl, np.ufunc) and vars(np).get(node.op) is impl:
             return f"np.{node.op}"
         return f"{self.imported('fxforms.graph', 'ops')}.{node.op}"
 
@@ -157,6 +170,12 @@ class Printer:
 
 def as_tuple(items: Sequence[str]) -> str:
     return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
+
+
+def _holds_nan(value: object) -> bool:
+    if isinstance(value, tuple):
+        return any(map(_holds_nan, value))
+    return isinstance(value, float | complex | np.inexact) and bool(value != value)
 
 
 def _not_finite(value: float) -> str:

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from fxforms.core.errors import UnsupportedError
-from fxforms.core.types import DType, Shape
+from fxforms.core.types import DType, Shape, Value
 from fxforms.numpy._indexing import assigned, cast_with_warning
 from fxforms.numpy._registry import implements
 from fxforms.numpy._views import as_shape
+from fxforms.tensor.byte_order import set_order
 from fxforms.tensor.convert import NUMERIC_KINDS, as_tensor
 from fxforms.tensor.handle import Kind
 from fxforms.tensor.layout import (
@@ -30,7 +31,20 @@ def numeric_dtype(dtype: Any) -> DType:
             f"a tensor holds booleans or numbers, so it cannot have dtype {resolved}. Convert the "
             f"result outside the transform."
         )
-    return resolved.newbyteorder("=") if not resolved.isnative else resolved
+    return resolved
+
+
+def _new(value: Value, dtype: DType, kind: Kind, layout: Layout) -> Tensor:
+    """A tensor that has the byte order of `dtype`, unless it is a scalar."""
+    tensor = Tensor(value, kind, layout)
+    set_order(tensor, swapped=kind is Kind.ARRAY and not dtype.isnative)
+    return tensor
+
+
+def _copied(x: Tensor, order: str | None, kind: Kind) -> Tensor:
+    tensor = Tensor(x._read(), kind, layout_like(x, order, x.shape))
+    tensor._swapped = x._swapped
+    return tensor
 
 
 def layout_like(model: Tensor, order: str | None, shape: Shape) -> Layout:
@@ -53,13 +67,12 @@ def layout_like(model: Tensor, order: str | None, shape: Shape) -> Layout:
 
 @implements(np.copy, exact=True)
 def copy(a: Any, order: str | None = "K", subok: bool = False) -> Tensor:
-    x = as_tensor(a)
-    return Tensor(x._read(), layout=layout_like(x, order, x.shape))
+    return _copied(as_tensor(a), order, Kind.ARRAY)
 
 
 @implements(np.ndarray.copy, exact=True)
 def _copy_method(x: Tensor, order: str = "C") -> Tensor:
-    return astype(x, x.dtype, order)
+    return _copied(x, order, Kind.SCALAR if x._kind is Kind.WEAK else x._kind)
 
 
 @implements(np.ndarray.astype, exact=True)
@@ -84,7 +97,7 @@ def astype(
         if x._layout is UNKNOWN:
             return x._view_or_copy([])
     kind = Kind.SCALAR if x._kind is Kind.WEAK else x._kind
-    return Tensor(cast_with_warning(x._read(), dtype), kind, layout)
+    return _new(cast_with_warning(x._read(), dtype), dtype, kind, layout)
 
 
 @implements(np.astype, exact=True)
@@ -109,7 +122,7 @@ def full_like(
         raise ValueError("negative dimensions are not allowed")
     dtype = model.dtype if dtype is None else numeric_dtype(dtype)
     value = assigned(fill_value, shape, dtype, kept=True)
-    return Tensor(value, layout=layout_like(model, order, shape))
+    return _new(value, dtype, Kind.ARRAY, layout_like(model, order, shape))
 
 
 @implements(np.zeros_like, np.empty_like, exact=True)

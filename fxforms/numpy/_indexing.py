@@ -15,6 +15,7 @@ from fxforms.core.types import PYTHON_SCALARS, DType, Shape, Value
 from fxforms.numpy import _index_plans as plans
 from fxforms.numpy._registry import implements
 from fxforms.numpy._selection import Selection, spread
+from fxforms.tensor.byte_order import native
 from fxforms.tensor.convert import as_tensor, released, value_as, value_of
 from fxforms.tensor.handle import Kind
 from fxforms.tensor.layout import is_c_ordered, unknown_unless_flat
@@ -117,7 +118,7 @@ def cast_with_warning(value: Value, dtype: DType) -> Value:
     if value.dtype.kind == "c" and dtype.kind not in "cb":
         message = "Casting complex values to real discards the imaginary part"
         warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=5)
-    return ops.astype(value, dtype)
+    return ops.astype(value, native(dtype))
 
 
 FUNCTIONS[operator.getitem] = getitem

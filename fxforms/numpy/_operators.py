@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fxforms.core.foreign import is_foreign_array
 from fxforms.core.levels import PRIMITIVES
 from fxforms.core.types import PYTHON_SCALARS
 from fxforms.numpy._promotion import with_short_cut
@@ -30,7 +31,10 @@ def _by_python(ufunc: np.ufunc, tensor: Tensor, other: Any) -> Any:
         return other * operator.index(tensor) if repeats and tensor.dtype.kind in "iu" else None
     if isinstance(other, str | bytes | None) and ufunc in (np.equal, np.not_equal):
         return np.full_like(tensor, ufunc is np.not_equal, bool)[()]
-    return None if isinstance(other, np.ndarray | range) else NotImplemented
+    if isinstance(other, np.ndarray | range):
+        return None
+    declines = getattr(type(other), "__array_ufunc__", True) is None
+    return None if is_foreign_array(other) and not declines else NotImplemented
 
 
 def _on_python_scalars(ufunc: np.ufunc, *operands: Any) -> Any:

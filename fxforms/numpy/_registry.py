@@ -10,6 +10,7 @@ import numpy as np
 from fxforms import ops
 from fxforms.core.errors import MutationError, UnsupportedError
 from fxforms.core.levels import concrete, live_interpreters, without_dead_levels
+from fxforms.tensor.byte_order import SwappedArrays
 from fxforms.tensor.convert import (
     NUMERIC_KINDS,
     SEQUENCES,
@@ -25,7 +26,7 @@ from fxforms.tensor.convert import (
     value_of,
 )
 from fxforms.tensor.handle import READ_ONLY, Kind
-from fxforms.tensor.layout import UNKNOWN, is_c_ordered, layout_of, unknown_unless_flat
+from fxforms.tensor.layout import UNKNOWN, copies_in_c_order, layout_of, unknown_unless_flat
 from fxforms.tensor.tensor import FUNCTIONS, Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -36,8 +37,11 @@ _SCALAR = Kind.SCALAR
 
 
 def name_of(function: Any) -> str:
-    if isinstance(function, np.ufunc) and not hasattr(np, function.__name__):
-        return f"the ufunc {function.__name__}"
+    if isinstance(ufunc := getattr(function, "__self__", None), np.ufunc):
+        return f"{name_of(ufunc)}.{function.__name__}"
+    if isinstance(function, np.ufunc) and getattr(np, function.__name__, None) is not function:
+        namesake = f" (not numpy.{function.__name__})" * hasattr(np, function.__name__)
+        return f"the ufunc {function.__name__}{namesake}"
     module = getattr(function, "__module__", None) or "numpy"
     return f"{module}.{getattr(function, '__qualname__', None) or function.__name__}"
 
@@ -86,6 +90,8 @@ def _entry(function: Any, definition: Any, exact: bool, c_order: bool) -> Callab
         if exact:
             result = definition(*args, **kwargs)
         elif _any_traced(given):
+            if SwappedArrays.seen:
+                args = tuple(map(_in_native_order, args))
             result = definition(*args, **kwargs)
             if type(result) is not Tensor or result._kind is not _SCALAR:
                 ordered = c_order and _all_c_ordered(given)
@@ -117,6 +123,11 @@ def static(x: Any, what: str) -> Any:
     )
 
 
+def _in_native_order(x: object) -> object:
+    """So that a definition can compare a dtype with `==`."""
+    return Tensor(x._read(), x._kind, x._layout) if type(x) is Tensor and x._swapped else x
+
+
 def _any_traced(items: Sequence[Any]) -> bool:
     if items and type(items[0]) is Tensor and is_traced(items[0]):
         return True
@@ -128,7 +139,9 @@ def _all_c_ordered(items: Iterable[Any]) -> bool:
         if type(item) is not Tensor and isinstance(item, SEQUENCES):
             if not _all_c_ordered(item):
                 return False
-        elif (layout := layout_of_any(item)) is not None and not is_c_ordered(item.shape, layout):
+        elif (layout := layout_of_any(item)) is not None and not copies_in_c_order(
+            item.shape, layout
+        ):
             return False
     return True
 

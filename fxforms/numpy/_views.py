@@ -12,12 +12,22 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from fxforms import ops
 from fxforms.core.types import Shape
 from fxforms.numpy._registry import implements, static, unsupported_argument
+from fxforms.tensor.byte_order import check_order_is_known, set_order
 from fxforms.tensor.convert import as_tensor, result_tensor
 from fxforms.tensor.handle import READ_ONLY, Kind
-from fxforms.tensor.layout import UNKNOWN, axis_order, is_f_contiguous, reshaped_strides
+from fxforms.tensor.layout import UNKNOWN, is_f_contiguous, iteration_order, reshaped_strides
 from fxforms.tensor.tensor import Tensor
 from fxforms.tensor.unwrapping import known_strides
-from fxforms.tensor.views import Broadcast, Diagonal, Reshape, Slice, Step, Transpose, read_through
+from fxforms.tensor.views import (
+    Broadcast,
+    Diagonal,
+    Reshape,
+    Slice,
+    Step,
+    SwapBytes,
+    Transpose,
+    read_through,
+)
 
 
 def as_shape(shape: Any) -> Shape:
@@ -72,7 +82,7 @@ def reshape(a: Any, /, shape: Any, order: str | None = "C", *, copy: bool | None
 def _in_order(x: Tensor, order: str | None) -> Tensor:
     """The view of `x` whose C order is `order`."""
     if order in ("K", "k"):
-        return transpose(x, axis_order(known_strides(x, "order='K'")))
+        return transpose(x, iteration_order(x.shape, known_strides(x, "order='K'")))
     return transpose(x) if _is_fortran(x, order) else x
 
 
@@ -91,10 +101,19 @@ def flatten(a: Tensor, order: str | None = "C") -> Tensor:
 
 @implements(np.ndarray.view, exact=True)
 def view(a: Tensor, dtype: Any = None) -> Tensor:
-    if dtype is not None and dtype is not np.ndarray and np.dtype(dtype) != a.dtype:
+    if dtype is None or dtype is np.ndarray:
+        return view_of(a)
+    check_order_is_known(a, "view(dtype)")
+    wanted = np.dtype(dtype)
+    if wanted == a.dtype:
+        return view_of(a)
+    if wanted != a.dtype.newbyteorder() or wanted.kind not in "iu":
         advice = "Use astype to convert, or .real and .imag for the parts of a complex tensor."
         raise unsupported_argument(np.ndarray.view, "dtype", advice)
-    return view_of(a)
+    result = view_of(a, SwapBytes())
+    if result._kind is Kind.ARRAY:
+        set_order(result, swapped=not wanted.isnative)
+    return result
 
 
 @implements(np.transpose, exact=True)

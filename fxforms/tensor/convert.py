@@ -8,10 +8,12 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.core.errors import UnsupportedError
+from fxforms.core.foreign import is_foreign_array, offered_array, offers_array
 from fxforms.core.levels import Tracer, abstract_level, live_interpreters, without_dead_levels
 from fxforms.core.primitive import Primitive
 from fxforms.core.types import PYTHON_SCALARS, Array, DType, Value, promotion_kind
 from fxforms.ops.families import common_dtype
+from fxforms.tensor.byte_order import native, note_swapped
 from fxforms.tensor.handle import READ_ONLY, Kind
 from fxforms.tensor.layout import Layout, layout_of
 from fxforms.tensor.snapshots import held
@@ -20,6 +22,7 @@ from fxforms.tensor.unwrapping import warn_if_complex
 
 NUMERIC_KINDS = "biufc"
 SEQUENCES = (list, tuple, deque)
+_USER_DEFINED = 2  # as a value of `dtype.isbuiltin`
 _WEAK_TYPES = {"i": int, "f": float, "c": complex}
 _LOOKALIKE_PACKAGES = ("pandas", "scipy", "xarray")
 
@@ -33,20 +36,48 @@ def is_lookalike(x: Any) -> bool:
 
 def check_not_lookalike(x: Any) -> None:
     if is_lookalike(x):
-        kind = type(x)
+        raise _would_lose_meaning(x)
+
+
+def _would_lose_meaning(x: object) -> UnsupportedError:
+    kind = type(x)
+    return UnsupportedError(
+        f"a {kind.__module__}.{kind.__name__} cannot be used with a transform, which would "
+        f"lose what it adds to an ndarray. Convert it first: np.asarray(x), or x.filled() for "
+        f"a masked array, or x.toarray() for a sparse matrix."
+    )
+
+
+def own_array(leaf: object) -> Any:
+    """A leaf that is about to be traced, with another library's array made an ndarray.
+
+    An array that would lose something by that is refused, as is a dtype that is not NumPy's own.
+    Any other leaf is returned as it is, and so is a callable one, such as a polynomial.
+    """
+    if type(leaf) is Tensor or type(leaf) in PYTHON_SCALARS:
+        return leaf
+    check_not_lookalike(leaf)
+    if offers_array(leaf) and not callable(leaf):
+        if not is_foreign_array(leaf):
+            raise _would_lose_meaning(leaf)
+        leaf = offered_array(leaf)
+    if isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.isbuiltin == _USER_DEFINED:
         raise UnsupportedError(
-            f"a {kind.__module__}.{kind.__name__} cannot be used with a transform, which would "
-            f"lose what it adds to an ndarray. Convert it first: np.asarray(x), or x.filled() for "
-            f"a masked array, or x.toarray() for a sparse matrix."
+            f"only NumPy's own booleans and numbers can be traced, but got dtype {leaf.dtype}. "
+            f"Convert the array first, as in x.astype(np.float32)."
         )
+    return leaf
 
 
 def plain_array(x: Any) -> Array:
     """`x` as an ndarray in native byte order. It may share memory with `x`."""
     if type(x) is not np.ndarray:
         check_not_lookalike(x)
-        x = np.asarray(x)
-    array: Array = x if x.dtype.isnative else x.astype(x.dtype.newbyteorder("="))
+        x = offered_array(x) if is_foreign_array(x) else np.asarray(x)
+    if not x.dtype.isnative:
+        note_swapped()
+        x = x.astype(native(x.dtype))
+    array: Array = x
     return array
 
 
@@ -80,7 +111,7 @@ def value_of(x: Any, saved: bool = True) -> Value:
     if array.dtype.kind not in NUMERIC_KINDS:
         raise UnsupportedError(
             f"only booleans and numbers can be combined with tensors, but got {x!r:.60} "
-            f"(dtype {array.dtype})."
+            f"(dtype {array.dtype}). If it holds numbers, convert it with astype(float)."
         )
     return held(array) if saved else array
 
@@ -163,7 +194,7 @@ def value_as(x: Any, dtype: DType, saved: bool = True) -> Value:
     if type(x) in PYTHON_SCALARS:
         return dtype.type(x)
     value = x._read() if type(x) is Tensor else value_of(x, saved)
-    return value if value.dtype is dtype else ops.astype(value, dtype)
+    return value if value.dtype is dtype else ops.astype(value, native(dtype))
 
 
 def promoted(*operands: Any, inexact: bool = False) -> list[Tensor]:
@@ -222,6 +253,6 @@ def _plain_if_untraced(x: Any) -> Any:
     transforms = () if x._base is None else x._base._made_in
     if transforms and transforms[0].live:
         return x  # this thread works for a transform that it cannot see
-    array = np.array(without_dead_levels(x._read()))
+    array = np.array(without_dead_levels(x._read()), x.dtype)
     array.flags.writeable = not transforms
     return array if x._kind is Kind.ARRAY else array[()]

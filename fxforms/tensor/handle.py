@@ -10,7 +10,7 @@ import enum
 import warnings
 import weakref
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from fxforms.core.levels import live_interpreters, tick
 from fxforms.core.types import Array, Value
 from fxforms.tensor.layout import UNKNOWN, Layout, c_strides, strided
 from fxforms.tensor.snapshots import held, may_change
-from fxforms.tensor.views import Step, chain, read_through, write_through
+from fxforms.tensor.views import Step, chain, moves_only, read_through, write_through
 
 
 class Kind(enum.Enum):
@@ -67,6 +67,7 @@ class Handle:
     _refusal: Refusal | None = None
     _steps: tuple[Step, ...] = ()
     _generation = 0
+    _swapped: bool | None = None  # see byte_order.py; `None` is no record
     _maybe_shares: list[weakref.ref[Handle]] | None = None
     _exported: weakref.ref[Array] | None = None  # what `np.asarray` last made of this base
 
@@ -145,6 +146,8 @@ class Handle:
         view = type(self)(value)
         view._base, view._steps, view._generation = root, path, generation
         view._refusal = self._refusal
+        if self._swapped is not None:
+            view._swapped = self._swapped
         if self._layout is UNKNOWN:
             view._layout = UNKNOWN if value.size > 1 else None
         else:
@@ -158,7 +161,7 @@ class Handle:
         """For when NumPy could give either. A write to one then makes the other unreadable."""
         root = self._root
         other = type(self)(read_through(self._read(), steps))
-        other._layout, other._refusal = UNKNOWN, self._refusal
+        other._layout, other._refusal, other._swapped = UNKNOWN, self._refusal, self._swapped
         group = root._maybe_shares = root._maybe_shares or [weakref.ref(root)]
         if len(group).bit_count() == 1:
             group[:] = [member for member in group if member() is not None]
@@ -209,9 +212,19 @@ class Handle:
             return (
                 root._maybe_shares is not None and root._maybe_shares is other._root._maybe_shares
             )
-        places = np.arange(root._value.size).reshape(root._value.shape)
-        mine, theirs = (read_through(places, handle._steps) for handle in (self, other))
-        known: Any = np.ndarray | np.generic
-        if isinstance(mine, known) and isinstance(theirs, known):
-            return bool(np.isin(mine, theirs).any())
-        return True
+        numbers = root._numbered()
+        mine, theirs = self._places(numbers), other._places(numbers)
+        return mine is None or theirs is None or bool(np.isin(mine, theirs).any())
+
+    def _numbered(self) -> Array:
+        """An array like this base, with a different number in each element, or in each part."""
+        numbers = np.arange(self._value.size).reshape(self._value.shape)
+        return numbers + 1j * (numbers + numbers.size) if self._value.dtype.kind == "c" else numbers
+
+    def _places(self, numbers: Array) -> Array | None:
+        """Which of its base's `numbers` this covers, or `None` if a traced index decides that."""
+        found = read_through(numbers, moves_only(self._steps))
+        if not isinstance(found, np.ndarray | np.generic):
+            return None
+        parts = (found.real, found.imag) if found.dtype.kind == "c" else (found,)
+        return np.concatenate(parts, axis=None).astype(np.intp, copy=False)

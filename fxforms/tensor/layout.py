@@ -48,8 +48,34 @@ def packed(shape: Shape, order: Sequence[int]) -> Layout:
 
 
 def axis_order(strides: Strides) -> list[int]:
-    """The axes from slowest to fastest, which is what `order="K"` keeps."""
+    """The axes from slowest to fastest, which is what a copy with `order="K"` keeps."""
     return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
+
+
+def iteration_order(shape: Shape, strides: Strides) -> list[int]:
+    """The axes from outermost to innermost, as NumPy's iterator takes them for `ravel("K")`.
+
+    It is a stable insertion sort in which an axis that stands still, as that of a broadcast does,
+    is neither slower nor faster than any other.
+    """
+    steps = [abs(step) * (size > 1) for size, step in zip(shape, strides, strict=True)]
+    order: list[int] = []
+    for axis in reversed(range(len(shape))):
+        place = 0
+        for position, other in enumerate(order if steps[axis] else ()):
+            if steps[other] > steps[axis]:
+                place = position + 1
+            elif steps[other]:
+                break
+        order.insert(place, axis)
+    return order
+
+
+def copies_in_c_order(shape: Shape, layout: Layout) -> bool:
+    """Whether a copy with `order="K"` is C-contiguous. It makes a broadcast axis the fastest."""
+    if isinstance(layout, tuple):
+        return packed(shape, axis_order(layout)) is None
+    return is_c_ordered(shape, layout)
 
 
 def is_c_ordered(shape: Shape, layout: Layout) -> bool:

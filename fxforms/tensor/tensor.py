@@ -83,7 +83,7 @@ class Tensor(Handle):
     @property
     def dtype(self) -> DType:
         dtype: DType = self._value.dtype
-        return dtype
+        return dtype.newbyteorder() if self._swapped else dtype
 
     @property
     def ndim(self) -> int:

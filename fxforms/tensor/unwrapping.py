@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 import warnings
 import weakref
 from typing import TYPE_CHECKING, Any
@@ -13,14 +14,18 @@ from fxforms.core.errors import ConcretizationError, TransformError, Unsupported
 from fxforms.core.levels import Tracer, abstract_level, concrete, without_dead_levels
 from fxforms.core.types import Array, DType, Value, type_of
 from fxforms.interpreters.batching import BatchTracer
+from fxforms.tensor.byte_order import check_order_is_known
 from fxforms.tensor.handle import READ_ONLY, Kind, LayoutUses, WritableUses
 from fxforms.tensor.layout import UNKNOWN, Strides, c_strides, is_f_contiguous, strided
+from fxforms.tensor.strided import within_base
 
 if TYPE_CHECKING:
     from fxforms.tensor.tensor import Tensor
 
 # An object array costs microseconds per element and op, and as many nodes in a trace.
 _SLOW_OBJECT_ARRAY_SIZE = 1000
+
+_AS_STRIDED = np.lib.stride_tricks.as_strided.__code__
 
 _STORING_ADVICE = (
     "To store a tensor in an array, make that array with np.zeros_like(t, shape=n), or "
@@ -43,7 +48,7 @@ def untraced_array(tensor: Tensor, use: str) -> Array:
     """The array behind a tensor, unless handing it out would drop a derivative or a batch."""
     value = _current(tensor)
     if not isinstance(value, Tracer):
-        return np.asarray(value)
+        return np.asarray(value, tensor.dtype)
     if abstract := abstract_level(value):
         raise ConcretizationError(
             f"{abstract.name}: {use} needs one actual value, but this tensor stands for many, and "
@@ -74,6 +79,7 @@ def to_list(tensor: Tensor) -> Any:
 
 
 def to_bytes(tensor: Tensor) -> bytes:
+    check_order_is_known(tensor, "tobytes()")
     return untraced_array(tensor, "tobytes()").tobytes()
 
 
@@ -111,9 +117,13 @@ def to_index(tensor: Tensor) -> int:
 
 def to_array(tensor: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:
     """A plain array if the tensor is untraced, and otherwise an object array of scalar tensors."""
+    caller = sys._getframe().f_back
+    if caller is not None and caller.f_code is _AS_STRIDED:
+        given = caller.f_locals
+        return within_base(tensor, given["shape"], given["strides"], to_array)
     value = _current(tensor)
     if not isinstance(value, Tracer):
-        array = np.array(value, dtype, copy=copy or None)
+        array = np.array(value, tensor.dtype if dtype is None else dtype, copy=copy or None)
     elif not tensor.size:
         array = np.empty(tensor.shape, dtype or tensor.dtype)
     elif tensor.dtype.kind not in "fc":

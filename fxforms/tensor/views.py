@@ -178,6 +178,37 @@ class ComplexPart(Step):
         return [Slice(window), self]
 
 
+@dataclass(slots=True)
+class SwapBytes(Step):
+    """The same bytes, read as integers of the other byte order."""
+
+    whole = True
+
+    def read(self, source: Value) -> Value:
+        size = source.dtype.itemsize
+        unsigned = np.dtype(f"u{size}")
+        bits, number = ops.astype(source, unsigned), unsigned.type
+        swapped = bits & number(255)
+        for shift in range(8, 8 * size, 8):
+            byte = ops.right_shift(bits, number(shift)) & number(255)
+            swapped = ops.left_shift(swapped, number(8)) | byte
+        return ops.astype(swapped, source.dtype)
+
+    def write(self, source: Value, new: Value, donate: bool) -> Value:
+        return self.read(new)
+
+    def strides(self, source: Strides) -> Strides:
+        return source
+
+    def sliced_first(self, window: ops.Window) -> Sequence[Step]:
+        return [Slice(window), self]
+
+
+def moves_only(steps: Sequence[Step]) -> list[Step]:
+    """The steps that say where elements lie, without those that change what they hold."""
+    return [step for step in steps if not isinstance(step, SwapBytes)]
+
+
 def chain(outer: Sequence[Step], inner: Sequence[Step]) -> tuple[Step, ...]:
     """One chain after another. Slices move towards the base, so a slot costs only its size."""
     first = inner[0] if outer and inner else None

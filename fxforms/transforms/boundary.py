@@ -1,20 +1,24 @@
 """The boundary of a transform: a user's function on pytrees, seen as a pure flat function."""
 
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from fxforms.core.errors import MutationError
+from fxforms.core.foreign import offered_array
 from fxforms.core.levels import Tracer, live_interpreters, without_dead_levels
 from fxforms.core.pytree import LEAF, Tree, TreeSpec, flatten, leaf_paths
-from fxforms.core.types import Value
+from fxforms.core.types import Array, Value
+from fxforms.tensor.byte_order import is_swapped, set_order
 from fxforms.tensor.convert import (
     NUMERIC_KINDS,
     contains_tensor,
     is_traced,
     kind_of,
+    own_array,
     value_of,
 )
 from fxforms.tensor.handle import READ_ONLY, Kind, Memory, Refusal
@@ -23,6 +27,7 @@ from fxforms.tensor.snapshots import live_tapes
 from fxforms.tensor.tensor import Tensor
 from fxforms.tensor.unwrapping import ObjectArrays
 from fxforms.transforms.naming import argument_name, clarified
+from fxforms.transforms.overlaps import find_overlap, overlaps_itself
 from fxforms.transforms.results import Exporter, Structure
 
 Key = int | str  # an argument's position or keyword
@@ -30,6 +35,7 @@ Key = int | str  # an argument's position or keyword
 Selector = Callable[[Key, Any], bool]
 
 _ARRAY_TYPES = frozenset({Tensor, np.ndarray, np.memmap})
+_AS_THEY_ARE = frozenset({Tensor, float, np.float64})
 _ARRAY, _BORROWED = Kind.ARRAY, Memory.BORROWED
 
 
@@ -43,21 +49,30 @@ def is_array(leaf: Any) -> bool:
 class Input:
     """A leaf that the function gets as a tensor. A transform may change how that tensor looks."""
 
-    __slots__ = ("key", "kind", "layout", "leaf", "position", "refusal", "value")
+    __slots__ = ("key", "kind", "layout", "leaf", "position", "refusal", "swapped", "value")
 
     def __init__(self, key: Key, position: int, leaf: Any) -> None:
         self.key = key
         self.position = position  # among the leaves of its argument
+        self.swapped: bool | None = None
+        given = leaf
+        if type(leaf) not in _AS_THEY_ARE and (
+            type(leaf) is not np.ndarray or leaf.dtype.isbuiltin != 1
+        ):
+            leaf = own_array(leaf)
+            self.swapped = is_swapped(leaf) or None
         self.leaf = leaf
         self.refusal: Refusal | None
         if type(leaf) is Tensor:
             self.value = without_dead_levels(leaf._read())
             self.kind, self.layout, self.refusal = leaf._kind, leaf._layout, leaf._refusal
+            self.swapped = leaf._swapped
         elif isinstance(leaf, np.ndarray):
             # An enclosing tape sees the ops on this value, and may save it.
             self.value = value_of(leaf, bool(live_interpreters() and live_tapes()))
             self.kind, self.layout = _ARRAY, layout_of(leaf)
-            self.refusal = None if leaf.flags.writeable else READ_ONLY
+            # A write to another library's array is judged afterwards, where it can be explained.
+            self.refusal = None if leaf.flags.writeable or leaf is not given else READ_ONLY
         else:
             self.value, self.kind = value_of(leaf), kind_of(leaf)
             self.layout = self.refusal = None
@@ -66,6 +81,8 @@ class Input:
         tensor = Tensor(value, self.kind, self.layout)
         if self.refusal is not None:
             tensor._refusal = self.refusal
+        if self.swapped is not None:
+            set_order(tensor, self.swapped)
         if type(value) is np.ndarray:
             tensor._memory = _BORROWED
         return tensor
@@ -103,6 +120,12 @@ class FlatCall:
                     if select(key, leaf):
                         self.inputs.append(input := Input(key, position, leaf))
                         self.values.append(input.value)
+
+    def inputs_by_argument(self) -> defaultdict[Key, list[Input]]:
+        groups = defaultdict[Key, list[Input]](list)
+        for input in self.inputs:
+            groups[input.key].append(input)
+        return groups
 
     def arguments(self) -> list[tuple[Key, Tree]]:
         return [*enumerate(self.args), *self.kwargs.items()]
@@ -159,9 +182,9 @@ class FlatCall:
         if spec != self.trees[key][1] or not all(map(operator.is_, leaves, given)):
             name = argument_name(self.f, key)
             raise MutationError(
-                f"{self.name}: the function adds, removes or replaces an item of its argument "
-                f"{name}, which would not reach the caller. Write into the array ({name}[k][...] = "
-                f"v), or change a copy of the container and return that."
+                f"{self.name}: the function adds, removes, moves or replaces an item of its "
+                f"argument {name}, which would not reach the caller. Write into the array "
+                f"({name}[k][...] = v), or change a copy of the container and return that."
             )
 
     def split(self, outs: Sequence[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
@@ -188,29 +211,50 @@ class FlatCall:
         sources = [Tensor(v if isinstance(v, Tracer) else v.copy()) for v in values]
         for target, source in zip(targets, sources, strict=True):
             self._check_write(target, source)
+        self._check_overlaps()
         for target, source in zip(targets, sources, strict=True):
             target.leaf[...] = source
 
     def _check_write(self, target: Input, source: Tensor) -> None:
-        name = self.input_name(target)
-        if type(target.leaf) is Tensor:
-            target.leaf._check_writable()
-        elif not target.leaf.flags.writeable:
-            raise ValueError(f"{self.name}: the function writes to {name}, which is read-only")
-        elif _overlaps_itself(target.leaf):
-            raise self._overlap_error(name, "itself")
-        elif is_traced(source) and not contains_tensor(target.leaf):
+        leaf, given = target.leaf, self.trees[target.key][0][target.position]
+        if type(leaf) is Tensor:
+            leaf._check_writable()
+        elif leaf is not given and not _lends_memory(given, leaf):
             raise MutationError(
-                f"{self.name}: the function writes a traced value to {name}, a plain ndarray. Make "
-                f"it with np.zeros_like(t), or with `import fxforms.numpy as np`."
+                f"{self.name}: the function writes to {self.input_name(target)}, but a "
+                f"{type(given).__name__} does not let NumPy write to its memory. Write to a copy "
+                f"and return that, or pass an ndarray."
             )
-        for other in self.inputs:
-            if other is not target and _share_memory(target.leaf, other.leaf):
-                raise self._overlap_error(name, self.input_name(other))
-        for keyword, argument in self.kwargs.items():
-            leaves = () if keyword in self.trees else flatten(argument)[0]
-            if any(_share_memory(target.leaf, leaf) for leaf in leaves):
-                raise self._overlap_error(name, keyword)
+        elif not leaf.flags.writeable:
+            raise ValueError(
+                f"{self.name}: the function writes to {self.input_name(target)}, which is read-only"
+            )
+        elif overlaps_itself(leaf):
+            raise self._overlap_error(self.input_name(target), "itself")
+        elif is_traced(source) and not contains_tensor(leaf):
+            raise MutationError(
+                f"{self.name}: the function writes a traced value to {self.input_name(target)}, a "
+                f"plain ndarray. Make it with np.zeros_like(t), or with `import fxforms.numpy as "
+                f"np`."
+            )
+
+    def _check_overlaps(self) -> None:
+        """Refuse a write that another argument should have shown while the function ran."""
+        untouched = [
+            (keyword, leaf)
+            for keyword, argument in self.kwargs.items()
+            if keyword not in self.trees
+            for leaf in flatten(argument)[0]
+        ]
+        leaves = [input.leaf for input in self.inputs] + [leaf for _, leaf in untouched]
+        if pair := find_overlap(leaves, set(self.written)):
+            count = len(self.inputs)
+            raise self._overlap_error(
+                *(
+                    self.input_name(self.inputs[i]) if i < count else untouched[i - count][0]
+                    for i in pair
+                )
+            )
 
     def _overlap_error(self, name: str, other: str) -> MutationError:
         return MutationError(
@@ -219,17 +263,7 @@ class FlatCall:
         )
 
 
-def _overlaps_itself(array: Any) -> bool:
-    """Whether two elements may lie in one place, as `as_strided` can arrange."""
-    reach = array.itemsize
-    for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
-        if size > 1 and stride < reach:
-            return bool(array.size)
-        reach += stride * (size - 1)
-    return False
-
-
-def _share_memory(x: Any, y: Any) -> bool:
-    if type(x) is Tensor and type(y) is Tensor:
-        return x._overlaps(y)
-    return isinstance(x, np.ndarray) and isinstance(y, np.ndarray) and np.shares_memory(x, y)
+def _lends_memory(foreign: object, array: Array) -> bool:
+    """Whether a write to `array`, which `foreign` offered, reaches `foreign`."""
+    is_copy = array.size and not np.may_share_memory(array, offered_array(foreign))
+    return array.flags.writeable and not is_copy

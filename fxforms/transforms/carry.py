@@ -6,14 +6,16 @@ from typing import Any
 
 from fxforms.core.errors import ConcretizationError, TransformError
 from fxforms.core.levels import live_interpreters
-from fxforms.core.pytree import Tree, leaf_paths, tree_leaves
+from fxforms.core.pytree import Tree, leaf_paths, tree_leaves, tree_map
 from fxforms.core.types import ArrayType, Value, type_of
 from fxforms.interpreters.tracing import Tracing, trace
 from fxforms.ir.passes import remove_dead_code
 from fxforms.ir.program import Program
-from fxforms.tensor.convert import layout_of_any
+from fxforms.tensor.byte_order import note_swapped
+from fxforms.tensor.convert import layout_of_any, own_array
 from fxforms.tensor.handle import LayoutUses
 from fxforms.tensor.layout import unknown_unless_flat
+from fxforms.transforms.advice import leaf_advice
 from fxforms.transforms.frozen_draws import warning_of_draws
 from fxforms.transforms.operands import Isolated, matched_result, tensors_over
 from fxforms.transforms.results import Exporter, Structure
@@ -44,12 +46,13 @@ class Carry:
     def __init__(self, name: str, init: Tree) -> None:
         self.name = name
         self._values: list[Value] = []
+        init = tree_map(own_array, init)
         self._structure = Structure(init, self._values)
         for position, leaf in self._structure.others.items():
             raise TransformError(
                 f"{name}: a loop carries only arrays and numbers, in any containers, but "
-                f"init{leaf_paths(self._structure.spec)[position]} is a {type(leaf).__name__}. Let "
-                f"the body close over it, or register its class with fxforms.register_dataclass."
+                f"init{leaf_paths(self._structure.spec)[position]} is a {type(leaf).__name__}. "
+                + leaf_advice(self._structure.spec, position, leaf, "Let the body close over it.")
             )
         self._slots = list(zip(map(type_of, self._values), self._structure.kinds, strict=True))
         self._layouts = [*map(layout_of_any, tree_leaves(init))]
@@ -63,6 +66,8 @@ class Carry:
         return [*map(as_type, self._values, self.types)]
 
     def tensors(self, values: Sequence[Value]) -> Tree:
+        if self._structure.swapped:
+            note_swapped()  # a step may or may not keep that order
         kinds = [kind for _, kind in self._slots]
         return self._structure.build(tensors_over(values, kinds, self._layouts))
 

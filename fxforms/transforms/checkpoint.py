@@ -9,11 +9,13 @@ from fxforms.core.errors import ConcretizationError
 from fxforms.core.types import Value, type_of
 from fxforms.interpreters.tracing import trace
 from fxforms.ir.passes import remove_dead_code
-from fxforms.transforms.naming import dressed_as, label
+from fxforms.transforms.naming import label
 from fxforms.transforms.operands import Operands, no_writes, run
 from fxforms.transforms.results import Exporter, Structure
+from fxforms.transforms.wrappers import transform, wrapper_of
 
 
+@transform
 def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
     """`f`, such that reverse mode saves only its arguments and closure, and runs it again.
 
@@ -22,7 +24,7 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
     """
     name = label("checkpoint", f)
 
-    @dressed_as(f, name)
+    @wrapper_of(f, name)
     def recomputed(*args: Any, **kwargs: Any) -> Any:
         values: list[Value] = []
         arguments = Operands((args, kwargs), values)

@@ -6,10 +6,11 @@ from typing import Any
 from fxforms.control.cond import cond as cond_program
 from fxforms.control.retracing import share_closures
 from fxforms.core.levels import abstract_level, concrete
-from fxforms.core.pytree import Tree
+from fxforms.core.pytree import Tree, tree_map
 from fxforms.core.types import ArrayType, Value, type_of
 from fxforms.interpreters.tracing import trace
 from fxforms.ir.passes import remove_dead_code
+from fxforms.tensor.convert import own_array
 from fxforms.transforms.naming import label
 from fxforms.transforms.operands import (
     Isolated,
@@ -33,9 +34,9 @@ def cond(
     A branch may write to its operands, which are its own copies.
     """
     names = label("cond", if_true), label("cond", if_false)
-    taken = truth("cond", "pred", pred)
+    taken = truth("cond", "pred", own_array(pred))
     values: list[Value] = []
-    arguments = Operands(operands, values)
+    arguments = Operands(tree_map(own_array, operands), values)
     results: list[Structure] = []
 
     def flat(name: str, f: Callable[..., Any]) -> Callable[[list[Value]], list[Value]]:

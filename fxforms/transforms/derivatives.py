@@ -13,8 +13,9 @@ from fxforms.core.types import ArrayType, Value, type_of
 from fxforms.interpreters.forward import push_forward
 from fxforms.interpreters.reverse import record
 from fxforms.ops.cotangents import Cotangent, dense
-from fxforms.tensor.convert import check_not_lookalike, value_as, value_of
+from fxforms.tensor.convert import own_array, value_as, value_of
 from fxforms.tensor.snapshots import may_change
+from fxforms.transforms.advice import field_advice, leaf_advice
 from fxforms.transforms.boundary import FlatCall, Input, is_array
 from fxforms.transforms.results import Exporter, Structure, is_numeric, strong
 
@@ -62,11 +63,12 @@ class DifferentiatedCall(FlatCall):
                     f"passed. Count them from 0, and pass by position what you differentiate."
                 )
         self.argnums, self.has_aux = argnums, has_aux
+        self._chosen = frozenset(argnums)
         FlatCall.__init__(self, name, f, args, kwargs, self._select, kwargs)
         self.needed: list[bool] = []
         self.primals: list[Input] = []
         for input in self.inputs:
-            self.needed.append(is_primal := input.key in argnums)
+            self.needed.append(is_primal := input.key in self._chosen)
             if is_primal:
                 self.primals.append(input)
                 if input.value.dtype.kind not in "fc":
@@ -76,19 +78,20 @@ class DifferentiatedCall(FlatCall):
         return TransformError(
             f"{self.name}: only floating-point values can be differentiated, but "
             f"{self.input_name(input)} is {type_of(input.value)}. Write 2.0 for 2, convert it "
-            f"with astype(float), or move it to an argument outside argnums."
+            f"with astype(float), or move it to an argument outside argnums. "
+            f"{field_advice(self.trees[input.key][1], input.position)}".strip()
         )
 
     def _select(self, key: int | str, leaf: Any) -> bool:
-        if key not in self.argnums:
+        if key not in self._chosen:
             return is_array(leaf)
-        if not is_numeric(leaf):
-            check_not_lookalike(leaf)
-            position = next(i for i, found in enumerate(self.trees[key][0]) if found is leaf)
+        if not is_numeric(leaf) and not is_numeric(own_array(leaf)):
+            leaves, spec = self.trees[key]
+            position = next(i for i, found in enumerate(leaves) if found is leaf)
             raise TransformError(
                 f"{self.name}: only arrays and floats can be differentiated, but "
-                f"{self.leaf_name(key, position)} is a {type(leaf).__name__}. Move it to an "
-                f"argument outside argnums, or register its class with fxforms.register_dataclass."
+                f"{self.leaf_name(key, position)} is a {type(leaf).__name__}. "
+                + leaf_advice(spec, position, leaf, "Move it to an argument outside argnums.")
             )
         return True
 
@@ -143,7 +146,7 @@ class DifferentiatedCall(FlatCall):
             return (self.trees[self.argnums[0]][1].unflatten(leaves),)
         trees, start = {}, 0
         for key, (given, spec) in self.trees.items():
-            if key in self.argnums:
+            if key in self._chosen:
                 trees[key] = spec.unflatten(leaves[start : start + len(given)])
                 start += len(given)
         return tuple(map(trees.__getitem__, self.argnums))
@@ -161,9 +164,9 @@ class DifferentiatedCall(FlatCall):
                 f"{self.name}: tangents must be a tuple with one item for each of the "
                 f"{len(self.args)} primals, but got {tangents!r:.60}."
             )
-        values = []
+        values, inputs = [], self.inputs_by_argument()
         for key, tangent in enumerate(tangents):
-            types = [type_of(input.value) for input in self.primals if input.key == key]
+            types = [type_of(input.value) for input in inputs[key]]
             spec = self.trees[key][1]
             values += vector_values(
                 self.name, f"tangents[{key}]", tangent, "its primal", spec, types
@@ -187,7 +190,7 @@ def vector_values(
 ) -> list[Value]:
     """The leaves of a tangent or cotangent, which must match `spec` and fit `types`."""
     values = []
-    leaves = flatten_like(spec, tree, f"{name}: {what}", like)
+    leaves = map(own_array, flatten_like(spec, tree, f"{name}: {what}", like))
     for position, (leaf, wanted) in enumerate(zip(leaves, types, strict=True)):
         found = type_of(value_of(leaf, saved=False)) if is_numeric(leaf) else None
         loses_imaginary = found is not None and found.dtype.kind == "c" != wanted.dtype.kind

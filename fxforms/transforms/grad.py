@@ -9,10 +9,12 @@ from fxforms.core.types import Value, type_of
 from fxforms.interpreters.tracing import staged
 from fxforms.tensor.handle import Kind
 from fxforms.transforms.derivatives import Argnums, DifferentiatedCall, check_argnums
-from fxforms.transforms.naming import dressed_as, label
+from fxforms.transforms.naming import label
 from fxforms.transforms.results import Exporter
+from fxforms.transforms.wrappers import transform, wrapper_of
 
 
+@transform
 def grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
     """The function that gives the gradient of `f`, which must return one real number.
 
@@ -24,6 +26,7 @@ def grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> 
     return _gradient("grad", f, argnums, has_aux, arrange)
 
 
+@transform
 def value_and_grad(
     f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
@@ -31,6 +34,7 @@ def value_and_grad(
     return _gradient("value_and_grad", f, argnums, has_aux, lambda g, value: (value, g))
 
 
+@transform
 def grad_and_value(
     f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
@@ -39,17 +43,17 @@ def grad_and_value(
 
 
 def _gradient(
-    transform: str,
+    transform_name: str,
     f: Callable[..., Any],
     argnums: Argnums,
     has_aux: bool,
     arrange: Callable[[Any, Any], Any] | None,
 ) -> Callable[..., Any]:
     """`arrange(gradient, value)` makes the result. Without it, the gradient is all of that."""
-    name = label(transform, f)
+    name = label(transform_name, f)
     chosen = check_argnums(name, argnums)
 
-    @dressed_as(f, name)
+    @wrapper_of(f, name)
     def gradient(*args: Any, **kwargs: Any) -> Any:
         call = DifferentiatedCall(name, f, args, kwargs, chosen, has_aux)
         outs, pull_back = call.record()

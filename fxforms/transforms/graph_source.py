@@ -1,5 +1,6 @@
 """A graph as the source of a Python function that takes and returns the same pytrees."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,16 +19,17 @@ def python_source(
 ) -> tuple[str, list[Any]]:
     """The source, and the `constants` that it refers to."""
     printer = Printer()
-    header, places = _parameters(printer, interface)
+    header, body, places = _parameters(printer, interface)
     function = printer.claim(interface.name)
-    inputs, body = program.inputs[len(closure) :], []
+    inputs, input_names = program.inputs[len(closure) :], interface.input_names()
+    writes = set(interface.written)
     for position, (var, place) in enumerate(zip(inputs, places, strict=True)):
-        written = position in interface.written
+        written = position in writes
         if place.isidentifier() and not written:
             printer.names[var] = place
             body.append(f"# {place}: {var.type}")
         else:
-            name = printer.names[var] = printer.claim(interface.input_names()[position])
+            name = printer.names[var] = printer.claim(input_names[position])
             body.append(f"{name} = {place}{'.copy()' * written}  # {var.type}")
     for var, value in zip(program.inputs, closure, strict=False):
         body.append(f"{printer.atom(var)} = {printer.literal(Tensor(value))}  # {var.type}")
@@ -44,26 +46,29 @@ def python_source(
     return "\n".join(lines) + "\n", printer.constants
 
 
-def _parameters(printer: Printer, interface: Interface) -> tuple[str, list[str]]:
-    """The parameter list, and for each flat input an expression that reaches it."""
+def _parameters(printer: Printer, interface: Interface) -> tuple[str, list[str], list[str]]:
+    """The parameter list, any first statements, and an expression for each flat input."""
     names = {key: printer.claim(parameter.name) for key, parameter in interface.parameters.items()}
     header = [name for key, name in names.items() if isinstance(key, int)]
     keywords = [key for key in names if isinstance(key, str)]
     if all(names[word] == word for word in keywords):
-        header += ["*", *keywords] if keywords else []
+        header += ["*", *(names[word] for word in keywords)] if keywords else []
     else:
         header.append(f"**{(rest := printer.claim('kwargs'))}")
-        names.update((word, f"{rest}[{word!r}]") for word in keywords)
-    places = []
+        names.update((word, f"{rest}[{printer.key(word)}]") for word in keywords)
+    statements, places = [], []
     for key, parameter in interface.parameters.items():
-        accessors = parameter.spec.accessors()
+        accessors, leaves = parameter.spec.accessors(), None
         for position in parameter.types:
             if (path := _path(printer, accessors[position])) is not None:
                 places.append(names[key] + path)
-            else:
-                leaves = printer.imported("fxforms", "tree_leaves")
-                places.append(f"{leaves}({names[key]})[{position}]")
-    return ", ".join(header), places
+                continue
+            if leaves is None:
+                # Not `tree_leaves`, which would follow the order of the caller's dicts.
+                leaves, spec = printer.claim("leaves"), printer.literal(parameter.spec)
+                statements.append(f"{leaves} = {spec}.flatten_up_to({names[key]})")
+            places.append(f"{leaves}[{position}]")
+    return ", ".join(header), statements, places
 
 
 def _path(printer: Printer, accessor: optree.PyTreeAccessor) -> str | None:
@@ -75,7 +80,7 @@ def _path(printer: Printer, accessor: optree.PyTreeAccessor) -> str | None:
         if (step := entry.codify("")).startswith(".") and is_identifier(step[1:]):
             path += step
         elif isinstance(entry, optree.GetItemEntry):  # a key's `repr` could be any code
-            path += f"[{printer.literal(entry.entry)}]"
+            path += f"[{printer.key(entry.entry)}]"
         else:
             return None
     return path
@@ -90,19 +95,17 @@ def _result(printer: Printer, structure: Structure, results: list[str]) -> str:
     def written(spec: Any) -> str:
         if spec.is_leaf():
             return next(remaining)
+        if spec.type not in (type(None), tuple, list, dict):
+            inside = ", ".join(itertools.islice(remaining, spec.num_leaves))
+            return f"{printer.literal(spec)}.unflatten([{inside}])"
         items = [*map(written, spec.children())]
         if spec.type is type(None):
             return "None"
         if spec.type is tuple:
             return as_tuple(items)
         if spec.type is dict:
-            pairs = zip(map(printer.literal, spec.entries()), items, strict=True)
+            pairs = zip(map(printer.key, spec.entries()), items, strict=True)
             return "{" + ", ".join(f"{key}: {item}" for key, item in pairs) + "}"
-        listed = f"[{', '.join(items)}]"
-        return (
-            listed
-            if spec.type is list
-            else f"{printer.literal(spec.one_level())}.unflatten({listed})"
-        )
+        return f"[{', '.join(items)}]"
 
     return written(structure.spec)

@@ -6,10 +6,12 @@ from typing import Any
 from fxforms.core import forking
 from fxforms.ir.program import Program
 from fxforms.transforms.jit import Jitted
-from fxforms.transforms.naming import dressed_as, label
+from fxforms.transforms.naming import label
 from fxforms.transforms.staging import StagedCall
+from fxforms.transforms.wrappers import transform, wrapper_of
 
 
+@transform
 def make_loopnest(f: Callable[..., Any]) -> Callable[..., Any]:
     """The function that gives, for arguments to `f`, the fused loop nests that `jit` would run."""
 
@@ -21,6 +23,7 @@ def make_loopnest(f: Callable[..., Any]) -> Callable[..., Any]:
     return _inspector(label("make_loopnest", f), f, describe)
 
 
+@transform
 def explain(f: Callable[..., Any]) -> Callable[..., Any]:
     """The function that gives, for arguments to `f`, a printable account of its compiled form.
 
@@ -36,7 +39,7 @@ def explain(f: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _inspector(name: str, f: Any, describe: Callable[[Program], Any]) -> Callable[..., Any]:
-    @dressed_as(f, name)
+    @wrapper_of(f, name)
     def inspect(*args: Any, **kwargs: Any) -> Any:
         call = f.stage(args, kwargs) if isinstance(f, Jitted) else StagedCall(name, f, args, kwargs)
         program = call.trace().program

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fxforms.core.errors import TransformError
+from fxforms.core.foreign import is_foreign_array, offered_array
 from fxforms.core.pytree import LEAF, Tree, TreeSpec, exact_key, flatten, flatten_like, leaf_paths
-from fxforms.core.types import ArrayType, type_of
+from fxforms.core.types import ArrayType, Value, type_of
 from fxforms.ir.printer import is_identifier
-from fxforms.tensor.convert import check_not_lookalike, value_of
+from fxforms.tensor.byte_order import is_swapped
+from fxforms.tensor.convert import check_not_lookalike, own_array, value_of
 from fxforms.tensor.handle import Kind
 from fxforms.tensor.layout import Layout
 from fxforms.transforms.boundary import FlatCall, Key
-from fxforms.transforms.naming import argument_name
+from fxforms.transforms.naming import name_among, positional_names
 from fxforms.transforms.results import Structure, is_numeric
 
 
@@ -24,6 +28,7 @@ class Parameter(NamedTuple):
     spec: TreeSpec
     types: dict[int, ArrayType]  # of the leaves that are inputs, by position
     static: dict[int, Any]  # the other leaves
+    contents: Mapping[int, Hashable] = {}  # what those that can change held when they were traced
 
 
 @dataclass(frozen=True)
@@ -37,14 +42,16 @@ class Interface:
     @classmethod
     def of_call(cls, call: FlatCall, layouts: list[Layout] | None) -> Interface:
         """That of a call which has run."""
-        parameters = {}
+        parameters, inputs = {}, call.inputs_by_argument()
+        names = positional_names(call.f)
         for key, argument in call.arguments():
             leaves, spec = call.trees.get(key) or flatten(argument)
-            types = {i.position: type_of(i.value) for i in call.inputs if i.key == key}
+            types = {i.position: _type_given(i.value, i.swapped) for i in inputs[key]}
             static = {
                 position: leaf for position, leaf in enumerate(leaves) if position not in types
             }
-            parameters[key] = Parameter(argument_name(call.f, key), spec, types, static)
+            contents = {position: _contents(leaf) for position, leaf in static.items()}
+            parameters[key] = Parameter(name_among(names, key), spec, types, static, contents)
         name = getattr(call.f, "_transform_label", None) or getattr(call.f, "__name__", "f")
         return cls(name, parameters, call.result, call.written, layouts)
 
@@ -124,15 +131,18 @@ def _checked(name: str, parameter: Parameter, tree: Tree) -> Tree:
     for position, leaf in enumerate(leaves):
         check_not_lookalike(leaf)
         if position in parameter.types:
+            leaf = own_array(leaf)
             expected: Any = parameter.types[position]
-            found = (
-                type_of(value_of(leaf, saved=False)) if is_numeric(leaf) else type(leaf).__name__
-            )
+            found: object = type(leaf).__name__
+            if is_numeric(leaf):
+                found = _type_given(value_of(leaf, saved=False), is_swapped(leaf))
             same = found == expected
         else:
             was = parameter.static[position]
             same = leaf is was or _equal(leaf, was)
             expected, found = repr(was), repr(leaf)
+            if same and _contents(leaf) != parameter.contents[position]:
+                same, expected = False, "it was then"
         if not same:
             raise TransformError(
                 f"{name} was traced with {parameter.name}{leaf_paths(parameter.spec)[position]} as "
@@ -140,6 +150,20 @@ def _checked(name: str, parameter: Parameter, tree: Tree) -> Tree:
                 f"array, and one value of anything else. Trace it again, or use jit."
             )
     return parameter.spec.unflatten(leaves)
+
+
+def _type_given(value: Value, swapped: bool | None) -> ArrayType:
+    """The type of an argument with its byte order, which its value has lost."""
+    return ArrayType(value.shape, value.dtype.newbyteorder()) if swapped else type_of(value)
+
+
+def _contents(leaf: object) -> Hashable:
+    """What a static array or set holds now. Comparing the object itself would miss a write."""
+    if is_foreign_array(leaf):
+        leaf = offered_array(leaf)
+    if isinstance(leaf, np.ndarray):
+        return repr(leaf.tolist()) if leaf.dtype.kind in "OSU" else leaf.tobytes()
+    return frozenset(leaf) if isinstance(leaf, set) else None
 
 
 def _equal(first: Any, second: Any) -> bool:

@@ -14,13 +14,15 @@ from fxforms.interpreters.tracing import staged
 from fxforms.ops.families import with_batch
 from fxforms.transforms.chunking import check_chunk_size, run_in_chunks
 from fxforms.transforms.derivatives import Argnums, DifferentiatedCall, check_argnums
-from fxforms.transforms.naming import dressed_as, label
+from fxforms.transforms.naming import label
 from fxforms.transforms.results import Exporter
+from fxforms.transforms.wrappers import transform, wrapper_of
 
 # Given a call and a chunk size, its flat outputs and one block for each output and each primal.
 Method = Callable[[DifferentiatedCall, int | None], tuple[Sequence[Value], list[list[Value]]]]
 
 
+@transform
 def jacrev(
     f: Callable[..., Any],
     argnums: Argnums = 0,
@@ -37,6 +39,7 @@ def jacrev(
     return _jacobian(label("jacrev", f), _by_rows, f, argnums, has_aux, chunk_size)
 
 
+@transform
 def jacfwd(
     f: Callable[..., Any],
     argnums: Argnums = 0,
@@ -48,6 +51,7 @@ def jacfwd(
     return _jacobian(label("jacfwd", f), _by_columns, f, argnums, has_aux, chunk_size)
 
 
+@transform
 def hessian(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
     """The function that gives the second derivatives of `f`: `jacfwd(jacrev(f))`."""
     return jacfwd(jacrev(f, argnums), argnums)
@@ -64,7 +68,7 @@ def _jacobian(
     chosen = check_argnums(name, argnums)
     check_chunk_size(name, chunk_size)
 
-    @dressed_as(f, name)
+    @wrapper_of(f, name)
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         call = DifferentiatedCall(name, f, args, kwargs, chosen, has_aux)
         outs, blocks = method(call, chunk_size)

@@ -4,7 +4,6 @@ import dataclasses
 import inspect
 import os
 import threading
-import types
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
@@ -16,13 +15,17 @@ from fxforms.control.call import call as call_program
 from fxforms.control.call import compiled
 from fxforms.core import forking
 from fxforms.core.errors import TransformError
+from fxforms.core.foreign import is_foreign_array
 from fxforms.core.levels import live_interpreters, observer
+from fxforms.core.pytree import flatten
 from fxforms.interpreters.anomalies import run_observed
 from fxforms.ir.program import Program
+from fxforms.tensor import byte_order
 from fxforms.tensor.tensor import Tensor
 from fxforms.transforms.boundary import Key
 from fxforms.transforms.naming import argument_name, dressed_as, label, positional_names
 from fxforms.transforms.staging import StagedCall, Trace
+from fxforms.transforms.wrappers import Wrapper, transform
 
 _CACHED_TRACES = 256
 _RETRACES_BEFORE_WARNING = 8
@@ -40,6 +43,7 @@ if os.name == "posix":
     os.register_at_fork(after_in_child=_replace_lock)
 
 
+@transform
 def jit(
     f: Callable[..., Any],
     static_argnums: int | Iterable[int] = (),
@@ -85,7 +89,7 @@ def _takes_keyword(f: Any, name: str) -> bool:
     return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
 
-class Jitted:
+class Jitted(Wrapper):
     def __init__(
         self,
         f: Callable[..., Any],
@@ -144,11 +148,18 @@ class Jitted:
         return trace.finish(call, outs)
 
     def stage(self, args: Any, kwargs: Any) -> StagedCall:
-        return StagedCall(self._name, self._f, args, kwargs, self._static)
+        static = self._static
+        if args and self._is_method_of(args[0]) and is_foreign_array(args[0]):
+            # It offers an array, but the method needs its attributes.
+            static |= {0} if flatten(args[0])[1].is_leaf() else set()
+        return StagedCall(self._name, self._f, args, kwargs, static)
+
+    def _is_method_of(self, instance: object) -> bool:
+        return getattr(type(instance), getattr(self, "__name__", ""), None) is self
 
     def _entry_for(self, call: StagedCall) -> _Entry:
         signature = call.signature()
-        key = tuple(signature.items())
+        key = tuple(signature.items()), byte_order.in_doubt()
         with _lock:
             entry = self._entries.pop(key, None)
             if entry is not None:
@@ -189,16 +200,8 @@ class Jitted:
                 warnings.warn(
                     f"{self._name} has been compiled {count + 1} times because its argument "
                     f"{argument_name(self._f, key)} keeps changing. Keep shapes and dtypes fixed, "
-                    f"and pass a counter as np.int64(i), since a Python int is static.",
+                    f"pass a counter as np.int64(i), since a Python int is static, and pass values "
+                    f"in place of an iterator or a random generator.",
                     RuntimeWarning,
                     stacklevel=4,
                 )
-
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Jitted, (self._f, self._numbers, self._names)
-
-    def __repr__(self) -> str:
-        return f"<{self._name}>"

@@ -7,11 +7,13 @@ from fxforms.ir.structure import all_nodes
 from fxforms.transforms.graph import Graph
 from fxforms.transforms.interface import Interface
 from fxforms.transforms.jit import Jitted
-from fxforms.transforms.naming import dressed_as, label
+from fxforms.transforms.naming import label
 from fxforms.transforms.rewriting import Table, check_table, decomposed
 from fxforms.transforms.staging import StagedCall, depend_on
+from fxforms.transforms.wrappers import transform, wrapper_of
 
 
+@transform
 def make_fx(
     f: Callable[..., Any], decomposition_table: Table | None = None
 ) -> Callable[..., Graph]:
@@ -24,7 +26,7 @@ def make_fx(
     if decomposition_table is not None:
         check_table(name, decomposition_table)
 
-    @dressed_as(f, name)
+    @wrapper_of(f, name)
     def traced(*args: Any, **kwargs: Any) -> Graph:
         call = f.stage(args, kwargs) if isinstance(f, Jitted) else StagedCall(name, f, args, kwargs)
         trace = call.trace()

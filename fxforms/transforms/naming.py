@@ -4,7 +4,7 @@ import functools
 import inspect
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from traceback import walk_tb
 from types import TracebackType
 from typing import Any, TypeVar
@@ -33,7 +33,7 @@ def label(transform: str, f: Any) -> str:
             f"{transform} takes a function, but got {type(f).__name__}. Write "
             f"{transform}(f)(x), not {transform}(f(x))."
         )
-    while isinstance(f, functools.partial):
+    while isinstance(f, functools.partial) and not hasattr(f, "_transform_label"):
         f = f.func
     inner = getattr(f, "_transform_label", None) or getattr(f, "__name__", type(f).__name__)
     return f"{transform}({inner})"
@@ -60,9 +60,13 @@ def positional_names(f: Any) -> list[str]:
 
 
 def argument_name(f: Any, key: int | str) -> str:
+    return name_among(positional_names(f), key)
+
+
+def name_among(names: Sequence[str], key: int | str) -> str:
+    """The name of an argument, given those of the function's positional parameters."""
     if isinstance(key, str):
         return key
-    names = positional_names(f)
     return names[key] if key < len(names) else f"args[{key}]"
 
 

@@ -14,12 +14,14 @@ from fxforms.core.pytree import Tree, leaf_paths
 from fxforms.core.types import ArrayType, Value, type_of
 from fxforms.interpreters.tracing import trace
 from fxforms.tensor.handle import Kind
-from fxforms.transforms.naming import dressed_as, label
+from fxforms.transforms.naming import label
 from fxforms.transforms.operands import Operands, matched_result, numeric_result, run
 from fxforms.transforms.results import Exporter, Structure, strong
 from fxforms.transforms.unification import as_type, unify
+from fxforms.transforms.wrappers import transform, wrapper_of
 
 
+@transform
 def opaque(f: Callable[..., Any], out_like: Callable[..., Any] | None = None) -> Callable[..., Any]:
     """`f` as one node, which transforms do not look into, and which runs at every call.
 
@@ -33,7 +35,7 @@ def opaque(f: Callable[..., Any], out_like: Callable[..., Any] | None = None) ->
     if out_like is not None:
         label("opaque", out_like)
 
-    @dressed_as(f, name)
+    @wrapper_of(f, name)
     def called(*args: Any, **kwargs: Any) -> Any:
         values: list[Value] = []
         arguments = Operands((args, kwargs), values)

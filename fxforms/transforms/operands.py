@@ -1,5 +1,6 @@
 """Pytrees passed by value to a branch, a loop body, a custom rule or an opaque function."""
 
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from fxforms.core.levels import Interpreter, without_dead_levels
 from fxforms.core.primitive import Primitive
 from fxforms.core.pytree import Tree, exact_key, flatten, flatten_like, structure_key
 from fxforms.core.types import Value, type_of
+from fxforms.tensor.byte_order import is_swapped, set_order
 from fxforms.tensor.convert import check_not_lookalike, kind_of, layout_of_any, value_of
 from fxforms.tensor.handle import Kind, Refusal
 from fxforms.tensor.layout import Layout
@@ -28,11 +30,13 @@ class Operands:
         self.leaves, self.spec = flatten(tree)
         self.kinds: dict[int, Kind] = {}  # by position among the leaves
         self._layouts: list[Layout] = []
+        self._swapped: list[bool] = []
         for position, leaf in enumerate(self.leaves):
             check_not_lookalike(leaf)
             if isinstance(leaf, Tensor | np.ndarray | np.generic) and is_numeric(leaf):
                 values.append(without_dead_levels(value_of(leaf)))
                 self._layouts.append(layout_of_any(leaf))
+                self._swapped.append(is_swapped(leaf))
                 self.kinds[position], self.leaves[position] = kind_of(leaf), None
 
     def build(self, items: Sequence[Any], static: Callable[[Any], Any] | None = None) -> Tree:
@@ -43,10 +47,12 @@ class Operands:
         return self.spec.unflatten(leaves)
 
     def tensors(self, values: Sequence[Value], refusal: Refusal | None = None) -> Tree:
-        return self.build(tensors_over(values, [*self.kinds.values()], self._layouts, refusal))
+        tensors = tensors_over(values, [*self.kinds.values()], self._layouts, refusal)
+        mark_swapped(tensors, self._swapped)
+        return self.build(tensors)
 
     def key(self) -> Hashable:
-        arrays = *self.kinds.items(), *self._layouts
+        arrays = *self.kinds.items(), *self._layouts, *self._swapped
         return structure_key(self.spec), exact_key(self.leaves), arrays
 
 
@@ -69,6 +75,11 @@ def tensors_over(
     for tensor in tensors if refusal else ():
         tensor._refusal = refusal
     return tensors
+
+
+def mark_swapped(tensors: Sequence[Tensor], swapped: Sequence[bool]) -> None:
+    for tensor in itertools.compress(tensors, swapped):
+        set_order(tensor, swapped=tensor._kind is Kind.ARRAY)
 
 
 def no_writes(name: str, what: str = "an argument") -> Refusal:

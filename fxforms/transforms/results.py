@@ -11,11 +11,12 @@ from fxforms.core.errors import TransformError
 from fxforms.core.levels import Tracer, live_interpreters, without_dead_levels
 from fxforms.core.pytree import Tree, flatten, leaf_paths
 from fxforms.core.types import PYTHON_SCALARS, Value
+from fxforms.tensor.byte_order import is_swapped
 from fxforms.tensor.convert import NUMERIC_KINDS, contains_tensor, is_lookalike, kind_of, value_of
 from fxforms.tensor.handle import Kind
 from fxforms.tensor.tensor import Tensor
+from fxforms.transforms.advice import leaf_advice
 
-REGISTER_ADVICE = "Use a dict, or a dataclass registered with fxforms.register_dataclass."
 _NUMPY_TYPES = np.ndarray, np.generic
 _ARRAY = Kind.ARRAY
 
@@ -49,18 +50,23 @@ def strong(kind: Kind) -> Kind:
 class Structure:
     """All of a result but its values: containers, which leaves are scalars, and other objects."""
 
-    __slots__ = ("kinds", "others", "spec")
+    __slots__ = ("kinds", "others", "spec", "swapped")
 
     def __init__(self, tree: Tree, values: list[Value]) -> None:
         """Take `tree` apart, and append the values of its numeric leaves to `values`."""
         leaves, self.spec = flatten(tree)
         self.kinds: list[Kind] = []
         self.others: dict[int, Any] = {}
+        self.swapped: tuple[int, ...] = ()  # the values whose byte order is not native
         for position, leaf in enumerate(leaves):
             if type(leaf) is Tensor:
+                if leaf._swapped:
+                    self.swapped += (len(self.kinds),)
                 values.append(leaf._read())
                 self.kinds.append(leaf._kind)
             elif is_numeric(leaf):
+                if is_swapped(leaf):
+                    self.swapped += (len(self.kinds),)
                 value = value_of(leaf, saved=False)
                 values.append(value.copy() if type(value) is np.ndarray else value)
                 self.kinds.append(kind_of(leaf))
@@ -74,7 +80,7 @@ class Structure:
             raise TransformError(
                 f"{name}: the function must return arrays or numbers, in any containers, but "
                 f"result{leaf_paths(self.spec)[position]} is a {type(leaf).__name__}. "
-                + (advice if advice and not dataclasses.is_dataclass(leaf) else REGISTER_ADVICE)
+                + leaf_advice(self.spec, position, leaf, advice)
             )
 
     def paths(self) -> list[str]:
@@ -117,7 +123,10 @@ class Exporter:
 
     def tree(self, structure: Structure, values: Sequence[Value], copy: bool = False) -> Tree:
         pairs = zip(values, structure.kinds, strict=True)
-        return structure.build([self.leaf(value, kind, copy) for value, kind in pairs])
+        leaves = [self.leaf(value, kind, copy) for value, kind in pairs]
+        for position in structure.swapped:
+            leaves[position] = leaves[position].astype(leaves[position].dtype.newbyteorder())
+        return structure.build(leaves)
 
     def _claim(self, array: Any) -> bool:
         """Whether `array` is all of a writable allocation, in C order, that nothing else has."""

@@ -12,12 +12,15 @@ from fxforms.control.scan import scan as scan_program
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import Tree, flatten, leaf_paths
 from fxforms.core.types import ArrayType, Value
-from fxforms.tensor.convert import check_not_lookalike, is_abstract, layout_of_any, value_of
+from fxforms.tensor.byte_order import is_swapped
+from fxforms.tensor.convert import is_abstract, layout_of_any, own_array, value_of
 from fxforms.tensor.handle import Kind
 from fxforms.tensor.layout import Layout, strided
+from fxforms.transforms.advice import leaf_advice
 from fxforms.transforms.carry import Carry, traced_or_stepwise
 from fxforms.transforms.naming import label
 from fxforms.transforms.operands import (
+    mark_swapped,
     matched_result,
     no_writes,
     numeric_result,
@@ -26,6 +29,8 @@ from fxforms.transforms.operands import (
     tensors_over,
 )
 from fxforms.transforms.results import Exporter, Structure, is_numeric
+
+_LIST_ADVICE = "A list is a container: convert it with np.array to loop over it."
 
 
 def scan(
@@ -47,6 +52,7 @@ def scan(
     name = label("scan", f)
     carry = Carry(name, init)
     leaves, spec = flatten(xs)
+    leaves = [*map(own_array, leaves)]
     arrays = [_with_rows(name, leaf, spec, position) for position, leaf in enumerate(leaves)]
     steps = _length(name, length, arrays, spec)
     rows = [ArrayType(x.shape[1:], x.dtype) for x in arrays]
@@ -56,7 +62,9 @@ def scan(
     found: list[Structure] = []
 
     def step(state: Tree, values: list[Value]) -> tuple[Tree, list[Value]]:
-        x = spec.unflatten(tensors_over(values, kinds, layouts, refusal))
+        tensors = tensors_over(values, kinds, layouts, refusal)
+        mark_swapped(tensors, [*map(is_swapped, leaves)])
+        x = spec.unflatten(tensors)
         state, y = pair(
             name, run(name, f, state, x), "the function", "(carry, y), or (carry, None)"
         )
@@ -99,13 +107,12 @@ def _stacked(rows: Sequence[Value]) -> Value:
 
 
 def _with_rows(name: str, leaf: Any, spec: Any, position: int) -> Value:
-    check_not_lookalike(leaf)
     if not is_numeric(leaf) or not (value := value_of(leaf)).shape:
         found = "has no axes" if is_numeric(leaf) else f"is a {type(leaf).__name__}"
         raise TransformError(
             f"{name}: xs must hold arrays with a row for each step, but "
-            f"xs{leaf_paths(spec)[position]} {found}. A list is a container: convert it with "
-            f"np.array to loop over it."
+            f"xs{leaf_paths(spec)[position]} {found}. "
+            + leaf_advice(spec, position, leaf, _LIST_ADVICE)
         )
     return value
 

@@ -17,7 +17,7 @@ import optree
 from fxforms.compiler.runtime import patterns
 from fxforms.compiler.runtime.native import NativeFunction
 from fxforms.compiler.runtime.patterns import Pattern
-from fxforms.core.pytree import NAMESPACE, Tree
+from fxforms.core.pytree import NAMESPACE, Tree, changes_in_place
 from fxforms.core.types import type_of
 from fxforms.tensor.handle import Kind
 from fxforms.transforms.boundary import Key
@@ -38,7 +38,7 @@ def make_shortcut(call: StagedCall, trace: Trace, executable: NativeFunction) ->
     # Where layouts matter, patterns accept only C-contiguous arrays, whose layout is None.
     if trace.written or any(layout is not None for layout in trace.layouts or ()):
         return None
-    if trace.writable is not None:
+    if trace.writable is not None or trace.result.swapped or any(i.swapped for i in call.inputs):
         return None
     try:
         arguments = _Matcher(call, any_layout=trace.layouts is None).arguments()
@@ -117,6 +117,8 @@ class _Matcher:
         slot = self._slots.get((self._key, position))
         if slot is None:
             return _static(leaf)
+        if self._call.inputs[slot].leaf is not leaf:
+            raise _UnmatchableError  # it is converted at every call
         cls = np.ndarray if isinstance(leaf, np.ndarray) else type(leaf)
         return patterns.leaf(slot, type_of(self._call.inputs[slot].value), cls, self._any_layout)
 
@@ -133,6 +135,8 @@ def _stays_equal_to_itself(value: Any) -> bool:
     """Whether the same object is sure to give the same signature later."""
     if isinstance(value, tuple | frozenset):
         return all(map(_stays_equal_to_itself, value))
+    if changes_in_place(value):
+        return False
     hash_method: object = type(value).__hash__
     if isinstance(value, _IMMUTABLE + _EQUAL_BY_IDENTITY) or hash_method is object.__hash__:
         return True

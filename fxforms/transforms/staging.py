@@ -7,19 +7,29 @@ from typing import Any
 
 import numpy as np
 
-from fxforms.core.errors import TransformError
+from fxforms.core.errors import TransformError, UnsupportedError
+from fxforms.core.foreign import offers_array
 from fxforms.core.interrupts import call_with
-from fxforms.core.pytree import Tree, exact_key, leaf_paths, structure_key
+from fxforms.core.pytree import (
+    Tree,
+    exact_key,
+    flatten,
+    leaf_paths,
+    nested_too_deeply,
+    structure_key,
+)
 from fxforms.core.types import Value, type_of
 from fxforms.interpreters.tracing import trace
 from fxforms.ir.program import Program
-from fxforms.tensor.convert import check_not_lookalike, is_traced
+from fxforms.tensor import byte_order
+from fxforms.tensor.convert import check_not_lookalike, is_traced, own_array
 from fxforms.tensor.handle import LayoutUses, WritableUses
 from fxforms.tensor.layout import Layout
+from fxforms.transforms.advice import REGISTER_ADVICE
 from fxforms.transforms.boundary import FlatCall, Key, is_array
 from fxforms.transforms.frozen_draws import warning_of_draws
 from fxforms.transforms.naming import argument_name
-from fxforms.transforms.results import REGISTER_ADVICE, Structure, hidden_tensors, is_numeric
+from fxforms.transforms.results import Structure, hidden_tensors, is_numeric
 
 Guard = Callable[[], bool]
 
@@ -69,8 +79,8 @@ def _writable(call: FlatCall) -> list[bool]:
 def _is_traced_leaf(key: Key, leaf: Any) -> bool:
     if is_array(leaf) or type(leaf) in (float, complex):
         return True
-    check_not_lookalike(leaf)
-    return isinstance(leaf, np.generic) and is_numeric(leaf)
+    leaf = own_array(leaf)
+    return isinstance(leaf, np.ndarray | np.generic) and is_numeric(leaf)
 
 
 class StagedCall(FlatCall):
@@ -103,34 +113,52 @@ class StagedCall(FlatCall):
         inputs = iter(self.inputs)
         input = next(inputs, None)
         signature: dict[Key, Hashable] = {}
+        in_doubt = byte_order.in_doubt()
         for key, argument in self.arguments():
             if key not in self.trees:
+                flatten(argument)  # which refuses one that is nested too deeply
                 signature[key] = self._static(key, argument)
                 continue
             leaves, spec = self.trees[key]
-            parts = [None if spec.is_leaf() else self._hashable(key, structure_key(spec))]
+            parts = [None if spec.is_leaf() else self._static(key, spec, structure_key)]
             for position, leaf in enumerate(leaves):
                 if input is not None and input.position == position and input.key == key:
-                    parts.append((input.value.shape, input.value.dtype, input.kind))
+                    # A tensor with no record of its byte order is native, unless that is in doubt.
+                    swapped = input.swapped if in_doubt else bool(input.swapped)
+                    parts.append((input.value.shape, input.value.dtype, input.kind, swapped))
                     input = next(inputs, None)
                 else:
                     parts.append(self._static(key, leaf))
             signature[key] = tuple(parts)
         return signature
 
-    def _static(self, key: Key, value: Any) -> Hashable:
-        return self._hashable(key, exact_key(value))
-
-    def _hashable(self, key: Key, value: Hashable) -> Hashable:
+    def _static(
+        self, key: Key, value: object, key_of: Callable[..., Hashable] = exact_key
+    ) -> Hashable:
         try:
-            hash(value)
+            hash(found := key_of(value))
+        except RecursionError:
+            raise nested_too_deeply() from None
         except TypeError as error:
-            raise TransformError(
-                f"{self.name}: what is not traced must be hashable, so that a trace can be found "
-                f"again, but {argument_name(self.f, key)} is not ({error}). Use tuples and frozen "
-                f"dataclasses, or register the class with fxforms.register_dataclass."
-            ) from None
-        return value
+            raise self._unhashable(key, value, error) from None
+        return found
+
+    def _unhashable(self, key: Key, value: object, error: TypeError) -> TransformError:
+        name = argument_name(self.f, key)
+        if isinstance(value, np.ndarray | np.generic) and key in self.trees:
+            return UnsupportedError(
+                f"{self.name}: only arrays of booleans and numbers can be traced, but {name} has "
+                f"one of dtype {value.dtype}. Convert it with astype, or make it static: "
+                f"tuple(array.tolist())."
+            )
+        advice = "Use tuples and frozen dataclasses, or register the class with "
+        advice += "fxforms.register_dataclass."
+        if isinstance(value, np.ndarray) or offers_array(value):
+            advice = "Pass it as an ndarray that is not marked static, or as a tuple of its values."
+        return TransformError(
+            f"{self.name}: what is not traced must be hashable, so that a trace can be found "
+            f"again, but {name} is not ({error}). {advice}"
+        )
 
     def trace(self) -> Trace:
         guards: dict[Hashable, Guard] = {}

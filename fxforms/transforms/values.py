@@ -1,8 +1,6 @@
 """Small functions on the values inside a transform."""
 
-import itertools
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,12 +8,13 @@ import numpy as np
 from fxforms import ops
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import Tracer
-from fxforms.core.pytree import Tree, flatten, tree_map
+from fxforms.core.pytree import Tree, tree_map
 from fxforms.core.types import accumulator_dtype
-from fxforms.tensor.convert import as_tensor, is_traced, released, value_as, value_of
+from fxforms.tensor.convert import as_tensor, is_traced, released, value_of
 from fxforms.tensor.tensor import FUNCTIONS, Tensor
+from fxforms.transforms.advice import REGISTER_ADVICE
 from fxforms.transforms.boundary import is_array
-from fxforms.transforms.results import REGISTER_ADVICE, hidden_tensors
+from fxforms.transforms.results import hidden_tensors
 
 
 def stop_gradient(x: Tree) -> Tree:
@@ -64,26 +63,3 @@ def dlevel(x: Any) -> int:
     if not isinstance(value, Tracer):
         return 0
     return len(value.interpreter.outer) + 1 if value.interpreter.live else -1
-
-
-def ravel_pytree(tree: Tree) -> tuple[Any, Callable[[Any], Tree]]:
-    """All the leaves of `tree` as one vector, and the function that turns such a vector back."""
-    leaves, spec = flatten(tree)
-    values = [value_of(leaf, saved=False) for leaf in leaves]
-    shapes, dtypes = [v.shape for v in values], [v.dtype for v in values]
-    bounds = list(itertools.accumulate((value.size for value in values), initial=0))
-    dtype = np.result_type(*set(dtypes)) if values else np.dtype(float)
-    rows = [ops.reshape_to(ops.astype(value, dtype), (value.size,)) for value in values]
-    flat = Tensor(ops.concatenate(*rows, axis=0) if rows else np.zeros(0))
-
-    def unravel(vector: Any) -> Tree:
-        vector = as_tensor(vector)
-        if vector.shape != (bounds[-1],):
-            raise ValueError(
-                f"unravel needs a vector of shape {(bounds[-1],)}, but got shape {vector.shape}."
-            )
-        parts = [vector[start:stop] for start, stop in itertools.pairwise(bounds)]
-        rebuilt = map(ops.reshape_to, map(value_as, parts, dtypes), shapes)
-        return spec.unflatten(released([Tensor(value) for value in rebuilt]))
-
-    return released(flat), unravel

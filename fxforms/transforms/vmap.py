@@ -12,16 +12,19 @@ from fxforms.core.primitive import Batch
 from fxforms.core.pytree import Tree, broadcast_prefix, leaf_paths, tree_leaves
 from fxforms.core.types import Value, type_of
 from fxforms.ops.families import with_batch
-from fxforms.tensor.convert import check_not_lookalike
+from fxforms.tensor.convert import own_array
 from fxforms.tensor.handle import Kind, Refusal
 from fxforms.tensor.layout import UNKNOWN, c_strides, strided
-from fxforms.transforms.boundary import FlatCall, Input, is_array
+from fxforms.transforms.advice import leaf_advice
+from fxforms.transforms.boundary import FlatCall, Input, Key, is_array
 from fxforms.transforms.chunking import check_chunk_size, run_in_chunks
-from fxforms.transforms.naming import argument_name, dressed_as, label
+from fxforms.transforms.naming import argument_name, label
+from fxforms.transforms.wrappers import transform, wrapper_of
 
 _RANDOMNESS = ("error", "same", "different")
 
 
+@transform
 def vmap(
     f: Callable[..., Any],
     in_dims: Tree = 0,
@@ -48,7 +51,7 @@ def vmap(
             f"{name}: randomness must be one of {_RANDOMNESS}, not {randomness!r}."
         )
 
-    @dressed_as(f, name)
+    @wrapper_of(f, name)
     def mapped(*args: Any, **kwargs: Any) -> Any:
         call = MappedCall(name, f, args, kwargs, in_dims)
         batch = Batch(call.size, call.mapped, randomness)
@@ -80,7 +83,9 @@ class MappedCall(FlatCall):
         self.axes = [self._axis(i, dims.pop((i.key, i.position), None)) for i in self.inputs]
         for (key, position), dim in dims.items():
             if dim is not None:
-                raise self._not_mappable(key, position)
+                self.inputs.append(input := self._foreign_input(key, position))
+                self.values.append(input.value)
+                self.axes.append(self._axis(input, dim))
         self.mapped = tuple(axis is not None for axis in self.axes)
         self.size = self._batch_size()
         self.batches = list(map(self._as_batch, self.inputs, self.axes))
@@ -104,14 +109,21 @@ class MappedCall(FlatCall):
             dims.update({(key, position): dim for position, dim in enumerate(entries)})
         return dims
 
-    def _not_mappable(self, key: Any, position: int) -> TransformError:
-        leaf = self.trees[key][0][position]
-        check_not_lookalike(leaf)
-        return TransformError(
-            f"{self.name}: only arrays of numbers can be mapped, but "
-            f"{self.leaf_name(key, position)} is a {type(leaf).__name__}. To share it across the "
-            f"batch, give it in_dims=None. A list is a container: to map over it, use np.array."
-        )
+    def _foreign_input(self, key: Key, position: int) -> Input:
+        """A mapped leaf that is not an array of ours must be another library's."""
+        leaves, spec = self.trees[key]
+        leaf = leaves[position]
+        if not is_array(own_array(leaf)):
+            sharing = (
+                "To share it across the batch, give it in_dims=None. A list is a container: to map "
+                "over it, use np.array."
+            )
+            raise TransformError(
+                f"{self.name}: only arrays of numbers can be mapped, but "
+                f"{self.leaf_name(key, position)} is a {type(leaf).__name__}. "
+                + leaf_advice(spec, position, leaf, sharing)
+            )
+        return Input(key, position, leaf)
 
     def _axis(self, input: Input, dim: int | None) -> int | None:
         if dim is None:
@@ -158,7 +170,7 @@ class MappedCall(FlatCall):
             del shape[axis], strides[axis]
             input.layout = strided(tuple(shape), strides)
         if len(input.value.shape) == 1:
-            input.kind, input.layout = Kind.ELEMENT, None
+            input.kind, input.layout, input.swapped = Kind.ELEMENT, None, None
         return ops.moveaxis(input.value, axis, 0) if axis else input.value
 
     def finish_batch(

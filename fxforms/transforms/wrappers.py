@@ -1,0 +1,94 @@
+"""What a transform returns: a stand-in for the user's function, which can also be pickled."""
+
+import functools
+import sys
+import traceback
+import types
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeAlias, TypeVar, overload
+
+from fxforms.transforms.naming import dressed_as
+
+Function: TypeAlias = Callable[..., Any]
+# A transform, its arguments and its keywords. All are tuples, since pickle fills a mutable object
+# only after its contents, which is too late for a function that refers to its own wrapper.
+Recipe: TypeAlias = tuple[Function, tuple[object, ...], tuple[tuple[str, object], ...]]
+Options = ParamSpec("Options")
+Result = TypeVar("Result", covariant=True)
+
+# These send the code of a function that the other process may have no way to import.
+_PICKLERS_BY_VALUE = frozenset({"cloudpickle", "dill"})
+
+
+class Wrapper:
+    """Binds as a method, prints and pickles as a function would."""
+
+    _transform_label: str
+    _recipe: Recipe
+
+    def __get__(self, instance: object, owner: type | None = None) -> Self | types.MethodType:
+        return self if instance is None else types.MethodType(self, instance)  # type: ignore[arg-type]
+
+    def __repr__(self) -> str:
+        return f"<{self._transform_label}>"
+
+    def __reduce__(self) -> str | tuple[Callable[..., object], Recipe]:
+        return name_to_pickle(self) or (_made_again, self._recipe)
+
+
+def _made_again(
+    make: Function, args: tuple[object, ...], keywords: tuple[tuple[str, object], ...]
+) -> object:
+    return make(*args, **dict(keywords))
+
+
+class Transformed(Wrapper, functools.partial[Any]):
+    """A closure as a `Wrapper`. As a `partial`, it adds no Python frame to a call."""
+
+
+def wrapper_of(f: Function, name: str) -> Callable[[Function], Transformed]:
+    """A decorator that makes a closure stand for `f`, with its name, docstring and signature."""
+    return lambda closure: dressed_as(f, name)(Transformed(closure))
+
+
+def name_to_pickle(wrapper: object) -> str | None:
+    """The global name of a decorated function, if it has to be pickled by that name.
+
+    pickle finds a function by its name, which a decorator has given to `wrapper`, so the function
+    inside cannot be pickled. cloudpickle can, and its receiver may not know that name.
+    """
+    name: str = getattr(wrapper, "__qualname__", "")
+    found: object = sys.modules.get(wrapper.__module__)
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    if found is not wrapper:
+        return None
+    callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+    by_value = any(_PICKLERS_BY_VALUE.intersection(module.split(".")) for module in callers)
+    return None if by_value else name
+
+
+class Transform(Protocol[Options, Result]):
+    @overload
+    def __call__(  # type: ignore[overload-overlap]
+        self, f: Function, *args: Options.args, **kwargs: Options.kwargs
+    ) -> Result: ...
+    @overload
+    def __call__(self, **options: object) -> Callable[[Function], Result]: ...
+
+
+def transform(make: Callable[Concatenate[Function, Options], Result]) -> Transform[Options, Result]:
+    """Declare a function that takes `f` and options, and returns a `Wrapper` of `f`.
+
+    Given options alone, it then returns a decorator, as in `@jit(static_argnames="n")`.
+    """
+
+    @functools.wraps(make)
+    def apply(*args: Any, **kwargs: Any) -> object:
+        if not args and "f" not in kwargs:
+            return functools.partial(apply, **kwargs)
+        wrapper = make(*args, **kwargs)
+        vars(wrapper)["_recipe"] = apply, args, tuple(kwargs.items())
+        return wrapper
+
+    return apply  # type: ignore[return-value]
