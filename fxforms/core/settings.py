@@ -1,11 +1,11 @@
 """The environment variables that tune fxforms."""
 
-import contextlib
 import functools
-import math
 import os
 import sys
 from pathlib import Path
+
+from fxforms.core.cores import usable_cores
 
 _MEBIBYTE = 1 << 20
 
@@ -19,20 +19,10 @@ def _whole_number(name: str, default: int, least: int = 0) -> int:
     return int(text)
 
 
-def _usable_cores() -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
-    # A container sees all of the host's cores, even if its quota is worth only a few.
-    with contextlib.suppress(OSError, ValueError):
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        cores = min(cores, math.ceil(quota / period))
-    return cores
-
-
 @functools.cache
 def thread_count() -> int:
     """How many threads share a large kernel, the calling one included."""
-    return _whole_number("FXFORMS_NUM_THREADS", _usable_cores(), least=1)
+    return _whole_number("FXFORMS_NUM_THREADS", usable_cores(), least=1)
 
 
 def pool_bytes() -> int:

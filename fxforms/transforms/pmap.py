@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import math
-import os
 import pickle
 import traceback
 import uuid
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fxforms.core.cores import usable_cores
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import live_interpreters
 from fxforms.core.primitive import Batch
@@ -40,9 +40,9 @@ def pmap(
 ) -> Callable[..., Any]:
     """What `vmap(f, in_dims, out_dims)` gives, with chunks of the batch run by `executor`.
 
-    A chunk has `chunk_size` samples; by default there is one chunk for each local core. `f` may
-    not write to its arguments. Put `pmap` outermost: inside another transform, whose tensors cannot
-    leave this thread, the chunks run here.
+    A chunk has `chunk_size` samples; by default there is one chunk for each core that this process
+    may use. `f` may not write to its arguments. Put `pmap` outermost: inside another transform,
+    whose tensors cannot leave this thread, the chunks run here.
     """
     name = label("pmap", f)
     check_dims(name, in_dims, out_dims)
@@ -60,7 +60,7 @@ def pmap(
             return call.finish_batch(
                 *run_in_chunks(call, call.batches, batch, chunk_size, name), out_dims
             )
-        size = chunk_size or max(1, math.ceil(call.size / (os.cpu_count() or 1)))
+        size = chunk_size or max(1, math.ceil(call.size / usable_cores()))
         function, futures = _Parcel(f, _unpack_function), []
         try:
             for start in range(0, max(call.size, 1), size):
