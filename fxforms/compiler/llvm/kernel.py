@@ -20,7 +20,9 @@ from fxforms.compiler.loops.ir import (
     View,
     updates,
 )
+from fxforms.core.buffers import ALIGNMENT
 
+_STACK_BYTES = 8 * 1024  # for locals. The caller's whole stack may be as small as 128 KiB.
 _PEELED_BODY = 12  # a cost up to which a second copy of a reduction's body beats masking it
 
 
@@ -40,11 +42,36 @@ class _Vector(NamedTuple):
     new: Reg | None = None  # which of them no earlier step covered, unless all are
 
 
+def _local_lanes(kernel: Kernel) -> int:
+    """With vectors along a shared axis, each element of a local is a whole vector."""
+    first = kernel.nests[0]
+    return first.lanes if first.vector_axis is not None and first.vector_axis < kernel.rank else 1
+
+
+def _locals(kernel: Kernel) -> list[Buffer]:
+    return [buffer for buffer in dict.fromkeys(kernel.writes) if buffer.kind == "local"]
+
+
+def _room_for(local: Buffer, kernel: Kernel) -> int:
+    size = local.nbytes * _local_lanes(kernel)
+    return size + -size % ALIGNMENT
+
+
+def worker_bytes(kernel: Kernel) -> int:
+    """The scratch memory that each thread needs for the locals, or zero if they fit its stack."""
+    total = sum(_room_for(local, kernel) for local in _locals(kernel))
+    return total if total > _STACK_BYTES else 0
+
+
 def emit_kernel(
-    f: Function, kernel: Kernel, pointers: Mapping[Buffer, Pointer], task: Reg | None
+    f: Function,
+    kernel: Kernel,
+    pointers: Mapping[Buffer, Pointer],
+    task: Reg | None,
+    scratch: Reg | None = None,
 ) -> None:
-    """Run all of `kernel`, or the part of it that is one task."""
-    _Emitter(f, kernel, pointers, task).shared_loops(0)
+    """Run all of `kernel`, or the part of it that is one task. `scratch` has its `worker_bytes`."""
+    _Emitter(f, kernel, pointers, task, scratch).shared_loops(0)
     if any(op.name == "store" and op.detail for nest in kernel.nests for op in nest.ops):
         vectors.end_streaming(f)
 
@@ -57,7 +84,12 @@ def _counts(nests: Sequence[Nest], axis: int) -> bool:
 
 class _Emitter:
     def __init__(
-        self, f: Function, kernel: Kernel, pointers: Mapping[Buffer, Pointer], task: Reg | None
+        self,
+        f: Function,
+        kernel: Kernel,
+        pointers: Mapping[Buffer, Pointer],
+        task: Reg | None,
+        scratch: Reg | None,
     ) -> None:
         self.f, self.kernel, self.task = f, kernel, task
         self.pointers = dict(pointers)
@@ -67,14 +99,15 @@ class _Emitter:
         self.vector = _Vector()
         self.accumulators: dict[Op, Accumulator] = {}
         self.states: dict[Op, list[Reg]] = {}
-        # With vectors along a shared axis, each element of a local is a whole vector.
-        first = kernel.nests[0]
-        shared = first.vector_axis is not None and first.vector_axis < kernel.rank
-        self.local_lanes = first.lanes if shared else 1
-        for buffer in dict.fromkeys(kernel.writes):
-            if buffer.kind == "local":
+        self.local_lanes = _local_lanes(kernel)
+        offset = 0
+        for buffer in _locals(kernel):
+            if scratch is None:
                 type = f"[{buffer.size * self.local_lanes} x {vectors.element_type(buffer.dtype)}]"
                 self.pointers[buffer] = Pointer(f.stack_slot(type), 0)
+            else:
+                self.pointers[buffer] = Pointer(vectors.advance(f, scratch, offset), 0)
+                offset += _room_for(buffer, kernel)
 
     def shared_loops(self, depth: int) -> None:
         nests = self.kernel.nests

@@ -10,7 +10,7 @@ import numpy as np
 from fxforms.compiler.library import CallSite
 from fxforms.compiler.llvm import loaded_numbers, scalar_ops
 from fxforms.compiler.llvm.builder import Function, Module, Reg, i64
-from fxforms.compiler.llvm.kernel import Pointer, emit_kernel
+from fxforms.compiler.llvm.kernel import Pointer, emit_kernel, worker_bytes
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.llvm.vectors import advance, element_type
 from fxforms.compiler.loops.ir import (
@@ -22,11 +22,11 @@ from fxforms.compiler.loops.ir import (
     LoopProgram,
     NumpyCall,
     View,
-    walk,
 )
 from fxforms.compiler.loops.memory import plan_memory
 from fxforms.compiler.runtime import services
 from fxforms.compiler.runtime.native import Callback, Lowered
+from fxforms.core.buffers import ALIGNMENT
 from fxforms.core.primitive import Primitive
 from fxforms.core.types import Array, ArrayType
 
@@ -43,7 +43,6 @@ def emit_program(
     main.block(loops.body)
     main.f.do("ret i32 0")
     loaded_numbers.define_table(main.f.module)
-    calls = [step for step in walk(loops.body) if isinstance(step, LibraryCall)]
     return Lowered(
         main.f.module,
         inputs,
@@ -51,7 +50,7 @@ def emit_program(
         [buffer.value for buffer in main.slots if buffer.value is not None],
         main.callbacks,
         main.plan.nbytes,
-        max((call.kernel.worker_bytes for call in calls), default=0),
+        main.worker_bytes,
         _work(loops.body),
         list(main.f.module.loaded_numbers),
     )
@@ -84,6 +83,7 @@ class _Main:
         self.table, self.scratch, self.context = self.f.args
         self.slots = {buffer: i for i, buffer in enumerate((*loops.inputs, *loops.outputs))}
         self.callbacks: list[Callback] = []
+        self.worker_bytes = 0
         self._fixed = {
             buffer: self.f.stack_slot(f"[{buffer.size} x {element_type(buffer.dtype)}]")
             for buffer in self.plan.on_stack
@@ -101,6 +101,11 @@ class _Main:
 
     def _at(self, view: View) -> Reg:
         return self._address(view.buffer, view.offset)
+
+    def _own_scratch(self, nbytes: int) -> Reg:
+        """The calling thread's part of the memory that each worker has for one step."""
+        self.worker_bytes = max(self.worker_bytes, nbytes)
+        return services.worker_scratch(self.f, self.context, 0)
 
     def block(self, block: Block) -> None:
         for step in block:
@@ -127,11 +132,17 @@ class _Main:
             lambda: _define(module, kernel, bases, attributes, rarely_run),
         )
         addresses = [self._address(buffer, offset) for buffer, offset in bases.items()]
-        self.f.call(function, [*addresses, self.context] if kernel.pieces else addresses)
+        if kernel.pieces:
+            self.worker_bytes = max(self.worker_bytes, worker_bytes(kernel))
+            addresses.append(self.context)
+        elif nbytes := worker_bytes(kernel):
+            addresses.append(self._own_scratch(nbytes))
+        self.f.call(function, addresses)
 
     def _library_call(self, call: LibraryCall) -> None:
         module, attributes = self.f.module, self._attributes(call.kernel.work)
         count = len(call.operands)
+        self.worker_bytes = max(self.worker_bytes, call.kernel.worker_bytes)
 
         def define() -> Function:
             parameters = ["ptr"] * count + ["ptr noalias"] * (len(call.results) + 1) + ["ptr"]
@@ -151,7 +162,8 @@ class _Main:
     def _numpy_call(self, call: NumpyCall) -> None:
         node = call.node
         addresses = [self._at(view) for view in (*call.operands, *call.results)]
-        services.call_python(self.f, self.context, len(self.callbacks), addresses)
+        table = self._own_scratch(8 * len(addresses))  # a slot for each call could fill the stack
+        services.call_python(self.f, self.context, len(self.callbacks), addresses, table)
         services.return_if_failed(self.f, self.context)
         run = functools.partial(_run_numpy, node.primitive, node.params)
         inputs, outputs = ([atom.type for atom in atoms] for atoms in (node.inputs, node.outputs))
@@ -229,23 +241,26 @@ def _signature(kernel: Kernel) -> tuple[dict[Buffer, int], Hashable]:
 def _define(
     module: Module, kernel: Kernel, bases: dict[Buffer, int], attributes: str, rarely_run: bool
 ) -> Function:
-    parameters = ["ptr noalias"] * len(bases) + ["i64"] * bool(kernel.pieces)
+    has_scratch = bool(worker_bytes(kernel))
+    parameters = ["ptr noalias"] * len(bases) + [f"ptr noalias align {ALIGNMENT}"] * has_scratch
+    parameters += ["i64"] * bool(kernel.pieces)
     f = module.function("kernel", "void", parameters, attributes=attributes)
     if rarely_run:
         scalar_ops.prefer_short_code(f)
     pointers = {buffer: Pointer(f.args[i], bases[buffer]) for i, buffer in enumerate(bases)}
-    emit_kernel(f, kernel, pointers, f.args[-1] if kernel.pieces else None)
+    scratch = f.args[len(bases)] if has_scratch else None
+    emit_kernel(f, kernel, pointers, f.args[-1] if kernel.pieces else None, scratch)
     f.do("ret void")
-    return _on_threads(f, len(bases), math.prod(kernel.pieces)) if kernel.pieces else f
+    return _on_threads(f, len(bases), has_scratch, math.prod(kernel.pieces)) if kernel.pieces else f
 
 
-def _on_threads(body: Function, pointer_count: int, task_count: int) -> Function:
-    """A function of the pointers and the context that runs each `body(*pointers, task)`."""
+def _on_threads(body: Function, pointer_count: int, has_scratch: bool, task_count: int) -> Function:
+    """A function of the pointers and the context that runs `body` for each task."""
     f = body.module.function(
         "launch", "void", ["ptr"] * (pointer_count + 1), "internal", "noinline"
     )
     *pointers, context = f.args
     with services.parallel_loop(f, context, pointers, task_count) as step:
-        step.f.call(body, [*step.pointers, step.number])
+        step.f.call(body, [*step.pointers, *[step.scratch] * has_scratch, step.number])
     f.do("ret void")
     return f

@@ -15,7 +15,7 @@ from fxforms.core.types import Array, DType, Shape
 from fxforms.ir.deferred import Deferred
 from fxforms.ir.program import Node
 
-# A port is a body's name for part of an outer buffer. A local lives in one kernel's stack frame.
+# A port is a body's name for part of an outer buffer. A local is private to one run of a kernel.
 Kind: TypeAlias = Literal["input", "output", "constant", "temporary", "port", "local"]
 
 STREAMED = "streamed"

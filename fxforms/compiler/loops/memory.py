@@ -1,6 +1,7 @@
 """Give each temporary a fixed place in one block of scratch memory, shared by liveness."""
 
 import bisect
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from fxforms.compiler.loops.ir import Block, Buffer, Control, LibraryCall, LoopP
 
 _ALIGNMENT = 64
 # A loop's small temporaries go on the stack, from where LLVM can move them into registers.
-_SMALL_BYTES, _MOST_ON_STACK = 256, 256
+_SMALL_BYTES, _STACK_BYTES = 256, 16 * 1024
 
 
 class MemoryPlan(NamedTuple):
@@ -89,7 +90,8 @@ def plan_memory(program: LoopProgram) -> MemoryPlan:
 def _small_in_loops(program: LoopProgram) -> dict[Buffer, None]:
     written = dict.fromkeys(buffer for loop in program.loops() for buffer in loop.writes)
     small = [b for b in written if b.kind == "temporary" and 0 < b.nbytes <= _SMALL_BYTES]
-    return dict.fromkeys(small[:_MOST_ON_STACK])
+    tops = itertools.accumulate(b.nbytes + -b.nbytes % _ALIGNMENT for b in small)
+    return {buffer: None for buffer, top in zip(small, tops, strict=True) if top <= _STACK_BYTES}
 
 
 def _named_by(step: Step) -> Iterable[Buffer]:

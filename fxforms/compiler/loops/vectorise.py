@@ -7,7 +7,7 @@ from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.loops import chunks, costs, staging, strides
 from fxforms.compiler.loops.ir import Kernel, Nest, Op
 
-LOCAL_BYTES = 128 * 1024  # of stack, for one kernel
+LOCAL_BYTES = 128 * 1024  # for one kernel, in each thread
 _LIGHT_BODY = 16  # a cost up to which a loop gains from vectors of several registers
 _RUNNING_REGISTERS = 4  # enough independent reductions to hide the latency of each
 _BYTES_PER_COST = 12  # how much memory moves in the time of one addition

@@ -14,7 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fxforms.compiler.llvm.builder import Module
-from fxforms.compiler.runtime import cache, engine
+from fxforms.compiler.llvm.target import host_target
+from fxforms.compiler.runtime import cache, engine, float_mode, startup
 from fxforms.compiler.runtime.fingerprint import Fingerprint, UnrecognisableError
 from fxforms.compiler.runtime.native import Lowered, NativeFunction
 from fxforms.compiler.withholding import Withheld
@@ -89,6 +90,18 @@ def load_program(program: Program, lower: Callable[[Program], Lowered]) -> Nativ
     """The program as native code: from the disk cache, or else by `lower` and LLVM."""
     if os.name != "posix":
         raise UnsupportedError("jit needs Linux or macOS. The other transforms work without it.")
+    with _without_collections():
+        get_mode, set_mode = startup.float_mode_accessors()
+    # The code outlives this call, so the caller's mode must not round or flush its constants.
+    callers_mode = get_mode()
+    try:
+        set_mode(float_mode.default(host_target()))
+        return _load(program, lower)
+    finally:
+        set_mode(callers_mode)
+
+
+def _load(program: Program, lower: Callable[[Program], Lowered]) -> NativeFunction:
     withheld = Withheld(program)
     compiled = _stored_or_compiled(withheld, lower)
     if (lowered := _with_data(compiled, withheld)) is None:

@@ -86,8 +86,8 @@ def parallel_loop(
     parallel_for(f, context, task, _table_of(f, pointers), -(-count // share))
 
 
-def _table_of(f: Function, pointers: Sequence[Reg]) -> Reg:
-    table = f.stack_slot(f"[{len(pointers)} x ptr]", align=8)
+def _table_of(f: Function, pointers: Sequence[Reg], place: Reg | None = None) -> Reg:
+    table = place or f.stack_slot(f"[{len(pointers)} x ptr]", align=8)
     for position, pointer in enumerate(pointers):
         write(f, table, 8 * position, pointer)
     return table
@@ -124,9 +124,14 @@ def return_if_failed(f: Function, context: Reg) -> None:
     return_if(f, failed(f, context), None if f.result == "void" else literal(f.result, 1))
 
 
-def call_python(f: Function, context: Reg, callback: int, pointers: Sequence[Reg]) -> None:
-    """Run `Lowered.callbacks[callback]`, given the addresses of its inputs, then its outputs."""
-    f.call(_CALL_PYTHON, [context, i64(callback), _table_of(f, pointers)])
+def call_python(
+    f: Function, context: Reg, callback: int, pointers: Sequence[Reg], table: Reg | None = None
+) -> None:
+    """Run `Lowered.callbacks[callback]`, given the addresses of its inputs, then its outputs.
+
+    They are listed at `table`, or else on the stack.
+    """
+    f.call(_CALL_PYTHON, [context, i64(callback), _table_of(f, pointers, table)])
 
 
 def poll(f: Function, context: Reg, work: int) -> None:

@@ -9,7 +9,7 @@ from typing import TypeVar
 from fxforms.compiler.llvm import random_stream
 from fxforms.compiler.llvm.builder import Module
 from fxforms.compiler.llvm.target import host_target
-from fxforms.compiler.runtime import cache, engine, entry, services, threads
+from fxforms.compiler.runtime import cache, engine, entry, float_mode, services, threads
 from fxforms.core import settings
 from fxforms.ops.random import stream
 
@@ -36,16 +36,33 @@ def _load(name: str, *definitions: Callable[[Module], None]) -> engine.Library:
 
 
 @functools.cache
-def entry_definition() -> entry.MethodDef:
+def _entry_library() -> engine.Library:
     """Load the entry and the services. Threads that race here load copies that are all alike."""
     for name, address in entry.numpy_functions().items():
         engine.provide(name, address)
-    definitions = entry.define_entry, services.define_serial_services, random_stream.define_advance
-    library = _load("entry", *definitions)
+    library = _load(
+        "entry",
+        entry.define_entry,
+        services.define_serial_services,
+        random_stream.define_advance,
+        float_mode.define_accessors,
+    )
     engine.provide(random_stream.STATE, stream.share(library.address(random_stream.ADVANCE)))
     for name in services.SERIAL_SERVICES:
         engine.provide(name, library.address(name))
-    return _immortal(entry.method_definition(library.address(entry.ENTRY)))
+    return library
+
+
+@functools.cache
+def entry_definition() -> entry.MethodDef:
+    return _immortal(entry.method_definition(_entry_library().address(entry.ENTRY)))
+
+
+@functools.cache
+def float_mode_accessors() -> tuple[Callable[[], int], Callable[[int], None]]:
+    """Native functions that get and set the calling thread's floating-point mode."""
+    get, set_to = map(_entry_library().address, (float_mode.GET, float_mode.SET))
+    return ctypes.PYFUNCTYPE(ctypes.c_int64)(get), ctypes.PYFUNCTYPE(None, ctypes.c_int64)(set_to)
 
 
 _pools: dict[str, engine.Library] = {}

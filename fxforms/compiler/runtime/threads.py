@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from fxforms.compiler.llvm.builder import Function, Module, Reg, i64, literal
-from fxforms.compiler.runtime import services
+from fxforms.compiler.runtime import float_mode, services
 from fxforms.compiler.runtime.records import (
     NULL,
     at,
@@ -68,6 +68,7 @@ class _Pool(ctypes.Structure):
         ("task", ctypes.c_void_p),
         ("closure", ctypes.c_void_p),
         ("context", ctypes.c_void_p),
+        ("float_mode", ctypes.c_int64),  # the owner's, which a worker takes on for the job
     )
 
 
@@ -158,6 +159,7 @@ def _define_worker(module: Module, work: Function) -> Function:
         # Read after joining: if the job is open now, its owner will wait for this thread.
         seen = read_shared(f, pool, _Pool.generation)
         with f.when(f.convert("trunc", seen, "i1")):
+            float_mode.change_to(f, read(f, pool, _Pool.float_mode))
             f.call(work, [f.convert("ptrtoint", f.args[0], "i64")])
         update_shared(f, "add", pool, _Pool.joined, -1)
         last_closed = f.binary("and", f.binary("add", seen, 1), -2)
@@ -202,6 +204,7 @@ def _define_parallel_for(module: Module, work: Function, start: Function) -> Non
 
     for field, value in ((_Pool.task, task), (_Pool.closure, closure), (_Pool.context, context)):
         write(f, pool, field, value)
+    write(f, pool, _Pool.float_mode, float_mode.current(f))
     with f.loop(0, threads, carried=[i64(0)]) as (thread, begin):
         end = f.binary("udiv", f.binary("mul", f.binary("add", thread, 1), count), threads)
         write(f, _share(f, pool, thread), 0, begin[0])
