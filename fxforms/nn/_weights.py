@@ -1,19 +1,32 @@
 """Weights in safetensors files."""
 
+import contextlib
 import importlib
+import json
+import math
 import os
-import uuid
+import reprlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
+from fxforms.core.files import replacing
+from fxforms.core.types import Array
 from fxforms.nn._module import Module, check_module
-from fxforms.nn._state import IncompatibleKeys
+from fxforms.nn._state import IncompatibleKeys, listed
+
+_LARGEST_INDEX = 100_000_000  # bytes, which is the format's own limit on a header
+
+# The NumPy dtype that each of the format's types is read into.
+_DTYPES = {"BOOL": "?", "C64": "<c8", "F16": "<f2", "BF16": "<f4", "F32": "<f4", "F64": "<f8"} | {
+    f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)
+}
 
 
-def _safetensors(part: str) -> Any:
+def _safetensors(part: str) -> ModuleType:
     try:
         return importlib.import_module(f"safetensors{part}")
     except ModuleNotFoundError:
@@ -35,41 +48,135 @@ def save_weights(
         raise FileNotFoundError(f"save_weights: cannot write {path}, as its folder does not exist")
     if target.is_dir():
         raise IsADirectoryError(f"save_weights: {path} is a folder. Name a file inside it.")
-    draft = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with draft.open("xb") as file:
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(target) as file:
+        file.write(content)
 
 
 def load_weights(
     module: Module, path: str | os.PathLike[str], strict: bool = True
 ) -> IncompatibleKeys:
-    """`load_state_dict` from a safetensors file. If anything is amiss, nothing is loaded."""
+    """`load_state_dict` from a safetensors file, or from the shards that a `*.index.json` lists.
+
+    Names, shapes and dtypes are checked before any data is read, and only arrays that the module
+    has are read. If anything is amiss, nothing is loaded.
+    """
     check_module("load_weights", module)
+    path, targets = Path(path), module.state_dict()
+    with contextlib.ExitStack() as files:
+        is_index = path.name.lower().endswith(".index.json")
+        stored = (_in_shards if is_index else _in_file)(path, files)
+        _check_headers(type(module).__name__, targets, stored, strict)
+        state = {name: array.read() for name, array in stored.items() if name in targets}
+    missing, _ = module.load_state_dict(state, strict)
+    return IncompatibleKeys(missing, [name for name in stored if name not in targets])
+
+
+class _StoredArray(NamedTuple):
+    """What a header says of an array, and where its data lies."""
+
+    file: BinaryIO
+    offset: int
+    dtype: str
+    shape: tuple[int, ...]
+
+    def mismatch(self, target: Array) -> str | None:
+        if self.shape != target.shape:
+            return f"has shape {reprlib.repr(self.shape)} where the module has {target.shape}"
+        dtype = np.dtype(_DTYPES[self.dtype])
+        if np.can_cast(dtype, target.dtype, "same_kind"):
+            return None
+        return f"has dtype {dtype} where the module has {target.dtype}"
+
+    def read(self) -> Array:
+        self.file.seek(self.offset)
+        count = math.prod(self.shape)
+        if self.dtype == "BF16":  # the upper half of a float32, which NumPy has no dtype for
+            halves = np.fromfile(self.file, "<u2", count)
+            return (halves.astype(np.uint32) << 16).view(np.float32).reshape(self.shape)
+        return np.fromfile(self.file, _DTYPES[self.dtype], count).reshape(self.shape)
+
+
+def _check_headers(
+    owner: str, targets: Mapping[str, Array], stored: Mapping[str, _StoredArray], strict: bool
+) -> None:
+    given = {name: target for name, target in targets.items() if name in stored}
+    problems = []
+    if strict:
+        covered = set(map(id, given.values()))  # tied names share one array
+        if missing := [name for name, target in targets.items() if id(target) not in covered]:
+            problems.append(f"missing keys {listed(missing)}")
+        if unexpected := [name for name in stored if name not in targets]:
+            problems.append(f"unexpected keys {listed(unexpected)}")
+    for name, target in given.items():
+        array = stored[name]
+        if array.dtype not in _DTYPES:
+            raise ValueError(
+                f"load_weights: {name!r} in {array.file.name} has the type {array.dtype}, which "
+                f"NumPy lacks"
+            )
+        if problem := array.mismatch(target):
+            problems.append(f"{name!r} {problem}")
+    if problems:
+        raise RuntimeError(f"nothing was loaded into the {owner}: " + "; ".join(problems) + ".")
+
+
+def _in_file(path: Path, files: contextlib.ExitStack) -> dict[str, _StoredArray]:
     library = _safetensors("")
+    file = files.enter_context(path.open("rb"))
     try:
-        entries = library.deserialize(Path(path).read_bytes())
-    except library.SafetensorError as error:
+        # The library checks the header against the file's size. It tells no offsets and cannot
+        # give bfloat16 to NumPy, so the header that it has approved is then read here.
+        with library.safe_open(os.fspath(path), "numpy"):
+            header_bytes = int.from_bytes(file.read(8), "little")
+            header = json.loads(file.read(header_bytes))
+    except (library.SafetensorError, ValueError) as error:
         raise ValueError(f"load_weights: {path} is not a whole safetensors file: {error}") from None
-    state = {name: _decoded(f"{name!r} in {path}", **entry) for name, entry in entries}
-    return module.load_state_dict(state, strict)
+    header.pop("__metadata__", None)
+    start = 8 + header_bytes
+    return {
+        name: _StoredArray(
+            file, start + entry["data_offsets"][0], entry["dtype"], (*entry["shape"],)
+        )
+        for name, entry in header.items()
+    }
 
 
-_DTYPES = {"BOOL": "?", "C64": "<c8", "F16": "<f2", "F32": "<f4", "F64": "<f8"} | {
-    f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)
-}
+def _in_shards(index: Path, files: contextlib.ExitStack) -> dict[str, _StoredArray]:
+    shards: dict[Path, dict[str, _StoredArray]] = {}
+    stored = {}
+    for name, shard in _weight_map(index).items():
+        path = index.parent / shard
+        if path not in shards:
+            # Judged by the name alone, since a download cache fills a folder with links.
+            if Path(shard).anchor or ".." in Path(shard).parts:
+                raise ValueError(f"load_weights: {index} names {shard!r}, outside its own folder")
+            if not path.is_file():
+                raise FileNotFoundError(
+                    f"load_weights: {index} names the shard {shard!r}, which is not in its folder"
+                )
+            shards[path] = _in_file(path, files)
+        if name not in shards[path]:
+            raise ValueError(
+                f"load_weights: {index} puts {name!r} in {shard!r}, which does not hold it. Are "
+                f"they from different checkpoints?"
+            )
+        stored[name] = shards[path][name]
+    return stored
 
 
-def _decoded(what: str, dtype: str, shape: list[int], data: bytes) -> Any:
-    if dtype == "BF16":  # the upper half of a float32, which NumPy has no dtype for
-        return (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32).reshape(shape)
-    if dtype not in _DTYPES:
-        raise ValueError(f"load_weights: {what} has the type {dtype}, which NumPy lacks")
-    return np.frombuffer(data, _DTYPES[dtype]).reshape(shape)
+def _weight_map(index: Path) -> dict[str, str]:
+    """The name of each array's shard."""
+    if (size := index.stat().st_size) > _LARGEST_INDEX:
+        raise ValueError(
+            f"load_weights: {index} has {size:,} bytes, and an index may have {_LARGEST_INDEX:,}"
+        )
+    try:
+        content = json.loads(index.read_bytes())
+    except RecursionError:
+        raise ValueError(f"load_weights: {index} is nested too deeply to be an index") from None
+    except ValueError as error:
+        raise ValueError(f"load_weights: {index} is not whole JSON: {error}") from None
+    shards = content.get("weight_map") if isinstance(content, dict) else None
+    if not isinstance(shards, dict) or not all(isinstance(name, str) for name in shards.values()):
+        raise ValueError(f"load_weights: {index} has no 'weight_map' from names to shards' files")
+    return shards
