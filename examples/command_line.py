@@ -2,9 +2,15 @@
 
 import argparse
 import contextlib
+import io
 import math
+import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
+
+from fxforms.core.files import replacing
 
 PLOT_FORMATS = (".png", ".svg", ".pdf", ".jpg")
 
@@ -27,7 +33,7 @@ def within(kind, low, high=math.inf):
     return parse
 
 
-def add_command(commands, name, description, run, plot=None):
+def add_command(commands, name, description, run, plot=None, seeded=True):
     """Add a command that calls `run(options)`. The result adds an option: `add(flag, help)`."""
     command = commands.add_parser(name, help=description, description=description)
     command.set_defaults(command=name, run=run, plot=None)
@@ -36,7 +42,8 @@ def add_command(commands, name, description, run, plot=None):
         shown = " (default: %(default)s)" if "default" in options else ""
         command.add_argument(flag, help=help + shown, **options)
 
-    add("--seed", "of every random draw", type=within(int, 0, 2**32), default=0)
+    if seeded:
+        add("--seed", "of every random draw", type=within(int, 0, 2**32), default=0)
     if plot:
         add("--plot", "where to save the plot", type=Path, default=Path(plot))
     return add
@@ -46,9 +53,7 @@ def run_command(options, *expected):
     """Run the chosen command, and end with one line on bad input or an `expected` exception."""
     try:
         if options.plot:
-            check_destination(options.plot)
-            if options.plot.suffix.lower() not in PLOT_FORMATS:
-                raise InputError(f"{options.plot}: a plot's name ends in {', '.join(PLOT_FORMATS)}")
+            check_plot(options.plot)
         options.run(options)
     except (InputError, *expected) as error:
         sys.exit("error: " + " ".join(str(error).splitlines()))
@@ -60,19 +65,53 @@ def check_destination(path):
     """Fail now, rather than after the work."""
     if not path.parent.is_dir() or path.is_dir():
         raise InputError(f"{path}: must name a file in a folder that exists")
+    if not os.access(path.resolve().parent, os.W_OK):
+        raise InputError(f"{path}: its folder cannot be written to")
+
+
+def check_plot(path: Path) -> None:
+    check_destination(path)
+    if path.suffix.lower() not in PLOT_FORMATS:
+        raise InputError(f"{path}: a plot's name ends in {', '.join(PLOT_FORMATS)}")
+    with needing_packages():
+        from matplotlib.figure import Figure
+
+        # Matplotlib imports what a format needs only when it saves a figure.
+        Figure((1, 1)).savefig(io.BytesIO(), format=path.suffix[1:].lower())
+
+
+@contextlib.contextmanager
+def needing_packages() -> Iterator[None]:
+    """Turn the failure of an import into one line. Packages that clash can raise anything."""
+    try:
+        yield
+    except Exception as error:
+        raise InputError(
+            f"a package is missing or broken ({type(error).__name__}: {error}). "
+            f'Run: pip install --upgrade -e ".[examples]"'
+        ) from None
+
+
+@contextlib.contextmanager
+def saving(path: Path) -> Iterator[BinaryIO]:
+    """A file that replaces `path` once it is complete."""
+    try:
+        with replacing(path) as file:
+            yield file
+    except OSError as error:
+        raise InputError(f"{path}: cannot be saved: {error.strerror or error}") from None
 
 
 def save_plot(figure, path):
-    try:
-        figure.savefig(path)
-    except OSError as error:
-        raise InputError(f"{path}: cannot save the plot: {error.strerror}") from None
+    with saving(path) as file:
+        figure.savefig(file, format=path.suffix[1:].lower())
     print(f"saved {path}")
 
 
 def progress_bar(items, title=None, **options):
     """A bar on a terminal, and nothing in a log."""
-    from tqdm import tqdm
+    with needing_packages():
+        from tqdm import tqdm
 
     return tqdm(items, title, disable=None, **options)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from examples.command_line import (
     add_command,
     executor_at,
+    needing_packages,
     progress_bar,
     run_command,
     save_plot,
@@ -55,7 +56,10 @@ def run_model(options):
     reference = load_reference(options.reference, model) if options.reference else None
 
     # ArviZ takes seconds to import, which the demo and a bad file should not wait for.
-    from examples.hmc import diagnostics
+    with needing_packages():
+        from examples.hmc import diagnostics
+
+        diagnostics.rehearse()
 
     transitions = {
         "nuts": functools.partial(nuts_transition, max_depth=options.max_depth),

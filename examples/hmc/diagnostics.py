@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+from matplotlib import pyplot
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", FutureWarning)  # it announces its next major version
@@ -40,4 +41,12 @@ def trace_figure(data, title):
     axes[-1, 1].set_xlabel("draw")
     figure = axes[0, 0].figure
     figure.suptitle(title)
+    pyplot.close(figure)  # it can still be saved
     return figure
+
+
+def rehearse() -> None:
+    """Summarise and plot made-up draws, since ArviZ imports its parts only when it needs them."""
+    data = az.from_dict({"x": np.sin(np.arange(40.0)).reshape(2, 20)})
+    summary(data)
+    trace_figure(data, "")

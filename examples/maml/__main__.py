@@ -14,14 +14,16 @@ from examples.command_line import (
     add_command,
     check_destination,
     executor_at,
+    needing_packages,
     progress_bar,
     run_command,
     save_plot,
     within,
 )
 from examples.maml import omniglot, sinusoid
+from examples.maml.checkpoints import fingerprint, load_checkpoint, save_checkpoint
 from examples.maml.demo import run_demo
-from examples.maml.files import load_checkpoint, load_omniglot, save_checkpoint
+from examples.maml.files import load_omniglot
 from examples.maml.meta import Progress, held_out_generator, mean_and_error, train
 
 PLOTTED_STEPS = 10
@@ -59,6 +61,9 @@ def parse_arguments(argv):
 
 
 def run_sinusoid(options):
+    with needing_packages():
+        from examples.maml.plots import sinusoid_figure
+
     fx.random.seed(options.seed)
     learner, network, initial = sinusoid.make_learner(options.first_order)
 
@@ -93,19 +98,20 @@ def run_sinusoid(options):
         columns = [f"step {n}: {mean[n]:.3f} ± {margin[n]:.3f}" for n in (0, 1, PLOTTED_STEPS)]
         print(f"  {name:<11}" + "   ".join(columns))
 
-    from examples.maml.plots import sinusoid_figure
-
     save_plot(sinusoid_figure(shown, predictions, errors), options.plot)
 
 
 def run_omniglot(options):
+    with needing_packages():
+        from examples.maml.plots import omniglot_figure
+
     if options.checkpoint:
         check_destination(options.checkpoint)
     known, unseen = load_omniglot(options.data)
     print(f"{len(known)} characters to train on, and {len(unseen)} from other alphabets to test on")
     fx.random.seed(options.seed)
     classifier = omniglot.Classifier(options.inner_steps, options.first_order, omniglot.CHANNELS)
-    progress, losses = train_classifier(classifier, known, options)
+    progress, losses = train_classifier(classifier, known, fingerprint(known, unseen), options)
 
     accuracy = fx.jit(classifier.task_accuracy)
     rng, count = held_out_generator(options.seed), options.test_tasks
@@ -116,23 +122,30 @@ def run_omniglot(options):
     mean, margin = mean_and_error(100 * accuracies)
     print(f"accuracy after {progress.step} steps: {mean:.1f}% ± {margin:.1f} on {count} tasks")
 
-    from examples.maml.plots import omniglot_figure
+    if unrecorded := progress.step - len(losses):
+        print(
+            f"{options.checkpoint} has no record of the data of its first {unrecorded} steps. The "
+            f"test characters are unseen only if that was this data."
+        )
+    if losses or not options.plot.exists():
+        save_plot(omniglot_figure(unrecorded, losses, accuracies), options.plot)
+    else:
+        print(f"kept {options.plot}, since {options.checkpoint} holds no curve to draw")
 
-    save_plot(omniglot_figure(progress.step - len(losses), losses, accuracies), options.plot)
 
-
-def train_classifier(classifier, characters, options):
-    """The progress at the end, and the losses of the steps taken in this run."""
-    path, progress = options.checkpoint, Progress.start(classifier.initial_body)
+def train_classifier(classifier, characters, data_fingerprint, options):
+    """The progress at the end, and the loss of each step on record, those of earlier runs too."""
+    path, progress, losses = options.checkpoint, Progress.start(classifier.initial_body), []
     settings = {
         "--seed": options.seed,
         "--inner-steps": options.inner_steps,
         "--first-order": options.first_order,
+        "--data": data_fingerprint,
     }
     if path and path.exists():
-        progress = load_checkpoint(path, progress, settings)
+        progress, losses = load_checkpoint(path, progress, settings)
         print(f"resuming from step {progress.step} of {path}")
-    began, processor, losses = time.perf_counter(), time.process_time(), []
+    began, processor, first_step = time.perf_counter(), time.process_time(), progress.step
     with executor_at(options.scheduler) as executor:
         sample = functools.partial(omniglot.sample_training_tasks, characters)
         schedule = {"steps": options.steps, "rate": omniglot.META_RATE, "seed": options.seed}
@@ -143,13 +156,14 @@ def train_classifier(classifier, characters, options):
                 losses.append(loss)
                 bar.set_postfix(loss=f"{np.mean(losses[-50:]):.3f}", refresh=False)
                 if path and progress.step % STEPS_BETWEEN_CHECKPOINTS == 0:
-                    save_checkpoint(path, progress, settings)
+                    save_checkpoint(path, progress, settings, losses)
                 if time.perf_counter() - began > 60 * (options.minutes or math.inf):
                     break
-    if path and losses:
-        save_checkpoint(path, progress, settings)
+    taken = progress.step - first_step
+    if path and taken:
+        save_checkpoint(path, progress, settings, losses)
     seconds, processor = time.perf_counter() - began, time.process_time() - processor
-    print(f"{len(losses)} steps in {seconds:.0f} s ({processor:.0f} s of processor time)")
+    print(f"{taken} steps in {seconds:.0f} s ({processor:.0f} s of processor time)")
     return progress, losses
 
 

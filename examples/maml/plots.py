@@ -31,7 +31,7 @@ def sinusoid_figure(task, predictions, errors):
 
 
 def omniglot_figure(first_step, losses, accuracies):
-    """The loss at each step of this run, and the spread of accuracy among the test tasks."""
+    """The loss at each step after `first_step`, and the spread of accuracy among the test tasks."""
     figure = Figure(figsize=(11, 4.2), layout="constrained")
     training, test = figure.subplots(1, 2)
     steps, window = first_step + 1 + np.arange(len(losses)), max(len(losses) // 30, 1)

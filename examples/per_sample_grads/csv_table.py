@@ -1,152 +1,166 @@
-"""A table of numbers and labels, from CSV as spreadsheets save it."""
+"""A table of numbers and labels, from CSV as spreadsheets, pandas, NumPy and R save it."""
 
-import codecs
 import csv
 import io
 import re
-import unicodedata
-from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from examples.command_line import InputError
+import numpy as np
 
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+from examples.command_line import InputError, needing_packages
+from examples.per_sample_grads import csv_columns
+from examples.per_sample_grads.csv_cells import is_number, value_of
+from examples.per_sample_grads.csv_columns import Column, Row
 
-
-def read_table(content, label=None, decimal=None):
-    """The features, the label and the line of each row."""
-    rows, delimiter = _split(_decode(content))
-    names, rows = _find_header(rows)
-    column = _label_column(names, rows, label)
-    features = [i for i, name in enumerate(names) if i != column and name]
-    if not features:
-        raise InputError("has labels, but no column of features")
-    decimal = decimal or _decimal_mark(rows, features, delimiter)
-
-    def number(line, cells, i):
-        if not _NUMBER.fullmatch(cells[i]) or (".,".replace(decimal, "")) in cells[i]:
-            raise InputError(
-                f"line {line}, column {names[i]!r}: expected a number such as 1{decimal}5, "
-                f"but found {cells[i]!r:.40}"
-            )
-        return float(cells[i].replace(",", "."))
-
-    x = [[number(line, cells, i) for i in features] for line, cells in rows]
-    for line, cells in rows:
-        if not cells[column]:
-            raise InputError(f"line {line} has no label")
-    return x, [cells[column] for _, cells in rows], [f"line {line}" for line, _ in rows]
+SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "bar": "|", "space": " "}
+# Unicode, and the code pages that Windows saves in. A few labels are too little text to tell these
+# from the rarer encodings.
+_ENCODINGS = (
+    "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 "
+    "cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp932 cp949 gb18030 big5hkscs"
+).split()
+_LINES_SNIFFED = 100
+_GROUPED = re.compile(r"[+−-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
-def _decode(content):
-    marks = {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
-    for encoding in [marks[content[:2]]] if content[:2] in marks else ["utf-8-sig", "cp1252"]:
-        try:
-            text = content.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return unicodedata.normalize("NFKC", text).replace("−", "-").rstrip("\x1a")
-    raise InputError("is not text. Save it as CSV in UTF-8, or as .npz")
+class Options(NamedTuple):
+    """What the user has said about the file. Each is worked out from the file if it is None."""
+
+    label: str | None = None
+    decimal: str | None = None
+    drop: Sequence[str] = ()
+    header: bool | None = None
+    separator: str | None = None
+    encoding: str | None = None
 
 
-def _split(text):
-    """The rows that are not blank, each with its line, and the delimiter that gave them."""
-    # The comma comes last, since it may be the decimal mark of a file with another delimiter.
-    for delimiter in ";\t|,":
-        lines = io.StringIO(text, newline="")
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-        try:
-            rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-        except csv.Error as error:
-            raise InputError(f"line {reader.line_num}: {error}; is a quote left open?") from None
-        rows = [(line, cells) for line, cells in rows if any(cells)]
-        if 2 * sum(len(cells) > 1 for _, cells in rows) > len(rows):
-            return rows, delimiter
-    raise InputError("has no rows of values parted by commas, semicolons or tabs")
+class Table(NamedTuple):
+    x: np.ndarray
+    labels: Sequence[str]
+    places: list[str]  # where each example came from, such as "line 7"
+    features: Sequence[str] = ()  # the names of the columns of x
+    reading: str = ""  # how the file was understood, for the user to check
+    may_hide_header: bool = False  # no header was found, so the first example might be one
 
 
-def _find_header(rows):
-    """The names of the columns and the rows of data. A column to leave out has no name."""
-    width = Counter(sum(map(bool, cells)) for _, cells in rows).most_common(1)[0][0]
+def read_table(content: bytes, options: Options) -> Table:
+    text, encoding = _decoded(content, options.encoding)
+    rows, comments, separator = _split(text, options.separator)
+    mentioned = [*options.drop, options.label] if options.label else options.drop
+    header, rows = csv_columns.split_header(rows, comments, options.header, mentioned)
+    if not rows:
+        raise InputError("has no rows below its header")
+    columns = csv_columns.named_columns(header, rows)
 
-    def is_data(cells):
-        numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
-        return 2 * numbers >= max(width - 1, 1) and sum(map(bool, cells)) > 1
+    dropped = [csv_columns.column_named(name, columns) for name in options.drop]
+    kept = [column for column in columns if not (column.is_row_names or column in dropped)]
+    if sum(any(column.cells) for column in kept) < 2:
+        raise InputError("needs a column of labels and at least one of features")
+    if options.label:
+        label = csv_columns.column_named(options.label, columns)
+    else:
+        label = csv_columns.label_column(kept)
+    features = [column for column in kept if column is not label and any(column.cells)]
 
-    full = (i for i, (_, cells) in enumerate(rows) if sum(map(bool, cells)) >= width)
-    start = next((i for i in full if is_data(rows[i][1])), None)
-    if start is None:
-        raise InputError("has no row that is mostly numbers; features must be numeric")
-    while start and is_data(rows[start - 1][1]):  # rows with a gap are reported, never skipped
-        start -= 1
-    above, rows = _split_at_header(rows, start, width)
-    length = max(len(cells) for _, cells in rows)
-    rows = [(line, cells + [""] * (length - len(cells))) for line, cells in rows]
-    columns = list(zip(*(cells for _, cells in rows), strict=True))
-    if not above:
-        return [str(i + 1) if any(column) else "" for i, column in enumerate(columns)], rows
-
-    names = above + [""] * (length - len(above))
-    numberings = [tuple(map(str, range(first, first + len(rows)))) for first in (0, 1)]
-    for i, (name, column) in enumerate(zip(names, columns, strict=False)):
-        if not name and any(column) and column not in numberings:
-            line = next(line for line, cells in rows if cells[i])
-            raise InputError(f"line {line} has a value in column {i + 1}, which has no heading")
-    if any(names[length:]):
-        raise InputError(f"the header has more columns than the {length} of the rows below it")
-    return [name if any(column) else "" for name, column in zip(names, columns, strict=False)], rows
-
-
-def _split_at_header(rows, start, width):
-    """The header's cells, if any, and the rows below. No row of data may pass for a heading."""
-    sizes = [sum(map(bool, cells)) for _, cells in rows[:start]]
-    wide = [i for i, size in enumerate(sizes) if size >= max(width - 1, 2)]
-    if not wide:
-        if sizes and sizes[-1] > 1:
-            raise InputError(
-                f"line {rows[start - 1][0]} has {sizes[-1]} cells, but the rows below it have "
-                f"{width}. Put numbers with decimal commas in quotes, or remove it if it is a title"
-            )
-        return [], rows[start:]
-    wordy = [i for i in wide if not any(map(_NUMBER.fullmatch, rows[i][1]))]
-    position = (wordy or wide)[-1]
-    line, header = rows[position]
-    name, count = Counter(filter(None, header)).most_common(1)[0]
-    if count > 1:
-        raise InputError(f"line {line} is neither numbers nor headings: it has {name!r} twice")
-    return header, rows[position + 1 :]
+    lines = [row.line for row in rows]
+    decimal = options.decimal or _decimal_mark(features, lines, separator)
+    x = np.transpose([_numbers(column, lines, decimal) for column in features])
+    names = [column.name for column in features]
+    reading = f"the labels are in column {label.name!r}, and the features in {_listed(names)}"
+    used = {*names, label.name}
+    if left_out := [column.name for column in columns if column.name not in used]:
+        reading += f"; left out: {_listed(left_out)}"
+    reading += f" ({'no header; ' * (header is None)}read as {encoding})"
+    return Table(x, label.cells, [f"line {line}" for line in lines], names, reading, header is None)
 
 
-def _label_column(names, rows, label):
-    if label is None:
-        named = [i for i, name in enumerate(names) if name]
-        texts = [i for i in named if not any(_NUMBER.fullmatch(cells[i]) for _, cells in rows)]
-        if len(texts) > 1:
-            listed = " and ".join(repr(names[i]) for i in texts[:2])
-            raise InputError(f"the columns {listed} hold no numbers, and only labels may be text")
-        return (texts or named)[-1]
-    matches = [i for i, name in enumerate(names) if name.casefold() == label.casefold()]
-    if len(matches) != 1:
-        listed = ", ".join(filter(None, names))
-        raise InputError(f"has {len(matches)} columns named {label!r}, among: {listed!r:.200}")
-    return matches[0]
+def _listed(names: list[str], most: int = 8) -> str:
+    return ", ".join(map(repr, names[:most])) + f" and {len(names) - most} more" * (
+        len(names) > most
+    )
 
 
-def _decimal_mark(rows, features, delimiter):
-    marked = [
-        (line, cells[i])
-        for line, cells in rows
-        for i in features
-        if _NUMBER.fullmatch(cells[i]) and re.search("[.,]", cells[i])
-    ]
-    for _, cell in marked:
-        if not _GROUPED.fullmatch(cell) or (delimiter == "," and "." in cell):
-            return "," if "," in cell else "."
-    if marked:
-        line, cell = marked[0]
+def _decoded(content: bytes, encoding: str | None) -> tuple[str, str]:
+    with needing_packages():
+        import chardet
+
+    encoding = (
+        encoding
+        or chardet.detect(
+            content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS, prefer_superset=True
+        )["encoding"]
+    )
+    if encoding is None:
+        raise InputError("is not text. Save it as CSV in UTF-8, or as .npz")
+    try:
+        text = content.decode(encoding)
+    except (UnicodeError, LookupError) as error:
+        raise InputError(f"is not text in {encoding} ({error}). Name its --encoding") from None
+    if "\0" in text:
+        raise InputError("is not text: it has a NUL. Save it as CSV in UTF-8, or as .npz")
+    return text.removeprefix("\ufeff").rstrip("\x1a"), encoding
+
+
+def _split(text: str, separator: str | None) -> tuple[list[Row], list[Row], str]:
+    """The rows that are not blank, the comments that start with `# `, and the separator."""
+    with needing_packages():
+        import clevercsv
+
+    lines = [*io.StringIO(text, newline=None)]
+    data = ["\n" if line.startswith("# ") else line for line in lines]
+    sample = "".join([*filter(str.strip, data)][:_LINES_SNIFFED])
+    if separator is None:
+        dialect = clevercsv.Sniffer().sniff(sample, [*SEPARATORS.values()])
+        separator = dialect and dialect.delimiter
+    if not (separator and sample):
         raise InputError(
-            f"line {line}: the mark in {cell!r} may be decimal or may part thousands. If it is "
-            f"decimal, say so with --decimal; if not, save the file without it"
+            "has no rows of values parted by commas, semicolons, tabs or spaces. If it has, name "
+            "the --separator"
+        )
+
+    def rows_of(lines: list[str], first_line: int) -> list[Row]:
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        try:
+            rows = [Row(first_line + reader.line_num - 1, [*map(str.strip, row)]) for row in reader]
+        except csv.Error as error:
+            line = first_line + reader.line_num - 1
+            raise InputError(f"line {line}: {error}; is a quote left open?") from None
+        return [row for row in rows if any(row.cells)]
+
+    if not (rows := rows_of(data, 1)):
+        raise InputError("has no rows of values")
+    commented = ((i + 1, line[2:]) for i, line in enumerate(lines) if line.startswith("# "))
+    return rows, [row for at, line in commented for row in rows_of([line], at)], separator
+
+
+def _numbers(column: Column, lines: list[int], decimal: str) -> np.ndarray:
+    if csv_columns.is_text(column):
+        raise InputError(
+            f"line {lines[0]}, column {column.name!r}: holds text such as {column.cells[0]!r:.40}, "
+            f"and features must be numbers. Leave it out with --drop"
+        )
+    other_mark = ".,".replace(decimal, "")
+    for line, cell in zip(lines, column.cells, strict=True):
+        if not is_number(cell) or other_mark in cell:
+            raise InputError(
+                f"line {line}, column {column.name!r}: expected a number such as 1{decimal}5, "
+                f"but found {cell!r:.40}"
+            )
+    return np.array([*map(value_of, column.cells)])
+
+
+def _decimal_mark(features: list[Column], lines: list[int], separator: str) -> str:
+    unclear = None
+    for column in features:
+        for line, cell in zip(lines, column.cells, strict=True):
+            if ("." in cell or "," in cell) and is_number(cell):
+                if not _GROUPED.fullmatch(cell) or (separator in ", " and "." in cell):
+                    return "," if "," in cell else "."
+                unclear = unclear or f"line {line}: the mark in {cell!r}"
+    if unclear:
+        raise InputError(
+            f"{unclear} may be decimal or may part thousands. If it is decimal, say so with "
+            f"--decimal; if not, save the file without it"
         )
     return "."

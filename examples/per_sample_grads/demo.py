@@ -13,8 +13,7 @@ BATCH = 256
 
 def run_demo(options):
     init_key, flip_key, train_key = fx.random.split(fx.random.key(options.seed), 3)
-    digits = data.load()
-    digits = data.standardised(digits, digits)
+    digits = data.standardised(data.load())
     params = model.init(init_key, 64, 10, hidden=64)
     x, y = digits.x[:BATCH], digits.y[:BATCH]
 

@@ -11,10 +11,12 @@ def _axes(title, xlabel, ylabel):
     return axes
 
 
-def accuracy_against_epsilon(epsilons, accuracies, noiseless, delta):
-    axes = _axes("DP-SGD", f"privacy budget ε, at δ = {delta:g}", "held-out accuracy (%)")
-    axes.plot(epsilons, 100 * np.array(accuracies), "o-", label="private")
-    axes.axhline(100 * noiseless, color="grey", linestyle="--", label="clipped, with no noise")
+def accuracy_against_epsilon(epsilons, accuracies, noiseless, delta, is_seeded):
+    title = "DP-SGD, with seeded noise: not private" if is_seeded else "DP-SGD"
+    axes = _axes(title, f"privacy budget ε, at δ = {delta:g}", "held-out accuracy (%)")
+    axes.plot(epsilons, 100 * np.array(accuracies), "o-", label="with noise")
+    if noiseless is not None:
+        axes.axhline(100 * noiseless, color="grey", linestyle="--", label="clipped, with no noise")
     axes.set_xscale("log")
     axes.set_xticks(epsilons, [f"{epsilon:.2g}" for epsilon in epsilons])
     axes.minorticks_off()

@@ -1,50 +1,22 @@
 """DP-SGD (Abadi et al., 2016): Poisson batches, clipped per-sample gradients, Gaussian noise."""
 
 import math
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-import dp_accounting
 import numpy as np
 
 import fxforms as fx
-from examples.per_sample_grads import model
+from examples.command_line import InputError
+from examples.per_sample_grads import model, noisy_statistics
+from examples.per_sample_grads.accounting import Schedule, gaussian_noise
+from examples.per_sample_grads.data import Data
+from examples.per_sample_grads.noise import Randomness
 
 # Batches vary in size. They are cut into chunks of this one size, so the code is compiled once.
 CHUNK = 64
-LEAST_NOISE = 0.5  # with less, the accountant is slow and epsilon means little
-
-
-class Schedule(NamedTuple):
-    """Each of `steps` batches takes each example with probability `sampling`."""
-
-    sampling: float
-    steps: int
-
-    @classmethod
-    def of(cls, examples, batch, epochs):
-        sampling = min(batch / examples, 1.0)
-        return cls(sampling, math.ceil(epochs / sampling))
-
-    def event(self, noise):
-        step = dp_accounting.GaussianDpEvent(noise)
-        sampled = dp_accounting.PoissonSampledDpEvent(self.sampling, step)
-        return dp_accounting.SelfComposedDpEvent(sampled, self.steps)
-
-    def epsilon(self, noise, delta):
-        return _accountant().compose(self.event(noise)).get_epsilon(delta)
-
-    def noise_for(self, epsilon, delta):
-        """The smallest noise multiplier that spends no more than this budget."""
-        if self.epsilon(LEAST_NOISE, delta) <= epsilon:
-            return LEAST_NOISE
-        bracket = dp_accounting.LowerEndpointAndGuess(LEAST_NOISE, 2)
-        return dp_accounting.calibrate_dp_mechanism(
-            _accountant, self.event, epsilon, delta, bracket, tol=1e-3
-        )
-
-
-def _accountant():
-    return dp_accounting.pld.PLDAccountant(value_discretization_interval=2e-3)
+HELD_OUT = 0.2
+SCALING_NOISE = 3  # times the noise that would spend the whole budget, so it takes about a ninth
 
 
 @fx.jit
@@ -63,21 +35,99 @@ def clipped_sum(params, data, rows, clip):
 
 
 @fx.jit
-def noisy_step(params, total, key, deviation, step_size):
+def noisy_step(params, total, noise, step_size):
     flat, unravel = fx.ravel_pytree(total)
-    noisy = flat + deviation * fx.random.normal(key, flat.shape, flat.dtype)
+    noisy = (flat + noise).astype(flat.dtype)  # added in float64; rounding hides the lowest bits
     return fx.tree_map(lambda p, g: p - step_size * g, params, unravel(noisy))
 
 
-def train(key, data, schedule, *, noise, clip, rate, hidden, progress=iter):
-    init_key, *step_keys = fx.random.split(key, schedule.steps + 1)
+def train(source, data, schedule, *, count, noise, clip, rate, hidden, progress=iter):
+    """`count` stands in for the number of examples, which is private."""
+    init_key = fx.random.key(int(source.uniform() * 2**32))  # initial weights need no secrecy
     params = model.init(init_key, data.x.shape[1], len(data.classes), hidden)
+    size = fx.ravel_pytree(params)[0].size
     # Over the expected size of a batch, since the actual size is private.
-    step_size = rate / (schedule.sampling * len(data.y))
-    for step_key in progress(step_keys):
-        batch_key, noise_key = fx.random.split(step_key)
-        rows = np.flatnonzero(fx.random.bernoulli(batch_key, schedule.sampling, len(data.y)))
+    step_size = rate / (schedule.sampling * count)
+    for _ in progress(range(schedule.steps)):
         # An empty batch takes its step of pure noise too: skipping it would reveal that.
-        total = clipped_sum(params, data, rows, clip)
-        params = noisy_step(params, total, noise_key, noise * clip, step_size)
+        total = clipped_sum(params, data, source.subset(len(data.y), schedule.sampling), clip)
+        params = noisy_step(params, total, noise * clip * source.normal(size), step_size)
     return params
+
+
+def hold_out(source: Randomness, data: Data) -> tuple[Data, Data]:
+    """Training and test examples. Each tosses its own coin, so none affects where another goes."""
+    held = source.uniform(len(data.y)) < HELD_OUT
+    return data.subset(~held), data.subset(held)
+
+
+class Plan(NamedTuple):
+    """How one run spends its budget. All of it may be published."""
+
+    epsilon: float
+    delta: float
+    count: float
+    classes: list[int]
+    rounds: noisy_statistics.Rounds
+    schedule: Schedule
+    noise: float
+
+
+def plan_run(
+    source: Randomness, data: Data, epsilon: float, delta: float, *, batch: int, epochs: int
+) -> Plan:
+    """Take the census, and fit the scaling and the steps to what it leaves of the budget.
+
+    The census decides the schedule, so their budgets are added and not composed more tightly. An
+    infinite `epsilon` plans a run with no noise.
+    """
+    if epsilon == math.inf:
+        count, classes = len(data.y), [*range(len(data.classes))]
+        schedule = Schedule.of(count, batch, epochs, scaling_noise=1e-3)
+        rounds = noisy_statistics.Rounds(noisy_statistics.MOST_ROUNDS, data.x.shape[1])
+        return Plan(epsilon, delta, count, classes, rounds, schedule, 0.0)
+    public = len(data.classes) if data.classes_are_public else None
+    census = noisy_statistics.take_census(source, data.y, public, epsilon, delta)
+    if len(census.classes) < 2:
+        raise InputError(
+            f"at epsilon {epsilon:g}, the classes have too few examples to be named privately. If "
+            f"their names are no secret, list them with --classes"
+        )
+    left = epsilon - census.epsilon, delta - census.delta
+    scaling_noise = SCALING_NOISE * gaussian_noise(*left)
+    rounds = noisy_statistics.Rounds.affordable(census.count, data.x.shape[1], scaling_noise)
+    schedule = Schedule.of(census.count, batch, epochs, scaling_noise if rounds.count else None)
+    noise = schedule.noise_for(*left)
+    return Plan(epsilon, delta, census.count, census.classes, rounds, schedule, noise)
+
+
+def fit(
+    source: Randomness,
+    data: Data,
+    plan: Plan,
+    *,
+    progress: Callable[[range], Iterable[int]] = iter,
+    **settings: float,
+) -> model.Classifier:
+    """Scale the features and train, on the examples of the classes that the census named."""
+    data = data.subset(np.isin(data.y, plan.classes))
+    count, schedule = plan.count, plan.schedule
+    scaling = noisy_statistics.estimate_scaling(
+        source, data.x, count, schedule.scaling_noise, plan.rounds
+    )
+    classes = [data.classes[i] for i in plan.classes]
+    data = data._replace(
+        x=scaling(data.x), y=np.searchsorted(plan.classes, data.y), classes=classes
+    )
+    params = train(
+        source, data, schedule, count=count, noise=plan.noise, progress=progress, **settings
+    )
+    return model.Classifier(params, scaling, classes, [*data.features], plan.epsilon, plan.delta)
+
+
+def accuracy(source: Randomness, classifier: model.Classifier, test: Data) -> float:
+    """Held-out examples took no part in training, so they have the whole budget to themselves."""
+    hits = classifier.predict(test.x) == np.array(test.classes)[test.y]
+    budget = classifier.epsilon, classifier.delta
+    noise = 0.0 if classifier.epsilon == math.inf else gaussian_noise(*budget)
+    return noisy_statistics.noisy_share(source, hits, noise)

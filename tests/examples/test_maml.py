@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import fxforms as fx
-from examples.maml import files, omniglot, sinusoid
+from examples.maml import checkpoints, files, omniglot, sinusoid
 from examples.maml.__main__ import main
 from examples.maml.meta import Learner, Progress, Task, meta_gradient
 from tests.modes import assert_close
@@ -104,6 +104,54 @@ def test_an_interrupted_omniglot_run_resumes_to_the_same_result(data, capsys):
         main([*command, "--checkpoint=whole.npz", "--seed=1"])
 
 
+SHORT_RUN = ["omniglot", "--steps=2", "--inner-steps=1", "--test-tasks=2", "--checkpoint=c.npz"]
+
+
+def test_a_checkpoint_is_tied_to_its_drawings_and_keeps_its_curve_and_mode(data, capsys):
+    path, plot = data.parent / "c.npz", data.parent / "maml_omniglot.png"
+    main([*SHORT_RUN, f"--data={data}", "--minutes=1e-9"])
+    path.chmod(0o600)
+    (draft := data.parent / "c.npz.4321.partial").touch()
+    sets = [data / f"{name}.zip" for name in files.SETS]
+    with zipfile.ZipFile(sets[0]) as archive:
+        archive.extractall("moved")
+    main([*SHORT_RUN, "--data", "moved", str(sets[1])])
+    assert path.stat().st_mode & 0o777 == 0o600 and not draft.exists()
+    saved, drawn = path.read_bytes(), plot.read_bytes()
+    plot.unlink()
+    main([*SHORT_RUN, f"--data={data}"])
+    assert plot.read_bytes() == drawn and len(np.load(path)["losses"]) == 2
+    assert "no record" not in capsys.readouterr().out
+
+    with pytest.raises(SystemExit, match=r"other drawings than this --data"):
+        main([*SHORT_RUN, "--data", str(sets[1]), str(sets[0])])
+    write_zip(sets[0], drawings("AD"))
+    with pytest.raises(SystemExit, match=r"other drawings than this --data"):
+        main([*SHORT_RUN, f"--data={data}"])
+    assert path.read_bytes() == saved
+
+
+def test_a_checkpoint_with_no_record_of_data_or_losses_resumes_whole(data, capsys):
+    def remove_records():
+        with np.load("c.npz") as arrays:
+            leaves = [arrays[name] for name in arrays if name.startswith("arr_")]
+        settings = '{"--seed": 0, "--inner-steps": 1, "--first-order": false}'
+        np.savez("c.npz", *leaves, settings=settings)
+        return leaves
+
+    command, plot = [*SHORT_RUN, f"--data={data}"], data.parent / "maml_omniglot.png"
+    main(command)
+    unbroken, drawn = remove_records(), plot.read_bytes()
+    main(command)
+    assert plot.read_bytes() == drawn
+    (data.parent / "c.npz").unlink()
+    main([*command, "--minutes=1e-9"])
+    remove_records()
+    main(command)
+    assert "no record of the data of its first 1 steps" in capsys.readouterr().out
+    np.testing.assert_equal(remove_records(), unbroken)
+
+
 def test_zips_and_folders_give_the_same_split_by_alphabet(data):
     known, unseen = files.load_omniglot([data])
     assert (np.shape(known), np.shape(unseen)) == ((10, 6, 28, 28), (5, 6, 28, 28))
@@ -140,7 +188,7 @@ def test_a_bad_set_gets_one_line(data, message):
 
 def test_a_bad_checkpoint_gets_one_line_and_is_kept(data):
     path, settings = data / "c.npz", {"--seed": 0, "--inner-steps": 3, "--first-order": False}
-    files.save_checkpoint(path, Progress.start((np.ones(2),)), settings)
+    checkpoints.save_checkpoint(path, Progress.start((np.ones(2),)), settings, [])
     whole = path.read_bytes()
     for content, message in [(whole, "different network"), (whole[:99], "not a whole checkpoint")]:
         path.write_bytes(content)

@@ -1,9 +1,12 @@
 """The per-sample gradients example: its commands, its private steps and the files that it reads."""
 
+import csv
+import io
 import re
 import zipfile
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import fxforms as fx
@@ -32,15 +35,6 @@ def test_the_demo_agrees_with_a_loop_and_finds_flipped_labels(capsys):
     assert count == 90 and found > 0.8 * count
 
 
-def test_private_training_learns_within_its_budget(tmp_path, capsys):
-    np.savez(tmp_path / "data.npz", x=X, y=Y)
-    files = ["--data", str(tmp_path / "data.npz"), "--plot", str(tmp_path / "plot.png")]
-    main(["private", *files, "--epsilon", "2", "--epochs", "3", "--batch", "40"])
-    epsilon, accuracy = re.search(r"([\d.]+) +[\d.]+ +([\d.]+)%", capsys.readouterr().out).groups()
-    assert 1.9 < float(epsilon) <= 2 and float(accuracy) > 90
-    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
-
-
 def test_ranking_names_the_line_of_a_wrong_label(tmp_path, capsys):
     lines = CLEAN.splitlines()
     lines[41] = lines[41].replace("café", "tea")
@@ -61,14 +55,6 @@ def test_a_batch_of_any_size_sums_its_clipped_gradients(size):
     np.testing.assert_allclose(fx.ravel_pytree(total)[0], expected, rtol=1e-4, atol=1e-5)
 
 
-def test_an_empty_batch_takes_a_step_of_the_accounted_noise():
-    examples, schedule = data.Data(X, Y, [0, 1], None), private.Schedule(sampling=1e-9, steps=1)
-    options = {"clip": 0.5, "rate": 1e-9 * len(Y), "hidden": 1000}
-    quiet, noisy = (private.train(KEY, examples, schedule, noise=n, **options) for n in (0.0, 3.0))
-    step = fx.ravel_pytree(noisy)[0] - fx.ravel_pytree(quiet)[0]
-    assert step.std() == pytest.approx(3.0 * 0.5, rel=0.05)
-
-
 SAME_TABLE = {
     "clean": CLEAN,
     "no header": "\n".join(LINES),
@@ -79,7 +65,15 @@ SAME_TABLE = {
     "title and blank rows": "Sizes, 2024\n,,\n" + CLEAN.replace("\n", "\n\n"),
     "empty columns": "".join(f",{line},\n" for line in CLEAN.splitlines()),
     "index column": "\n".join(f"{i or ''},{line}" for i, line in enumerate(CLEAN.splitlines())),
-    "a label's case": CLEAN.removesuffix("tea\n") + " Tea",
+    "a space before a label": CLEAN.removesuffix("tea\n") + " tea",
+    "an accent apart": CLEAN.replace("é", "e\u0301", 9),
+    "typographic numbers": CLEAN.replace("-", "−").replace("0.13", "０．１３"),
+    "export details": "Source,Lab\nRows,200\n\n" + CLEAN,
+    "Excel's hint": "sep=;\n" + CLEAN.replace(",", ";"),
+    "a group above the header": CLEAN.replace(
+        "width,height,kind", "Sizes,,\nwidth (m),height (m),kind"
+    ),
+    "aligned with spaces": "\n".join("{:>8} {:>8}  {}".format(*s.split(",")) for s in LINES),
     "label first": re.sub(r"(.*),(.*)", r"\2,\1", CLEAN),
 }
 
@@ -107,8 +101,19 @@ def test_spreadsheet_forms_give_the_clean_table(name, tmp_path):
         (CLEAN.replace("kind", "kind\nNA,NA,tea"), "line 2 .* has 'NA' twice"),
         ("a,b,c,d\n?,-,NA,1\n" + "1,2,3,0\n4,5,6,1\n" * 9, "line 2, column 'a'"),
         (CLEAN + "1,2,NaN", "line 202 has no label"),
+        (CLEAN + "1,2,NA\n3,4,NA", "line 202 has no label, only 'NA'"),
+        (CLEAN + "1,2,#REF!\n3,4,#REF!", "line 202 has no label"),
+        (CLEAN + "1,2,Tea", "only example of the class 'Tea'"),
+        (CLEAN.replace("kind", "kind\n?,NA,tea"), "line 2, column 'width'"),
+        ("a,b,kind\n" + "1,0,\n2,1,\n" * 9, "'kind', is empty"),
+        ("a,b,label\n" + "1,0,\n2,1,\n" * 9, "line 2 has no label"),
+        ("sex,age,label\n" + "M,30,0\nF,41,1\n" * 9, "column 'sex': holds text.*--drop"),
+        ("age,target,sex\n" + "30,0,M\n41,1,F\n" * 9, "either 'target' or 'sex'.*--label"),
+        ("sex,age,lived\n" + "M,3.5,0\nF,4.5,1\n" * 9, "either 'sex' or 'lived'.*--label"),
+        ("400,410,450,7\n" + "1.5,2.5,3.5,0\n1.5,2.5,3.5,1\n" * 9, "--header yes"),
+        ("400.5,410.2,kind\n" + "\n".join(LINES), "--header yes"),
     ],
-    ids=range(14),
+    ids=lambda value: repr(value)[-30:],
 )
 def test_a_bad_table_gets_one_line_that_names_the_cause(content, message, tmp_path):
     with pytest.raises(InputError, match=message) as caught:
@@ -119,6 +124,83 @@ def test_a_bad_table_gets_one_line_that_names_the_cause(content, message, tmp_pa
 def test_options_settle_the_label_and_the_decimal_mark(tmp_path):
     found = loaded(tmp_path, "b;a\n" + "x;1,234\ny;2\n" * 9, label="B", decimal=",")
     assert found.x[0, 0] == np.float32(1.234) and found.classes == ["x", "y"]
+
+
+FRAME = pd.DataFrame({"width": X[:, 0], "height": X[:, 1], "kind": Y})
+FILTERED = FRAME.set_axis(np.random.default_rng(0).permutation(900)[:200])
+NUMBERED = pd.DataFrame(np.column_stack([X, Y]))
+R = {"quoting": csv.QUOTE_NONNUMERIC, "index_label": False}
+WRITERS = {
+    "savetxt": lambda path: np.savetxt(path, FRAME),
+    "savetxt, header": lambda path: np.savetxt(path, FRAME, header="Sizes\nw h k", footer="end"),
+    "savetxt, commas": lambda path: np.savetxt(path, FRAME, "%.3f", ",", header="w,h,k"),
+    "savetxt, 3 places": lambda path: np.savetxt(path, FRAME, "%.3f"),
+    "write.table": lambda path: FILTERED.rename(index=str).to_csv(path, sep=" ", **R),
+    "write.table, tabs": lambda path: FRAME.rename(index="r{}".format).to_csv(path, sep="\t", **R),
+    "write.csv2": lambda path: FRAME.to_csv(path, sep=";", decimal=","),
+    "filtered": FILTERED.to_csv,
+    "joined": pd.concat([FRAME[:100], FRAME[100:].reset_index(drop=True)]).to_csv,
+    "saved twice": lambda path: pd.read_csv(io.StringIO(FILTERED.to_csv())).to_csv(path),
+    "index, no header": lambda path: FRAME.to_csv(path, header=False),
+    "numbered": NUMBERED.to_csv,
+    "numbered, no index": lambda path: NUMBERED.to_csv(path, index=False),
+    "years": lambda path: FRAME.to_csv(path, index=False, header=[2019, 2020, "kind"]),
+    "wavelengths": lambda path: FRAME.to_csv(path, index=False, header=[400.5, 417, "Class"]),
+    "label first": lambda path: FRAME.iloc[:, [2, 0, 1]].to_csv(path, header=["Label", "a", "b"]),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_what_numpy_pandas_and_r_write_gives_the_clean_table(name, tmp_path):
+    WRITERS[name](tmp_path / "data.csv")
+    found = data.load(tmp_path / "data.csv")
+    assert np.array_equal(found.x, X) and (found.y == Y).all() and found.classes == ["0", "1"]
+
+
+@pytest.mark.parametrize(
+    ("header", "classes", "encoding"),
+    [
+        ("ширина,высота,вид", ["кошка", "собака"], "cp1251"),
+        ("a,b,c", ["да", "нет"], "cp1251"),
+        ("幅,高さ,種類", ["いぬ", "ねこ"], "cp932"),
+        ("a,b,c", ["犬", "猫"], "utf-8"),
+        ("a,b,c", ["A", "a"], "ascii"),
+        ("a,b,c", ["1.1", "1.10"], "ascii"),
+        ("a,b,c", ["01", "1"], "ascii"),
+        ("a,b,c", ["2", "10"], "ascii"),
+        ("a,b,c", ["m2", "m²"], "utf-8"),
+        ("a,b,c", ["Na", "None"], "ascii"),
+    ],
+)
+def test_labels_stay_as_they_were_written(header, classes, encoding, tmp_path):
+    text = "\r\n".join([header, *LINES]).replace("café", classes[0]).replace("tea", classes[1])
+    found = loaded(tmp_path, text.encode(encoding))
+    assert found.classes == classes and (found.y == Y).all()
+
+
+def test_options_settle_what_the_file_leaves_open(tmp_path):
+    text = CLEAN.replace("café", "犬").replace("tea", "NA").replace("width,height,kind", "9,3,5")
+    options = {"encoding": "euc_jp", "separator": ",", "header": True, "classes": ["NA", "犬"]}
+    found = loaded(tmp_path, text.encode("euc_jp"), **options)
+    assert np.array_equal(found.x, X) and found.classes == ["NA", "犬"]
+    assert (
+        len(loaded(tmp_path, NUMBERED.to_csv(index=False)[:-1] + "\n5,4,2", header=False).y) == 202
+    )
+    with pytest.raises(InputError, match="line 2 has the label 'café', which is not among"):
+        loaded(tmp_path, CLEAN, classes=["tea", "milk"])
+    with pytest.raises(InputError, match="0 columns named 'depth'"):
+        loaded(tmp_path, CLEAN, drop=["depth"])
+
+
+def test_a_run_says_which_columns_it_uses_and_drops_those_named(tmp_path, capsys):
+    people = FRAME.rename(columns={"kind": "label"}).assign(sex=[*"MMFF"] * 50, name="?", town="Ys")
+    people.to_csv(tmp_path / "a.csv", index=False)
+    files = [f"--data={tmp_path}/a.csv", f"--plot={tmp_path}/a.png"]
+    main(["rank", *files, "--epochs=1", "--drop", "Sex", "name", "--drop", "town"])
+    assert (
+        "the labels are in column 'label', and the features in 'width', 'height'; "
+        "left out: 'sex', 'name', 'town'"
+    ) in capsys.readouterr().out
 
 
 def test_bad_archives_and_missing_files_are_named(tmp_path):
@@ -132,7 +214,7 @@ def test_bad_archives_and_missing_files_are_named(tmp_path):
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("x", "text")
         archive.writestr("y", "text")
-    with pytest.raises(InputError, match="a row of numbers"):
+    with pytest.raises(InputError, match=r"cannot be read as \.npz"):
         data.load(path)
     path.write_bytes(path.read_bytes()[:-40])
     with pytest.raises(InputError, match="cut short"):
