@@ -4,7 +4,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint fuzz bench docs
+.PHONY: demo test test-lowest lint fuzz bench docs
 
 demo: $(VENV)/examples.installed
 	$(BIN)/python -m examples.per_sample_grads demo
@@ -13,6 +13,14 @@ demo: $(VENV)/examples.installed
 
 test: $(VENV)/test.installed
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
+
+# The suite with the lowest version that pyproject.toml allows of each direct dependency, in an
+# environment of its own. TESTS picks a part of it.
+LOWEST ?= .venv-lowest
+test-lowest: $(VENV)/lowest.installed
+	$(BIN)/uv venv -q --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --python $(LOWEST) --resolution lowest-direct -e ".[test]"
+	$(LOWEST)/bin/python -m pytest -q -n auto --maxprocesses 8 $(TESTS)
 
 lint: $(VENV)/test.installed $(VENV)/lint.installed
 	$(BIN)/ruff check .

@@ -14,14 +14,14 @@ jobs:
           python-version: "3.11"
       - run: .ci/run
 
-  oldest:
+  lowest:
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: make test PINS="'numpy==2.0.*' 'scipy==1.15.*' 'optree==0.15.*' 'llvmlite==0.50.*'"
+      - run: make test-lowest
 
   newest:
     runs-on: ubuntu-latest

@@ -14,6 +14,7 @@ from examples.per_sample_grads.csv_cells import class_name, is_number, is_whole,
 
 _ROWS_SAMPLED = 500
 _FEW_CLASSES = 10
+_ROW_NAMES = "(row names)"
 _CERTAIN_LABELS = {"label", "labels"}
 _LIKELY_LABELS = {"class", "target", "outcome", "y"}
 # What pandas and R call a column that they found with no heading.
@@ -157,7 +158,8 @@ def named_columns(header: list[str] | None, rows: list[Row]) -> list[Column]:
         counts = [tuple(map(str, range(first, first + len(rows)))) for first in (0, 1)]
         used = [i for i, cells in enumerate(columns) if any(cells)]
         is_numbered = len(used) > 2 and columns[0] in counts
-        return [Column(str(i + 1), columns[i], i == 0 and is_numbered) for i in used]
+        named = [Column(str(i + 1), columns[i]) for i in used]
+        return [named[0]._replace(is_row_names=True), *named[1:]] if is_numbered else named
     if any(header[len(columns) :]):
         raise InputError(
             f"the header has more columns than the {len(columns)} of the rows below it"
@@ -174,7 +176,7 @@ def named_columns(header: list[str] | None, rows: list[Row]) -> list[Column]:
             if not (name or is_row_names):
                 line = next(row.line for row, cell in zip(rows, cells, strict=True) if cell)
                 raise InputError(f"line {line} has a value in column {i + 1}, which has no heading")
-            named.append(Column(name or str(i + 1), cells, is_row_names))
+            named.append(Column(name or _ROW_NAMES, cells, is_row_names))
     return named
 
 

@@ -87,9 +87,9 @@ def _decoded(content: bytes, encoding: str | None) -> tuple[str, str]:
 
     encoding = (
         encoding
-        or chardet.detect(
-            content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS, prefer_superset=True
-        )["encoding"]
+        or chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)[
+            "encoding"
+        ]
     )
     if encoding is None:
         raise InputError("is not text. Save it as CSV in UTF-8, or as .npz")
@@ -119,19 +119,27 @@ def _split(text: str, separator: str | None) -> tuple[list[Row], list[Row], str]
             "the --separator"
         )
 
-    def rows_of(lines: list[str], first_line: int) -> list[Row]:
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        try:
-            rows = [Row(first_line + reader.line_num - 1, [*map(str.strip, row)]) for row in reader]
-        except csv.Error as error:
-            line = first_line + reader.line_num - 1
-            raise InputError(f"line {line}: {error}; is a quote left open?") from None
-        return [row for row in rows if any(row.cells)]
-
-    if not (rows := rows_of(data, 1)):
+    if not (rows := _parsed(data, separator)):
         raise InputError("has no rows of values")
-    commented = ((i + 1, line[2:]) for i, line in enumerate(lines) if line.startswith("# "))
-    return rows, [row for at, line in commented for row in rows_of([line], at)], separator
+    # Quotes are taken out of comments, where they need not be paired.
+    comments = [line[2:].replace('"', "") if line.startswith("# ") else "\n" for line in lines]
+    return rows, _parsed(comments, separator), separator
+
+
+def _parsed(lines: list[str], separator: str) -> list[Row]:
+    # The added line comes out as an empty row, unless an open quote swallows it.
+    reader = csv.reader([*lines, "\n"], delimiter=separator, skipinitialspace=True)
+    rows, line = [], 1
+    try:
+        for cells in reader:
+            if cells and reader.line_num > len(lines):
+                raise csv.Error("the row never ends")
+            if any(cells := [*map(str.strip, cells)]):
+                rows.append(Row(line, cells))
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"line {line}: {error}; is a quote left open?") from None
+    return rows
 
 
 def _numbers(column: Column, lines: list[int], decimal: str) -> np.ndarray:

@@ -103,6 +103,7 @@ def test_spreadsheet_forms_give_the_clean_table(name, tmp_path):
         (CLEAN + "1,2,NaN", "line 202 has no label"),
         (CLEAN + "1,2,NA\n3,4,NA", "line 202 has no label, only 'NA'"),
         (CLEAN + "1,2,#REF!\n3,4,#REF!", "line 202 has no label"),
+        (CLEAN + '1,2,"tea\n3,4,tea', "line 202: .*quote left open"),
         (CLEAN + "1,2,Tea", "only example of the class 'Tea'"),
         (CLEAN.replace("kind", "kind\n?,NA,tea"), "line 2, column 'width'"),
         ("a,b,kind\n" + "1,0,\n2,1,\n" * 9, "'kind', is empty"),
