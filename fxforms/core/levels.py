@@ -28,6 +28,8 @@ tick = itertools.count(1).__next__
 PRIMITIVES: dict[str, Primitive] = {}
 
 _live: ContextVar[tuple[Interpreter, ...]] = ContextVar("fxforms_interpreters", default=())
+# As `live_interpreters`, but quicker, and it may end with some that have finished.
+inherited_interpreters = _live.get
 # A debugging aid's chance to instrument each interpreter as it starts.
 observer: ContextVar[Callable[[Interpreter], None] | None] = ContextVar(
     "fxforms_observer", default=None

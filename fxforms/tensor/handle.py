@@ -16,7 +16,7 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.core.errors import MutationError
-from fxforms.core.levels import live_interpreters, tick
+from fxforms.core.levels import inherited_interpreters, live_interpreters, tick
 from fxforms.core.types import Array, Value
 from fxforms.tensor.layout import UNKNOWN, Layout, c_strides, strided
 from fxforms.tensor.snapshots import held, may_change
@@ -78,7 +78,8 @@ class Handle:
         self._base: Handle | None = None
         self._memory: Memory | None = None
         self._born = tick()
-        self._made_in = live_interpreters()
+        live = inherited_interpreters()
+        self._made_in = live if not live or live[-1].live else live_interpreters()
 
     @property
     def _root(self) -> Handle:
@@ -92,8 +93,9 @@ class Handle:
                 self._generation = self._base._generation
         elif self._memory is not None:
             self._settle()
-        if (live := live_interpreters()) is self._made_in:
+        if inherited_interpreters() is self._made_in:
             return self._value
+        live = live_interpreters()
         if live and (capturer := live[-1].capturer) is not None and self._born < capturer.level:
             return capturer.capture(self._value, self._born)
         return self._value
