@@ -7,7 +7,7 @@ where closed-over tensors are involved, it is traced, and what it closes over be
 import inspect
 import types
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, SupportsIndex
 
 from fxforms.control.custom import JvpRule, VjpRule, custom_rule
 from fxforms.control.retracing import levels_of
@@ -24,6 +24,7 @@ from fxforms.transforms.operands import Operands
 from fxforms.transforms.results import Exporter
 from fxforms.transforms.rules import RuleCall
 from fxforms.transforms.staged_rules import call_staged
+from fxforms.transforms.wrappers import name_to_pickle
 
 
 class _UsesClosure(Exception):
@@ -100,6 +101,9 @@ class _Custom:
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
+        return name_to_pickle(self) or super().__reduce_ex__(protocol)
 
     def __repr__(self) -> str:
         return f"<{self._name}>"

@@ -21,15 +21,17 @@ from fxforms.core.types import Value, type_of
 from fxforms.interpreters.batching import run_batched
 from fxforms.tensor.convert import contains_tensor
 from fxforms.transforms.chunking import check_chunk_size, run_in_chunks
-from fxforms.transforms.naming import dressed_as, label
+from fxforms.transforms.naming import label
 from fxforms.transforms.operands import no_writes
 from fxforms.transforms.results import Structure
 from fxforms.transforms.vmap import MappedCall, check_dims
+from fxforms.transforms.wrappers import transform, wrapper_of
 
 # How many functions a worker remembers, each with its traces and compiled code.
 _KEPT_FUNCTIONS = 16
 
 
+@transform
 def pmap(
     f: Callable[..., Any],
     in_dims: Tree = 0,
@@ -53,7 +55,7 @@ def pmap(
             f"ProcessPoolExecutor() or a Dask client's get_executor(), but got {executor!r}."
         )
 
-    @dressed_as(f, name)
+    @wrapper_of(f, name)
     def mapped(*args: Any, **kwargs: Any) -> Any:
         call, batch = _mapped_call(name, f, args, kwargs, in_dims)
         if live_interpreters() or contains_tensor(tree_leaves((args, kwargs))):

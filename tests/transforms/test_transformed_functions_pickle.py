@@ -3,6 +3,7 @@ import inspect
 import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cloudpickle
@@ -37,6 +38,24 @@ def smallest(x):
     return np.sort(x)[:1]
 
 
+@fx.custom_jvp
+def square(x):
+    return x * x
+
+
+@square.defjvp
+def _(primals, tangents):
+    return square(*primals), 2 * primals[0] * tangents[0]
+
+
+@fx.custom_vjp
+def negated(x):
+    return -x
+
+
+negated.defvjp(lambda x: (-x, None), lambda _, g: (-g,))
+
+
 class Model:
     def __init__(self):
         self.slope = fx.grad(self.loss)
@@ -56,6 +75,7 @@ FUNCTIONS = [
     *(transform(cubes) for transform in ELEMENTARY),
     fx.jit(fx.vmap(fx.hessian(functools.partial(cubes, n=4)), chunk_size=1)),
     fx.jacfwd(f=powers, argnums=(0,)),
+    *(square, negated, fx.jacfwd(square), fx.jacrev(negated)),
     fx.opaque(np.sort),
     fx.ravel_pytree({"a": x})[1],
     *(powers, stacked, smallest, Model().loss, Model().gradient, Model().slope),
@@ -110,6 +130,8 @@ def test_options_alone_make_a_decorator():
     assert_close([powers(x, n=2.0), powers(x, -1.0)], [x**2, x])
     assert_close([stacked(x), Model().gradient(x), fx.jit()(np.square)(x) * 3], [3 * x**2] * 3)
     assert fx.hessian(argnums=1)(lambda a, b: a * b**2)(3.0, 1.0) == 6
+    with ThreadPoolExecutor(1) as executor:
+        assert_close(fx.pmap(executor=executor)(cubes)(x), x**3)
     with pytest.raises(TypeError, match="static_argname"):
         fx.jit(static_argname="n")(cubes)
     with pytest.raises(TypeError, match="takes a function"):
