@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parents[1]
-SEEDED_TESTS = ["tests/test_random_programs.py", "tests/compiler/test_ops_feed_every_consumer.py"]
+SEEDED_TESTS = ["tests/compiler/test_ops_feed_every_consumer.py", "tests/test_random_programs.py"]
 
 
 class Fault(NamedTuple):
@@ -79,24 +79,34 @@ FAULTS = {
 }
 
 
-def first_failure(fault: Fault, tests: list[str]) -> str | None:
-    """What the tests first report with the fault planted, or `None` if they all pass."""
+def first_failure(root: Path, tests: list[str]) -> str | None:
+    """The first test that fails in this copy of the project, or `None` if they all pass."""
+    # In a worker, a test that crashes the process is reported like any other failure.
+    command = [sys.executable, "-B", "-m", "pytest", "-qx", "-n1", "--tb=no", "-rf", *tests]
+    environment = os.environ | {"PYTHONPATH": str(root)}
+    run = subprocess.run(command, cwd=root, env=environment, capture_output=True, text=True)
+    if failed := re.search(r"^FAILED (.+?)( - .*)?$", run.stdout, re.MULTILINE):
+        return failed[1]
+    if run.returncode:
+        raise RuntimeError(f"the tests did not run:\n{run.stdout}{run.stderr}")
+    return None
+
+
+def catcher(fault: Fault, tests: list[str]) -> str | None:
+    """A test that fails with the fault planted, and passes without it."""
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder)
         for name in ("fxforms", "tests"):
             shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
         shutil.copy(ROOT / "pyproject.toml", copy)
         file = copy / "fxforms" / fault.file
-        file.write_text(fault.planted_in(file.read_text()))
-        # In a worker, a test that crashes the process is reported like any other failure.
-        command = [sys.executable, "-m", "pytest", "-qx", "-n1", "--tb=no", "-rf", *tests]
-        environment = os.environ | {"PYTHONPATH": folder}
-        run = subprocess.run(command, cwd=copy, env=environment, capture_output=True, text=True)
-    if failed := re.search(r"^FAILED (\S+)", run.stdout, re.MULTILINE):
-        return failed[1]
-    if run.returncode:
-        raise RuntimeError(f"the tests did not run:\n{run.stdout}{run.stderr}")
-    return None
+        source = file.read_text()
+        file.write_text(fault.planted_in(source))
+        failure = first_failure(copy, tests)
+        file.write_text(source)
+        if failure and first_failure(copy, [failure]):
+            raise RuntimeError(f"{failure} fails even with no fault planted")
+    return failure
 
 
 def main() -> int:
@@ -108,7 +118,7 @@ def main() -> int:
         parser.error(f"there is no fault named {unknown[0]!r}; --help lists them")
     missed = 0
     for name in options.faults or FAULTS:
-        failure = first_failure(FAULTS[name], options.tests)
+        failure = catcher(FAULTS[name], options.tests)
         print(f"{name}: {f'caught by {failure}' if failure else 'MISSED'}", flush=True)
         missed += failure is None
     return 1 if missed else 0

@@ -8,6 +8,8 @@
 | `feeding` | turning one row's result into an operand that another row accepts |
 | `views_and_writes` | steps that alias and change arrays |
 | `control` | steps that hold other steps: branches, loops and calls |
+| `draft` | a program that is being drawn, with its values so far |
+| `operands` | drawing the operands of a row |
 | `generator` | drawing a program, step by step |
 | `rounding` | comparing results, with allowance for what rounding can do to them |
 | `laws` | each transform of a stack against its slow definition |

@@ -12,7 +12,8 @@ import fxforms as fx
 from tests.products.guarded import TARGETS
 from tests.programs import survey
 from tests.programs.arrays import LONG_SIZES, pick
-from tests.programs.generator import Style, draw_program
+from tests.programs.draft import Style
+from tests.programs.generator import draw_program
 from tests.programs.laws import Derivative, Jit, Vmap, check_stack, compiling_for
 from tests.programs.listing import Listing
 
@@ -29,6 +30,11 @@ _SMALL, _LARGE = 4000, 2 * LONG_SIZES[-1]  # elements in an array, over all samp
 _SHRINKING_CHECKS = 150
 
 
+def _silenced():
+    """A row may call `debug_print`."""
+    return contextlib.redirect_stdout(io.StringIO())
+
+
 @dataclass(frozen=True)
 class Case:
     program: Listing
@@ -38,11 +44,7 @@ class Case:
     def check(self):
         """Whether it was checked to the end, rather than refused for an unknown layout."""
         try:
-            with (
-                compiling_for(_TARGETS[self.target]),
-                contextlib.redirect_stdout(io.StringIO()),  # a row may call debug_print
-                warnings.catch_warnings(),
-            ):
+            with compiling_for(_TARGETS[self.target]), _silenced(), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".*has been compiled")
                 check_stack(self.program, list(self.program.inputs.values()), self.stack)
         except fx.TransformError as error:
@@ -110,10 +112,11 @@ def draw_case(seed, row=None, modes=None):
         else pick(rng, _PRECISIONS),
         elements=_LARGE // batch if is_large else max(_SMALL // batch, 100),
         nodes=(25 if is_large else 80) // (1 + len(modes)),
-        derivatives=len(modes),
+        differentiated=bool(modes),
         dynamic=row.dynamic,
     )
-    program, rows = draw_program(rng, style, row)
+    with _silenced():
+        program, rows = draw_program(rng, style, row)
     smoothness = min(row.order for row in rows) if style.precisions == _DOUBLE else 0
     stack, order = [], 0
     for kind in kinds:

@@ -67,14 +67,14 @@ def _as_real(x, dtype):
 
 def squashing(example, dtype):
     """Maps values like `example` smoothly to real ones between -1 and 1."""
-    scale = 1 / max(float(np.abs(example.astype(complex)).max(initial=0)), 1)
+    scale = 1 / float(np.fmax.reduce(np.abs(example.astype(complex)), None, initial=1))
     wide = np.promote_types(dtype, np.float32)
     return lambda x: _as_real(np.tanh(_as_real(x, wide) * scale), dtype)
 
 
 def splitting(example):
     """Maps values like `example` to booleans, by a threshold that no round number lies on."""
-    reals = np.real(example).astype(float)
+    reals = np.nan_to_num(np.real(example).astype(float))
     threshold = float(reals.mean() + 0.137 * reals.std() + 0.0123) if reals.size else 0.0
     return lambda x: x if x.dtype == bool else np.real(x) > threshold
 
@@ -92,8 +92,9 @@ def into_domain(example, arg, dtype):
             return 0, lambda x: (x.astype(np.int64) % (high - low) + low).astype(dtype)
         return 2, lambda x, first, second: np.where(split(x), first, second)
     squash, typical = squashing(example, dtype), is_typical(example)
-    if not arg.bounds:  # its elements are related in some way, which a small change keeps
-        return 1, lambda x, spare: spare + 0.01 * squash(x)
+    if not arg.bounds:
+        # Its elements are related in some way. A small change keeps that, and `fmax` drops NaN.
+        return 1, lambda x, spare: spare + 0.01 * np.fmax(squash(x), -2)
     if math.isinf(high):
         if typical and example.dtype.kind == dtype.kind:
             return 0, lambda x: x.astype(dtype, copy=False)
