@@ -122,6 +122,10 @@ class Tracer:
         """The one value that this stands for on the levels below, if there is one."""
         return None
 
+    def wrapped(self) -> Value | None:
+        """What holds this value's elements on the levels below, unless they are yet to be known."""
+        return self.primal()
+
     # These let a rule read the same for tracers as for arrays.
     __array_ufunc__ = None
     __add__, __radd__ = _operator("add"), _operator("add", reflected=True)

@@ -61,6 +61,10 @@ class Primitive:
     resolve: Callable[..., tuple[DType, ...]] | None = None
     masking: Masking = STOPS
     refine_masking: Callable[..., Masking] | None = None
+    # For an op that exists for its derivatives, which its decomposition does not have.
+    decompose_drops_derivatives: bool = False
+    # Why the op's derivative may be NaN, for `detect_anomaly` to say.
+    nan_cause: str = ""
 
     multiple: ClassVar[bool] = False
 

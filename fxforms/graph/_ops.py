@@ -48,7 +48,9 @@ ops = _Ops()
 decomposition_table: dict[str, Callable[..., Any]] = {
     op: functools.partial(_on_tensors, op, True)
     for op, primitive in PRIMITIVES.items()
-    if primitive.decompose and not primitive.decompose.__module__.startswith("fxforms.control.")
+    if primitive.decompose
+    and not primitive.decompose_drops_derivatives
+    and not primitive.decompose.__module__.startswith("fxforms.control.")
 }
 
 

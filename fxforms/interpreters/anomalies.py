@@ -15,7 +15,6 @@ from fxforms.core.interrupts import call_with
 from fxforms.core.levels import Interpreter, Tracer, observer
 from fxforms.core.primitive import Primitive
 from fxforms.core.types import FlatFunction, Value
-from fxforms.interpreters.batching import BatchTracer
 from fxforms.interpreters.forward import ForwardTracer
 from fxforms.interpreters.reverse import Junction, Node, Result, Reverse
 from fxforms.ops.cotangents import Cotangent, dense
@@ -54,11 +53,12 @@ def _instrument(interpreter: Interpreter) -> None:
         recorded, place = len(tape), _users_line()
         arrived = _any_nan(args)  # asked first, since an update may reuse its operand's memory
         out = process(primitive, args, params)
+        where = f"at {place}. {primitive.nan_cause}".rstrip()
         if not (arrived or _pulling.get()) and _any_nan(out if primitive.multiple else [out]):
-            raise AnomalyError(f"{interpreter.name}: {primitive.name} made a NaN, at {place}.")
+            raise AnomalyError(f"{interpreter.name}: {primitive.name} made a NaN, {where}")
         if len(tape) > recorded:
             message = f"{interpreter.name}: the backward pass of {primitive.name} made a NaN"
-            entry: Any = _WatchedEntry(tape[-1], f"{message}, for the op at {place}.")
+            entry: Any = _WatchedEntry(tape[-1], f"{message}, for the op {where}")
             tape[-1] = entry
         return out
 
@@ -87,7 +87,7 @@ class _WatchedEntry:
 def _any_nan(values: Iterable[Value]) -> bool:
     for value in values:
         if isinstance(value, Tracer):
-            parts = [value.samples if isinstance(value, BatchTracer) else value.primal()]
+            parts = [value.wrapped()]
             if _any_nan([*parts, value.tangent] if isinstance(value, ForwardTracer) else parts):
                 return True
         elif value is not None and np.isnan(value).any():

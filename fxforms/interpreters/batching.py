@@ -18,6 +18,9 @@ class BatchTracer(Tracer):
         self.shape = samples.shape[1:]
         self.dtype = samples.dtype
 
+    def wrapped(self) -> Value:
+        return self.samples
+
 
 class Batching(Interpreter):
     isolates = True

@@ -19,7 +19,7 @@ from fxforms.numpy._matrix_operands import (
 )
 from fxforms.numpy._registry import NO_VALUE, implements, unsupported_argument
 from fxforms.ops import linalg
-from fxforms.ops.linalg.matrices import adjoint, join_columns, product, split_columns, triangle
+from fxforms.ops.linalg.matrices import adjoint, triangle
 from fxforms.tensor.convert import as_tensor, result_tensor
 from fxforms.tensor.tensor import Tensor
 
@@ -143,24 +143,23 @@ def qr(a: Any, mode: str = "reduced") -> Any:
         raise unsupported_argument(np.linalg.qr, f"mode={mode!r}", "Use mode='reduced'.")
     if mode not in ("reduced", "complete", "r"):
         raise ValueError(f"Unrecognized mode '{mode}'")
-    a = matrices(a)
-    if a.shape[-2] >= a.shape[-1]:
-        q, r = linalg.qr(a, complete=mode == "complete")
-    else:
-        square, rest = split_columns(a, a.shape[-2])
-        q, r = linalg.qr(square, complete=False)
-        r = join_columns(r, product(adjoint(q), rest))
+    q, r = linalg.qr(matrices(a), complete=mode == "complete")
     return result_tensor(r) if mode == "r" else _named(np.linalg.qr, q, r)
+
+
+def _magnitudes(w: Any) -> Any:
+    """`abs(w)`, except that a zero moves as other singular values do, with slope 1."""
+    return np.where(np.signbit(w), -w, w)
 
 
 def _hermitian_svd(a: Any, compute_uv: bool) -> Any:
     if not compute_uv:
-        return np.sort(abs(eigvalsh(a)))[..., ::-1]
+        return np.sort(_magnitudes(eigvalsh(a)))[..., ::-1]
     w, v = eigh(a)
     order = np.argsort(abs(w))[..., ::-1]
     w, u = np.take_along_axis(w, order, -1), np.take_along_axis(v, order[..., None, :], -1)
     vh = np.conj(np.where(w[..., None, :] < 0, -u, u)).mT
-    return _result_class(np.linalg.svd)(u, abs(w), vh)
+    return _result_class(np.linalg.svd)(u, _magnitudes(w), vh)
 
 
 @implements(np.linalg.svd)
@@ -180,14 +179,7 @@ def svdvals(x: Any, /) -> Any:
 
 
 def _pseudo_inverse(a: Value, cutoff: Any) -> Any:
-    plain = isinstance(cutoff, int | float | np.floating)
-    if plain and cutoff <= np.finfo(a.dtype).eps ** 0.5:
-        return result_tensor(linalg.pinv(a, cutoff=float(cutoff)))
-    # What a coarse cutoff drops is too large to pass for zero in the derivative.
-    u, s, vh = svd(result_tensor(a), full_matrices=False)
-    kept = s > as_tensor(cutoff)[..., None] * s[..., :1]
-    scales = np.where(kept, 1 / np.where(kept, s, 1), 0)
-    return np.conj(u * scales[..., None, :] @ vh).mT
+    return result_tensor(linalg.pinv(a, as_tensor(cutoff)._read()))
 
 
 @implements(np.linalg.pinv)

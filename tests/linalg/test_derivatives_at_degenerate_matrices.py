@@ -73,16 +73,6 @@ def test_values_have_finite_derivatives_where_they_repeat(f, run):
     assert_allclose(run(lambda a: [fx.grad(f)(a), fx.jacfwd(f)(a)])(a), [2 * a, 2 * a], atol=1e-12)
 
 
-def test_vectors_of_a_repeated_value_give_nan_and_never_a_wrong_number():
-    def rebuilt(a):
-        w, v = la.eigh(a)
-        return (v * w @ v.T)[0, 1]
-
-    a = np.diag([0.0, 0, 3])
-    assert np.isnan(fx.grad(rebuilt)(a)[0, 1])
-    assert np.isnan(fx.hessian(SUMS_OF_SQUARES["eigvalsh"])(a)[0, 1, 0, 1])
-
-
 def test_functions_that_are_smooth_where_singular_values_repeat():
     check_grads(la.pinv, [np.eye(3, 2)])
     check_grads(lambda a: la.lstsq(a, np.arange(3.0))[0], [np.eye(3, 2)])

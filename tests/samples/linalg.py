@@ -3,6 +3,7 @@ import scipy.linalg
 import scipy.special
 from numpy import linalg as la
 
+import fxforms as fx
 from fxforms import scipy as fs
 from fxforms.ops import linalg
 from fxforms.tensor.convert import apply, released
@@ -42,6 +43,18 @@ def eigensystems(a):
 def orthogonal_factors(a):
     thin = la.svd(a, full_matrices=False), la.svd(a.mT, full_matrices=False)
     return thin, la.svdvals(a), la.qr(a), la.qr(a.mT, "r")
+
+
+def second_derivatives_of_squares(a):
+    """Compiled, because eager code that sees no repeats leaves out the ops that handle them."""
+
+    def squares(a):
+        return np.sum(la.eigvalsh(hermitian(a)) ** 2)
+
+    def along_a(f):
+        return lambda b: fx.jvp(f, (b,), (a,))[1]
+
+    return along_a(fx.grad(squares))(a), along_a(along_a(squares))(a)
 
 
 def triangular(module):
@@ -92,6 +105,13 @@ SAMPLES = [
     ),
     Sample("hermitian", eigensystems, dominant(2, "n", "n")),
     Sample("hermitian-complex", eigensystems, dominant("n", "n", kind=complexes), single=False),
+    Sample(
+        "hermitian-curvature",
+        fx.jit(second_derivatives_of_squares),
+        dominant("n", "n"),
+        order=1,
+        reference=lambda a: (4 * hermitian(a), 2 * np.sum(hermitian(a) ** 2)),
+    ),
     Sample("eig", lambda a: (la.eig(a), la.eigvals(a)), dominant("n", "n", kind=complexes)),
     Sample("eig-real", lambda a: la.eig(a + np.array([[2, -4], [4, 0]], a.dtype)), dominant(2, 2)),
     Sample("svd-qr", orthogonal_factors, separated("n", "m")),

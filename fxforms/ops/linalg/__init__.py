@@ -8,7 +8,8 @@ from fxforms.ops.linalg.determinants import det, det_gradient, slogdet
 from fxforms.ops.linalg.eigen import eig, eigh
 from fxforms.ops.linalg.elimination import lu
 from fxforms.ops.linalg.functions import expm, pinv
-from fxforms.ops.linalg.orthogonal import qr, svd
+from fxforms.ops.linalg.orthogonal import qr
+from fxforms.ops.linalg.singular import svd
 from fxforms.ops.linalg.solves import inv, solve
 from fxforms.ops.linalg.triangles import cholesky, triangular_solve
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fxforms import ops
+from fxforms.core.masking import USES
 from fxforms.core.primitive import MultiPrimitive, Primitive, Pullback
 from fxforms.core.types import Array, ArrayType, Value
 from fxforms.ops.cotangents import Cotangent, dense
@@ -14,6 +15,7 @@ from fxforms.ops.families import add_terms, align_ranks
 from fxforms.ops.linalg.elimination import det_by_lu, slogdet_by_lu
 from fxforms.ops.linalg.matrices import (
     matrix_function,
+    only_where_read,
     per_matrix,
     real_dtype,
     real_part,
@@ -145,11 +147,13 @@ def _slogdet_jvp(tangents: Sequence[Value], a: Value) -> tuple[list[Value], list
 def _slogdet_vjp(needed: Sequence[bool], a: Value) -> tuple[list[Value], Pullback]:
     outs = slogdet(a)
 
-    def pullback(gs: Sequence[Cotangent]) -> list[Value]:
+    def pullback(gs: Sequence[Cotangent]) -> list[Cotangent]:
         to_sign, scale = map(dense, gs)
         if to_sign is not None and a.dtype.kind == "c":
             scale = add_terms([scale, ops.imag(to_sign * outs[0]) * 1j])
-        return [None if scale is None else per_matrix(scale) * _log_det_gradient(a)]
+        if scale is None:
+            return [None]
+        return [only_where_read(gs, a.ndim - 2, per_matrix(scale) * _log_det_gradient(a))]
 
     return outs, pullback
 
@@ -163,4 +167,5 @@ slogdet: MultiPrimitive = MultiPrimitive(
     jvp=_slogdet_jvp,
     vjp=_slogdet_vjp,
     decompose=slogdet_by_lu,
+    masking=USES,
 )

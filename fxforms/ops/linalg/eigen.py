@@ -1,9 +1,11 @@
 """Eigenvalues and, if `vectors`, eigenvectors.
 
-Only the vectors' derivatives divide by the gaps between the values, so the values' own first
-derivatives are finite where values repeat.
+The derivatives are those of a basis in which the matrix stays block diagonal, with one block for
+each cluster of repeated values. It is smooth, and for a value that does not repeat it holds the
+eigenvector.
 """
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,27 +13,97 @@ import numpy as np
 from fxforms import ops
 from fxforms.core.types import Array, ArrayType, Value
 from fxforms.ops.families import add_terms
+from fxforms.ops.linalg.clusters import (
+    Clusters,
+    cluster_labels,
+    noise_floor,
+    rounding_reach,
+    within_reach,
+)
+from fxforms.ops.linalg.derivatives import (
+    may_hold,
+    solve_sylvester,
+    with_derivative_of,
+)
+from fxforms.ops.linalg.factors import factorisation
 from fxforms.ops.linalg.matrices import (
     Phases,
     adjoint,
+    any_entry,
     as_column,
     as_row,
     diagonal,
     diagonal_mask,
     diagonal_matrix,
-    factorisation,
     hermitian_part,
-    inverse_gaps,
+    largest_size,
     per_matrix,
     product,
     real_dtype,
     real_part,
     sum_rows,
     transposed,
+    triangle_mask,
 )
-from fxforms.ops.linalg.solves import solve
+from fxforms.ops.linalg.solves import inv, solve
+from fxforms.ops.linalg.spectra import Spectrum
 
 _PARALLEL = 1 - 1e-6  # the cosine of an angle between two eigenvectors
+_REPEATED_VALUE = (
+    "The eigenvectors of a value that repeats, up to rounding, have no derivative, and the values "
+    "have second derivatives only in a smooth function that treats them alike. Read only the "
+    "vectors of distinct values, or use a function of the whole matrix, such as solve or expm."
+)
+
+
+class HermitianEigen(Spectrum, kind="eigh"):
+    @functools.cached_property
+    def _sides(self) -> tuple[Value, Value] | None:
+        if not self.is_moving:
+            return None
+        a, v = self.a, self.factors[1]
+        read = triangle_mask(a.shape[-1], self.options["lower"], False)
+        whole = hermitian_part(with_derivative_of(a, ops.where(read, a, adjoint(a))))
+        blocks = ops.where(self.clusters.same, product(adjoint(v), whole, v), 0)
+        return blocks, blocks
+
+    def _divided_by_gaps(self, x: Value) -> Value:
+        return solve_sylvester(x, self.clusters.inverse_gaps(self.constants[0]), self._sides)
+
+    def _phases(self) -> Phases:
+        v = self.factors[1]
+        return Phases.by_row(v, 0 if self.options["lower"] else v.shape[-1] - 1, ~self.tied)
+
+    def pushforward(self, da: Value, wanted: int) -> list[Value]:
+        v = self.factors[1]
+        moved = product(hermitian_part(da), v)
+        dw = real_part(sum_rows(ops.conj(v) * moved))
+        if wanted == 1:
+            return [dw]
+        dv = product(v, self._divided_by_gaps(product(adjoint(v), moved)))
+        if v.dtype.kind == "c":
+            dv = dv + v * self._phases().turn(dv)
+        return [dw, dv]
+
+    def adjoint(self, gs: Sequence[Value]) -> Value:
+        (gw, gv, *_), v = gs, self.factors[1]
+        terms = [None if gw is None else v * as_row(gw)]
+        if gv is not None:
+            if v.dtype.kind == "c":
+                gv = gv + self._phases().turn_adjoint(ops.conj(gv) * v)
+            terms.append(product(v, self._divided_by_gaps(product(adjoint(v), gv))))
+        return hermitian_part(product(add_terms(terms), adjoint(v)))
+
+    def undefined(self, position: int) -> Value | None:
+        return as_row(self.tied) if position else None
+
+    def block(self, da: Value) -> Value:
+        v = self.constants[1]
+        return ops.where(self.clusters.same, hermitian_part(product(adjoint(v), da, v)), 0)
+
+    def block_transpose(self, g: Value) -> Value:
+        v = self.constants[1]
+        return product(ops.conj(v), g, transposed(v))
 
 
 def _eigh(a: Array, *, lower: bool, vectors: bool) -> list[Array]:
@@ -44,35 +116,113 @@ def _infer_eigh(a: ArrayType, *, lower: bool, vectors: bool) -> list[ArrayType]:
     return [ArrayType(a.shape[:-1], real_dtype(a.dtype)), a][: 1 + vectors]
 
 
-def _hermitian_phases(v: Value, lower: bool) -> Phases:
-    return Phases.by_row(v, 0 if lower else v.shape[-1] - 1)
-
-
-def _eigh_pushforward(da: Value, wanted: int, w: Value, v: Value, *, lower: bool) -> list[Value]:
-    moved = product(hermitian_part(da), v)
-    dw = real_part(sum_rows(ops.conj(v) * moved))
-    if wanted == 1:
-        return [dw]
-    dv = product(v, inverse_gaps(w) * product(adjoint(v), moved))
-    if v.dtype.kind == "c":
-        dv = dv + v * _hermitian_phases(v, lower).turn(dv)
-    return [dw, dv]
-
-
-def _eigh_adjoint(gs: Sequence[Value], w: Value, v: Value, *, lower: bool) -> Value:
-    gw, gv = gs
-    terms = [None if gw is None else v * as_row(gw)]
-    if gv is not None:
-        if v.dtype.kind == "c":
-            gv = gv + _hermitian_phases(v, lower).turn_adjoint(ops.conj(gv) * v)
-        terms.append(product(v, inverse_gaps(w) * product(adjoint(v), gv)))
-    return hermitian_part(product(add_terms(terms), adjoint(v)))
-
-
 # It reads the `lower` or the upper triangle. Its derivatives take the matrix to stay Hermitian.
-eigh = factorisation(
-    "eigh", _eigh, _infer_eigh, pushforward=_eigh_pushforward, adjoint=_eigh_adjoint, vectors=True
-)
+eigh = factorisation("eigh", _eigh, _infer_eigh, HermitianEigen, _REPEATED_VALUE, vectors=True)
+
+
+class _GeneralEigen(Spectrum, kind="eig"):
+    @functools.cached_property
+    def _defective(self) -> Value:
+        """For each matrix, whether a repeated value has parallel vectors: slopes are infinite."""
+        w, v = self.constants
+        repeats = within_reach(w, rounding_reach(w)) & ~diagonal_mask(w.shape[-1])
+        if not may_hold(repeats):
+            return np.zeros(w.shape[:-1], bool)
+        return any_entry(repeats & ops.greater(ops.absolute(product(adjoint(v), v)), _PARALLEL))
+
+    def _invertible(self, v: Value) -> Value:
+        if not may_hold(self._defective):
+            return v
+        return ops.where(per_matrix(self._defective), np.eye(v.shape[-1], dtype=v.dtype), v)
+
+    @functools.cached_property
+    def _basis(self) -> Value:
+        return self._invertible(self.factors[1])
+
+    @functools.cached_property
+    def _conditions(self) -> Value:
+        """By how much each value magnifies a change of the matrix, and so its rounding."""
+        return ops.reshape_to(
+            largest_size(inv(self._invertible(self.constants[1]), check=False)),
+            self.constants[0].shape,
+        )
+
+    @functools.cached_property
+    def clusters(self) -> Clusters:
+        w = self.constants[0]
+        # The values of a badly scaled matrix are far more accurate than their conditions suggest.
+        furthest = largest_size(w) * float(np.finfo(w.dtype).eps) ** 0.25
+        magnified = ops.minimum(noise_floor(w) * self._conditions, furthest)
+        return Clusters(cluster_labels(w, rounding_reach(w) + magnified))
+
+    @functools.cached_property
+    def _nearly_defective(self) -> Value:
+        """For each matrix, whether rounding may be all that gives a repeated value its vectors."""
+        limit = float(np.finfo(self.constants[0].dtype).eps) ** -0.25
+        fragile = self.tied & ops.greater(self._conditions, limit)
+        return self._defective | any_entry(as_row(fragile))
+
+    @functools.cached_property
+    def _sides(self) -> tuple[Value, Value] | None:
+        if not self.is_moving:
+            return None
+        blocks = ops.where(self.clusters.same, self._rotated(self.a), 0)
+        return blocks, blocks
+
+    def _rotated(self, a: Value) -> Value:
+        v = self._basis
+        return solve(v, product(ops.astype(a, v.dtype), v), transpose=False, check=False)
+
+    def _unrotated(self, g: Value) -> Value:
+        v = self._basis
+        return solve(ops.conj(v), product(g, adjoint(v)), transpose=True, check=False)
+
+    def _phases(self) -> Phases:
+        # LAPACK makes the largest entry real. Of entries that tie for largest, this finds that one.
+        v = self._basis
+        largest = ops.argmax(transposed(ops.absolute(ops.real(v))))
+        anchors = ops.equal(np.arange(v.shape[-1])[:, None], as_row(largest))
+        return Phases(v, anchors & as_row(~self.tied))
+
+    def _stretch(self, overlap: Value) -> Value:
+        return as_row(ops.where(self.tied, 0, sum_rows(ops.real(overlap))))
+
+    def pushforward(self, da: Value, wanted: int) -> list[Value]:
+        v, rotated = self._basis, self._rotated(da)
+        if wanted == 1:
+            return [diagonal(rotated)]
+        gaps = self.clusters.inverse_gaps(self.constants[0])
+        dv = product(v, solve_sylvester(rotated, gaps, self._sides))
+        rescaled = self._phases().turn(dv) - self._stretch(ops.conj(v) * dv)
+        return [diagonal(rotated), dv + v * rescaled]
+
+    def adjoint(self, gs: Sequence[Value]) -> Value:
+        (gw, gv), v = gs, self._basis
+        terms = [None if gw is None else diagonal_matrix(gw)]
+        if gv is not None:
+            overlap = ops.conj(gv) * v
+            gv = gv + self._phases().turn_adjoint(overlap) - v * self._stretch(overlap)
+            gaps = ops.conj(self.clusters.inverse_gaps(self.constants[0]))
+            sides = self._sides and (adjoint(self._sides[0]),) * 2
+            terms.append(solve_sylvester(product(adjoint(v), gv), gaps, sides))
+        return self._unrotated(add_terms(terms))
+
+    def undefined(self, position: int) -> Value | None:
+        if position == 0:
+            return as_column(self._defective)
+        return as_row(self.tied) | per_matrix(self._nearly_defective)
+
+    def first_order_only(self) -> Value | None:
+        return as_column(self._nearly_defective)
+
+    def block(self, da: Value) -> Value:
+        return ops.where(self.clusters.same, self._rotated(da), 0)
+
+    def block_transpose(self, g: Value) -> Value:
+        return ops.conj(self._unrotated(ops.conj(g)))
+
+    def dual(self, block: Value) -> Value:
+        return transposed(block)
 
 
 def _infer_eig(a: ArrayType, *, vectors: bool) -> list[ArrayType]:
@@ -85,45 +235,13 @@ def _eig(a: Array, *, vectors: bool) -> list[Array]:
     return [out.astype(np.promote_types(a.dtype, np.complex64), copy=False) for out in outs]
 
 
-def _general_phases(v: Value) -> Phases:
-    # LAPACK makes the largest entry real. Of entries that tie for largest, this finds that one.
-    largest = ops.argmax(transposed(ops.absolute(ops.real(v))))
-    return Phases(v, ops.equal(np.arange(v.shape[-1])[:, None], as_row(largest)))
-
-
-def _nan_if_defective(w: Value, v: Value) -> Value:
-    """`v`, unless a repeated value has parallel vectors: slopes are then infinite, yet cancel."""
-    repeats = ops.equal(as_row(w), as_column(w)) & ~diagonal_mask(w.shape[-1])
-    parallel = ops.greater(ops.absolute(product(adjoint(v), v)), _PARALLEL)
-    defective = ops.reduce_any(repeats & parallel, axes=(v.ndim - 2, v.ndim - 1))
-    return v * ops.where(per_matrix(defective), np.nan, v.dtype.type(1))
-
-
-def _eig_pushforward(da: Value, wanted: int, w: Value, v: Value) -> list[Value]:
-    v = _nan_if_defective(w, v)
-    rotated = solve(v, product(ops.astype(da, v.dtype), v), transpose=False, check=False)
-    dw = diagonal(rotated)
-    if wanted == 1 or not w.size:
-        return [dw, None][:wanted]
-    dv = product(v, inverse_gaps(w) * rotated)
-    stretch = as_row(sum_rows(ops.real(ops.conj(v) * dv)))
-    return [dw, dv + v * (_general_phases(v).turn(dv) - stretch)]
-
-
-def _eig_adjoint(gs: Sequence[Value], w: Value, v: Value) -> Value:
-    gw, gv = gs
-    if not w.size:
-        return v
-    v = _nan_if_defective(w, v)
-    terms = [None if gw is None else diagonal_matrix(gw)]
-    if gv is not None:
-        overlap = ops.conj(gv) * v
-        gv = gv + _general_phases(v).turn_adjoint(overlap) - v * as_row(sum_rows(ops.real(overlap)))
-        terms.append(ops.conj(inverse_gaps(w)) * product(adjoint(v), gv))
-    return solve(ops.conj(v), product(add_terms(terms), adjoint(v)), transpose=True, check=False)
-
-
 # Its results are complex, whatever their values.
 eig = factorisation(
-    "eig", _eig, _infer_eig, pushforward=_eig_pushforward, adjoint=_eig_adjoint, vectors=True
+    "eig",
+    _eig,
+    _infer_eig,
+    _GeneralEigen,
+    f"{_REPEATED_VALUE} If a repeated value lacks a vector of its own, the matrix is defective, "
+    "and the values have no derivative either.",
+    vectors=True,
 )

@@ -5,16 +5,15 @@ solve, its derivatives and the determinant of one matrix all share one factorisa
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from fxforms import ops
 from fxforms.core.types import Array, ArrayType, Value
+from fxforms.ops.linalg.factors import Factors, factorisation
 from fxforms.ops.linalg.matrices import (
     adjoint,
     diagonal,
-    factorisation,
     product,
     real_dtype,
     require_square,
@@ -65,24 +64,26 @@ def _parted(factors: Value) -> tuple[Value, Value]:
     return triangle(factors, lower=True, strict=True) + unit, triangle(factors, lower=False)
 
 
-def _lu_pushforward(da: Value, wanted: int, factors: Value, order: Value, sign: Value) -> Any:
-    lower, upper = _parted(factors)
-    half = _divide(factors, _in_order(da, order), lower=True, transpose=False)
-    inner = transposed(_divide(factors, transposed(half), lower=False, transpose=True))
-    below, above = triangle(inner, lower=True, strict=True), triangle(inner, lower=False)
-    return [product(lower, below) + product(above, upper), None, None]
+class _Elimination(Factors, kind="lu"):
+    def pushforward(self, da: Value, wanted: int) -> list[Value]:
+        factors, order, _ = self.factors
+        lower, upper = _parted(factors)
+        half = _divide(factors, _in_order(da, order), lower=True, transpose=False)
+        inner = transposed(_divide(factors, transposed(half), lower=False, transpose=True))
+        below, above = triangle(inner, lower=True, strict=True), triangle(inner, lower=False)
+        return [product(lower, below) + product(above, upper), None, None]
 
-
-def _lu_adjoint(gs: Sequence[Value], factors: Value, order: Value, sign: Value) -> Value:
-    (lower, upper), g = _parted(factors), ops.or_zeros(gs[0], factors)
-    below = triangle(product(adjoint(lower), g), lower=True, strict=True)
-    inner = below + triangle(product(g, adjoint(upper)), lower=False)
-    half = transposed(_divide(factors, adjoint(inner), lower=False, transpose=False))
-    return _out_of_order(ops.conj(_divide(factors, half, lower=True, transpose=True)), order)
+    def adjoint(self, gs: Sequence[Value]) -> Value:
+        factors, order, _ = self.factors
+        (lower, upper), g = _parted(factors), ops.or_zeros(gs[0], factors)
+        below = triangle(product(adjoint(lower), g), lower=True, strict=True)
+        inner = below + triangle(product(g, adjoint(upper)), lower=False)
+        half = transposed(_divide(factors, adjoint(inner), lower=False, transpose=False))
+        return _out_of_order(ops.conj(_divide(factors, half, lower=True, transpose=True)), order)
 
 
 # L below the diagonal and U on and above it, the `order` with a[order] = L U, and its sign.
-lu = factorisation("lu", _lu, _infer_lu, pushforward=_lu_pushforward, adjoint=_lu_adjoint)
+lu = factorisation("lu", _lu, _infer_lu, _Elimination)
 
 
 def _doubled(x: Value) -> Value:

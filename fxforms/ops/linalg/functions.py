@@ -1,21 +1,30 @@
 """The pseudo-inverse and the exponential, which are smooth even where their factors are not."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 
 from fxforms import ops
-from fxforms.core.primitive import Pullback
-from fxforms.core.types import Array, ArrayType, Value
+from fxforms.core.types import Array, Value
+from fxforms.ops.linalg.clusters import Clusters
+from fxforms.ops.linalg.derivatives import may_hold
+from fxforms.ops.linalg.eigen import HermitianEigen
+from fxforms.ops.linalg.factors import Factors, known_factors
 from fxforms.ops.linalg.matrices import (
     adjoint,
+    as_column,
+    as_row,
     join_columns,
+    largest_size,
     matrix_function,
     per_matrix,
     product,
+    reciprocal_where,
     sum_entries,
     transposed,
 )
+from fxforms.ops.linalg.singular import svd
 
 
 def _pinv_tangent(a: Value, inverse: Value, da: Value) -> Value:
@@ -30,22 +39,48 @@ def _pinv_tangent(a: Value, inverse: Value, da: Value) -> Value:
     )
 
 
-def _pinv_jvp(tangents: Sequence[Value], out: Value, a: Value, *, cutoff: float) -> Value:
-    return _pinv_tangent(a, out, tangents[0])
+class _PseudoInverse(Factors, kind="pinv"):
+    """The pseudo-inverse of a matrix whose rank stays as it is."""
+
+    def pushforward(self, da: Value, wanted: int) -> list[Value]:
+        return [_pinv_tangent(self.a, self.factors[0], da)]
+
+    def adjoint(self, gs: Sequence[Value]) -> Value:
+        return _pinv_tangent(adjoint(self.a), adjoint(self.factors[0]), gs[0])
 
 
-def _pinv_vjp(position: int, out: Value, a: Value, *, cutoff: float) -> Pullback:
-    return lambda g: _pinv_tangent(transposed(a), transposed(out), g)
+class _TwoEigenspaces(HermitianEigen, kind="eigenspaces"):
+    """Eigenvectors in just two clusters, which a third constant labels."""
+
+    @functools.cached_property
+    def clusters(self) -> Clusters:
+        return Clusters(self.constants[2])
+
+    def pushforward(self, da: Value, wanted: int) -> list[Value]:
+        return [*super().pushforward(da, wanted), None]
 
 
-# Singular values up to `cutoff` times the largest count as zero, and derivatives assume they are.
-pinv = matrix_function(
-    "pinv",
-    lambda a, *, cutoff: np.linalg.pinv(a, cutoff),
-    lambda a, *, cutoff: ArrayType((*a.shape[:-2], a.shape[-1], a.shape[-2]), a.dtype),
-    jvp=_pinv_jvp,
-    vjp=_pinv_vjp,
-)
+def pinv(a: Value, cutoff: Value) -> Value:
+    """The pseudo-inverse without the singular values up to `cutoff` times the largest.
+
+    Its derivatives need only the space of the vectors that are dropped, which is smooth whatever
+    values repeat on either side of the cutoff.
+    """
+    if not a.size:
+        return adjoint(a)
+    if a.shape[-2] < a.shape[-1]:
+        return adjoint(pinv(adjoint(a), cutoff))
+    s, u, v = svd(ops.stop_gradient(a), complete=False, vectors=True)
+    largest = largest_size(s)
+    kept = ops.greater(s, as_column(cutoff) * largest)
+    inverse = product(v * as_row(reciprocal_where(kept, s)), adjoint(u))
+    if may_hold(~kept):
+        unit = reciprocal_where(ops.greater(largest, 0), largest)  # the squares might overflow
+        scaled = a * as_row(unit)
+        gram, squares = product(adjoint(scaled), scaled), ops.square(s * unit)
+        _, v, _ = known_factors(gram, squares, v, kept, kind=_TwoEigenspaces.kind, lower=True)
+        a = a - product(a, ops.where(as_row(kept), 0, v), adjoint(v))
+    return known_factors(a, inverse, kind=_PseudoInverse.kind)[0]
 
 
 def _expm(a: Array) -> Array:

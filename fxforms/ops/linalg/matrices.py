@@ -9,9 +9,9 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.core.masking import USES
-from fxforms.core.primitive import MultiPrimitive, Primitive, Pullback, Rule
+from fxforms.core.primitive import Primitive, Pullback, Rule
 from fxforms.core.types import Array, ArrayType, DType, Value
-from fxforms.ops.cotangents import Cotangent, dense
+from fxforms.ops.cotangents import Cotangent, Masked, dense, support
 
 
 def require_square(a: ArrayType) -> ArrayType:
@@ -80,6 +80,16 @@ def join_columns(left: Value, right: Value) -> Value:
     return ops.concatenate(left, right, axis=left.ndim - 1)
 
 
+def split_rows(a: Value, count: int) -> Sequence[Value]:
+    """The first `count` rows, and the others."""
+    parts: list[Value] = ops.split(a, sizes=(count, a.shape[-2] - count), axis=a.ndim - 2)
+    return parts
+
+
+def join_rows(*parts: Value) -> Value:
+    return ops.concatenate(*parts, axis=parts[0].ndim - 2)
+
+
 @functools.lru_cache(maxsize=32)
 def triangle_mask(size: int, lower: bool, strict: bool) -> Array:
     mask = np.tri(size, k=-strict, dtype=bool)
@@ -115,17 +125,18 @@ def identity_like(a: Value) -> Value:
     return ops.broadcast_to(np.eye(a.shape[-1], dtype=a.dtype), a.shape)
 
 
-def reciprocal_or_nan(x: Value) -> Value:
-    """1 / x, with NaN and no warning at zero: the result may well go unused."""
-    zero = ops.equal(x, 0)
-    return ops.where(zero, np.nan, 1 / ops.where(zero, 1, x))
+def reciprocal_where(mask: Value, x: Value) -> Value:
+    """1 / x inside the mask, and zero with no warning outside it."""
+    return ops.where(mask, 1 / ops.where(mask, x, 1), 0)
 
 
-def inverse_gaps(x: Value) -> Value:
-    """1 / (x[j] - x[i]) at [i, j]: zero on the diagonal, and NaN where two values are equal."""
-    on_diagonal = diagonal_mask(x.shape[-1])
-    gaps = ops.where(on_diagonal, 1, as_row(x) - as_column(x))
-    return ops.where(on_diagonal, 0, reciprocal_or_nan(gaps))
+def any_entry(mask: Value) -> Value:
+    return ops.reduce_any(mask, axes=(mask.ndim - 2, mask.ndim - 1))
+
+
+def largest_size(x: Value) -> Value:
+    """The largest absolute value along the last axis, which is kept with size 1."""
+    return as_column(ops.reduce_max(ops.absolute(x), axes=(x.ndim - 1,)))
 
 
 class Phases:
@@ -135,11 +146,12 @@ class Phases:
         parts = ops.real(vectors)
         # An entry near zero fixes no phase, and dividing by it would only magnify rounding.
         usable = anchors & ops.greater(ops.absolute(parts), np.finfo(parts.dtype).eps ** 0.5)
-        self._weights = ops.where(usable, 1 / ops.where(usable, parts, 1), 0)
+        self._weights = reciprocal_where(usable, parts)
 
     @classmethod
-    def by_row(cls, vectors: Value, row: int) -> "Phases":
-        return cls(vectors, (np.arange(vectors.shape[-2]) == row)[:, None])
+    def by_row(cls, vectors: Value, row: int, columns: Value) -> "Phases":
+        """For those `columns` that are true, the entry in this row is the real one."""
+        return cls(vectors, as_row(columns) & (np.arange(vectors.shape[-2]) == row)[:, None])
 
     def turn(self, tangent: Value) -> Value:
         """The multiple of each column to add to `tangent`, so that its real entry stays real."""
@@ -150,45 +162,40 @@ class Phases:
         return self._weights * as_row(sum_rows(ops.imag(overlap))) * 1j
 
 
-def factorisation(
-    name: str, impl: Rule, infer: Rule, *, pushforward: Rule, adjoint: Rule, **complete: Any
-) -> MultiPrimitive:
-    """An op that gives several factors of each matrix in one stack.
+def only_where_read(gs: Sequence[Cotangent], stack: int, share: Value) -> Cotangent:
+    """`share`, for just the matrices that have a result which was read.
 
-    Its derivatives are `pushforward(tangent, wanted, *factors)`, which gives the first `wanted`
-    tangents, and `adjoint(cotangents, *factors)`, which is the conjugate transpose, as in the
-    literature. They get the factors that the op gives with the parameters `complete`.
+    `gs` are the results' cotangents, whose first `stack` axes count the matrices. The others may
+    be singular, and their shares NaN.
     """
-
-    def factors(a: Value, params: dict[str, Any]) -> tuple[list[Value], int]:
-        return primitive(a, **{**params, **complete}), len(infer(a, **params))
-
-    def batch(batch: Any, a: Value, **params: Any) -> tuple[list[Value], list[bool]]:
-        outs = primitive(a, **params)
-        return outs, [True] * len(outs)
-
-    def jvp(tangents: Sequence[Value], a: Value, **params: Any) -> tuple[Any, Any]:
-        outs, wanted = factors(a, params)
-        return outs[:wanted], pushforward(tangents[0], wanted, *outs, **others(params))
-
-    def vjp(needed: Sequence[bool], a: Value, **params: Any) -> tuple[Any, Pullback]:
-        outs, wanted = factors(a, params)
-
-        def pullback(gs: Sequence[Cotangent]) -> list[Value]:
-            conjugates = [None if g is None else ops.conj(dense(g)) for g in gs]
-            conjugates += [None] * (len(outs) - wanted)
-            return [ops.conj(adjoint(conjugates, *outs, **others(params)))]
-
-        return outs[:wanted], pullback
-
-    def others(params: dict[str, Any]) -> dict[str, Any]:
-        return {key: value for key, value in params.items() if key not in complete}
-
-    primitive = MultiPrimitive(name, impl, infer, batch, jvp, vjp, masking=USES)
-    return primitive
+    read: Value = False
+    for g in gs:
+        if g is not None:
+            if not stack or (mask := support(g)) is None:
+                return share
+            read = read | ops.reduce_any(mask, axes=tuple(range(stack, mask.ndim)))
+    return Masked(per_matrix(read), share)
 
 
-def matrix_function(name: str, impl: Rule, infer: Rule, **rules: Any) -> Primitive:
+def matrix_by_matrix(vjp: Rule) -> Rule:
+    """A VJP rule for masked cotangents, from one for plain ones whose first operand is a stack."""
+
+    def rule(position: int, out: Value, a: Value, *others: Value, **params: Any) -> Pullback:
+        pullback, stack = vjp(position, out, a, *others, **params), a.ndim - 2
+        return lambda g: only_where_read([g], stack, pullback(dense(g)))
+
+    return rule
+
+
+def matrix_function(name: str, impl: Rule, infer: Rule, *, vjp: Rule, **rules: Any) -> Primitive:
     """An op with one operand and one result, for which a batch is just a longer stack."""
-    primitive = Primitive(name, impl, infer, lambda batch, a, **p: primitive(a, **p), **rules)
+    primitive = Primitive(
+        name,
+        impl,
+        infer,
+        lambda batch, a, **params: primitive(a, **params),
+        vjp=matrix_by_matrix(vjp),
+        masking=USES,
+        **rules,
+    )
     return primitive

@@ -1,197 +1,165 @@
-"""The QR and singular value decompositions.
+"""The QR decomposition.
 
-With `complete`, the tall factor is square. Its added columns are any basis of what the others leave
-out, so they have no derivative unless there is just one, and it is real.
+The columns of q come from the leading independent columns of the matrix. Any later column of the
+matrix, past the rank or past the rows, has no part in them, and its column of r is qᴴ times it.
 """
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 
 from fxforms import ops
-from fxforms.core.errors import UnsupportedError
-from fxforms.core.types import Array, ArrayType, Value
-from fxforms.ops.checks import check
+from fxforms.core.types import ArrayType, Value
 from fxforms.ops.families import add_terms
+from fxforms.ops.linalg.bases import Basis
+from fxforms.ops.linalg.clusters import relative_tolerance
+from fxforms.ops.linalg.derivatives import may_hold, with_derivative_of
+from fxforms.ops.linalg.factors import Factors, factorisation
 from fxforms.ops.linalg.matrices import (
-    Phases,
     adjoint,
     as_column,
     as_row,
+    diagonal,
     diagonal_mask,
-    factorisation,
     half_triangle,
     hermitian_part,
-    inverse_gaps,
-    join_columns,
     product,
-    real_dtype,
-    real_part,
-    reciprocal_or_nan,
-    split_columns,
-    sum_rows,
     transposed,
     triangle,
+    triangle_mask,
 )
 from fxforms.ops.linalg.triangles import divide_by_triangle
 
-_ARBITRARY_BASIS = (
-    "the result depends on the columns that svd(full_matrices=True) or qr(mode='complete') adds to "
-    "make a factor square. They are an arbitrary basis and have no derivative. Use "
-    "full_matrices=False or mode='reduced'; the projector onto them is I - Q @ Q.conj().T."
-)
+
+def _resized(x: Value, rows: int, columns: int) -> Value:
+    """The top left corner of `x`, padded with zeros where it is too small."""
+    for axis, size in ((x.ndim - 2, rows), (x.ndim - 1, columns)):
+        if size < x.shape[axis]:
+            x = ops.slice_axis(x, axis, range(size))
+        elif size > x.shape[axis]:
+            padding = ops.full(ops.resized(x.shape, axis, size - x.shape[axis]), 0, x.dtype)
+            x = ops.concatenate(x, padding, axis=axis)
+    return x
 
 
-class _Basis:
-    """Orthonormal columns, parted into those that the matrix determines and those added."""
+class _FullRank(Factors, kind="qr"):
+    """For independent columns. `q` may be complete, and `r` is square."""
 
-    def __init__(self, columns: Value, count: int) -> None:
-        complete = columns.shape[-1] > count
-        parts: Sequence[Value] = split_columns(columns, count) if complete else (columns, None)
-        self.thin, self._added = parts
-        self._unique = columns.shape[-1] == count + 1 and columns.dtype.kind == "f"
+    @functools.cached_property
+    def basis(self) -> Basis:
+        return Basis(self.factors[0], self.factors[1].shape[-1])
 
-    def complete_tangent(self, tangent: Value) -> Value:
-        if self._added is None:
-            return tangent
-        if self._unique:
-            return join_columns(
-                tangent, -product(self.thin, product(adjoint(tangent), self._added))
+    def thin_pushforward(self, da: Value) -> tuple[Value, Value]:
+        q, r = self.basis.thin, self.factors[1]
+        scaled = transposed(divide_by_triangle(r, transposed(da), lower=False, transpose=True))
+        growth = half_triangle(2 * hermitian_part(product(adjoint(q), scaled)), lower=False)
+        return scaled - product(q, growth), product(growth, r)
+
+    def thin_adjoint(self, gq: Value, gr: Value) -> Value:
+        q, r = self.basis.thin, self.factors[1]
+        terms = [
+            None if gr is None else product(triangle(gr, lower=False), adjoint(r)),
+            None if gq is None else -product(adjoint(q), gq),
+        ]
+        rotated = 2 * hermitian_part(half_triangle(add_terms(terms), lower=False))
+        scaled = add_terms([gq, product(q, rotated)])
+        return adjoint(divide_by_triangle(r, adjoint(scaled), lower=False))
+
+    def pushforward(self, da: Value, wanted: int) -> list[Value]:
+        dq, dr = self.thin_pushforward(da)
+        return [self.basis.complete_tangent(dq), dr]
+
+    def adjoint(self, gs: Sequence[Value]) -> Value:
+        gq, gr = gs
+        return self.thin_adjoint(None if gq is None else self.basis.thin_cotangent(gq), gr)
+
+
+class _AnyRank(Factors):
+    """The factors of a matrix of full rank, with constants in place of the later columns."""
+
+    def __init__(self, a: Value, constants: Sequence[Value], **options: bool) -> None:
+        q, r = constants
+        self._count = count = min(a.shape[-2:])
+        square = _resized(r, count, count)
+        sizes = ops.absolute(square)
+        floors = ops.reduce_max(sizes, axes=(a.ndim - 2,)) * relative_tolerance(a.dtype)
+        dependent = as_column(ops.less_equal(diagonal(sizes), floors))
+        self._past_rank = ops.reduce_any(
+            dependent & triangle_mask(count, False, False), axes=(a.ndim - 2,)
+        )
+        self._later = None
+        if a.shape[-1] > count or may_hold(self._past_rank):
+            self._later = ~_resized(as_row(~self._past_rank), 1, a.shape[-1])
+            square = ops.where(as_row(self._past_rank), diagonal_mask(count), square)
+        self._leading = _FullRank(self._leading_columns(a), [q, square])
+        self._upper = ~np.tri(count, a.shape[-1], -1, dtype=bool)
+        super().__init__(a, constants)
+
+    def _leading_columns(self, x: Value) -> Value:
+        if self._later is None:
+            return x
+        return _resized(ops.where(self._later, 0, x), x.shape[-2], self._count)
+
+    def _whole_r(self, leading: Value, later: Value) -> Value:
+        r = _resized(leading, *self._upper.shape)
+        if later is not None:
+            r = ops.where(self._later, ops.where(self._upper, later, 0), r)
+        return _resized(r, *self.constants[1].shape[-2:])
+
+    def differentiable(self) -> Sequence[Value]:
+        (q, square), thin = self._leading.factors, self._leading.basis.thin
+        later = None if self._later is None else product(adjoint(thin), self.a)
+        return [q, with_derivative_of(self._whole_r(square, later), self.constants[1])]
+
+    def pushforward(self, da: Value, wanted: int) -> list[Value]:
+        basis, later = self._leading.basis, None
+        dq, dr = self._leading.thin_pushforward(self._leading_columns(da))
+        if self._later is not None:
+            later = product(adjoint(dq), self.a) + product(adjoint(basis.thin), da)
+        return [basis.complete_tangent(dq), self._whole_r(dr, later)]
+
+    def adjoint(self, gs: Sequence[Value]) -> Value:
+        (gq, gr), basis, direct = gs, self._leading.basis, None
+        gq = None if gq is None else basis.thin_cotangent(gq)
+        if gr is not None:
+            gr = _resized(gr, *self._upper.shape)
+            if self._later is not None:
+                later = ops.where(self._later & self._upper, gr, 0)
+                gq = add_terms([gq, product(self.a, adjoint(later))])
+                direct, gr = product(basis.thin, later), self._leading_columns(gr)
+        leading = _resized(self._leading.thin_adjoint(gq, gr), *self.a.shape[-2:])
+        if self._later is None:
+            return leading
+        return ops.where(self._later, 0 if direct is None else direct, leading)
+
+    def undefined(self, position: int) -> Value | None:
+        arbitrary, count = self._past_rank, self._count
+        if not may_hold(arbitrary):
+            return None
+        if self.a.shape[-2] == count and self.a.dtype.kind == "f":
+            # The last column of a real square q is fixed by the others.
+            arbitrary = ops.where(
+                np.arange(count) < count - 1, arbitrary, ops.shift_in(arbitrary, 0)
             )
-        return join_columns(tangent, ops.full(self._added.shape, np.nan, tangent.dtype))
-
-    def thin_cotangent(self, g: Value) -> Value:
-        if self._added is None:
-            return g
-        g, to_added = split_columns(g, self.thin.shape[-1])
-        if self._unique:
-            return g - product(self._added, product(adjoint(to_added), self.thin))
-        unused = ops.equal(to_added, 0)
-        zeros = check(to_added, unused, error=UnsupportedError, message=_ARBITRARY_BASIS)
-        # A second derivative must see these zeros too, since theirs may not be zero.
-        return g + as_column(sum_rows(transposed(zeros)))
+        if position == 1:
+            return _resized(as_column(arbitrary) & self._upper, *self.constants[1].shape[-2:])
+        last = ops.slice_axis(arbitrary, arbitrary.ndim - 1, range(count - 1, count))
+        return self._leading.basis.complete_mask(arbitrary, last)
 
 
 def _infer_qr(a: ArrayType, *, complete: bool) -> list[ArrayType]:
     *stack, rows, columns = a.shape
-    inner = rows if complete else columns
+    inner = rows if complete else min(rows, columns)
     return [ArrayType((*stack, *shape), a.dtype) for shape in ((rows, inner), (inner, columns))]
 
 
-def _top_square(r: Value) -> Value:
-    return ops.slice_axis(r, r.ndim - 2, range(r.shape[-1])) if r.shape[-2] > r.shape[-1] else r
-
-
-def _qr_pushforward(da: Value, wanted: int, q: Value, r: Value, *, complete: bool) -> list[Value]:
-    basis, square = _Basis(q, r.shape[-1]), _top_square(r)
-    scaled = transposed(divide_by_triangle(square, transposed(da), lower=False, transpose=True))
-    growth = half_triangle(2 * hermitian_part(product(adjoint(basis.thin), scaled)), lower=False)
-    dr = product(growth, square)
-    if square is not r:
-        below = ops.full((*r.shape[:-2], r.shape[-2] - r.shape[-1], r.shape[-1]), 0, r.dtype)
-        dr = ops.concatenate(dr, below, axis=r.ndim - 2)
-    return [basis.complete_tangent(scaled - product(basis.thin, growth)), dr]
-
-
-def _qr_adjoint(gs: Sequence[Value], q: Value, r: Value, *, complete: bool) -> Value:
-    basis, square = _Basis(q, r.shape[-1]), _top_square(r)
-    gq, gr = gs
-    terms = []
-    if gr is not None:
-        terms.append(product(triangle(_top_square(gr), lower=False), adjoint(square)))
-    if gq is not None:
-        gq = basis.thin_cotangent(gq)
-        terms.append(-product(adjoint(basis.thin), gq))
-    rotated = 2 * hermitian_part(half_triangle(add_terms(terms), lower=False))
-    scaled = add_terms([gq, product(basis.thin, rotated)])
-    return adjoint(divide_by_triangle(square, adjoint(scaled), lower=False))
-
-
-# For matrices with no more columns than rows. Its derivatives need the columns to be independent.
 qr = factorisation(
     "qr",
     lambda a, *, complete: list(np.linalg.qr(a, "complete" if complete else "reduced")),
     _infer_qr,
-    pushforward=_qr_pushforward,
-    adjoint=_qr_adjoint,
-)
-
-
-def _svd(a: Array, *, complete: bool, vectors: bool) -> list[Array]:
-    if not vectors:
-        return [np.linalg.svd(a, compute_uv=False)]
-    u, s, vh = np.linalg.svd(a, full_matrices=complete)
-    return [s, u, vh.mT.conj()]
-
-
-def _infer_svd(a: ArrayType, *, complete: bool, vectors: bool) -> list[ArrayType]:
-    stack, count = a.shape[:-2], min(a.shape[-2:])
-    bases = [ArrayType((*stack, n, n if complete else count), a.dtype) for n in a.shape[-2:]]
-    return [ArrayType((*stack, count), real_dtype(a.dtype)), *(bases if vectors else [])]
-
-
-def _inverse_sums(s: Value, is_complex: bool) -> Value:
-    sums = as_row(s) + as_column(s)
-    if is_complex:
-        return reciprocal_or_nan(sums)
-    # A real vector cannot change its phase, so one singular value of zero does no harm.
-    return reciprocal_or_nan(ops.where(diagonal_mask(s.shape[-1]), 1, sums))
-
-
-def _svd_pushforward(
-    da: Value, wanted: int, s: Value, u: Value, v: Value, *, complete: bool
-) -> list[Value]:
-    if u.shape[-2] < v.shape[-2]:
-        ds, *swapped = _svd_pushforward(adjoint(da), wanted, s, v, u, complete=complete)
-        return [ds, *swapped[::-1]]
-    basis = _Basis(u, s.shape[-1])
-    u, moved = basis.thin, product(da, v)
-    ds = real_part(sum_rows(ops.conj(u) * moved))
-    if wanted == 1:
-        return [ds]
-    rotated = product(adjoint(u), moved)
-    even = hermitian_part(rotated)
-    together = even * inverse_gaps(s)
-    apart = (rotated - even) * _inverse_sums(s, u.dtype.kind == "c")
-    du, dv = product(u, together + apart), product(v, together - apart)
-    if u.shape != v.shape:
-        du = du + (moved - product(u, rotated)) * as_row(reciprocal_or_nan(s))
-    if u.dtype.kind == "c":
-        turn = Phases.by_row(v, 0).turn(dv)
-        du, dv = du + u * turn, dv + v * turn
-    return [ds, basis.complete_tangent(du), dv]
-
-
-def _svd_adjoint(gs: Sequence[Value], s: Value, u: Value, v: Value, *, complete: bool) -> Value:
-    to_s, gu, gv = gs
-    if u.shape[-2] < v.shape[-2]:
-        return adjoint(_svd_adjoint([to_s, gv, gu], s, v, u, complete=complete))
-    basis = _Basis(u, s.shape[-1])
-    terms = [None if to_s is None else basis.thin * as_row(to_s)]
-    if gu is not None or gv is not None:
-        gu = None if gu is None else basis.thin_cotangent(gu)
-        terms.append(_singular_vectors_adjoint(gu, ops.or_zeros(gv, v), s, basis.thin, v))
-    return product(add_terms(terms), adjoint(v))
-
-
-def _singular_vectors_adjoint(gu: Value, gv: Value, s: Value, u: Value, v: Value) -> Value:
-    """The cotangent of `da @ v` that comes from those of the vectors; `gu` may be `None`."""
-    if u.dtype.kind == "c":
-        overlaps = [
-            as_row(sum_rows(ops.conj(g) * x)) for g, x in ((gu, u), (gv, v)) if g is not None
-        ]
-        gv = gv + Phases.by_row(v, 0).turn_adjoint(add_terms(overlaps))
-    left = None if gu is None else product(adjoint(u), gu)
-    right = product(adjoint(v), gv)
-    together = add_terms([left, right]) * inverse_gaps(s)
-    apart = add_terms([left, -right]) * _inverse_sums(s, u.dtype.kind == "c")
-    inside = product(u, apart + hermitian_part(together - apart))
-    if gu is None or u.shape == v.shape:
-        return inside
-    return inside + (gu - product(u, left)) * as_row(reciprocal_or_nan(s))
-
-
-# The singular values s, then if `vectors` u and v, where a = u diag(s) vᴴ.
-svd = factorisation(
-    "svd", _svd, _infer_svd, pushforward=_svd_pushforward, adjoint=_svd_adjoint, vectors=True
+    _AnyRank,
+    "A column of the matrix depends on those before it, up to rounding. From there on, the columns "
+    "of Q and the rows of R are arbitrary and have no derivative. Read only the earlier ones, or "
+    "use lstsq or pinv.",
 )

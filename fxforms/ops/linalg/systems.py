@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
+from fxforms.core.masking import USES
 from fxforms.core.primitive import Batch, Primitive, Pullback, Rule
 from fxforms.core.types import Array, ArrayType, Value
 from fxforms.ops.families import add_terms, all_with_batch
-from fxforms.ops.linalg.matrices import product, require_square, transposed
+from fxforms.ops.linalg.matrices import matrix_by_matrix, product, require_square, transposed
 
 
 def checked(routine: Callable[..., Array], check: bool, *stacks: Array) -> Array:
@@ -73,5 +74,7 @@ def linear_solve(
 
         return to_b if position else to_a
 
-    primitive = Primitive(name, impl, infer, batch, jvp, vjp, decompose)
+    primitive = Primitive(
+        name, impl, infer, batch, jvp, matrix_by_matrix(vjp), decompose, masking=USES
+    )
     return primitive
