@@ -46,10 +46,10 @@ def orthogonal_factors(a):
 
 
 def second_derivatives_of_squares(a):
-    """Compiled, because eager code that sees no repeats leaves out the ops that handle them."""
+    """The identity is there for its repeated values, which bring in the ops that handle them."""
 
     def squares(a):
-        return np.sum(la.eigvalsh(hermitian(a)) ** 2)
+        return np.sum(la.eigvalsh(np.stack([hermitian(a), np.eye(3, dtype=a.dtype)])) ** 2)
 
     def along_a(f):
         return lambda b: fx.jvp(f, (b,), (a,))[1]
@@ -107,8 +107,8 @@ SAMPLES = [
     Sample("hermitian-complex", eigensystems, dominant("n", "n", kind=complexes), single=False),
     Sample(
         "hermitian-curvature",
-        fx.jit(second_derivatives_of_squares),
-        dominant("n", "n"),
+        second_derivatives_of_squares,
+        dominant(3, 3),
         order=1,
         reference=lambda a: (4 * hermitian(a), 2 * np.sum(hermitian(a) ** 2)),
     ),

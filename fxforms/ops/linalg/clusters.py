@@ -1,6 +1,7 @@
 """Which eigenvalues or singular values repeat, up to rounding."""
 
 import functools
+import math
 
 import numpy as np
 
@@ -19,7 +20,7 @@ def noise_floor(w: Value) -> Value:
 
 def relative_tolerance(dtype: DType) -> float:
     """Dividing by a relative gap smaller than this would leave under a quarter of the digits."""
-    return float(np.finfo(dtype).eps) ** 0.75
+    return math.pow(np.finfo(dtype).eps, 0.75)
 
 
 def rounding_reach(w: Value) -> Value:

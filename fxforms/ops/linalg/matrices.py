@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
-from fxforms.core.masking import USES
+from fxforms.core.masking import STOPS, USES, Masking
 from fxforms.core.primitive import Primitive, Pullback, Rule
 from fxforms.core.types import Array, ArrayType, DType, Value
 from fxforms.ops.cotangents import Cotangent, Masked, dense, support
@@ -187,6 +187,11 @@ def matrix_by_matrix(vjp: Rule) -> Rule:
     return rule
 
 
+def masking_of_stacks(a: Value, *others: Value, **params: Any) -> Masking:
+    """A lone matrix counts as soon as any of its result is read, so it needs no mask."""
+    return USES if a.ndim > 2 else STOPS
+
+
 def matrix_function(name: str, impl: Rule, infer: Rule, *, vjp: Rule, **rules: Any) -> Primitive:
     """An op with one operand and one result, for which a batch is just a longer stack."""
     primitive = Primitive(
@@ -196,6 +201,7 @@ def matrix_function(name: str, impl: Rule, infer: Rule, *, vjp: Rule, **rules: A
         lambda batch, a, **params: primitive(a, **params),
         vjp=matrix_by_matrix(vjp),
         masking=USES,
+        refine_masking=masking_of_stacks,
         **rules,
     )
     return primitive

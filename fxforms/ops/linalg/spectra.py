@@ -149,7 +149,7 @@ class _Probe(NamedTuple):
     def along(cls, spectrum: Spectrum, da: Value) -> "_Probe":
         w, clusters = spectrum.constants[0], spectrum.clusters
         block = spectrum.block(ops.stop_gradient(da))
-        on_diagonal = np.eye(*block.shape[-2:], dtype=bool)
+        on_diagonal = np.eye(block.shape[-2], block.shape[-1], dtype=bool)
         square = ops.slice_axis(block, block.ndim - 2, range(w.shape[-1]))
         dw = ops.astype(diagonal(square), w.dtype)
         coupling = block - ops.where(on_diagonal, as_row(dw), 0)

@@ -10,7 +10,13 @@ from fxforms.core.masking import USES
 from fxforms.core.primitive import Batch, Primitive, Pullback, Rule
 from fxforms.core.types import Array, ArrayType, Value
 from fxforms.ops.families import add_terms, all_with_batch
-from fxforms.ops.linalg.matrices import matrix_by_matrix, product, require_square, transposed
+from fxforms.ops.linalg.matrices import (
+    masking_of_stacks,
+    matrix_by_matrix,
+    product,
+    require_square,
+    transposed,
+)
 
 
 def checked(routine: Callable[..., Array], check: bool, *stacks: Array) -> Array:
@@ -75,6 +81,14 @@ def linear_solve(
         return to_b if position else to_a
 
     primitive = Primitive(
-        name, impl, infer, batch, jvp, matrix_by_matrix(vjp), decompose, masking=USES
+        name,
+        impl,
+        infer,
+        batch,
+        jvp,
+        matrix_by_matrix(vjp),
+        decompose,
+        masking=USES,
+        refine_masking=masking_of_stacks,
     )
     return primitive
