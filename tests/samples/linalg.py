@@ -49,7 +49,7 @@ def second_derivatives_of_squares(a):
     """The identity is there for its repeated values, which bring in the ops that handle them."""
 
     def squares(a):
-        return np.sum(la.eigvalsh(np.stack([hermitian(a), np.eye(3, dtype=a.dtype)])) ** 2)
+        return np.sum(la.eigvalsh(np.stack([hermitian(a), np.eye(3, dtype=a.dtype)]))[0] ** 2)
 
     def along_a(f):
         return lambda b: fx.jvp(f, (b,), (a,))[1]
