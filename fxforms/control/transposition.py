@@ -15,7 +15,7 @@ from fxforms.core.errors import UnsupportedError
 from fxforms.core.levels import Interpreter
 from fxforms.core.primitive import Primitive
 from fxforms.core.types import ArrayType, FlatFunction, Value, is_inexact
-from fxforms.interpreters.reverse import Reverse, ReverseTracer, Tape, record_with
+from fxforms.interpreters.reverse import Reverse, ReverseTracer, Tape, record
 from fxforms.ir.program import Program
 from fxforms.ops.checks import check
 from fxforms.ops.cotangents import dense
@@ -68,7 +68,7 @@ def transpose(
 
     def at(point: list[Value]) -> tuple[list[Value], Tape, bool]:
         interpreter = _Watching("vjp", lasting=False)
-        outs, tape = record_with(interpreter, rule, point, [*map(bool, needed)])
+        outs, tape = record(rule, point, [*map(bool, needed)], interpreter=interpreter)
         return outs, tape, interpreter.is_plainly_linear
 
     def probed(size: float) -> Tape:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from numpy import ndarray
+
 from fxforms.core.buffers import keep_freed_memory
 from fxforms.core.levels import Interpreter, Tracer, live_results
 from fxforms.core.masking import Masking, Need
@@ -77,7 +79,12 @@ class Result(Node):
             self._pull_structured(cotangent, pending)
             return
         for source, pullback in self.edges:
-            source.receive(pullback(cotangent), pending)
+            share = pullback(cotangent)
+            fits = type(share) is ndarray and share.dtype is source.dtype
+            if fits and share.shape == source.shape and source not in pending:
+                pending[source] = share  # what `receive` most often does, without the call
+            else:
+                source.receive(share, pending)
 
     def _pull_structured(self, cotangent: Cotangent, pending: dict[Node, Cotangent]) -> None:
         carry, needs, starts = self.masking.carry, self.masking.needs, self.masking.starts
@@ -183,7 +190,11 @@ class Reverse(lengths.Differentiating):
             x_source, x = x.node, x.value
         if type(y) is ReverseTracer and y.interpreter is self:
             y_source, y = y.node, y.value
-        out, rule = primitive.__call__(x, y), primitive.vjp
+        if isinstance(x, Tracer) or isinstance(y, Tracer):
+            out = primitive.__call__(x, y)
+        else:
+            out = primitive.impl(x) if y is None else primitive.impl(x, y)
+        rule = primitive.vjp
         if rule is None or out.dtype.kind not in "fc":
             return out
         edges = []
@@ -262,18 +273,14 @@ def record(
     needed: Sequence[int],
     name: str = "vjp",
     lasting: bool = False,
+    interpreter: Reverse | None = None,
 ) -> tuple[list[Value], Tape]:
     """Run `f`, and return its outputs and their pullback to the arguments that have a `Need`."""
-    return record_with(Reverse(name, lasting), f, args, needed)
-
-
-def record_with(
-    interpreter: Reverse, f: FlatFunction, args: Sequence[Value], needed: Sequence[int]
-) -> tuple[list[Value], Tape]:
     keep_freed_memory()
     inputs: list[Node | None] = []
     outputs: list[Node | None] = []
     outs, tracers = [], []
+    interpreter = interpreter or Reverse(name, lasting)
     for position, arg in enumerate(args):
         inputs.append(node := Node(arg, needed[position]) if needed[position] else None)
         tracers.append(ReverseTracer(interpreter, arg, node) if node else arg)

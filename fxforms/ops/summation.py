@@ -43,8 +43,7 @@ def _sequential_axes(shape: Shape, strides: Shape, axes: Shape, dtype: DType) ->
 
 def accurate_sum(x: Value, *, axes: Shape) -> Value:
     """`x` summed over sorted `axes`, in its own dtype."""
-    sequential = _sequential_axes(x.shape, x.strides, axes, x.dtype)
-    if not sequential:
+    if x.ndim < 2 or not (sequential := _sequential_axes(x.shape, x.strides, axes, x.dtype)):
         return np.add.reduce(x, axes, x.dtype.type)
     if x.dtype == np.float16:
         return np.add.reduce(x, axes, np.float64).astype(np.float16)

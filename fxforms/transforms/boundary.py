@@ -9,7 +9,7 @@ import numpy as np
 
 from fxforms.core.errors import MutationError
 from fxforms.core.foreign import offered_array
-from fxforms.core.levels import Tracer, live_interpreters, without_dead_levels
+from fxforms.core.levels import Tracer, inherited_interpreters, without_dead_levels
 from fxforms.core.pytree import LEAF, Tree, TreeSpec, flatten, leaf_paths
 from fxforms.core.types import Array, Value
 from fxforms.tensor.byte_order import is_swapped, set_order
@@ -69,7 +69,7 @@ class Input:
             self.swapped = leaf._swapped
         elif isinstance(leaf, np.ndarray):
             # An enclosing tape sees the ops on this value, and may save it.
-            self.value = value_of(leaf, bool(live_interpreters() and live_tapes()))
+            self.value = value_of(leaf, bool(inherited_interpreters() and live_tapes()))
             self.kind, self.layout = _ARRAY, layout_of(leaf)
             # A write to another library's array is judged afterwards, where it can be explained.
             self.refusal = None if leaf.flags.writeable or leaf is not given else READ_ONLY
