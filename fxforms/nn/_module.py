@@ -390,22 +390,27 @@ def check_module(caller: str, module: Any) -> None:
 def check_ties_survive(
     caller: str, module: Module, is_replaced: Callable[[Array], bool] = lambda array: True
 ) -> None:
-    """Refuse to replace a parameter or buffer that shares memory with another array of `module`.
+    """Refuse to replace either of a parameter and an array of `module` that shares its memory.
 
-    Replacements are matched by identity, so the other array would stop following this one.
+    Replacements are matched by identity, so the other array would stop following the parameter.
+    Buffers are not trained and may overlap each other, as shifted slices of one table do.
     """
     registered: list[tuple[str, Array]] = []
     attributes: list[tuple[str, Array]] = []
+    parameters: set[int] = set()
     for path, part in module._walk("", ()):
         acting = part._acting()
         if acting._bound_at:
             continue  # its arrays are a caller's arguments, which may overlap as they please
+        parameters.update(map(id, acting._parameters.values()))
         arrays = acting._parameters | acting._buffers
         registered += [(dotted(path, name), a) for name, a in arrays.items()]
         attributes += [
             (dotted(path, name), a) for name, a in vars(acting).items() if type(a) is np.ndarray
         ]
     for pair in overlapping_pairs(registered + attributes):
+        if parameters.isdisjoint(id(array) for _, array in pair):
+            continue
         replaceable = {id(array) for _, array in registered}
         if any(id(array) in replaceable and is_replaced(array) for _, array in pair):
             raise tied_through_view(caller, *(name for name, _ in pair))

@@ -100,3 +100,21 @@ def test_arrays_that_are_passed_in_may_overlap():
 
     w = np.ones((3, 4))
     assert fx.functional_call(Outer(), {"pair.first": w, "pair.child.second": w.T}) == 24
+
+
+@pytest.mark.parametrize("register", [nn.Module.register_buffer, setattr])
+def test_buffers_may_be_overlapping_slices_of_one_table(register):
+    class Schedule(nn.Module):
+        def __init__(self):
+            table = np.array([1.0, 2.0, 4.0])
+            self.scale = nn.Parameter(3.0)
+            self.register_buffer("current", table[1:])
+            register(self, "previous", table[:-1])
+
+        def forward(self):
+            return self.scale * self.current @ self.previous
+
+    model = Schedule()
+    func, params, buffers = fx.make_functional_with_buffers(model)
+    assert func(params, buffers) == fx.functional_call(model, model.state_dict()) == 30
+    assert copy.deepcopy(model)() == model.float()() == 30
