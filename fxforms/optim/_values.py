@@ -21,7 +21,7 @@ def checked_setting(value: Setting, valid: Value, rule: str) -> Setting:
 
 
 def is_half(x: Value) -> bool:
-    return bool(getattr(x, "dtype", None) == np.float16)
+    return hasattr(x, "dtype") and getattr(x.dtype, "type", None) is np.float16  # in any byte order
 
 
 def widened(x: Value) -> Value:

@@ -88,3 +88,11 @@ def test_steps_on_huge_gradients_have_derivatives(mode, derivative):
     g = np.float32([[1, 2], [3, -1]])
     expected = derivative(two_steps)(0.5, g.astype(float))
     assert_close(mode(derivative(two_steps))(np.float32(0.5), 1e22 * g), expected, 1e-4)
+
+
+@pytest.mark.parametrize("mode", [lambda f: f, fx.jit], ids=["eager", "jit"])
+def test_float16_is_widened_in_either_byte_order(mode):
+    swapped = np.dtype(np.float16).newbyteorder()
+    gradients = np.array([[0, 1e-3, 1, 6e-8, 65504]], swapped)
+    found = trained(optim.Adam(), np.ones(5, swapped), gradients, mode)
+    np.testing.assert_array_equal(found, np.float16([1, *[0.999] * 4]))
