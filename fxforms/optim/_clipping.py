@@ -21,6 +21,7 @@ from fxforms.transforms.grad import grad
 from fxforms.transforms.naming import label
 from fxforms.transforms.scan import scan
 from fxforms.transforms.vmap import vmap
+from fxforms.transforms.wrappers import pickled_as, wrapper_of
 
 _BLOCK = 2048  # elements in one dot product: few enough to stay accurate, and in the cache
 # A clipped gradient is this many units of rounding short of the bound, so it never rounds above it.
@@ -69,7 +70,8 @@ def clipped_grad_sum(
         )
         return result
 
-    return clipped_sum
+    recipe = clipped_grad_sum, (loss, max_norm), (("chunk_size", chunk_size),)
+    return pickled_as(wrapper_of(clipped_sum, name)(clipped_sum), recipe)
 
 
 def _clip_and_sum(grads: Tree, bound: Value, mask: Value | None) -> tuple[Tree, Value]:

@@ -14,6 +14,7 @@ Function: TypeAlias = Callable[..., Any]
 # only after its contents, which is too late for a function that refers to its own wrapper.
 Recipe: TypeAlias = tuple[Function, tuple[object, ...], tuple[tuple[str, object], ...]]
 Options = ParamSpec("Options")
+Made = TypeVar("Made")
 Result = TypeVar("Result", covariant=True)
 
 # These send the code of a function that the other process may have no way to import.
@@ -25,6 +26,8 @@ class Wrapper:
 
     _transform_label: str
     _recipe: Recipe
+    # `__get__` makes `inspect` take this for a builtin, wherever it does not follow `__wrapped__`.
+    __text_signature__ = "(*args, **kwargs)"
 
     def __get__(self, instance: object, owner: type | None = None) -> Self | types.MethodType:
         return self if instance is None else types.MethodType(self, instance)  # type: ignore[arg-type]
@@ -34,6 +37,12 @@ class Wrapper:
 
     def __reduce__(self) -> str | tuple[Callable[..., object], Recipe]:
         return name_to_pickle(self) or (_made_again, self._recipe)
+
+
+def pickled_as(wrapper: Made, recipe: Recipe) -> Made:
+    """`wrapper`, which pickle will make again by this call."""
+    vars(wrapper)["_recipe"] = recipe
+    return wrapper
 
 
 def _made_again(
@@ -87,8 +96,6 @@ def transform(make: Callable[Concatenate[Function, Options], Result]) -> Transfo
     def apply(*args: Any, **kwargs: Any) -> object:
         if not args and "f" not in kwargs:
             return functools.partial(apply, **kwargs)
-        wrapper = make(*args, **kwargs)
-        vars(wrapper)["_recipe"] = apply, args, tuple(kwargs.items())
-        return wrapper
+        return pickled_as(make(*args, **kwargs), (apply, args, tuple(kwargs.items())))
 
     return apply  # type: ignore[return-value]

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import fxforms as fx
+from fxforms.optim import clipped_grad_sum
 from tests.modes import assert_close
 
 x = np.array([1.0, 2.0])
@@ -143,3 +144,18 @@ def test_a_transformed_function_looks_like_the_original():
     assert (f.__name__, f.__doc__, repr(f)) == ("cubes", "Sums powers.", "<vmap(grad(cubes))>")
     assert inspect.signature(f) == inspect.signature(cubes)
     assert repr(fx.jit(functools.partial(f, n=2))) == "<jit(vmap(grad(cubes)))>"
+
+
+@pytest.mark.parametrize("outer", [lambda f: f, fx.jit], ids=["eager", "jit"])
+def test_a_clipped_sum_pickles_with_its_options(outer):
+    clipped = outer(clipped_grad_sum(loss=np.dot, max_norm=2.5, chunk_size=1))
+    total, norms = pickle.loads(pickle.dumps(clipped))(x, np.array([[3.0, 4.0], [1.0, 0.0]]))
+    assert_close(total, np.array([2.5, 2.0]))
+    assert_close(norms, np.array([5.0, 1.0]))
+
+
+@pytest.mark.parametrize("transform", [fx.grad, fx.vmap, fx.jit, fx.checkpoint, fx.hessian])
+def test_getfullargspec_takes_it_for_a_decorated_function(transform):
+    spec = inspect.getfullargspec(transform(cubes))
+    assert (spec.varargs, spec.varkw) == ("args", "kwargs")
+    assert inspect.signature(transform(cubes)) == inspect.signature(cubes)
