@@ -166,7 +166,8 @@ gamma = _ufunc("gamma", lambda g, out, x: g * out * digamma(x))
 
 def _in_stirling_range(x: Value, y: Value) -> tuple[Value, Value, Value]:
     """Where Stirling's series holds at both x and x + y, then x and y made harmless elsewhere."""
-    far = ops.greater(x, _STIRLING_START) & ops.greater(y, 0)
+    # Where y cancels most of x, log1p(y / x) would lose its accuracy.
+    far = ops.greater(ops.minimum(x, x + y), _STIRLING_START) & ops.greater(y, -0.5 * x)
     return far, ops.where(far, x, _STIRLING_START), ops.where(far, y, 1)
 
 
@@ -186,17 +187,24 @@ def _stirling_rest(x: Value) -> Value:
     return _series(terms, 1 / (x * x)) / x
 
 
+def _is_pole_of_gamma(x: Value) -> Value:
+    return ops.less_equal(x, 0) & ops.equal(x, ops.floor(x))
+
+
 def _betaln(x: Value, y: Value) -> Value:
     low, high = ops.minimum(x, y), ops.maximum(x, y)
     # For whole numbers, the poles of gamma(low) and gamma(low + high) cancel.
     cancel = ops.equal(low, ops.floor(low)) & ops.equal(high, ops.floor(high)) & (low + high <= 0)
-    x, y = ops.where(cancel & (high > 0), 1 - low - high, low), high
+    cancel = cancel & (high > 0) & ops.isfinite(low)
+    is_pole = (_is_pole_of_gamma(x) | _is_pole_of_gamma(y)) & ~cancel
+    x, y = ops.where(cancel, 1 - low - high, low), high
     large, small = ops.maximum(x, y), ops.minimum(x, y)
     far, start, step = _in_stirling_range(large, small)
     rise = (start - 0.5) * ops.log1p(step / start) + step * (ops.log(start + step) - 1)
     rise = rise + (_stirling_rest(start + step) - _stirling_rest(start))
     rise = ops.where(far, rise, gammaln(x + y) - gammaln(large))
-    return gammaln(small) - ops.where(far & ops.isinf(large), math.inf, rise)
+    rise = ops.where(far & ops.isinf(large), ops.copysign(math.inf, small), rise)
+    return ops.where(is_pole, math.inf, gammaln(small) - rise)
 
 
 def _like(x: Value, other: Value) -> Value:
