@@ -11,7 +11,7 @@ import pytest
 
 from fxforms.core.levels import PRIMITIVES
 from tests.programs.cases import draw_case, shrunk
-from tests.programs.coverage import cases_with
+from tests.programs.coverage import cases_with, cases_with_rules_of
 from tests.programs.survey import ROWS
 
 EFFORT = int(os.environ.get("FXFORMS_TEST_EFFORT", "1"))
@@ -36,6 +36,11 @@ def assert_some_pass(cases):
 @pytest.mark.parametrize("name", DRAWN)
 def test_a_program_that_depends_on_each_primitive(name):
     assert_some_pass(cases_with(DRAWN[name]))
+
+
+@pytest.mark.parametrize("name", DRAWN)
+def test_a_program_that_takes_the_rules_of_each_primitive(name):
+    assert_some_pass(cases_with_rules_of(DRAWN[name]))
 
 
 @pytest.mark.parametrize("name", ROWS)

@@ -13,8 +13,9 @@ import pytest
 from fxforms.core.levels import PRIMITIVES
 from tests.products.guarded import TARGETS
 from tests.programs.consumers import CONSUMERS
+from tests.programs.coverage import example_node
 from tests.programs.laws import compiling_for
-from tests.programs.sweep import check_pieces, draw_piece
+from tests.programs.sweep import check_pieces, draw_piece, pieces_with_numbers
 
 EFFORT = int(os.environ.get("FXFORMS_TEST_EFFORT", "1"))
 ELEMENTWISE = {name: op for name, op in PRIMITIVES.items() if op.family == "elementwise"}
@@ -27,12 +28,15 @@ def test_an_op_feeds_every_consumer(name, target, seed):
     rng = np.random.default_rng([zlib.crc32(name.encode()), target.vector_bytes, seed])
     with compiling_for(target), np.errstate(all="ignore"):
         pieces = {key: draw_piece(rng, ELEMENTWISE[name], f) for key, f in CONSUMERS.items()}
-        try:
-            check_pieces(pieces.values())
-        except Exception as error:
-            for consumer, piece in pieces.items():
-                try:
-                    check_pieces([piece])
-                except Exception as alone:
-                    error.add_note(f"into {consumer}, from {piece.text}: {alone}")
-            raise
+        check_pieces(pieces)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_ops_take_each_special_number_in_each_position(target):
+    """Rewrites and lowerings have cases of their own for these."""
+    rng = np.random.default_rng(target.vector_bytes)
+    with compiling_for(target), np.errstate(all="ignore"):
+        for name, op in ELEMENTWISE.items():
+            if len(example_node(op).inputs) > 1:
+                pieces = pieces_with_numbers(rng, op)
+                check_pieces({f"{name} {i}": piece for i, piece in enumerate(pieces)})

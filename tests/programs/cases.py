@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import math
 import warnings
 import zlib
 from dataclasses import dataclass, replace
@@ -89,27 +90,43 @@ def shrunk(case):
     return case
 
 
-def draw_case(seed, row=None, modes=None):
+def _draw_modes(rng, row):
+    count = max(row.dynamic, rng.choice(4, p=[0.45, 0.4, 0.13, 0.02]))
+    return [pick(rng, ["grad", "grad", "jvp"]) for _ in range(min(count, max(row.order, 1)))]
+
+
+def _draw_stack(rng, modes):
+    """The derivatives, with `vmap` and `jit` anywhere among them, and `jit` round them all."""
+    stack, sizes = list(map(Derivative, modes)), _BATCH_SIZES
+    for _ in range(rng.choice(3, p=[0.6, 0.33, 0.07])):
+        stack.insert(rng.integers(len(stack) + 1), Vmap(pick(rng, sizes), int(rng.integers(1000))))
+        sizes = _BATCH_SIZES[:3]
+    if stack and rng.random() < 0.15:
+        stack.insert(rng.integers(len(stack)), Jit())
+    return [*stack, Jit()]
+
+
+def _without_differences(stack, smoothness):
+    """No finite differences beyond this many derivatives. Two stand for any number."""
+    order = 0
+    for transform in stack:
+        if type(transform) is Derivative:
+            order += 1
+            transform = replace(transform, by_differences=smoothness >= min(order, 2))
+        yield transform
+
+
+def draw_case(seed, row=None, modes=None, in_double=False):
     """A case that holds `row`, under these modes of differentiation. By default both are drawn."""
     rng = np.random.default_rng(zlib.crc32(seed.encode()) if isinstance(seed, str) else seed)
     row = row or pick(rng, list(survey.ROWS.values()))
-    if modes is None:
-        count = max(row.dynamic, rng.choice(4, p=[0.45, 0.4, 0.13, 0.02]))
-        modes = [pick(rng, ["grad", "grad", "jvp"]) for _ in range(min(count, max(row.order, 1)))]
-    kinds, batch = list(modes), 1
-    if not row.dynamic:
-        for _ in range(rng.choice(3, p=[0.6, 0.33, 0.07])):
-            size = pick(rng, _BATCH_SIZES if batch == 1 else _BATCH_SIZES[:3])
-            kinds.insert(rng.integers(len(kinds) + 1), Vmap(size, int(rng.integers(1000))))
-            batch *= size
-        if kinds and rng.random() < 0.15:
-            kinds.insert(rng.integers(len(kinds)), Jit())
-        kinds.append(Jit())
-    is_large = len(modes) < 2 and rng.random() < 0.08
+    modes = _draw_modes(rng, row) if modes is None else modes
+    stack = list(map(Derivative, modes)) if row.dynamic else _draw_stack(rng, modes)
+    batch = math.prod(transform.size for transform in stack if type(transform) is Vmap)
+    is_large = len(modes) < 2 and not in_double and rng.random() < 0.08
+    in_double = in_double or row.dynamic or (modes and rng.random() < 0.5)
     style = Style(
-        precisions=_DOUBLE
-        if row.dynamic or (modes and rng.random() < 0.5)
-        else pick(rng, _PRECISIONS),
+        precisions=_DOUBLE if in_double else pick(rng, _PRECISIONS),
         elements=_LARGE // batch if is_large else max(_SMALL // batch, 100),
         nodes=(25 if is_large else 80) // (1 + len(modes)),
         differentiated=bool(modes),
@@ -118,10 +135,4 @@ def draw_case(seed, row=None, modes=None):
     with _silenced():
         program, rows = draw_program(rng, style, row)
     smoothness = min(row.order for row in rows) if style.precisions == _DOUBLE else 0
-    stack, order = [], 0
-    for kind in kinds:
-        if isinstance(kind, str):
-            order += 1
-            kind = Derivative(kind, by_differences=smoothness >= min(order, 2))
-        stack.append(kind)
-    return Case(program, tuple(stack), pick(rng, list(_TARGETS)))
+    return Case(program, tuple(_without_differences(stack, smoothness)), pick(rng, list(_TARGETS)))

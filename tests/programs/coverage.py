@@ -1,11 +1,12 @@
 """Finding the rows, and then the programs, that lead to a given primitive."""
 
 import functools
+from dataclasses import replace
 
 import fxforms as fx
 from tests.programs import survey
 from tests.programs.cases import draw_case
-from tests.programs.laws import Derivative
+from tests.programs.laws import Derivative, Vmap
 from tests.programs.listing import Input
 
 
@@ -43,3 +44,18 @@ def cases_with(primitive):
             case = draw_case(f"{primitive.name} {name} {attempt}", survey.ROWS[name], taken)
             if primitive in case.primitives():
                 yield case
+
+
+def cases_with_rules_of(primitive):
+    """Cases that differentiate and batch `primitive`, even one that only derivatives lead to.
+
+    Rules are the same whether or not they are compiled, so these cases are not.
+    """
+    for name, modes, _ in _uses_of(primitive):
+        row = survey.ROWS[name]
+        for attempt in range(5):
+            seed = f"rules of {primitive.name} {name} {attempt}"
+            case = draw_case(seed, row, (*modes, "jvp"), in_double=True)
+            *inner, last = (transform for transform in case.stack if type(transform) is Derivative)
+            if primitive in replace(case, stack=tuple(inner)).primitives():
+                yield replace(case, stack=(*inner, Vmap(3, attempt), last))

@@ -28,7 +28,8 @@ class Operand(NamedTuple):
     layout: str | None  # a constant has none
 
     def __str__(self):
-        return f"{self.layout or 'constant'} {self.values.dtype}{list(self.values.shape)}"
+        form = self.layout or f"constant {self.values.flat[0]}"
+        return f"{form} {self.values.dtype}{list(self.values.shape)}"
 
 
 class Piece(NamedTuple):
@@ -95,12 +96,16 @@ def _draw_operand(rng, form, dtype, shape):
     return Operand(values, None if form == "constant" else arrays.draw_layout(rng, shape))
 
 
-def _is_in_domain(op, operands):
+def _results(op, operands):
     try:
-        results = op(*(x.values for x in operands))
+        return op(*(x.values for x in operands))
     except ValueError:  # as for an integer to a negative power
-        return False
-    return results.dtype.kind not in "fc" or np.all(abs(results) < 1e3)
+        return None
+
+
+def _is_in_domain(op, operands):
+    results = _results(op, operands)
+    return results is not None and (results.dtype.kind not in "fc" or np.all(abs(results) < 1e3))
 
 
 def _draw_call(rng, primitive):
@@ -122,9 +127,7 @@ def _sometimes_with_nans(rng, operand):
     return operand
 
 
-def draw_piece(rng, primitive, consumer):
-    operands, params = _draw_call(rng, primitive)
-
+def _piece(primitive, operands, params, consumer):
     def produce(*xs):
         return released(apply(primitive, *xs, **params))
 
@@ -137,11 +140,43 @@ def draw_piece(rng, primitive, consumer):
     return Piece(function, inputs, f"{', '.join(map(str, operands))} {params or ''}")
 
 
-def check_pieces(pieces):
-    """Compiled as one program, since each compilation has a fixed cost."""
+def draw_piece(rng, primitive, consumer):
+    return _piece(primitive, *_draw_call(rng, primitive), consumer)
+
+
+def pieces_with_numbers(rng, primitive):
+    """The op with each special number in each position, once for floats and once for integers."""
+    for kinds in ("f", "iu"):
+        options = [dtypes for dtypes in signatures(primitive) if dtypes[-1].kind in kinds]
+        native = [dtypes for dtypes in options if dtypes[-1] in arrays.NATIVE_FLOATS]
+        numbers = {*arrays.SPECIAL_NUMBERS, *[np.inf, np.nan] * (kinds == "f")} if options else ()
+        positions = range(len(example_node(primitive).inputs))
+        for number, position in itertools.product(sorted(numbers, key=repr), positions):
+            dtypes = pick(rng, native or options)
+            operands = [_draw_operand(rng, "tensor", dtype, (1, 19)) for dtype in dtypes]
+            operands[position] = Operand(np.array(number).astype(dtypes[position]), None)
+            if _results(primitive, operands) is not None:
+                yield _piece(primitive, operands, {}, lambda produce, *xs: produce(*xs))
+
+
+def _check_together(pieces):
+    """As one program, since each compilation has a fixed cost."""
 
     def f(*xs):
         remaining = iter(xs)
         return [y for p in pieces for y in p.function(*itertools.islice(remaining, len(p.inputs)))]
 
     Jit().check(f, fx.jit(f), [given for piece in pieces for given in piece.inputs])
+
+
+def check_pieces(pieces):
+    """Compare compiled pieces with NumPy. They have names, so that a failure can say which."""
+    try:
+        _check_together(pieces.values())
+    except Exception as error:
+        for name, piece in pieces.items():
+            try:
+                _check_together([piece])
+            except Exception as alone:
+                error.add_note(f"{name}, from {piece.text}: {alone}")
+        raise
