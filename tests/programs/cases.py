@@ -9,13 +9,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-import fxforms as fx
 from tests.products.guarded import TARGETS
 from tests.programs import survey
 from tests.programs.arrays import LONG_SIZES, pick
-from tests.programs.draft import Style
+from tests.programs.draft import Style, unless_refused
 from tests.programs.generator import draw_program
-from tests.programs.laws import Derivative, Jit, Vmap, check_stack, compiling_for
+from tests.programs.laws import Derivative, Jit, Vmap, arrays_of, check_stack, compiling_for
 from tests.programs.listing import Listing
 
 _TARGETS = {target.id: target.values[0] for target in TARGETS}
@@ -31,9 +30,12 @@ _SMALL, _LARGE = 4000, 2 * LONG_SIZES[-1]  # elements in an array, over all samp
 _SHRINKING_CHECKS = 150
 
 
+@contextlib.contextmanager
 def _silenced():
-    """A row may call `debug_print`."""
-    return contextlib.redirect_stdout(io.StringIO())
+    """A row may call `debug_print`, or hold a `jit` that meets many signatures."""
+    with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*has been compiled")
+        yield
 
 
 @dataclass(frozen=True)
@@ -44,22 +46,19 @@ class Case:
 
     def check(self):
         """Whether it was checked to the end, rather than refused for an unknown layout."""
-        try:
-            with compiling_for(_TARGETS[self.target]), _silenced(), warnings.catch_warnings():
-                warnings.filterwarnings("ignore", ".*has been compiled")
-                check_stack(self.program, list(self.program.inputs.values()), self.stack)
-        except fx.TransformError as error:
-            if "layout" not in str(error):
-                raise
-            return False
-        return True
+        with unless_refused(), compiling_for(_TARGETS[self.target]), _silenced():
+            check_stack(self.program, list(self.program.inputs.values()), self.stack)
+            return True
+        return False
 
     def primitives(self):
         """Those that the results of the whole stack depend on."""
         f, inputs = self.program, list(self.program.inputs.values())
         for transform in self.stack:
             f, inputs = transform.wrap(f, inputs)
-        return {node.primitive for node in survey.live_nodes(f, [x.array() for x in inputs])}
+        with unless_refused(), _silenced():
+            return {node.primitive for node in survey.live_nodes(f, arrays_of(inputs))}
+        return set()
 
     def simpler(self):
         for position in range(len(self.stack)):

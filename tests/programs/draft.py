@@ -1,11 +1,13 @@
 """A program that is being drawn. Each line runs at once on plain arrays, to guide the next."""
 
+import contextlib
 import itertools
 import warnings
 from dataclasses import dataclass
 
 import numpy as np
 
+import fxforms as fx
 import fxforms.numpy as fnp
 from tests.programs import arrays
 from tests.programs.arrays import LAYOUTS, pick
@@ -27,6 +29,16 @@ class Style:
 
 class Rejected(Exception):
     """A step that NumPy refuses, or whose results would spoil those of later steps."""
+
+
+@contextlib.contextmanager
+def unless_refused():
+    """Ends the block quietly at the one refusal that a valid program may meet."""
+    try:
+        yield
+    except fx.TransformError as error:
+        if "layout" not in str(error):
+            raise
 
 
 class Draft:
@@ -100,14 +112,13 @@ class Draft:
     def attempt(self, step, *args):
         """Whether `step(draft, *args)` was accepted. If not, it leaves nothing behind."""
         before = dict(self.inputs), self.lines[:], self.rows[:], self.pool[:], self.depth
-        try:
+        with unless_refused(), contextlib.suppress(Rejected):
             step(self, *args)
-        except Rejected:
-            self.inputs, self.lines, self.rows, self.pool, self.depth = before
-            if not self.depth:  # it may have written before it failed
-                self.values = run(self.lines, {k: x.array() for k, x in self.inputs.items()})
-            return False
-        return True
+            return True
+        self.inputs, self.lines, self.rows, self.pool, self.depth = before
+        if not self.depth:  # it may have written before it failed
+            self.values = run(self.lines, {k: x.array() for k, x in self.inputs.items()})
+        return False
 
     def listing(self):
         """The program. A value that another line reads is seldom returned, so that they fuse."""
