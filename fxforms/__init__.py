@@ -9,6 +9,10 @@ from fxforms import random as random
 from fxforms import scipy as scipy
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import register_dataclass, tree_leaves, tree_map
+from fxforms.custom_rules.functions import custom_jvp, custom_vjp
+from fxforms.graph.differentiate import Gradient, differentiate
+from fxforms.graph.graph import Graph
+from fxforms.graph.make_fx import make_fx
 from fxforms.interpreters.anomalies import detect_anomaly
 from fxforms.nn._stateless import (
     functional_call,
@@ -19,18 +23,14 @@ from fxforms.nn._stateless import (
 from fxforms.tensor.tensor import Tensor
 from fxforms.transforms.checkpoint import checkpoint
 from fxforms.transforms.cond import cond
-from fxforms.transforms.custom import custom_jvp, custom_vjp
-from fxforms.transforms.differentiate import Gradient, differentiate
+from fxforms.transforms.explain import explain, make_loopnest
 from fxforms.transforms.grad import grad, grad_and_value, value_and_grad
-from fxforms.transforms.graph import Graph
-from fxforms.transforms.inspection import explain, make_loopnest
 from fxforms.transforms.jacobians import hessian, jacfwd, jacrev
 from fxforms.transforms.jit import jit
 from fxforms.transforms.jvp import hvp, jvp, linearize
-from fxforms.transforms.make_fx import make_fx
 from fxforms.transforms.opaque import debug_print, opaque
 from fxforms.transforms.pmap import pmap
-from fxforms.transforms.ravel import ravel_pytree
+from fxforms.transforms.ravel_pytree import ravel_pytree
 from fxforms.transforms.scan import scan
 from fxforms.transforms.values import dlevel, stop_gradient, sum_to_size
 from fxforms.transforms.vjp import vjp

@@ -3,18 +3,18 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fxforms.control.derived import batched, with_tangents
-from fxforms.control.flags import Flags, Needs, deinterleave, interleave, present
-from fxforms.control.halves import ConnectedPullback, Saving, halves
-from fxforms.control.layouts import layout_of, pack, unpack
-from fxforms.control.retracing import replay
 from fxforms.core.masking import PASSES
 from fxforms.core.primitive import Batch, MultiPrimitive, Pullback, Rule
 from fxforms.core.types import Value
 from fxforms.ir.executor import evaluate
+from fxforms.ir.flags import Flags, Needs, deinterleave, interleave, present
 from fxforms.ir.program import Program
 from fxforms.ir.structure import per_program
 from fxforms.ops.cotangents import Cotangent
+from fxforms.program_transforms.cotangent_forms import layout_of, pack, unpack
+from fxforms.program_transforms.derived import batched, with_tangents
+from fxforms.program_transforms.retrace import replay
+from fxforms.program_transforms.split import ConnectedPullback, Saving, halves
 
 
 def _calling(

@@ -4,19 +4,26 @@ from collections.abc import Sequence
 from typing import Any
 
 from fxforms import ops
-from fxforms.control.derived import batched, stacked, with_tangents
-from fxforms.control.flags import Flags, Needs, deinterleave, either, interleave, parts, present
-from fxforms.control.halves import ConnectedPullback, Halves, halves
-from fxforms.control.layouts import Layout, flat_types, join, layout_of, pack, unpack
-from fxforms.control.retracing import program_of, replay, share_closures
 from fxforms.control.samples import one_by_one, only_calls_python, select, stand_in
-from fxforms.control.stepping import stepper
 from fxforms.core.primitive import Batch, MultiPrimitive, Pullback
 from fxforms.core.types import FlatFunction, Value, type_of
 from fxforms.interpreters.tracing import trace
+from fxforms.ir.flags import Flags, Needs, deinterleave, either, interleave, parts, present
 from fxforms.ir.program import Program
+from fxforms.ir.python_code import stepper
 from fxforms.ir.structure import per_program
 from fxforms.ops.cotangents import Cotangent
+from fxforms.program_transforms.cotangent_forms import (
+    Layout,
+    flat_types,
+    join,
+    layout_of,
+    pack,
+    unpack,
+)
+from fxforms.program_transforms.derived import batched, stacked, with_tangents
+from fxforms.program_transforms.retrace import program_of, replay, share_closures
+from fxforms.program_transforms.split import ConnectedPullback, Halves, halves
 
 
 def branch(

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
-from fxforms.control.derived import stacked
-from fxforms.control.flags import Flags, Needs, chosen, parts, present, spread
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import concrete
 from fxforms.core.primitive import Batch, MultiPrimitive, Pullback
 from fxforms.core.types import ArrayType, FlatFunction, Value, is_inexact, type_of
 from fxforms.interpreters.forward import push_forward
 from fxforms.interpreters.reverse import record
+from fxforms.ir.flags import Flags, Needs, chosen, parts, present, spread
 from fxforms.ops.cotangents import Cotangent, dense
+from fxforms.program_transforms.derived import stacked
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from fxforms import ops
-from fxforms.control.flags import chosen, spread
-from fxforms.control.retracing import program_of
 from fxforms.control.scan import scan
 from fxforms.core.primitive import Batch
 from fxforms.core.types import ArrayType, FlatFunction, Value, type_of
+from fxforms.ir.flags import chosen, spread
 from fxforms.ir.program import Program
 from fxforms.ir.structure import all_nodes
 from fxforms.ops.families import pad_sample_rank
+from fxforms.program_transforms.retrace import program_of
 
 
 def select(active: Value, new: Value, old: Value) -> Value:

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
-from fxforms.control.derived import batched, instantiated, stacked, with_tangents
-from fxforms.control.flags import (
+from fxforms.core.masking import PASSES
+from fxforms.core.primitive import Batch, MultiPrimitive, Pullback
+from fxforms.core.types import ArrayType, Value
+from fxforms.ir.flags import (
     Flags,
     Needs,
     deinterleave,
@@ -20,17 +22,21 @@ from fxforms.control.flags import (
     parts,
     present,
 )
-from fxforms.control.halves import ConnectedPullback
-from fxforms.control.layouts import layout_of, pack, row_form, stacked_form, unpack
-from fxforms.control.reverse_step import loop_halves, reverse_step
-from fxforms.control.stepping import hoisted, loop_stepper, stepper
-from fxforms.core.masking import PASSES
-from fxforms.core.primitive import Batch, MultiPrimitive, Pullback
-from fxforms.core.types import ArrayType, Value
 from fxforms.ir.program import Program
+from fxforms.ir.python_code import hoisted, loop_stepper, stepper
 from fxforms.ir.structure import per_program
 from fxforms.ops.cotangents import Cotangent
 from fxforms.ops.families import with_batch
+from fxforms.program_transforms.cotangent_forms import (
+    layout_of,
+    pack,
+    row_form,
+    stacked_form,
+    unpack,
+)
+from fxforms.program_transforms.derived import batched, instantiated, stacked, with_tangents
+from fxforms.program_transforms.reverse_loop import loop_halves, reverse_step
+from fxforms.program_transforms.split import ConnectedPullback
 
 
 def _scan(

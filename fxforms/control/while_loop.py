@@ -8,8 +8,17 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.control.cond import branch
-from fxforms.control.derived import batched, instantiated
-from fxforms.control.flags import (
+from fxforms.control.samples import effects_in, one_by_one, only_calls_python, select, stand_in
+from fxforms.control.scan import batched_body, body_with_tangents, scan, widen
+from fxforms.core.errors import UnsupportedError
+from fxforms.core.levels import abstract_level, concrete, live_interpreters
+from fxforms.core.masking import USES
+from fxforms.core.primitive import Batch, MultiPrimitive, Pullback
+from fxforms.core.types import FlatFunction, Value, type_of
+from fxforms.interpreters.reverse import record
+from fxforms.interpreters.tracing import trace
+from fxforms.ir.executor import evaluate
+from fxforms.ir.flags import (
     Flags,
     Needs,
     chosen,
@@ -19,25 +28,16 @@ from fxforms.control.flags import (
     present,
     spread,
 )
-from fxforms.control.layouts import layout_of, pack, unpack
-from fxforms.control.retracing import replay, share_closures
-from fxforms.control.reverse_step import loop_halves, reverse_step
-from fxforms.control.samples import effects_in, one_by_one, only_calls_python, select, stand_in
-from fxforms.control.scan import batched_body, body_with_tangents, scan, widen
-from fxforms.control.stepping import loop_stepper, stepper
-from fxforms.core.errors import UnsupportedError
-from fxforms.core.levels import abstract_level, concrete, live_interpreters
-from fxforms.core.masking import USES
-from fxforms.core.primitive import Batch, MultiPrimitive, Pullback
-from fxforms.core.types import FlatFunction, Value, type_of
-from fxforms.interpreters.reverse import record
-from fxforms.interpreters.tracing import trace
-from fxforms.ir.executor import evaluate
 from fxforms.ir.passes import in_subprograms, remove_dead_code
 from fxforms.ir.program import Program, Var
+from fxforms.ir.python_code import loop_stepper, stepper
 from fxforms.ir.structure import per_program
 from fxforms.ops.cotangents import Cotangent
 from fxforms.ops.families import with_batch
+from fxforms.program_transforms.cotangent_forms import layout_of, pack, unpack
+from fxforms.program_transforms.derived import batched, instantiated
+from fxforms.program_transforms.retrace import replay, share_closures
+from fxforms.program_transforms.reverse_loop import loop_halves, reverse_step
 
 # How many past carries the backward pass holds at once. They suffice for 2 ** 31 steps.
 _SLOTS = 32

@@ -1,7 +1,8 @@
 """The toolkit for graphs. Each pass takes a `Graph`, and returns an equivalent one."""
 
-from fxforms.graph._ops import decomposition_table, ops, subprogram
-from fxforms.graph._passes import (
+from fxforms.graph.graph import Graph
+from fxforms.graph.op_functions import decomposition_table, ops, subprogram
+from fxforms.graph.passes import (
     decompose,
     fold_constants,
     merge_common_subexpressions,
@@ -11,7 +12,6 @@ from fxforms.graph._passes import (
     slice_differentiable,
 )
 from fxforms.ir.program import Const, Node, Var
-from fxforms.transforms.graph import Graph
 
 __all__ = [
     "Const",

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from fxforms.boundary.signature import depend_on
 from fxforms.core.errors import MutationError
 from fxforms.core.levels import live_interpreters
 from fxforms.core.types import Array
@@ -16,7 +17,6 @@ from fxforms.nn._shared_memory import overlapping_pairs, tied_through_view
 from fxforms.nn._stand_ins import original_if_outlived, stand_in_for
 from fxforms.nn._state import IncompatibleKeys, load_into
 from fxforms.tensor.convert import as_tensor, contains_tensor, is_traced, plain_array
-from fxforms.transforms.staging import depend_on
 
 # Parameters are plain ndarrays, so what marks one is that it is listed here.
 _marked: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fxforms.core.types import Array, Value
+from fxforms.custom_rules.functions import custom_jvp
 from fxforms.numpy._assembly import flat_unless_axis, with_rank
 from fxforms.numpy._dropped_zeros import shortened, trimmed, with_leading_zeros
 from fxforms.numpy._operands import along, array_of
@@ -18,7 +19,6 @@ from fxforms.numpy._registry import implements, name_of, static, tensor_from_num
 from fxforms.ops.undefined import undefined_in
 from fxforms.tensor.convert import map_nested, value_of
 from fxforms.tensor.tensor import Tensor
-from fxforms.transforms.custom import custom_jvp
 
 
 def _on_values(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

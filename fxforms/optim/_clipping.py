@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from fxforms.boundary.chunking import check_chunk_size
+from fxforms.boundary.naming import label
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import Tree, tree_leaves, tree_map
 from fxforms.core.types import DType, Value
@@ -15,10 +17,8 @@ from fxforms.ops.families import add_terms
 from fxforms.optim._values import checked_setting, is_half, widened
 from fxforms.tensor.convert import as_tensor, is_abstract, result_dtype
 from fxforms.tensor.tensor import Tensor
-from fxforms.transforms.chunking import check_chunk_size
 from fxforms.transforms.cond import cond
 from fxforms.transforms.grad import grad
-from fxforms.transforms.naming import label
 from fxforms.transforms.scan import scan
 from fxforms.transforms.vmap import vmap
 from fxforms.transforms.wrappers import pickled_as, wrapper_of

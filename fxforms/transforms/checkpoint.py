@@ -4,15 +4,15 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from fxforms.boundary.naming import label
+from fxforms.boundary.operands import Operands, no_writes, run
+from fxforms.boundary.trees import Exporter, Structure
+from fxforms.boundary.wrappers import transform, wrapper_of
 from fxforms.control.call import checkpoint as checkpoint_program
 from fxforms.core.errors import ConcretizationError
 from fxforms.core.types import Value, type_of
 from fxforms.interpreters.tracing import trace
 from fxforms.ir.passes import remove_dead_code
-from fxforms.transforms.naming import label
-from fxforms.transforms.operands import Operands, no_writes, run
-from fxforms.transforms.results import Exporter, Structure
-from fxforms.transforms.wrappers import transform, wrapper_of
 
 
 @transform

@@ -3,16 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from fxforms.control.cond import cond as cond_program
-from fxforms.control.retracing import share_closures
-from fxforms.core.levels import abstract_level, concrete
-from fxforms.core.pytree import Tree, tree_map
-from fxforms.core.types import ArrayType, Value, type_of
-from fxforms.interpreters.tracing import trace
-from fxforms.ir.passes import remove_dead_code
-from fxforms.tensor.convert import own_array
-from fxforms.transforms.naming import label
-from fxforms.transforms.operands import (
+from fxforms.boundary.naming import label
+from fxforms.boundary.operands import (
     Isolated,
     Operands,
     matched_result,
@@ -20,8 +12,16 @@ from fxforms.transforms.operands import (
     run,
     truth,
 )
-from fxforms.transforms.results import Exporter, Structure
-from fxforms.transforms.unification import giving, unify_all
+from fxforms.boundary.trees import Exporter, Structure
+from fxforms.boundary.unification import giving, unify_all
+from fxforms.control.cond import cond as cond_program
+from fxforms.core.levels import abstract_level, concrete
+from fxforms.core.pytree import Tree, tree_map
+from fxforms.core.types import ArrayType, Value, type_of
+from fxforms.interpreters.tracing import trace
+from fxforms.ir.passes import remove_dead_code
+from fxforms.program_transforms.retrace import share_closures
+from fxforms.tensor.convert import own_array
 
 
 def cond(

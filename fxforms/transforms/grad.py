@@ -3,15 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from fxforms.boundary.differentiated_call import Argnums, DifferentiatedCall, check_argnums
+from fxforms.boundary.naming import label
+from fxforms.boundary.trees import Exporter
+from fxforms.boundary.wrappers import transform, wrapper_of
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import describe
 from fxforms.core.types import Value, type_of
 from fxforms.interpreters.tracing import staged
 from fxforms.tensor.handle import Kind
-from fxforms.transforms.derivatives import Argnums, DifferentiatedCall, check_argnums
-from fxforms.transforms.naming import label
-from fxforms.transforms.results import Exporter
-from fxforms.transforms.wrappers import transform, wrapper_of
 
 
 @transform

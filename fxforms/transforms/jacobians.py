@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
+from fxforms.boundary.chunking import check_chunk_size, run_in_chunks
+from fxforms.boundary.differentiated_call import Argnums, DifferentiatedCall, check_argnums
+from fxforms.boundary.naming import label
+from fxforms.boundary.trees import Exporter
+from fxforms.boundary.wrappers import transform, wrapper_of
 from fxforms.core.errors import TransformError
 from fxforms.core.primitive import Batch
 from fxforms.core.types import ArrayType, Value, is_complex, type_of
 from fxforms.interpreters.tracing import staged
 from fxforms.ops.families import with_batch
-from fxforms.transforms.chunking import check_chunk_size, run_in_chunks
-from fxforms.transforms.derivatives import Argnums, DifferentiatedCall, check_argnums
-from fxforms.transforms.naming import label
-from fxforms.transforms.results import Exporter
-from fxforms.transforms.wrappers import transform, wrapper_of
 
 # Given a call and a chunk size, its flat outputs and one block for each output and each primal.
 Method = Callable[[DifferentiatedCall, int | None], tuple[Sequence[Value], list[list[Value]]]]

@@ -11,6 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from fxforms.boundary.call import Key
+from fxforms.boundary.naming import argument_name, dressed_as, label, positional_names
+from fxforms.boundary.signature import StagedCall, Trace
+from fxforms.boundary.wrappers import Wrapper, transform
 from fxforms.control.call import call as call_program
 from fxforms.control.call import compiled
 from fxforms.core import forking
@@ -22,10 +26,6 @@ from fxforms.interpreters.anomalies import run_observed
 from fxforms.ir.program import Program
 from fxforms.tensor import byte_order
 from fxforms.tensor.tensor import Tensor
-from fxforms.transforms.boundary import Key
-from fxforms.transforms.naming import argument_name, dressed_as, label, positional_names
-from fxforms.transforms.staging import StagedCall, Trace
-from fxforms.transforms.wrappers import Wrapper, transform
 
 _CACHED_TRACES = 256
 _RETRACES_BEFORE_WARNING = 8
@@ -178,7 +178,7 @@ class Jitted(Wrapper):
 
     def _add_shortcut(self, entry: _Entry, call: StagedCall) -> None:
         with forking.compiling:
-            from fxforms.transforms.shortcuts import make_shortcut
+            from fxforms.boundary.native_entry import make_shortcut
 
         executable = compiled(entry.trace.program, compile_program)
         entry.shortcut, entry.examined = make_shortcut(call, entry.trace, executable), True

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
+from fxforms.boundary.differentiated_call import DifferentiatedCall
+from fxforms.boundary.naming import label
+from fxforms.boundary.trees import Exporter, strong
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import Tree
 from fxforms.core.types import is_inexact, type_of
 from fxforms.interpreters.reverse import record
 from fxforms.ops.cotangents import dense
-from fxforms.transforms.derivatives import DifferentiatedCall
 from fxforms.transforms.grad import grad
-from fxforms.transforms.naming import label
-from fxforms.transforms.results import Exporter, strong
 
 
 def _call(name: str, f: Callable[..., Any], primals: Any, has_aux: bool) -> DifferentiatedCall:

@@ -7,6 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from fxforms.boundary.naming import label
+from fxforms.boundary.operands import Operands, matched_result, numeric_result, run
+from fxforms.boundary.trees import Exporter, Structure, strong
+from fxforms.boundary.unification import as_type, unify
+from fxforms.boundary.wrappers import transform, wrapper_of
 from fxforms.control import opaque as primitives
 from fxforms.core.errors import EscapedValueError, TransformError
 from fxforms.core.levels import Tracer, without_dead_levels
@@ -14,11 +19,6 @@ from fxforms.core.pytree import Tree, leaf_paths
 from fxforms.core.types import ArrayType, Value, type_of
 from fxforms.interpreters.tracing import trace
 from fxforms.tensor.handle import Kind
-from fxforms.transforms.naming import label
-from fxforms.transforms.operands import Operands, matched_result, numeric_result, run
-from fxforms.transforms.results import Exporter, Structure, strong
-from fxforms.transforms.unification import as_type, unify
-from fxforms.transforms.wrappers import transform, wrapper_of
 
 
 @transform

@@ -12,6 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fxforms.boundary.chunking import check_chunk_size, run_in_chunks
+from fxforms.boundary.naming import label
+from fxforms.boundary.operands import no_writes
+from fxforms.boundary.trees import Structure
+from fxforms.boundary.wrappers import transform, wrapper_of
 from fxforms.core.cores import usable_cores
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import live_interpreters
@@ -20,12 +25,7 @@ from fxforms.core.pytree import Tree, structure_key, tree_leaves
 from fxforms.core.types import Value, type_of
 from fxforms.interpreters.batching import run_batched
 from fxforms.tensor.convert import contains_tensor
-from fxforms.transforms.chunking import check_chunk_size, run_in_chunks
-from fxforms.transforms.naming import label
-from fxforms.transforms.operands import no_writes
-from fxforms.transforms.results import Structure
 from fxforms.transforms.vmap import MappedCall, check_dims
-from fxforms.transforms.wrappers import transform, wrapper_of
 
 # How many functions a worker remembers, each with its traces and compiled code.
 _KEPT_FUNCTIONS = 16

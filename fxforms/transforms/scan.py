@@ -7,19 +7,10 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
-from fxforms.control.retracing import recorded
-from fxforms.control.scan import scan as scan_program
-from fxforms.core.errors import TransformError
-from fxforms.core.pytree import Tree, flatten, leaf_paths
-from fxforms.core.types import ArrayType, Value
-from fxforms.tensor.byte_order import is_swapped
-from fxforms.tensor.convert import is_abstract, layout_of_any, own_array, value_of
-from fxforms.tensor.handle import Kind
-from fxforms.tensor.layout import Layout, strided
-from fxforms.transforms.advice import leaf_advice
-from fxforms.transforms.carry import Carry, traced_or_stepwise
-from fxforms.transforms.naming import label
-from fxforms.transforms.operands import (
+from fxforms.boundary.advice import leaf_advice
+from fxforms.boundary.carry import Carry, traced_or_stepwise
+from fxforms.boundary.naming import label
+from fxforms.boundary.operands import (
     mark_swapped,
     matched_result,
     no_writes,
@@ -28,7 +19,16 @@ from fxforms.transforms.operands import (
     run,
     tensors_over,
 )
-from fxforms.transforms.results import Exporter, Structure, is_numeric
+from fxforms.boundary.trees import Exporter, Structure, is_numeric
+from fxforms.control.scan import scan as scan_program
+from fxforms.core.errors import TransformError
+from fxforms.core.pytree import Tree, flatten, leaf_paths
+from fxforms.core.types import ArrayType, Value
+from fxforms.program_transforms.retrace import recorded
+from fxforms.tensor.byte_order import is_swapped
+from fxforms.tensor.convert import is_abstract, layout_of_any, own_array, value_of
+from fxforms.tensor.handle import Kind
+from fxforms.tensor.layout import Layout, strided
 
 _LIST_ADVICE = "A list is a container: convert it with np.array to loop over it."
 

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
+from fxforms.boundary.advice import REGISTER_ADVICE
+from fxforms.boundary.call import is_array
+from fxforms.boundary.trees import hidden_tensors
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import Tracer
 from fxforms.core.pytree import Tree, tree_map
 from fxforms.core.types import accumulator_dtype
 from fxforms.tensor.convert import as_tensor, is_traced, released, value_of
 from fxforms.tensor.tensor import FUNCTIONS, Tensor
-from fxforms.transforms.advice import REGISTER_ADVICE
-from fxforms.transforms.boundary import is_array
-from fxforms.transforms.results import hidden_tensors
 
 
 def stop_gradient(x: Tree) -> Tree:

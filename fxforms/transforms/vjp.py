@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+from fxforms.boundary.differentiated_call import DifferentiatedCall, vector_values
+from fxforms.boundary.naming import label
+from fxforms.boundary.trees import Exporter
 from fxforms.core.pytree import Tree
 from fxforms.core.types import type_of
-from fxforms.transforms.derivatives import DifferentiatedCall, vector_values
-from fxforms.transforms.naming import label
-from fxforms.transforms.results import Exporter
 
 
 def vjp(f: Callable[..., Any], *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:

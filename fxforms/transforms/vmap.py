@@ -7,6 +7,11 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
+from fxforms.boundary.advice import leaf_advice
+from fxforms.boundary.call import FlatCall, Input, Key, is_array
+from fxforms.boundary.chunking import check_chunk_size, run_in_chunks
+from fxforms.boundary.naming import argument_name, label
+from fxforms.boundary.wrappers import transform, wrapper_of
 from fxforms.core.errors import MutationError, TransformError
 from fxforms.core.primitive import Batch
 from fxforms.core.pytree import Tree, broadcast_prefix, leaf_paths, tree_leaves
@@ -15,11 +20,6 @@ from fxforms.ops.families import with_batch
 from fxforms.tensor.convert import own_array
 from fxforms.tensor.handle import Kind, Refusal
 from fxforms.tensor.layout import UNKNOWN, c_strides, strided
-from fxforms.transforms.advice import leaf_advice
-from fxforms.transforms.boundary import FlatCall, Input, Key, is_array
-from fxforms.transforms.chunking import check_chunk_size, run_in_chunks
-from fxforms.transforms.naming import argument_name, label
-from fxforms.transforms.wrappers import transform, wrapper_of
 
 _RANDOMNESS = ("error", "same", "different")
 

@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
-from fxforms.control.retracing import recorded, replay, share_closures
+from fxforms.boundary.carry import Carry, traced_or_stepwise
+from fxforms.boundary.naming import label
+from fxforms.boundary.operands import Isolated, run, truth
+from fxforms.boundary.trees import Exporter
 from fxforms.control.scan import scan as scan_program
 from fxforms.control.while_loop import repeat
 from fxforms.control.while_loop import while_loop as while_program
@@ -16,13 +19,10 @@ from fxforms.core.pytree import Tree
 from fxforms.core.types import Value, type_of
 from fxforms.interpreters.tracing import trace
 from fxforms.ir.passes import remove_dead_code
+from fxforms.program_transforms.retrace import recorded, replay, share_closures
 from fxforms.tensor.convert import is_abstract, value_of
 from fxforms.tensor.handle import Kind
 from fxforms.tensor.tensor import Tensor
-from fxforms.transforms.carry import Carry, traced_or_stepwise
-from fxforms.transforms.naming import label
-from fxforms.transforms.operands import Isolated, run, truth
-from fxforms.transforms.results import Exporter
 from fxforms.transforms.scan import whole_number
 
 

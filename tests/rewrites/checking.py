@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from fxforms.boundary.signature import StagedCall
 from fxforms.compiler.rewrites import optimize
 from fxforms.ir.executor import evaluate
 from fxforms.ir.structure import all_nodes
-from fxforms.transforms.staging import StagedCall
 
 
 def random(*shape, dtype=np.float64, seed=0):

@@ -13,8 +13,8 @@ from fxforms.compiler.rewrites import (
     scan_products,
     sparse_rows,
 )
-from fxforms.control.pruning import prune
 from fxforms.ir import simplify
+from fxforms.ir.dead_code import prune
 from fxforms.ir.program import Program
 from fxforms.ir.rewriter import RuleSet
 from fxforms.ir.structure import all_nodes

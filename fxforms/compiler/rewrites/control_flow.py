@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fxforms import ops
-from fxforms.control.flags import Item, chosen, parts
+from fxforms.ir.flags import Item, chosen, parts
 from fxforms.ir.passes import remove_dead_code, replace_nodes
 from fxforms.ir.program import Atom, Const, Node, Program, Var
 from fxforms.ir.rewriter import Replacement, Rewriter, rule

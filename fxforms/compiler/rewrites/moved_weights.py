@@ -8,13 +8,13 @@ import numpy as np
 from fxforms import ops
 from fxforms.compiler.rewrites.factors import Factor, Product, aligned, carrier, without
 from fxforms.compiler.rewrites.overflow_guards import everywhere, redone_unless
-from fxforms.control.flags import chosen, parts
-from fxforms.control.retracing import program_of
 from fxforms.control.scan import scan
 from fxforms.core.primitive import Primitive
 from fxforms.core.types import ArrayType, Value, type_of
+from fxforms.ir.flags import chosen, parts
 from fxforms.ir.program import Atom, Const
 from fxforms.ir.rewriter import Rewriter
+from fxforms.program_transforms.retrace import program_of
 
 _FLOAT64 = np.dtype(np.float64)
 _Total = Callable[[Rewriter, Product, str], Atom | None]

@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 
 from fxforms import ops
 from fxforms.control.cond import branch
-from fxforms.control.retracing import program_of
 from fxforms.core.types import Value
 from fxforms.ir.passes import in_subprograms
 from fxforms.ir.program import Atom, Node, Program
+from fxforms.program_transforms.retrace import program_of
 
 # A contraction sums over a label of these if it has taken over additions that the program wrote
 # apart. Other labels are letters, so the mark survives later rules, which keep labels.

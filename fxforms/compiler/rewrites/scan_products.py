@@ -13,7 +13,7 @@ from fxforms.compiler.rewrites.merging import (
     side_of_few_rows,
     unused_label,
 )
-from fxforms.control.flags import parts
+from fxforms.ir.flags import parts
 from fxforms.ir.program import Atom, Node, Program, Var
 from fxforms.ir.rewriter import Replacement, Rewriter, rule
 

@@ -12,8 +12,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from fxforms import ops
-from fxforms.control.flags import chosen
 from fxforms.core.types import Array, ArrayType, Shape
+from fxforms.ir.flags import chosen
 from fxforms.ir.program import Atom, Const, Node
 from fxforms.ir.rearrangements import padded
 from fxforms.ir.rewriter import Replacement, Rewriter, rule

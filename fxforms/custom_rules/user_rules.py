@@ -10,16 +10,8 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
-from fxforms.control.custom import Backward, JvpRule, VjpRule
-from fxforms.core.errors import TransformError
-from fxforms.core.levels import Tracer, live_interpreters
-from fxforms.core.pytree import Tree, describe, flatten, leaf_paths
-from fxforms.core.types import PYTHON_SCALARS, ArrayType, Value, is_inexact, type_of
-from fxforms.tensor.convert import layout_of_any, value_of
-from fxforms.tensor.handle import Kind
-from fxforms.tensor.layout import Layout
-from fxforms.transforms.naming import argument_name, positional_names
-from fxforms.transforms.operands import (
+from fxforms.boundary.naming import argument_name, positional_names
+from fxforms.boundary.operands import (
     Operands,
     matched_result,
     no_writes,
@@ -27,7 +19,15 @@ from fxforms.transforms.operands import (
     pair,
     run,
 )
-from fxforms.transforms.results import Exporter, Structure, is_numeric, strong
+from fxforms.boundary.trees import Exporter, Structure, is_numeric, strong
+from fxforms.core.errors import TransformError
+from fxforms.core.levels import Tracer, live_interpreters
+from fxforms.core.pytree import Tree, describe, flatten, leaf_paths
+from fxforms.core.types import PYTHON_SCALARS, ArrayType, Value, is_inexact, type_of
+from fxforms.custom_rules.primitive import Backward, JvpRule, VjpRule
+from fxforms.tensor.convert import layout_of_any, value_of
+from fxforms.tensor.handle import Kind
+from fxforms.tensor.layout import Layout
 
 
 @dataclass(eq=False)

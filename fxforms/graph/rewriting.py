@@ -3,17 +3,17 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from fxforms.control.retracing import recorded, replay
+from fxforms.boundary.operands import numeric_result, run
+from fxforms.boundary.unification import as_type, unify
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import PRIMITIVES
 from fxforms.core.types import Value, type_of
 from fxforms.interpreters.tracing import staged, trace
 from fxforms.ir.passes import in_subprograms, remove_dead_code
 from fxforms.ir.program import Atom, Const, Node, Program
+from fxforms.program_transforms.retrace import recorded, replay
 from fxforms.tensor.convert import result_tensor
 from fxforms.tensor.handle import Kind
-from fxforms.transforms.operands import numeric_result, run
-from fxforms.transforms.unification import as_type, unify
 
 Table = Mapping[str, Callable[..., Any]]
 # Gives a node's results from the values of its operands, or None to keep the node.

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+from fxforms.boundary.naming import label
+from fxforms.boundary.signature import StagedCall
+from fxforms.boundary.wrappers import transform, wrapper_of
 from fxforms.core import forking
 from fxforms.ir.program import Program
 from fxforms.transforms.jit import Jitted
-from fxforms.transforms.naming import label
-from fxforms.transforms.staging import StagedCall
-from fxforms.transforms.wrappers import transform, wrapper_of
 
 
 @transform

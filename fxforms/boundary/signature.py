@@ -7,6 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from fxforms.boundary.advice import REGISTER_ADVICE
+from fxforms.boundary.call import FlatCall, Key, is_array
+from fxforms.boundary.frozen_draws import warning_of_draws
+from fxforms.boundary.naming import argument_name
+from fxforms.boundary.trees import Structure, hidden_tensors, is_numeric
 from fxforms.core.errors import TransformError, UnsupportedError
 from fxforms.core.foreign import offers_array
 from fxforms.core.interrupts import call_with
@@ -25,11 +30,6 @@ from fxforms.tensor import byte_order
 from fxforms.tensor.convert import check_not_lookalike, is_traced, own_array
 from fxforms.tensor.handle import LayoutUses, WritableUses
 from fxforms.tensor.layout import Layout
-from fxforms.transforms.advice import REGISTER_ADVICE
-from fxforms.transforms.boundary import FlatCall, Key, is_array
-from fxforms.transforms.frozen_draws import warning_of_draws
-from fxforms.transforms.naming import argument_name
-from fxforms.transforms.results import Structure, hidden_tensors, is_numeric
 
 Guard = Callable[[], bool]
 

@@ -9,22 +9,22 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self, SupportsIndex
 
-from fxforms.control.custom import JvpRule, VjpRule, custom_rule
-from fxforms.control.retracing import levels_of
+from fxforms.boundary.naming import dressed_as, label
+from fxforms.boundary.operands import Operands
+from fxforms.boundary.trees import Exporter
+from fxforms.boundary.wrappers import name_to_pickle
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import Interpreter, live_interpreters
 from fxforms.core.pytree import tree_leaves
 from fxforms.core.types import Value
+from fxforms.custom_rules.primitive import JvpRule, VjpRule, custom_rule
+from fxforms.custom_rules.tracing import call_staged
+from fxforms.custom_rules.user_rules import RuleCall
 from fxforms.interpreters.batching import Batching
 from fxforms.interpreters.tracing import Tracing
+from fxforms.program_transforms.retrace import levels_of
 from fxforms.tensor.convert import contains_tensor
 from fxforms.tensor.tensor import Tensor
-from fxforms.transforms.naming import dressed_as, label
-from fxforms.transforms.operands import Operands
-from fxforms.transforms.results import Exporter
-from fxforms.transforms.rules import RuleCall
-from fxforms.transforms.staged_rules import call_staged
-from fxforms.transforms.wrappers import name_to_pickle
 
 
 class _UsesClosure(Exception):

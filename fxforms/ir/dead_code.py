@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from fxforms.control.flags import Flags, chosen, either, fixed_point, parts
+from fxforms.ir.flags import Flags, chosen, either, fixed_point, parts
 from fxforms.ir.passes import in_subprograms
 from fxforms.ir.program import Node, Program
 from fxforms.ir.structure import per_program

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fxforms.control.flags import Needs, fixed_point, parts
-from fxforms.control.halves import Halves, Saving, halves
-from fxforms.control.layouts import (
+from fxforms.core.types import ArrayType, Value
+from fxforms.interpreters.reverse import Tape
+from fxforms.ir.flags import Needs, fixed_point, parts
+from fxforms.ir.program import Program
+from fxforms.ops.cotangents import accumulate
+from fxforms.program_transforms.cotangent_forms import (
     DENSE,
     Form,
     Layout,
@@ -16,10 +19,7 @@ from fxforms.control.layouts import (
     row_form,
     unpack,
 )
-from fxforms.core.types import ArrayType, Value
-from fxforms.interpreters.reverse import Tape
-from fxforms.ir.program import Program
-from fxforms.ops.cotangents import accumulate
+from fxforms.program_transforms.split import Halves, Saving, halves
 
 
 def loop_halves(

@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
+from fxforms.boundary.advice import field_advice, leaf_advice
+from fxforms.boundary.call import FlatCall, Input, is_array
+from fxforms.boundary.trees import Exporter, Structure, is_numeric, strong
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import Tree, TreeSpec, flatten_like, leaf_paths
 from fxforms.core.types import ArrayType, Value, type_of
@@ -15,9 +18,6 @@ from fxforms.interpreters.reverse import record
 from fxforms.ops.cotangents import Cotangent, dense
 from fxforms.tensor.convert import own_array, value_as, value_of
 from fxforms.tensor.snapshots import may_change
-from fxforms.transforms.advice import field_advice, leaf_advice
-from fxforms.transforms.boundary import FlatCall, Input, is_array
-from fxforms.transforms.results import Exporter, Structure, is_numeric, strong
 
 Argnums = int | tuple[int, ...]
 

@@ -13,21 +13,28 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from fxforms.control.custom import JvpRule, StagedRule, TracedJvp, TracedVjp, VjpRule, custom_rule
-from fxforms.control.flags import chosen, parts, present
-from fxforms.control.retracing import share_closures
 from fxforms.core.errors import EscapedValueError, UnsupportedError
 from fxforms.core.interrupts import call_with
 from fxforms.core.levels import Interpreter, live_interpreters
 from fxforms.core.pytree import exact_key
 from fxforms.core.types import ArrayType, Value, type_of
+from fxforms.custom_rules.primitive import (
+    JvpRule,
+    StagedRule,
+    TracedJvp,
+    TracedVjp,
+    VjpRule,
+    custom_rule,
+)
+from fxforms.custom_rules.user_rules import RuleCall
 from fxforms.interpreters.tracing import StagedTracer, Tracing, trace
+from fxforms.ir.flags import chosen, parts, present
 from fxforms.ir.passes import remove_dead_code
 from fxforms.ir.program import Program, Var
 from fxforms.ir.structure import renamed, same_program
+from fxforms.program_transforms.retrace import share_closures
 from fxforms.tensor.convert import value_of
 from fxforms.tensor.tensor import Tensor
-from fxforms.transforms.rules import RuleCall
 
 Traced = tuple[Program, list[Value]]
 FlatRule = Callable[[RuleCall], VjpRule | JvpRule]

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+from fxforms.boundary.naming import label
+from fxforms.boundary.signature import StagedCall, depend_on
+from fxforms.boundary.wrappers import transform, wrapper_of
+from fxforms.graph.graph import Graph
+from fxforms.graph.interface import Interface
+from fxforms.graph.rewriting import Table, check_table, decomposed
 from fxforms.ir.structure import all_nodes
-from fxforms.transforms.graph import Graph
-from fxforms.transforms.interface import Interface
 from fxforms.transforms.jit import Jitted
-from fxforms.transforms.naming import label
-from fxforms.transforms.rewriting import Table, check_table, decomposed
-from fxforms.transforms.staging import StagedCall, depend_on
-from fxforms.transforms.wrappers import transform, wrapper_of
 
 
 @transform

@@ -9,6 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fxforms.boundary.call import FlatCall, Key
+from fxforms.boundary.naming import name_among, positional_names
+from fxforms.boundary.trees import Structure, is_numeric
 from fxforms.core.errors import TransformError
 from fxforms.core.foreign import is_foreign_array, offered_array
 from fxforms.core.pytree import LEAF, Tree, TreeSpec, exact_key, flatten, flatten_like, leaf_paths
@@ -18,9 +21,6 @@ from fxforms.tensor.byte_order import is_swapped
 from fxforms.tensor.convert import check_not_lookalike, own_array, value_of
 from fxforms.tensor.handle import Kind
 from fxforms.tensor.layout import Layout
-from fxforms.transforms.boundary import FlatCall, Key
-from fxforms.transforms.naming import name_among, positional_names
-from fxforms.transforms.results import Structure, is_numeric
 
 
 class Parameter(NamedTuple):

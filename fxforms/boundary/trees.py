@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fxforms.boundary.advice import leaf_advice
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import Tracer, live_interpreters, without_dead_levels
 from fxforms.core.pytree import Tree, flatten, leaf_paths
@@ -15,7 +16,6 @@ from fxforms.tensor.byte_order import is_swapped
 from fxforms.tensor.convert import NUMERIC_KINDS, contains_tensor, is_lookalike, kind_of, value_of
 from fxforms.tensor.handle import Kind
 from fxforms.tensor.tensor import Tensor
-from fxforms.transforms.advice import leaf_advice
 
 _NUMPY_TYPES = np.ndarray, np.generic
 _ARRAY = Kind.ARRAY

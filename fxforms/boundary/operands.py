@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
+from fxforms.boundary.naming import clarified
+from fxforms.boundary.trees import Structure, is_numeric
 from fxforms.core.errors import MutationError, TransformError
 from fxforms.core.levels import Interpreter, without_dead_levels
 from fxforms.core.primitive import Primitive
@@ -18,8 +20,6 @@ from fxforms.tensor.handle import Kind, Refusal
 from fxforms.tensor.layout import Layout
 from fxforms.tensor.tensor import Tensor
 from fxforms.tensor.unwrapping import ObjectArrays
-from fxforms.transforms.naming import clarified
-from fxforms.transforms.results import Structure, is_numeric
 
 
 class Operands:

@@ -4,14 +4,14 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from fxforms.control.pruning import prune
-from fxforms.control.regions import slice_regions
-from fxforms.graph._ops import decomposition_table
+from fxforms.boundary.naming import label
+from fxforms.graph.graph import Graph, check_graph
+from fxforms.graph.op_functions import decomposition_table
+from fxforms.graph.rewriting import Table, by_rule, check_table, decomposed, replaced
+from fxforms.graph.slicing import slice_regions
 from fxforms.ir import passes
+from fxforms.ir.dead_code import prune
 from fxforms.ir.simplify import simplify as simplify_program
-from fxforms.transforms.graph import Graph, check_graph
-from fxforms.transforms.naming import label
-from fxforms.transforms.rewriting import Table, by_rule, check_table, decomposed, replaced
 
 
 def _apply(name: str, graph: Graph, run: passes.Pass) -> Graph:

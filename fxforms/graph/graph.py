@@ -8,13 +8,13 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
-from fxforms.control.retracing import replay
 from fxforms.core.pytree import Tree
 from fxforms.core.types import Value
+from fxforms.graph.interface import Interface
+from fxforms.graph.source import python_source
 from fxforms.ir.dot import to_dot
 from fxforms.ir.program import Atom, Node, Program, Var
-from fxforms.transforms.graph_source import python_source
-from fxforms.transforms.interface import Interface
+from fxforms.program_transforms.retrace import replay
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

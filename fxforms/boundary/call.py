@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from fxforms.boundary.naming import argument_name, clarified
+from fxforms.boundary.overlaps import find_overlap, overlaps_itself
+from fxforms.boundary.trees import Exporter, Structure
 from fxforms.core.errors import MutationError
 from fxforms.core.foreign import offered_array
 from fxforms.core.levels import Tracer, inherited_interpreters, without_dead_levels
@@ -26,9 +29,6 @@ from fxforms.tensor.layout import layout_of
 from fxforms.tensor.snapshots import live_tapes
 from fxforms.tensor.tensor import Tensor
 from fxforms.tensor.unwrapping import ObjectArrays
-from fxforms.transforms.naming import argument_name, clarified
-from fxforms.transforms.overlaps import find_overlap, overlaps_itself
-from fxforms.transforms.results import Exporter, Structure
 
 Key = int | str  # an argument's position or keyword
 # Whether a leaf of the argument with this key becomes an input. If not, it is passed as it is.

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fxforms.control.flags import Flags
 from fxforms.core.types import Value
+from fxforms.ir.flags import Flags
 from fxforms.ir.program import Atom, Const, Node, Program, Var
 from fxforms.ir.structure import per_program
 

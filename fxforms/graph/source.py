@@ -6,12 +6,12 @@ from typing import Any
 
 import optree
 
+from fxforms.boundary.trees import Structure
 from fxforms.core.types import Value
+from fxforms.graph.interface import Interface
 from fxforms.ir.printer import Printer, as_tuple, indented, is_identifier
 from fxforms.ir.program import Const, Program
 from fxforms.tensor.tensor import Tensor
-from fxforms.transforms.interface import Interface
-from fxforms.transforms.results import Structure
 
 
 def python_source(

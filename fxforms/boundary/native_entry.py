@@ -14,14 +14,14 @@ from typing import Any, TypeAlias
 import numpy as np
 import optree
 
+from fxforms.boundary.call import Key
+from fxforms.boundary.signature import StagedCall, Trace
 from fxforms.compiler.runtime import patterns
 from fxforms.compiler.runtime.native import NativeFunction
 from fxforms.compiler.runtime.patterns import Pattern
 from fxforms.core.pytree import NAMESPACE, Tree, changes_in_place
 from fxforms.core.types import type_of
 from fxforms.tensor.handle import Kind
-from fxforms.transforms.boundary import Key
-from fxforms.transforms.staging import StagedCall, Trace
 
 # Takes a call's tuple of arguments and dict of keywords, and gives its result or `NotImplemented`.
 Shortcut: TypeAlias = Callable[[Any, Any], Any]

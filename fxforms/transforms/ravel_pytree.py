@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fxforms import ops
+from fxforms.boundary.advice import leaf_advice
+from fxforms.boundary.trees import is_numeric
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import Tree, TreeSpec, flatten, leaf_paths
 from fxforms.core.types import Array, ArrayType, DType, Value, type_of
 from fxforms.ops.checks import check
 from fxforms.tensor.convert import as_tensor, own_array, released, value_of
 from fxforms.tensor.tensor import Tensor
-from fxforms.transforms.advice import leaf_advice
-from fxforms.transforms.results import is_numeric
 
 
 def ravel_pytree(tree: Tree) -> tuple[Array | Tensor, Callable[[ArrayLike | Tensor], Tree]]:

@@ -12,18 +12,18 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from fxforms import ops
-from fxforms.control.derived import batched
-from fxforms.control.flags import Flags, Needs, chosen, parts, present, spread
-from fxforms.control.retracing import program_of, replay
-from fxforms.control.stepping import stepper
-from fxforms.control.transposition import transpose
 from fxforms.core.primitive import Batch, MultiPrimitive, Pullback
 from fxforms.core.types import Value, is_inexact, type_of
+from fxforms.custom_rules.transposition import transpose
 from fxforms.interpreters.forward import push_forward
 from fxforms.interpreters.reverse import record
+from fxforms.ir.flags import Flags, Needs, chosen, parts, present, spread
 from fxforms.ir.program import Program
+from fxforms.ir.python_code import stepper
 from fxforms.ops.cotangents import Cotangent, dense
 from fxforms.ops.families import add_terms
+from fxforms.program_transforms.derived import batched
+from fxforms.program_transforms.retrace import program_of, replay
 
 Backward: TypeAlias = Callable[[list[Value]], Sequence[Value | None]]
 

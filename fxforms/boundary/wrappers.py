@@ -7,7 +7,7 @@ import types
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeAlias, TypeVar, overload
 
-from fxforms.transforms.naming import dressed_as
+from fxforms.boundary.naming import dressed_as
 
 Function: TypeAlias = Callable[..., Any]
 # A transform, its arguments and its keywords. All are tuples, since pickle fills a mutable object

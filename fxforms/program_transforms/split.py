@@ -10,17 +10,24 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from fxforms.control.flags import Flags, Needs
-from fxforms.control.layouts import DENSE, Layout, flat_types, layout_of, pack, unpack
-from fxforms.control.retracing import replay
 from fxforms.core.primitive import Pullback
 from fxforms.core.types import ArrayType, Value, is_inexact
 from fxforms.interpreters.reverse import Tape, record
 from fxforms.interpreters.tracing import StagedTracer, Tracing
+from fxforms.ir.flags import Flags, Needs
 from fxforms.ir.passes import remove_dead_code
 from fxforms.ir.program import Atom, Node, Program, Var
 from fxforms.ir.structure import per_program
 from fxforms.ops.cotangents import Cotangent
+from fxforms.program_transforms.cotangent_forms import (
+    DENSE,
+    Layout,
+    flat_types,
+    layout_of,
+    pack,
+    unpack,
+)
+from fxforms.program_transforms.retrace import replay
 
 # What is saved rather than computed again: whatever takes work, the results of effects, or nothing.
 Saving: TypeAlias = Literal["work", "effects", "nothing"]

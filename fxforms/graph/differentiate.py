@@ -7,18 +7,18 @@ import operator
 from collections.abc import Iterable, Sequence
 
 from fxforms import ops
-from fxforms.control.flags import Flags, chosen, parts, present, spread
-from fxforms.control.halves import halves
-from fxforms.control.layouts import Layout, layout_of
-from fxforms.control.pruning import prune
 from fxforms.core.errors import TransformError
 from fxforms.core.types import Value, is_inexact
+from fxforms.graph.graph import Graph, check_graph
+from fxforms.graph.interface import Interface, flat_result
 from fxforms.interpreters.reverse import Tape
+from fxforms.ir.dead_code import prune
+from fxforms.ir.flags import Flags, chosen, parts, present, spread
 from fxforms.ir.program import Program
 from fxforms.ops.cotangents import dense
+from fxforms.program_transforms.cotangent_forms import Layout, layout_of
+from fxforms.program_transforms.split import halves
 from fxforms.tensor.handle import Kind
-from fxforms.transforms.graph import Graph, check_graph
-from fxforms.transforms.interface import Interface, flat_result
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -4,6 +4,11 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
+from fxforms.boundary.advice import leaf_advice
+from fxforms.boundary.frozen_draws import warning_of_draws
+from fxforms.boundary.operands import Isolated, matched_result, tensors_over
+from fxforms.boundary.trees import Exporter, Structure
+from fxforms.boundary.unification import as_type, giving, unify_all
 from fxforms.core.errors import ConcretizationError, TransformError
 from fxforms.core.levels import live_interpreters
 from fxforms.core.pytree import Tree, leaf_paths, tree_leaves, tree_map
@@ -15,11 +20,6 @@ from fxforms.tensor.byte_order import note_swapped
 from fxforms.tensor.convert import layout_of_any, own_array
 from fxforms.tensor.handle import LayoutUses
 from fxforms.tensor.layout import unknown_unless_flat
-from fxforms.transforms.advice import leaf_advice
-from fxforms.transforms.frozen_draws import warning_of_draws
-from fxforms.transforms.operands import Isolated, matched_result, tensors_over
-from fxforms.transforms.results import Exporter, Structure
-from fxforms.transforms.unification import as_type, giving, unify_all
 
 # From the carry and some further values, to the next carry and some further values.
 Step = Callable[[Tree, list[Value]], tuple[Tree, list[Value]]]

@@ -4,7 +4,11 @@ import functools
 from collections.abc import Sequence
 
 from fxforms import ops
-from fxforms.control.flags import (
+from fxforms.core.primitive import Batch
+from fxforms.core.types import ArrayType, Value
+from fxforms.interpreters.batching import run_batched
+from fxforms.interpreters.forward import push_forward
+from fxforms.ir.flags import (
     Flags,
     chosen,
     deinterleave,
@@ -13,14 +17,10 @@ from fxforms.control.flags import (
     present,
     spread,
 )
-from fxforms.control.retracing import program_of, replay
-from fxforms.core.primitive import Batch
-from fxforms.core.types import ArrayType, Value
-from fxforms.interpreters.batching import run_batched
-from fxforms.interpreters.forward import push_forward
 from fxforms.ir.program import Program
 from fxforms.ir.structure import per_program
 from fxforms.ops.families import with_batch
+from fxforms.program_transforms.retrace import program_of, replay
 
 
 def stacked(type: ArrayType, size: int) -> ArrayType:

@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fxforms import ops
-from fxforms.control.retracing import program_of, replay
+from fxforms.boundary.trees import Structure
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import leaf_paths
 from fxforms.core.types import ArrayType, Value
 from fxforms.ir.program import Program
+from fxforms.program_transforms.retrace import program_of, replay
 from fxforms.tensor.handle import Kind
-from fxforms.transforms.results import Structure
 
 Slot = tuple[ArrayType, Kind]
 

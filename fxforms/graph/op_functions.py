@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from fxforms.boundary.operands import numeric_result
+from fxforms.boundary.trees import Exporter
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import PRIMITIVES
 from fxforms.core.types import PYTHON_SCALARS, ArrayType, Value
 from fxforms.interpreters.tracing import trace
 from fxforms.ir.program import Program
 from fxforms.tensor.convert import result_tensor, value_of
-from fxforms.transforms.operands import numeric_result
-from fxforms.transforms.results import Exporter
 
 
 def _on_tensors(op: str, decomposed: bool, /, *operands: Any, **params: Any) -> Any:

@@ -1,0 +1,1 @@
+"""Transforms of whole programs: batch, differentiate, split and retrace."""
