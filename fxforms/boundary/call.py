@@ -1,21 +1,22 @@
 """The boundary of a transform: a user's function on pytrees, seen as a pure flat function."""
 
 import operator
-from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from fxforms.boundary.naming import argument_name, clarified
+from fxforms.boundary.errors import call_user
+from fxforms.boundary.export import Exporter
+from fxforms.boundary.naming import argument_name
 from fxforms.boundary.overlaps import find_overlap, overlaps_itself
-from fxforms.boundary.trees import Exporter, Structure
+from fxforms.boundary.trees import FlatTree, Slot, Taker
 from fxforms.core.errors import MutationError
 from fxforms.core.foreign import offered_array
 from fxforms.core.levels import Tracer, inherited_interpreters, without_dead_levels
-from fxforms.core.pytree import LEAF, Tree, TreeSpec, flatten, leaf_paths
+from fxforms.core.pytree import LEAF, Tree, flatten
 from fxforms.core.types import Array, Value
-from fxforms.tensor.byte_order import is_swapped, set_order
+from fxforms.tensor.byte_order import is_swapped
 from fxforms.tensor.convert import (
     NUMERIC_KINDS,
     contains_tensor,
@@ -28,11 +29,8 @@ from fxforms.tensor.handle import READ_ONLY, Kind, Memory, Refusal
 from fxforms.tensor.layout import layout_of
 from fxforms.tensor.snapshots import live_tapes
 from fxforms.tensor.tensor import Tensor
-from fxforms.tensor.unwrapping import ObjectArrays
 
 Key = int | str  # an argument's position or keyword
-# Whether a leaf of the argument with this key becomes an input. If not, it is passed as it is.
-Selector = Callable[[Key, Any], bool]
 
 _ARRAY_TYPES = frozenset({Tensor, np.ndarray, np.memmap})
 _AS_THEY_ARE = frozenset({Tensor, float, np.float64})
@@ -46,46 +44,41 @@ def is_array(leaf: Any) -> bool:
     return leaf.dtype.kind in NUMERIC_KINDS or contains_tensor(leaf)
 
 
-class Input:
-    """A leaf that the function gets as a tensor. A transform may change how that tensor looks."""
+class Input(Slot):
+    """The slot of an argument's leaf, with what it takes to write back to that leaf."""
 
-    __slots__ = ("key", "kind", "layout", "leaf", "position", "refusal", "swapped", "value")
+    __slots__ = ("given", "key", "leaf", "refusal", "value")
+    key: Key
+    refusal: Refusal | None
 
-    def __init__(self, key: Key, position: int, leaf: Any) -> None:
-        self.key = key
-        self.position = position  # among the leaves of its argument
-        self.swapped: bool | None = None
-        given = leaf
+    def __init__(self, given: Any, values: list[Value]) -> None:
+        self.given = leaf = given
+        self.swapped = None
         if type(leaf) not in _AS_THEY_ARE and (
             type(leaf) is not np.ndarray or leaf.dtype.isbuiltin != 1
         ):
             leaf = own_array(leaf)
             self.swapped = is_swapped(leaf) or None
-        self.leaf = leaf
-        self.refusal: Refusal | None
+        self.leaf = leaf  # `given`, or the ndarray that another library's array offers
         if type(leaf) is Tensor:
-            self.value = without_dead_levels(leaf._read())
+            value = without_dead_levels(leaf._read())
             self.kind, self.layout, self.refusal = leaf._kind, leaf._layout, leaf._refusal
             self.swapped = leaf._swapped
         elif isinstance(leaf, np.ndarray):
             # An enclosing tape sees the ops on this value, and may save it.
-            self.value = value_of(leaf, bool(inherited_interpreters() and live_tapes()))
+            value = value_of(leaf, bool(inherited_interpreters() and live_tapes()))
             self.kind, self.layout = _ARRAY, layout_of(leaf)
             # A write to another library's array is judged afterwards, where it can be explained.
             self.refusal = None if leaf.flags.writeable or leaf is not given else READ_ONLY
         else:
-            self.value, self.kind = value_of(leaf), kind_of(leaf)
+            value, self.kind = value_of(leaf), kind_of(leaf)
             self.layout = self.refusal = None
+        self.value, self.shape, self.dtype = value, value.shape, value.dtype
+        values.append(value)
 
-    def tensor(self, value: Value) -> Tensor:
-        tensor = Tensor(value, self.kind, self.layout)
-        if self.refusal is not None:
-            tensor._refusal = self.refusal
-        if self.swapped is not None:
-            set_order(tensor, self.swapped)
-        if type(value) is np.ndarray:
-            tensor._memory = _BORROWED
-        return tensor
+
+def take_array(leaf: object, values: list[Value]) -> Input | None:
+    return Input(leaf, values) if is_array(leaf) else None
 
 
 class FlatCall:
@@ -96,7 +89,7 @@ class FlatCall:
     hands it to an interpreter, and gives what comes out to `finish`.
     """
 
-    result: Structure
+    result: FlatTree
 
     def __init__(
         self,
@@ -104,35 +97,28 @@ class FlatCall:
         f: Callable[..., Any],
         args: Sequence[Tree],
         kwargs: Mapping[str, Tree],
-        select: Selector,
-        untouched: Collection[Key] = (),
+        taker_for: Callable[[Key], Taker | None],
     ) -> None:
-        """The arguments whose keys are in `untouched` are passed without being looked into."""
+        """Each argument's taker makes its `Input`s. One with no taker is not looked into."""
         self.name, self.f, self.args, self.kwargs = name, f, args, kwargs
         self.inputs: list[Input] = []
         self.values: list[Value] = []  # those of the inputs
-        self.trees: dict[Key, tuple[list[Any], TreeSpec]] = {}
+        self.trees: dict[Key, FlatTree] = {}
         self.written: list[int] = []  # positions in `inputs`
+        input: Any
         for key, argument in self.arguments() if kwargs else enumerate(args):
-            if key not in untouched:
-                leaves, _ = self.trees[key] = flatten(argument)
-                for position, leaf in enumerate(leaves):
-                    if select(key, leaf):
-                        self.inputs.append(input := Input(key, position, leaf))
-                        self.values.append(input.value)
-
-    def inputs_by_argument(self) -> defaultdict[Key, list[Input]]:
-        groups = defaultdict[Key, list[Input]](list)
-        for input in self.inputs:
-            groups[input.key].append(input)
-        return groups
+            if take := taker_for(key):
+                tree = self.trees[key] = FlatTree(argument, self.values, take)
+                for input in tree.slots:
+                    input.key = key
+                    self.inputs.append(input)
 
     def arguments(self) -> list[tuple[Key, Tree]]:
         return [*enumerate(self.args), *self.kwargs.items()]
 
     def leaf_name(self, key: Key, position: int) -> str:
         """How the function's own code would name a leaf, such as `params['bias']`."""
-        return argument_name(self.f, key) + leaf_paths(self.trees[key][1])[position]
+        return argument_name(self.f, key) + self.trees[key].path(position)
 
     def input_name(self, input: Input) -> str:
         return self.leaf_name(input.key, input.position)
@@ -142,28 +128,23 @@ class FlatCall:
         tensors: list[Tensor] = []
         containers: dict[Key, list[Any]] = {}  # the leaves of each that holds an input
         for position, input in enumerate(self.inputs):
-            tensors.append(tensor := input.tensor(values[position]))
+            tensors.append(tensor := input.tensor(value := values[position], input.refusal))
+            if type(value) is np.ndarray:
+                tensor._memory = _BORROWED
             key = input.key
             if key in containers:
                 containers[key][input.position] = tensor
-            elif self.trees[key][1] is LEAF and type(key) is int:
+            elif self.trees[key].spec is LEAF and type(key) is int:
                 args[key] = tensor
             else:
-                containers[key] = self.trees[key][0].copy()
+                containers[key] = self.trees[key].leaves.copy()
                 containers[key][input.position] = tensor
         given: Any
         for key in containers:
             given = args if type(key) is int else kwargs
-            given[key] = self.trees[key][1].unflatten(containers[key])
+            given[key] = self.trees[key].spec.unflatten(containers[key])
         outs: list[Value] = []
-        object_arrays = ObjectArrays.count
-        try:
-            self.result = self.take_apart(self.f(*args, **kwargs), outs)
-        except Exception as error:
-            found = clarified(error, self.name, ObjectArrays.count != object_arrays)
-            if found is error:
-                raise
-            raise found from None
+        self.result = self.take_apart(call_user(self.name, self.f, *args, **kwargs), outs)
         for key in containers:
             given = args if type(key) is int else kwargs
             self._check_container(key, given[key], containers[key])
@@ -174,12 +155,12 @@ class FlatCall:
                 outs.append(tensor._read())
         return outs
 
-    def take_apart(self, result: Tree, values: list[Value]) -> Structure:
-        return Structure(result, values)
+    def take_apart(self, result: Tree, values: list[Value]) -> FlatTree:
+        return FlatTree(result, values)
 
     def _check_container(self, key: Key, tree: Tree, given: list[Any]) -> None:
         leaves, spec = flatten(tree)
-        if spec != self.trees[key][1] or not all(map(operator.is_, leaves, given)):
+        if spec != self.trees[key].spec or not all(map(operator.is_, leaves, given)):
             name = argument_name(self.f, key)
             raise MutationError(
                 f"{self.name}: the function adds, removes, moves or replaces an item of its "
@@ -216,7 +197,7 @@ class FlatCall:
             target.leaf[...] = source
 
     def _check_write(self, target: Input, source: Tensor) -> None:
-        leaf, given = target.leaf, self.trees[target.key][0][target.position]
+        leaf, given = target.leaf, target.given
         if type(leaf) is Tensor:
             leaf._check_writable()
         elif leaf is not given and not _lends_memory(given, leaf):

@@ -2,27 +2,26 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
-from fxforms.boundary.advice import leaf_advice
+from fxforms.boundary.bodies import Isolated
 from fxforms.boundary.frozen_draws import warning_of_draws
-from fxforms.boundary.operands import Isolated, matched_result, tensors_over
-from fxforms.boundary.trees import Exporter, Structure
-from fxforms.boundary.unification import as_type, giving, unify_all
-from fxforms.core.errors import ConcretizationError, TransformError
-from fxforms.core.levels import live_interpreters
-from fxforms.core.pytree import Tree, leaf_paths, tree_leaves, tree_map
-from fxforms.core.types import ArrayType, Value, type_of
+from fxforms.boundary.trees import FlatTree, matched_result
+from fxforms.boundary.unification import as_type, unify_trees, with_output_types
+from fxforms.core.errors import ConcretizationError
+from fxforms.core.levels import live_interpreters, observed
+from fxforms.core.pytree import Tree, tree_map
+from fxforms.core.types import ArrayType, Value
 from fxforms.interpreters.tracing import Tracing, trace
 from fxforms.ir.passes import remove_dead_code
 from fxforms.ir.program import Program
 from fxforms.tensor.byte_order import note_swapped
-from fxforms.tensor.convert import layout_of_any, own_array
-from fxforms.tensor.handle import LayoutUses
+from fxforms.tensor.convert import own_array
 from fxforms.tensor.layout import unknown_unless_flat
 
 # From the carry and some further values, to the next carry and some further values.
-Step = Callable[[Tree, list[Value]], tuple[Tree, list[Value]]]
+Body = Callable[[Tree, list[Value]], tuple[Tree, list[Value]]]
 
 
 def traced_or_stepwise(traced: Callable[[], Any], stepwise: Callable[[], Any]) -> Any:
@@ -43,84 +42,68 @@ def _inside_a_trace() -> bool:
 
 
 class Carry:
+    """The state of a loop. Its `tree` holds the types and layouts that suit every step so far."""
+
     def __init__(self, name: str, init: Tree) -> None:
         self.name = name
         self._values: list[Value] = []
-        init = tree_map(own_array, init)
-        self._structure = Structure(init, self._values)
-        for position, leaf in self._structure.others.items():
-            raise TransformError(
-                f"{name}: a loop carries only arrays and numbers, in any containers, but "
-                f"init{leaf_paths(self._structure.spec)[position]} is a {type(leaf).__name__}. "
-                + leaf_advice(self._structure.spec, position, leaf, "Let the body close over it.")
-            )
-        self._slots = list(zip(map(type_of, self._values), self._structure.kinds, strict=True))
-        self._layouts = [*map(layout_of_any, tree_leaves(init))]
-
-    @property
-    def types(self) -> list[ArrayType]:
-        return [type for type, _ in self._slots]
+        tree = FlatTree(tree_map(own_array, init), self._values)
+        demand = f"{name}: a loop carries only arrays and numbers, in any containers"
+        tree.require_numeric(demand, "init", "Let the body close over it.")
+        self._was_swapped = any(slot.swapped for slot in tree.slots)
+        self.tree = tree.with_slots(replace(slot, swapped=None) for slot in tree.slots)
 
     @property
     def values(self) -> list[Value]:
-        return [*map(as_type, self._values, self.types)]
+        return [*map(as_type, self._values, self.tree.types)]
 
     def tensors(self, values: Sequence[Value]) -> Tree:
-        if self._structure.swapped:
+        if self._was_swapped:
             note_swapped()  # a step may or may not keep that order
-        kinds = [kind for _, kind in self._slots]
-        return self._structure.build(tensors_over(values, kinds, self._layouts))
+        return self.tree.tensors(values)
 
-    def export(self, exporter: Exporter, values: Sequence[Value], copy: bool = False) -> Tree:
-        pairs = zip(values, self._slots, strict=True)
-        return self._structure.build(
-            [exporter.leaf(value, kind, copy) for value, (_, kind) in pairs]
-        )
-
-    def trace_body(self, step: Step, more: Sequence[ArrayType]) -> tuple[Program, list[Value]]:
+    def trace_body(self, step: Body, more: Sequence[ArrayType]) -> tuple[Program, list[Value]]:
         """The program and closure of `step`.
 
         A Python scalar in the carry takes the type that the body gives it, which may take several
         traces to spread to the other leaves. So may a change of layout, if the body could tell.
         """
-        count = len(self._slots)
+        count, settled = len(self._values), False
 
         def flat(values: list[Value]) -> list[Value]:
+            nonlocal settled
+            before = self.tree
             carry, results = self._run(step, values[:count], values[count:])
+            same_types = (self.tree.types, self.tree.kinds) == (before.types, before.kinds)
+            settled = self.tree.slots == before.slots if "layout" in observed() else same_types
             return carry + results
 
         warning = (
             f"{self.name}: the body drew from np.random while it was traced, so every step "
             f"will reuse that draw. Use fxforms.random, or scan over numbers drawn beforehand."
         )
-        settled = False
         # An enclosing trace gives the warning itself.
         with nullcontext() if _inside_a_trace() else warning_of_draws(warning, stacklevel=5):
             while not settled:
-                slots, layouts, layout_uses = self._slots, self._layouts, LayoutUses.count
-                program, closure = trace(flat, [*self.types, *more], self.name, captures=True)
-                layouts_hold = self._layouts == layouts or LayoutUses.count == layout_uses
-                settled = self._slots == slots and layouts_hold
-        return giving(remove_dead_code(program), self.types), closure
+                types = [*self.tree.types, *more]
+                program, closure = trace(flat, types, self.name, captures=True)
+        return with_output_types(remove_dead_code(program), self.tree.types), closure
 
-    def advance(self, step: Step, more: list[Value]) -> list[Value]:
+    def advance(self, step: Body, more: list[Value]) -> list[Value]:
         """Take one step on the actual `values`, and return its further results."""
         self._values, results = Isolated(self.name).run(self._run, step, self.values, more)
         return results
 
     def _run(
-        self, step: Step, values: list[Value], more: list[Value]
+        self, step: Body, values: list[Value], more: list[Value]
     ) -> tuple[list[Value], list[Value]]:
         carry, results = step(self.tensors(values), more)
         outs: list[Value] = []
-        found = matched_result(self.name, carry, "the next carry", self._structure, "init", outs)
-        given = list(zip(map(type_of, outs), found.kinds, strict=True))
-        self._slots = unify_all(self._slots, given, self._structure, self._complaint)
-        layouts = map(layout_of_any, self._structure.spec.flatten_up_to(carry))
-        self._layouts = [
-            old if old == new else unknown_unless_flat(type.shape)
-            for old, new, type in zip(self._layouts, layouts, self.types, strict=True)
-        ]
+        found = matched_result(self.name, carry, "the next carry", self.tree, "init", outs)
+        self.tree = unify_trees(self.tree, found, self._complaint)
+        for slot, new in zip(self.tree.slots, found.slots, strict=True):
+            if slot.layout != new.layout:
+                slot.layout = unknown_unless_flat(slot.shape)
         return outs, results
 
     def _complaint(self, path: str, first: ArrayType, second: ArrayType) -> str:

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
-from fxforms.boundary.advice import field_advice, leaf_advice
-from fxforms.boundary.call import FlatCall, Input, is_array
-from fxforms.boundary.trees import Exporter, Structure, is_numeric, strong
+from fxforms.boundary.call import FlatCall, Input, Key, take_array
+from fxforms.boundary.errors import field_advice
+from fxforms.boundary.export import Exporter
+from fxforms.boundary.naming import argument_name
+from fxforms.boundary.trees import FlatTree, Taker, is_numeric, numeric_result, strong
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import Tree, TreeSpec, flatten_like, leaf_paths
 from fxforms.core.types import ArrayType, Value, type_of
@@ -39,13 +41,17 @@ def check_argnums(name: str, argnums: Any) -> tuple[int, ...]:
     return tuple(map(int, chosen))
 
 
+def _take_number(leaf: object, values: list[Value]) -> Input | None:
+    return Input(leaf, values) if is_numeric(leaf) or is_numeric(own_array(leaf)) else None
+
+
 class DifferentiatedCall(FlatCall):
     """A call with some arguments chosen for differentiation, and with any `aux` set apart.
 
     Its flat outputs are the values of the result, then those of `aux` and of written inputs.
     """
 
-    aux: Structure | None = None
+    aux: FlatTree | None = None
 
     def __init__(
         self,
@@ -64,7 +70,12 @@ class DifferentiatedCall(FlatCall):
                 )
         self.argnums, self.has_aux = argnums, has_aux
         self._chosen = frozenset(argnums)
-        FlatCall.__init__(self, name, f, args, kwargs, self._select, kwargs)
+        FlatCall.__init__(self, name, f, args, kwargs, self._taker_for)
+        for key in argnums:
+            if len((tree := self.trees[key]).slots) < len(tree.leaves):
+                demand = f"{name}: only arrays and floats can be differentiated"
+                advice = "Move it to an argument outside argnums."
+                tree.require_numeric(demand, argument_name(f, key), advice)
         self.needed: list[bool] = []
         self.primals: list[Input] = []
         for input in self.inputs:
@@ -79,34 +90,23 @@ class DifferentiatedCall(FlatCall):
             f"{self.name}: only floating-point values can be differentiated, but "
             f"{self.input_name(input)} is {type_of(input.value)}. Write 2.0 for 2, convert it "
             f"with astype(float), or move it to an argument outside argnums. "
-            f"{field_advice(self.trees[input.key][1], input.position)}".strip()
+            f"{field_advice(self.trees[input.key].spec, input.position)}".strip()
         )
 
-    def _select(self, key: int | str, leaf: Any) -> bool:
-        if key not in self._chosen:
-            return is_array(leaf)
-        if not is_numeric(leaf) and not is_numeric(own_array(leaf)):
-            leaves, spec = self.trees[key]
-            position = next(i for i, found in enumerate(leaves) if found is leaf)
-            raise TransformError(
-                f"{self.name}: only arrays and floats can be differentiated, but "
-                f"{self.leaf_name(key, position)} is a {type(leaf).__name__}. "
-                + leaf_advice(spec, position, leaf, "Move it to an argument outside argnums.")
-            )
-        return True
+    def _taker_for(self, key: Key) -> Taker | None:
+        return _take_number if key in self._chosen else take_array if type(key) is int else None
 
-    def take_apart(self, result: Tree, values: list[Value]) -> Structure:
+    def take_apart(self, result: Tree, values: list[Value]) -> FlatTree:
         if self.has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
             raise TransformError(
                 f"{self.name}: with has_aux=True the function must return a pair (output, aux), "
                 f"but it returned {result!r:.60}."
             )
-        structure = Structure(result[0] if self.has_aux else result, values)
-        if structure.others:
-            structure.require_numeric(self.name, "Return anything else as aux, with has_aux=True.")
+        advice = "Return anything else as aux, with has_aux=True."
+        tree = numeric_result(self.name, result[0] if self.has_aux else result, values, advice)
         if self.has_aux:
-            self.aux = Structure(result[1], values)
-        return structure
+            self.aux = FlatTree(result[1], values)
+        return tree
 
     def record(self, lasting: bool = False) -> tuple[list[Value], "FlatPullback"]:
         """Run in reverse mode. A `lasting` pullback owns what it saves."""
@@ -116,7 +116,7 @@ class DifferentiatedCall(FlatCall):
             if self.needed[position] and type(value) is np.ndarray and may_change(value, lasting):
                 values[position] = value.copy("K")
         outs, tape = record(self, values, self.needed, self.name, lasting)
-        unused = [None] * (len(outs) - len(self.result.kinds))
+        unused = [None] * (len(outs) - len(self.result.slots))
 
         # The tape transposes. Conjugating on both sides makes that the adjoint.
         def pull_back(cotangents: Sequence[Value | None], last_use: bool = False) -> list[Value]:
@@ -134,21 +134,22 @@ class DifferentiatedCall(FlatCall):
 
     def outputs(self, outs: Sequence[Value]) -> Sequence[Value]:
         """The values that are differentiated, from among all flat outputs."""
-        return outs[: len(self.result.kinds)]
+        return outs[: len(self.result.slots)]
 
     def export_aux(self, exporter: Exporter, outs: Sequence[Value], copy: bool = False) -> Tree:
-        values = self.split(outs)[0][len(self.result.kinds) :]
+        values = self.split(outs)[0][len(self.result.slots) :]
         return None if self.aux is None else exporter.tree(self.aux, values, copy)
 
     def by_argument(self, leaves: Sequence[Any]) -> tuple[Tree, ...]:
         """One tree for each of `argnums`, from one leaf for each primal."""
         if len(self.argnums) == 1:
-            return (self.trees[self.argnums[0]][1].unflatten(leaves),)
-        trees, start = {}, 0
-        for key, (given, spec) in self.trees.items():
-            if key in self._chosen:
-                trees[key] = spec.unflatten(leaves[start : start + len(given)])
-                start += len(given)
+            return (self.trees[self.argnums[0]].spec.unflatten(leaves),)
+        remaining = iter(leaves)
+        trees = {
+            key: tree.build(itertools.islice(remaining, len(tree.slots)))
+            for key, tree in self.trees.items()
+            if key in self._chosen
+        }
         return tuple(map(trees.__getitem__, self.argnums))
 
     def export_gradients(self, exporter: Exporter, values: Sequence[Value]) -> tuple[Tree, ...]:
@@ -164,12 +165,11 @@ class DifferentiatedCall(FlatCall):
                 f"{self.name}: tangents must be a tuple with one item for each of the "
                 f"{len(self.args)} primals, but got {tangents!r:.60}."
             )
-        values, inputs = [], self.inputs_by_argument()
+        values = []
         for key, tangent in enumerate(tangents):
-            types = [type_of(input.value) for input in inputs[key]]
-            spec = self.trees[key][1]
+            tree = self.trees[key]
             values += vector_values(
-                self.name, f"tangents[{key}]", tangent, "its primal", spec, types
+                self.name, f"tangents[{key}]", tangent, "its primal", tree.spec, tree.types
             )
         return values
 

@@ -38,7 +38,7 @@ def make_shortcut(call: StagedCall, trace: Trace, executable: NativeFunction) ->
     # Where layouts matter, patterns accept only C-contiguous arrays, whose layout is None.
     if trace.written or any(layout is not None for layout in trace.layouts or ()):
         return None
-    if trace.writable is not None or trace.result.swapped or any(i.swapped for i in call.inputs):
+    if trace.writable is not None or any(s.swapped for s in (*trace.result.slots, *call.inputs)):
         return None
     try:
         arguments = _Matcher(call, any_layout=trace.layouts is None).arguments()
@@ -84,7 +84,7 @@ class _Matcher:
             return _static(argument)
         self._key, self._position = key, 0
         pattern = self._tree(argument)
-        if self._position != len(self._call.trees[key][0]):
+        if self._position != len(self._call.trees[key].leaves):
             raise _UnmatchableError  # it changed while the function ran
         return pattern
 
@@ -110,15 +110,13 @@ class _Matcher:
         return patterns.taken_apart(cls, take_apart, parts)
 
     def _leaf(self, leaf: Any) -> Pattern:
-        leaves, position = self._call.trees[self._key][0], self._position
-        if position >= len(leaves) or leaves[position] is not leaf:
-            raise _UnmatchableError
+        leaves, position = self._call.trees[self._key].leaves, self._position
         self._position += 1
         slot = self._slots.get((self._key, position))
-        if slot is None:
+        if slot is None and position < len(leaves) and leaves[position] is leaf:
             return _static(leaf)
-        if self._call.inputs[slot].leaf is not leaf:
-            raise _UnmatchableError  # it is converted at every call
+        if slot is None or self._call.inputs[slot].leaf is not leaf:
+            raise _UnmatchableError  # it changed while the function ran, or is converted each call
         cls = np.ndarray if isinstance(leaf, np.ndarray) else type(leaf)
         return patterns.leaf(slot, type_of(self._call.inputs[slot].value), cls, self._any_layout)
 

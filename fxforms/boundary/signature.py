@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from fxforms.boundary.advice import REGISTER_ADVICE
-from fxforms.boundary.call import FlatCall, Key, is_array
+from fxforms.boundary.call import FlatCall, Input, Key, is_array
+from fxforms.boundary.errors import REGISTER_ADVICE
 from fxforms.boundary.frozen_draws import warning_of_draws
 from fxforms.boundary.naming import argument_name
-from fxforms.boundary.trees import Structure, hidden_tensors, is_numeric
+from fxforms.boundary.trees import FlatTree, hidden_tensors, is_numeric
 from fxforms.core.errors import TransformError, UnsupportedError
 from fxforms.core.foreign import offers_array
 from fxforms.core.interrupts import call_with
+from fxforms.core.levels import Observation, observe, observed
 from fxforms.core.pytree import (
     Tree,
     exact_key,
     flatten,
-    leaf_paths,
     nested_too_deeply,
     structure_key,
 )
@@ -28,7 +28,6 @@ from fxforms.interpreters.tracing import trace
 from fxforms.ir.program import Program
 from fxforms.tensor import byte_order
 from fxforms.tensor.convert import check_not_lookalike, is_traced, own_array
-from fxforms.tensor.handle import LayoutUses, WritableUses
 from fxforms.tensor.layout import Layout
 
 Guard = Callable[[], bool]
@@ -48,7 +47,7 @@ class Trace:
 
     program: Program
     closure: list[Value]  # its leading inputs; a trace that has any is good for one call
-    result: Structure
+    result: FlatTree
     written: list[int]
     layouts: list[Layout] | None  # those of the inputs, if they could have made a difference
     guards: dict[Hashable, Guard]
@@ -66,8 +65,10 @@ class Trace:
         """The result of `call`, from the outputs. An enclosing trace inherits our needs."""
         for key, guard in self.guards.items():
             depend_on(key, guard)
-        LayoutUses.count += self.layouts is not None
-        WritableUses.count += self.writable is not None
+        if self.layouts is not None:
+            observe("layout")
+        if self.writable is not None:
+            observe("writable")
         call.result, call.written = self.result, self.written
         return call.finish(outs)
 
@@ -76,11 +77,12 @@ def _writable(call: FlatCall) -> list[bool]:
     return [input.refusal is None for input in call.inputs]
 
 
-def _is_traced_leaf(key: Key, leaf: Any) -> bool:
+def _take_traced(leaf: object, values: list[Value]) -> Input | None:
     if is_array(leaf) or type(leaf) in (float, complex):
-        return True
-    leaf = own_array(leaf)
-    return isinstance(leaf, np.ndarray | np.generic) and is_numeric(leaf)
+        return Input(leaf, values)
+    array = own_array(leaf)
+    is_taken = isinstance(array, np.ndarray | np.generic) and is_numeric(array)
+    return Input(leaf, values) if is_taken else None
 
 
 class StagedCall(FlatCall):
@@ -94,15 +96,15 @@ class StagedCall(FlatCall):
         kwargs: Mapping[str, Tree],
         static: Collection[Key] = (),
     ) -> None:
-        super().__init__(name, f, args, kwargs, _is_traced_leaf, untouched=static)
+        super().__init__(name, f, args, kwargs, lambda key: None if key in static else _take_traced)
 
-    def take_apart(self, result: Tree, values: list[Value]) -> Structure:
-        structure = Structure(result, values)
+    def take_apart(self, result: Tree, values: list[Value]) -> FlatTree:
+        structure = FlatTree(result, values)
         for position, leaf in structure.others.items():
             if any(map(is_traced, hidden_tensors(leaf))):
                 check_not_lookalike(leaf)
                 raise TransformError(
-                    f"{self.name}: result{leaf_paths(structure.spec)[position]} is a "
+                    f"{self.name}: result{structure.path(position)} is a "
                     f"{type(leaf).__name__} that holds tensors, which cannot be returned from "
                     f"inside it. {REGISTER_ADVICE}"
                 )
@@ -110,8 +112,6 @@ class StagedCall(FlatCall):
 
     def signature(self) -> dict[Key, Hashable]:
         """For each argument, everything about it that a trace depends on."""
-        inputs = iter(self.inputs)
-        input = next(inputs, None)
         signature: dict[Key, Hashable] = {}
         in_doubt = byte_order.in_doubt()
         for key, argument in self.arguments():
@@ -119,16 +119,15 @@ class StagedCall(FlatCall):
                 flatten(argument)  # which refuses one that is nested too deeply
                 signature[key] = self._static(key, argument)
                 continue
-            leaves, spec = self.trees[key]
-            parts = [None if spec.is_leaf() else self._static(key, spec, structure_key)]
-            for position, leaf in enumerate(leaves):
-                if input is not None and input.position == position and input.key == key:
-                    # A tensor with no record of its byte order is native, unless that is in doubt.
-                    swapped = input.swapped if in_doubt else bool(input.swapped)
-                    parts.append((input.value.shape, input.value.dtype, input.kind, swapped))
-                    input = next(inputs, None)
-                else:
-                    parts.append(self._static(key, leaf))
+            tree = self.trees[key]
+            parts = [leaf if leaf is None else self._static(key, leaf) for leaf in tree.leaves]
+            for slot in tree.slots:
+                # A tensor with no record of its byte order is native, unless that is in doubt.
+                swapped = slot.swapped if in_doubt else bool(slot.swapped)
+                parts[slot.position] = slot.shape, slot.dtype, slot.kind, swapped
+            parts.append(
+                None if tree.spec.is_leaf() else self._static(key, tree.spec, structure_key)
+            )
             signature[key] = tuple(parts)
         return signature
 
@@ -162,7 +161,13 @@ class StagedCall(FlatCall):
 
     def trace(self) -> Trace:
         guards: dict[Hashable, Guard] = {}
-        layout_uses, writable_uses = LayoutUses.count, WritableUses.count
+        seen: set[Observation] = set()
+
+        def run(values: list[Value]) -> list[Value]:
+            outs = self(values)
+            seen.update(observed())
+            return outs
+
         warning = (
             f"{self.name}: the function drew from np.random while it was traced, so every call "
             f"will reuse that draw. Use fxforms.random, or pass the numbers as an argument."
@@ -170,8 +175,8 @@ class StagedCall(FlatCall):
         types = list(map(type_of, self.values))
         with warning_of_draws(warning, stacklevel=4):
             program, closure = call_with(
-                _guards, guards, trace, self, types, self.name, captures=True
+                _guards, guards, trace, run, types, self.name, captures=True
             )
-        layouts = [i.layout for i in self.inputs] if LayoutUses.count != layout_uses else None
-        writable = _writable(self) if WritableUses.count != writable_uses else None
+        layouts = [i.layout for i in self.inputs] if "layout" in seen else None
+        writable = _writable(self) if "writable" in seen else None
         return Trace(program, closure, self.result, self.written, layouts, guards, writable)

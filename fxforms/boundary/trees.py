@@ -1,22 +1,35 @@
-"""A function's result as flat values, and flat values as what the caller gets back."""
+"""Pytrees as flat lists of values, and back. All enter and leave a transform this way."""
 
+from __future__ import annotations
+
+import copy
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from fxforms.boundary.advice import leaf_advice
+from fxforms.boundary.errors import leaf_advice
 from fxforms.core.errors import TransformError
-from fxforms.core.levels import Tracer, live_interpreters, without_dead_levels
-from fxforms.core.pytree import Tree, flatten, leaf_paths
-from fxforms.core.types import PYTHON_SCALARS, Value
-from fxforms.tensor.byte_order import is_swapped
-from fxforms.tensor.convert import NUMERIC_KINDS, contains_tensor, is_lookalike, kind_of, value_of
-from fxforms.tensor.handle import Kind
+from fxforms.core.levels import without_dead_levels
+from fxforms.core.pytree import Tree, exact_key, flatten, flatten_like, leaf_paths, structure_key
+from fxforms.core.types import PYTHON_SCALARS, ArrayType, DType, Shape, Value
+from fxforms.tensor.byte_order import is_swapped, set_order
+from fxforms.tensor.convert import (
+    NUMERIC_KINDS,
+    check_not_lookalike,
+    contains_tensor,
+    is_lookalike,
+    kind_of,
+    layout_of_any,
+    value_of,
+)
+from fxforms.tensor.handle import Kind, Refusal
+from fxforms.tensor.layout import Layout
 from fxforms.tensor.tensor import Tensor
 
+MUST_RETURN_NUMBERS = "the function must return arrays or numbers, in any containers"
 _NUMPY_TYPES = np.ndarray, np.generic
 _ARRAY = Kind.ARRAY
 
@@ -47,99 +60,155 @@ def strong(kind: Kind) -> Kind:
     return kind if kind is _ARRAY else Kind.SCALAR
 
 
-class Structure:
-    """All of a result but its values: containers, which leaves are scalars, and other objects."""
+@dataclasses.dataclass(slots=True)
+class Slot:
+    """All that user code can see of an array or a number in a pytree, but its elements."""
 
-    __slots__ = ("kinds", "others", "spec", "swapped")
+    shape: Shape
+    dtype: DType
+    kind: Kind
+    layout: Layout = None
+    swapped: bool | None = None  # its byte order, if that is on record
+    position: int = 0  # among the leaves
 
-    def __init__(self, tree: Tree, values: list[Value]) -> None:
-        """Take `tree` apart, and append the values of its numeric leaves to `values`."""
-        leaves, self.spec = flatten(tree)
-        self.kinds: list[Kind] = []
-        self.others: dict[int, Any] = {}
-        self.swapped: tuple[int, ...] = ()  # the values whose byte order is not native
-        for position, leaf in enumerate(leaves):
-            if type(leaf) is Tensor:
-                if leaf._swapped:
-                    self.swapped += (len(self.kinds),)
-                values.append(leaf._read())
-                self.kinds.append(leaf._kind)
-            elif is_numeric(leaf):
-                if is_swapped(leaf):
-                    self.swapped += (len(self.kinds),)
-                value = value_of(leaf, saved=False)
-                values.append(value.copy() if type(value) is np.ndarray else value)
-                self.kinds.append(kind_of(leaf))
-            else:
-                if hasattr(type(leaf), "__array_function__") and not isinstance(leaf, np.ndarray):
-                    np.asarray(leaf)  # x[mask] under vmap or jit explains itself here
-                self.others[position] = leaf
+    @property
+    def type(self) -> ArrayType:
+        return ArrayType(self.shape, self.dtype)
 
-    def require_numeric(self, name: str, advice: str = "") -> None:
+    def tensor(self, value: Value, refusal: Refusal | None = None) -> Tensor:
+        tensor = Tensor(value, self.kind, self.layout)
+        if refusal is not None:
+            tensor._refusal = refusal
+        if self.swapped is not None:
+            set_order(tensor, self.swapped)
+        return tensor
+
+    def plain(self, value: Value, as_array: Callable[[Value], object]) -> object:
+        """What NumPy code would hold here: a scalar, or what `as_array` makes of the value."""
+        if value.shape or self.kind is _ARRAY:
+            return as_array(value)
+        return value.item() if self.kind is Kind.WEAK else value[()]
+
+
+# Appends a leaf's value to the list and gives its slot, or gives `None` to leave it as it is.
+Taker: TypeAlias = Callable[[Any, list[Value]], Slot | None]
+
+
+def slot_of(leaf: object, value: Value) -> Slot:
+    if type(leaf) is Tensor:
+        return Slot(value.shape, value.dtype, leaf._kind, leaf._layout, leaf._swapped)
+    swapped = is_swapped(leaf) or None
+    return Slot(value.shape, value.dtype, kind_of(leaf), layout_of_any(leaf), swapped)
+
+
+def take_result(leaf: Any, values: list[Value]) -> Slot | None:
+    """Takes arrays and numbers. A plain array is copied, since its maker may still write to it."""
+    if type(leaf) is Tensor:
+        value = leaf._read()
+    elif is_numeric(leaf):
+        value = value_of(leaf, saved=False)
+        value = value.copy() if type(value) is np.ndarray else value
+    else:
+        if hasattr(type(leaf), "__array_function__") and not isinstance(leaf, np.ndarray):
+            np.asarray(leaf)  # x[mask] under vmap or jit raises its own explanation here
+        return None
+    values.append(value)
+    return slot_of(leaf, value)
+
+
+def take_operand(leaf: Any, values: list[Value]) -> Slot | None:
+    """Takes what a branch, a rule or an opaque function gets by value: not Python's own scalars."""
+    check_not_lookalike(leaf)
+    if not (isinstance(leaf, Tensor | np.ndarray | np.generic) and is_numeric(leaf)):
+        return None
+    values.append(without_dead_levels(value_of(leaf)))
+    return slot_of(leaf, values[-1])
+
+
+class FlatTree:
+    """A pytree without its values: its containers, a slot for each value, and its other leaves."""
+
+    __slots__ = ("leaves", "slots", "spec")
+
+    def __init__(self, tree: Tree, values: list[Value], take: Taker = take_result) -> None:
+        """Take `tree` apart, and append the values of the leaves that are taken to `values`."""
+        self.leaves, self.spec = flatten(tree)  # with `None` in the place of each slot
+        self.slots: list[Slot] = []
+        for position, leaf in enumerate(self.leaves):
+            if slot := take(leaf, values):
+                slot.position, self.leaves[position] = position, None
+                self.slots.append(slot)
+
+    def with_slots(self, slots: Iterable[Slot]) -> FlatTree:
+        tree = copy.copy(self)
+        tree.slots = list(slots)
+        return tree
+
+    @property
+    def kinds(self) -> list[Kind]:
+        return [slot.kind for slot in self.slots]
+
+    @property
+    def types(self) -> list[ArrayType]:
+        return [slot.type for slot in self.slots]
+
+    @property
+    def others(self) -> dict[int, Any]:
+        """The leaves that were not taken, by position. In a pytree, `None` is never a leaf."""
+        return {position: leaf for position, leaf in enumerate(self.leaves) if leaf is not None}
+
+    def path(self, position: int) -> str:
+        """The code that reaches a leaf from the root, such as `['layer'][0]`."""
+        return leaf_paths(self.spec)[position]
+
+    def paths(self) -> list[str]:
+        """The path of each slot."""
+        paths = leaf_paths(self.spec)
+        return [paths[slot.position] for slot in self.slots]
+
+    def key(self) -> Hashable:
+        slots = ((s.position, s.type, s.kind, s.layout, bool(s.swapped)) for s in self.slots)
+        return structure_key(self.spec), exact_key(self.leaves), *slots
+
+    def filled(self, items: Iterable[object]) -> list[Any]:
+        """The leaves, with these in the slots."""
+        if len(self.slots) == len(self.leaves):
+            return list(items)
+        leaves = self.leaves.copy()
+        for slot, item in zip(self.slots, items, strict=True):
+            leaves[slot.position] = item
+        return leaves
+
+    def build(self, items: Iterable[object]) -> Tree:
+        return self.spec.unflatten(self.filled(items))
+
+    def tensors(self, values: Sequence[Value], refusal: Refusal | None = None) -> Tree:
+        pairs = zip(self.slots, values, strict=True)
+        return self.build([slot.tensor(value, refusal) for slot, value in pairs])
+
+    def plain(self, values: Sequence[Value], as_array: Callable[[Value], object]) -> Tree:
+        pairs = zip(self.slots, values, strict=True)
+        return self.build([slot.plain(value, as_array) for slot, value in pairs])
+
+    def require_numeric(self, demand: str, root: str = "result", advice: str = "") -> None:
+        """Raise the `demand` if some leaf was not taken. `root` is what the user calls the tree."""
         for position, leaf in self.others.items():
             raise TransformError(
-                f"{name}: the function must return arrays or numbers, in any containers, but "
-                f"result{leaf_paths(self.spec)[position]} is a {type(leaf).__name__}. "
+                f"{demand}, but {root}{self.path(position)} is a {type(leaf).__name__}. "
                 + leaf_advice(self.spec, position, leaf, advice)
             )
 
-    def paths(self) -> list[str]:
-        """For each value, the code that reaches it from the result."""
-        return [path for i, path in enumerate(leaf_paths(self.spec)) if i not in self.others]
 
-    def build(self, leaves: Iterable[Any]) -> Tree:
-        """The result with these in place of its numeric leaves."""
-        if self.others:
-            leaves = list(leaves)
-            for position, leaf in self.others.items():
-                leaves.insert(position, leaf)
-        return self.spec.unflatten(leaves)
+def numeric_result(name: str, result: Tree, values: list[Value], advice: str = "") -> FlatTree:
+    tree = FlatTree(result, values)
+    if len(tree.slots) < len(tree.leaves):
+        tree.require_numeric(f"{name}: {MUST_RETURN_NUMBERS}", advice=advice)
+    return tree
 
 
-class Exporter:
-    """Makes results that share no memory with each other or with the values that it is told of.
-
-    Inside another transform they are tensors, and otherwise ndarrays and NumPy scalars. Either
-    way they are C-contiguous, so that a reshape of one is a view in both cases.
-    """
-
-    __slots__ = ("_nested", "_taken")
-
-    def __init__(self, shared: Iterable[Value] = ()) -> None:
-        self._nested = bool(live_interpreters())
-        self._taken = set(map(id, map(_owner, shared)))
-
-    def leaf(self, value: Value, kind: Kind = Kind.SCALAR, copy: bool = False) -> Any:
-        """`kind` matters for a value with no axes. `copy` is for one that something else keeps."""
-        if value.shape:
-            kind = _ARRAY
-        if isinstance(value, Tracer) and isinstance(value := without_dead_levels(value), Tracer):
-            return Tensor(value, kind)
-        if kind is not _ARRAY:
-            value = value[()]
-        elif copy or type(value) is not np.ndarray or not self._claim(value):
-            value = np.array(value, order="C")
-        return Tensor(value, kind) if self._nested else value
-
-    def tree(self, structure: Structure, values: Sequence[Value], copy: bool = False) -> Tree:
-        pairs = zip(values, structure.kinds, strict=True)
-        leaves = [self.leaf(value, kind, copy) for value, kind in pairs]
-        for position in structure.swapped:
-            leaves[position] = leaves[position].astype(leaves[position].dtype.newbyteorder())
-        return structure.build(leaves)
-
-    def _claim(self, array: Any) -> bool:
-        """Whether `array` is all of a writable allocation, in C order, that nothing else has."""
-        owner, flags = _owner(array), array.flags
-        if id(owner) in self._taken or not (flags.writeable and flags.c_contiguous):
-            return False
-        if isinstance(array.base, np.ndarray) and array.base.nbytes != array.nbytes:
-            return False
-        self._taken.add(id(owner))
-        return True
-
-
-def _owner(array: Any) -> Any:
-    while (base := getattr(array, "base", None)) is not None:
-        array = base
-    return array
+def matched_result(
+    name: str, result: Tree, what: str, like: FlatTree, like_what: str, values: list[Value]
+) -> FlatTree:
+    """Take apart a result that must have the structure of another, in the order of that one."""
+    leaves = flatten_like(like.spec, result, f"{name}: {what}", like_what)
+    return numeric_result(name, like.spec.unflatten(leaves), values)

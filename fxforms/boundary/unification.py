@@ -1,49 +1,52 @@
 """One type for the results of two branches, or for a carry before and after a step."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from fxforms import ops
-from fxforms.boundary.trees import Structure
+from fxforms.boundary.trees import FlatTree, Slot
 from fxforms.core.errors import TransformError
-from fxforms.core.pytree import leaf_paths
 from fxforms.core.types import ArrayType, Value
 from fxforms.ir.program import Program
 from fxforms.program_transforms.retrace import program_of, replay
 from fxforms.tensor.handle import Kind
 
-Slot = tuple[ArrayType, Kind]
-
 
 def unify(first: Slot, second: Slot) -> Slot | None:
-    """The type that can stand for both, where a Python scalar gives way to an array."""
-    weak, other = (first, second) if first[1] is Kind.WEAK else (second, first)
-    if weak[1] is not Kind.WEAK:
-        return first if first[0] == second[0] else None
-    dtype = np.result_type(weak[0].dtype.type(0).item(), other[0].dtype)
-    if other[1] is Kind.WEAK:
-        return ArrayType((), dtype), Kind.WEAK
-    return other if dtype == other[0].dtype else None
+    """`first`, with the type that can stand for both: a Python scalar gives way to an array."""
+    weak, other = (first, second) if first.kind is Kind.WEAK else (second, first)
+    if weak.kind is not Kind.WEAK:
+        return first if first.type == second.type else None
+    dtype = np.result_type(weak.dtype.type(0).item(), other.dtype)
+    if other.kind is not Kind.WEAK and dtype != other.dtype:
+        return None
+    return replace(first, shape=other.shape, dtype=dtype, kind=other.kind)
 
 
-def unify_all(
-    first: Sequence[Slot], second: Sequence[Slot], like: Structure, complain: Callable[..., str]
-) -> list[Slot]:
+def fits(slot: Slot, type: ArrayType) -> bool:
+    """Whether what is in `slot` can stand for an array of this type."""
+    return unify(Slot(*type, Kind.ARRAY), slot) is not None
+
+
+def unify_trees(
+    first: FlatTree, second: FlatTree, complain: Callable[[str, ArrayType, ArrayType], str]
+) -> FlatTree:
     """`complain(path, first type, second type)` words the error for two that do not go together."""
     slots = []
-    for position, (one, other) in enumerate(zip(first, second, strict=True)):
+    for one, other in zip(first.slots, second.slots, strict=True):
         if (slot := unify(one, other)) is None:
-            raise TransformError(complain(leaf_paths(like.spec)[position], one[0], other[0]))
-        slots.append(slot)
-    return slots
+            raise TransformError(complain(first.path(one.position), one.type, other.type))
+        slots.append(replace(slot, swapped=None))
+    return first.with_slots(slots)
 
 
 def as_type(value: Value, type: ArrayType) -> Value:
     return ops.broadcast_to(ops.astype(value, type.dtype), type.shape)
 
 
-def giving(program: Program, types: Sequence[ArrayType]) -> Program:
+def with_output_types(program: Program, types: Sequence[ArrayType]) -> Program:
     """`program`, with its first outputs converted to these types."""
     if program.output_types[: len(types)] == list(types):
         return program

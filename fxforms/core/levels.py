@@ -10,7 +10,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 from fxforms.core.errors import ConcretizationError, EscapedValueError
 from fxforms.core.interrupts import call_with
@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from fxforms.core.primitive import Pointwise, Primitive
 
 Result = TypeVar("Result")
+# What a function may do that its ops don't show: depend on how an array lies in memory, ask whether
+# one is writable, or have NumPy put tensors in an object array.
+Observation: TypeAlias = Literal["layout", "writable", "object array"]
 
 # Levels are read off one clock, so they also tell whether a tensor is older than a transform.
 tick = itertools.count(1).__next__
@@ -52,6 +55,7 @@ class Interpreter:
     isolates = False
     # Whether ops on older tensors must come here too, because the code may never be run.
     captures = False
+    observed: frozenset[Observation] = frozenset()
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -70,8 +74,8 @@ class Interpreter:
                 self.barrier = self
             if self.captures:
                 self.capturer = self
-            if (observe := observer.get()) is not None:
-                observe(self)
+            if (instrument := observer.get()) is not None:
+                instrument(self)
             _live.set((*self.outer, self))
             return f(*args)
         finally:
@@ -94,6 +98,20 @@ class Interpreter:
     def capture(self, value: Value, born: int) -> Value:
         """The value of an older tensor, made at time `born`, as a tracer of this interpreter."""
         raise NotImplementedError
+
+
+def observe(what: Observation, value: Value = None) -> None:
+    """Record this in the running transforms. In a worker thread only `value` can lead to them."""
+    for innermost in (*_live.get()[-1:], getattr(value, "interpreter", None)):
+        if innermost is not None and what not in innermost.observed:
+            for interpreter in (*innermost.outer, innermost):
+                interpreter.observed |= {what}
+
+
+def observed() -> frozenset[Observation]:
+    """What has been observed since the innermost running transform began."""
+    live = live_interpreters()
+    return live[-1].observed if live else frozenset()
 
 
 def _operator(name: str, reflected: bool = False) -> Any:

@@ -9,9 +9,12 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self, SupportsIndex
 
+from fxforms.boundary.export import Exporter
 from fxforms.boundary.naming import dressed_as, label
-from fxforms.boundary.operands import Operands
-from fxforms.boundary.trees import Exporter
+from fxforms.boundary.trees import (
+    FlatTree,
+    take_operand,
+)
 from fxforms.boundary.wrappers import name_to_pickle
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import Interpreter, live_interpreters
@@ -81,7 +84,7 @@ class _Custom:
         if kwargs:
             args, kwargs = _by_position(self._f, args, kwargs)
         values: list[Value] = []
-        arguments = Operands(args, values)
+        arguments = FlatTree(args, values, take_operand)
         levels = [found for value in values for found in levels_of(value)]
         if all(isinstance(found, Batching) for found in levels):
             return self._f(*args, **kwargs)  # no derivative can come through the arguments
@@ -113,9 +116,9 @@ def _export(call: RuleCall, outs: Sequence[Value]) -> Any:
     assert call.result is not None
     result = Exporter().tree(call.result, outs, copy=True)
     # Outside a transform the function simply runs, so its result keeps its layout here too.
-    for leaf, layout in zip(tree_leaves(result), call.layouts, strict=True):
+    for leaf, slot in zip(tree_leaves(result), call.result.slots, strict=True):
         if type(leaf) is Tensor:
-            leaf._layout = layout
+            leaf._layout = slot.layout
     return result
 
 

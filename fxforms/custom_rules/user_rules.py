@@ -10,24 +10,22 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
+from fxforms.boundary.bodies import no_writes, pair
+from fxforms.boundary.errors import call_user
+from fxforms.boundary.export import Exporter
 from fxforms.boundary.naming import argument_name, positional_names
-from fxforms.boundary.operands import (
-    Operands,
+from fxforms.boundary.trees import (
+    FlatTree,
+    is_numeric,
     matched_result,
-    no_writes,
     numeric_result,
-    pair,
-    run,
 )
-from fxforms.boundary.trees import Exporter, Structure, is_numeric, strong
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import Tracer, live_interpreters
 from fxforms.core.pytree import Tree, describe, flatten, leaf_paths
 from fxforms.core.types import PYTHON_SCALARS, ArrayType, Value, is_inexact, type_of
 from fxforms.custom_rules.primitive import Backward, JvpRule, VjpRule
-from fxforms.tensor.convert import layout_of_any, value_of
-from fxforms.tensor.handle import Kind
-from fxforms.tensor.layout import Layout
+from fxforms.tensor.convert import value_of
 
 
 @dataclass(eq=False)
@@ -36,27 +34,24 @@ class RuleCall:
 
     name: str
     f: Callable[..., Any]
-    arguments: Operands
+    arguments: FlatTree
     kwargs: dict[str, Any]
     # Those of whichever ran first, the function or its rule. The other must agree.
-    result: Structure | None = None
-    types: Sequence[ArrayType] = ()
-    layouts: Sequence[Layout] = ()
+    result: FlatTree | None = None
 
     def primal(self, values: list[Value]) -> list[Value]:
-        return self._outputs(run(self.name, self.f, *self._args(values), **self.kwargs), "f")
+        return self._outputs(call_user(self.name, self.f, *self._args(values), **self.kwargs), "f")
 
     def vjp_rule(self, forward: Callable[..., Any], backward: Callable[..., Any]) -> VjpRule:
         def flat_forward(values: list[Value]) -> tuple[list[Value], Backward]:
-            result = run(self.name, forward, *self._args(values), **self.kwargs)
+            result = call_user(self.name, forward, *self._args(values), **self.kwargs)
             out, ctx = pair(self.name, result, "forward", "(output, ctx)")
             outs, types = self._outputs(out, "forward"), [*map(type_of, values)]
 
             def flat_backward(cotangents: list[Value]) -> list[Value | None]:
                 assert self.result is not None
-                exporter, kinds = Exporter(cotangents), map(strong, self.result.kinds)
-                tree = self.result.build(map(exporter.leaf, map(ops.conj, cotangents), kinds))
-                return self._gradients(run(self.name, backward, ctx, tree), types)
+                tree = Exporter(cotangents).derivatives(self.result, [*map(ops.conj, cotangents)])
+                return self._gradients(call_user(self.name, backward, ctx, tree), types)
 
             return outs, flat_backward
 
@@ -64,14 +59,19 @@ class RuleCall:
 
     def jvp_rule(self, rule: Callable[..., Any]) -> JvpRule:
         def push(values: list[Value], tangents: list[Value]) -> tuple[list[Value], list[Value]]:
-            leaves = [*map(Exporter(tangents).leaf, tangents, self.arguments.kinds.values())]
-            given = self.arguments.build(leaves, _zero_tangent)
-            result = run(self.name, rule, self._args(values), given, **self.kwargs)
+            leaves = [*map(Exporter(tangents).leaf, tangents, self.arguments.kinds)]
+            pairs = zip(self.arguments.leaves, self.arguments.filled(leaves), strict=True)
+            given = self.arguments.spec.unflatten(
+                [item if leaf is None else _zero_tangent(leaf) for leaf, item in pairs]
+            )
+            result = call_user(self.name, rule, self._args(values), given, **self.kwargs)
             out, tangent = pair(self.name, result, "the rule", "(output, tangent)")
-            outs, found = self._outputs(out, "the rule"), self._tangent_leaves(tangent)
+            outs, like = self._outputs(out, "the rule"), self.result
+            assert like is not None
+            found = self._leaves_like(like.spec, tangent, "the rule's tangent", "the output")
             fitted = [
                 self._fitted(leaf, type, f"the rule's tangent{path}", "the output")
-                for leaf, type, path in zip(found, self.types, self._result_paths(), strict=True)
+                for leaf, type, path in zip(found, like.types, like.paths(), strict=True)
             ]
             return outs, [*map(ops.or_zeros, fitted, outs)]
 
@@ -81,31 +81,21 @@ class RuleCall:
         """Tensors, or with no transform left below, plain arrays that any code can take."""
         if live_interpreters() or any(isinstance(value, Tracer) for value in values):
             return self.arguments.tensors(values, no_writes(self.name))
-        return self.arguments.build([*map(_read_only, values, self.arguments.kinds.values())])
-
-    def _result_paths(self) -> list[str]:
-        assert self.result is not None
-        return leaf_paths(self.result.spec)
+        return self.arguments.plain(values, _read_only)
 
     def _outputs(self, tree: Tree, who: str) -> list[Value]:
         outs: list[Value] = []
         if self.result is None:
             self.result = numeric_result(self.name, tree, outs)
-            self.types = [*map(type_of, outs)]
-            self.layouts = [*map(layout_of_any, flatten(tree)[0])]
             return outs
         matched_result(self.name, tree, f"the output of {who}", self.result, "the function's", outs)
-        for position, (out, type) in enumerate(zip(outs, self.types, strict=True)):
+        for position, (out, type) in enumerate(zip(outs, self.result.types, strict=True)):
             if type_of(out) != type:
                 raise TransformError(
                     f"{self.name}: {who} must give the same output as the function, but its "
-                    f"output{self._result_paths()[position]} is {type_of(out)}, not {type}."
+                    f"output{self.result.path(position)} is {type_of(out)}, not {type}."
                 )
         return outs
-
-    def _tangent_leaves(self, tangent: Tree) -> list[Any]:
-        assert self.result is not None
-        return self._leaves_like(self.result.spec, tangent, "the rule's tangent", "the output")
 
     def _leaves_like(self, spec: Any, tree: Tree, what: str, like: str) -> list[Any]:
         """One item for each leaf of `spec`. `None` may stand for any of them, or for all."""
@@ -120,7 +110,7 @@ class RuleCall:
     def _gradients(self, shares: Any, types: Sequence[ArrayType]) -> list[Value | None]:
         specs = self.arguments.spec.children()
         # Trailing arguments with no array in them may be left out, as may those left to default.
-        last = max(self.arguments.kinds, default=0)
+        last = max((slot.position for slot in self.arguments.slots), default=0)
         fewest = int(np.searchsorted(np.cumsum([spec.num_leaves for spec in specs]), last, "right"))
         is_tuple = isinstance(shares, tuple | list)
         if not is_tuple or not fewest < len(shares) <= max(
@@ -140,7 +130,7 @@ class RuleCall:
             self._fitted(
                 leaves[i][0], type, f"backward's gradient for {leaves[i][1]}", leaves[i][1]
             )
-            for i, type in zip(self.arguments.kinds, types, strict=True)
+            for i, type in zip((slot.position for slot in self.arguments.slots), types, strict=True)
         ]
         return [None if share is None else ops.conj(share) for share in fitted]
 
@@ -166,9 +156,7 @@ def _zero_tangent(leaf: Any) -> Any:
     return 0.0 if type(leaf) in PYTHON_SCALARS else None
 
 
-def _read_only(value: Value, kind: Kind) -> Any:
-    if not value.shape and kind is not Kind.ARRAY:
-        return value.item() if kind is Kind.WEAK else value[()]
+def _read_only(value: Value) -> Any:
     view = np.asarray(value).view()
     view.flags.writeable = False
     return view

@@ -51,7 +51,7 @@ class Graph:
     @property
     def outputs(self) -> tuple[Atom, ...]:
         """The flat outputs: the arrays and numbers in the result."""
-        return self._program.outputs[: len(self._interface.result.kinds)]
+        return self._program.outputs[: len(self._interface.result.slots)]
 
     @property
     def constants(self) -> list[Any]:

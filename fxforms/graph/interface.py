@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fxforms.boundary.call import FlatCall, Key
+from fxforms import ops
+from fxforms.boundary.call import FlatCall, Input, Key
 from fxforms.boundary.naming import name_among, positional_names
-from fxforms.boundary.trees import Structure, is_numeric
+from fxforms.boundary.trees import (
+    FlatTree,
+    Slot,
+    is_numeric,
+    slot_of,
+    take_operand,
+)
 from fxforms.core.errors import TransformError
 from fxforms.core.foreign import is_foreign_array, offered_array
-from fxforms.core.pytree import LEAF, Tree, TreeSpec, exact_key, flatten, flatten_like, leaf_paths
-from fxforms.core.types import ArrayType, Value, type_of
+from fxforms.core.pytree import Tree, exact_key, flatten_like
+from fxforms.core.types import ArrayType
 from fxforms.ir.printer import is_identifier
-from fxforms.tensor.byte_order import is_swapped
 from fxforms.tensor.convert import check_not_lookalike, own_array, value_of
 from fxforms.tensor.handle import Kind
 from fxforms.tensor.layout import Layout
@@ -25,33 +31,28 @@ from fxforms.tensor.layout import Layout
 
 class Parameter(NamedTuple):
     name: str
-    spec: TreeSpec
-    types: dict[int, ArrayType]  # of the leaves that are inputs, by position
-    static: dict[int, Any]  # the other leaves
-    contents: Mapping[int, Hashable] = {}  # what those that can change held when they were traced
+    tree: FlatTree
+    contents: Mapping[int, Hashable] = {}  # what its other leaves held when they were traced
 
 
 @dataclass(frozen=True)
 class Interface:
     name: str
     parameters: dict[Key, Parameter]
-    result: Structure
+    result: FlatTree
     written: list[int]
     layouts: list[Layout] | None = None  # those of the inputs, if others could change the result
 
     @classmethod
     def of_call(cls, call: FlatCall, layouts: list[Layout] | None) -> Interface:
         """That of a call which has run."""
-        parameters, inputs = {}, call.inputs_by_argument()
-        names = positional_names(call.f)
+        parameters, names = {}, positional_names(call.f)
         for key, argument in call.arguments():
-            leaves, spec = call.trees.get(key) or flatten(argument)
-            types = {i.position: _type_given(i.value, i.swapped) for i in inputs[key]}
-            static = {
-                position: leaf for position, leaf in enumerate(leaves) if position not in types
-            }
-            contents = {position: _contents(leaf) for position, leaf in static.items()}
-            parameters[key] = Parameter(name_among(names, key), spec, types, static, contents)
+            tree = call.trees.get(key) or FlatTree(argument, [], lambda leaf, values: None)
+            # Plain slots, since an `Input` would keep the example alive.
+            slots = (Slot(*s.type, s.kind, None, s.swapped, s.position) for s in tree.slots)
+            contents = {position: _contents(leaf) for position, leaf in tree.others.items()}
+            parameters[key] = Parameter(name_among(names, key), tree.with_slots(slots), contents)
         name = getattr(call.f, "_transform_label", None) or getattr(call.f, "__name__", "f")
         return cls(name, parameters, call.result, call.written, layouts)
 
@@ -62,18 +63,12 @@ class Interface:
         """One array for each parameter, and a tuple of `count` results."""
         pairs = enumerate(zip(names, types, strict=True))
         parameters: dict[Key, Parameter] = {
-            i: Parameter(n, LEAF, {0: t}, {}) for i, (n, t) in pairs
+            i: Parameter(n, FlatTree(ops.zeros(t), [], take_operand)) for i, (n, t) in pairs
         }
         return cls(name, parameters, flat_result([Kind.SCALAR] * count), [])
 
-    def inputs(self) -> Iterator[tuple[Key, str]]:
-        """For each flat input, the key of its argument, and the code that reaches it from there."""
-        for key, parameter in self.parameters.items():
-            paths = leaf_paths(parameter.spec)
-            yield from ((key, paths[position]) for position in parameter.types)
-
     def input_names(self) -> list[str]:
-        return [self.parameters[key].name + path for key, path in self.inputs()]
+        return [p.name + path for p in self.parameters.values() for path in p.tree.paths()]
 
     def python_signature(self) -> inspect.Signature:
         found: dict[str, inspect.Parameter] = {}
@@ -98,15 +93,13 @@ class Interface:
                 f"position and {list(kwargs) or 'none'} by keyword."
             )
         trees = {key: _checked(name, p, given[key]) for key, p in self.parameters.items()}
-        is_input = (
-            i in p.types for p in self.parameters.values() for i in range(p.spec.num_leaves)
-        )
+        is_input = (leaf is None for p in self.parameters.values() for leaf in p.tree.leaves)
         call = FlatCall(
             name,
             f,
             [tree for key, tree in trees.items() if isinstance(key, int)],
             {key: tree for key, tree in trees.items() if isinstance(key, str)},
-            lambda key, leaf: next(is_input),
+            lambda key: lambda leaf, values: Input(leaf, values) if next(is_input) else None,
         )
         for input, layout in zip(call.inputs, self.layouts or (), strict=False):
             if input.layout != layout:
@@ -119,42 +112,42 @@ class Interface:
         return call
 
 
-def flat_result(kinds: Sequence[Kind]) -> Structure:
-    structure = Structure((0.0,) * len(kinds), [])
-    structure.kinds = list(kinds)
-    return structure
+def flat_result(kinds: Sequence[Kind]) -> FlatTree:
+    tree = FlatTree((0.0,) * len(kinds), [])
+    return tree.with_slots(replace(s, kind=k) for s, k in zip(tree.slots, kinds, strict=True))
 
 
 def _checked(name: str, parameter: Parameter, tree: Tree) -> Tree:
     """`tree`, with its dicts in the order that was traced."""
-    leaves = flatten_like(parameter.spec, tree, f"{name}: {parameter.name}", "the traced example")
+    traced, slots = parameter.tree, {slot.position: slot for slot in parameter.tree.slots}
+    leaves = flatten_like(traced.spec, tree, f"{name}: {parameter.name}", "the traced example")
     for position, leaf in enumerate(leaves):
         check_not_lookalike(leaf)
-        if position in parameter.types:
+        if slot := slots.get(position):
             leaf = own_array(leaf)
-            expected: Any = parameter.types[position]
+            expected: Any = _type_given(slot)
             found: object = type(leaf).__name__
             if is_numeric(leaf):
-                found = _type_given(value_of(leaf, saved=False), is_swapped(leaf))
+                found = _type_given(slot_of(leaf, value_of(leaf, saved=False)))
             same = found == expected
         else:
-            was = parameter.static[position]
+            was = traced.leaves[position]
             same = leaf is was or _equal(leaf, was)
             expected, found = repr(was), repr(leaf)
             if same and _contents(leaf) != parameter.contents[position]:
                 same, expected = False, "it was then"
         if not same:
             raise TransformError(
-                f"{name} was traced with {parameter.name}{leaf_paths(parameter.spec)[position]} as "
+                f"{name} was traced with {parameter.name}{traced.path(position)} as "
                 f"{expected}, but got {found}. A graph holds for one shape and dtype of each "
                 f"array, and one value of anything else. Trace it again, or use jit."
             )
-    return parameter.spec.unflatten(leaves)
+    return traced.spec.unflatten(leaves)
 
 
-def _type_given(value: Value, swapped: bool | None) -> ArrayType:
+def _type_given(slot: Slot) -> ArrayType:
     """The type of an argument with its byte order, which its value has lost."""
-    return ArrayType(value.shape, value.dtype.newbyteorder()) if swapped else type_of(value)
+    return ArrayType(slot.shape, slot.dtype.newbyteorder()) if slot.swapped else slot.type
 
 
 def _contents(leaf: object) -> Hashable:

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fxforms.boundary.operands import numeric_result
-from fxforms.boundary.trees import Exporter
+from fxforms.boundary.export import Exporter
+from fxforms.boundary.trees import (
+    numeric_result,
+)
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import PRIMITIVES
 from fxforms.core.types import PYTHON_SCALARS, ArrayType, Value

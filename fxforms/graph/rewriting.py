@@ -3,17 +3,19 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from fxforms.boundary.operands import numeric_result, run
-from fxforms.boundary.unification import as_type, unify
+from fxforms.boundary.errors import call_user
+from fxforms.boundary.trees import (
+    numeric_result,
+)
+from fxforms.boundary.unification import as_type, fits
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import PRIMITIVES
-from fxforms.core.types import Value, type_of
+from fxforms.core.types import Value
 from fxforms.interpreters.tracing import staged, trace
 from fxforms.ir.passes import in_subprograms, remove_dead_code
 from fxforms.ir.program import Atom, Const, Node, Program
 from fxforms.program_transforms.retrace import recorded, replay
 from fxforms.tensor.convert import result_tensor
-from fxforms.tensor.handle import Kind
 
 Table = Mapping[str, Callable[..., Any]]
 # Gives a node's results from the values of its operands, or None to keep the node.
@@ -54,15 +56,14 @@ def replaced(name: str, program: Program, replace: Replacer) -> Program:
 
 def by_rule(name: str, node: Node, operands: list[Value], rule: Callable[..., Any]) -> Any:
     """The values that `rule(*tensors)` gives for the results of `node`, or `None`."""
-    result = run(name, rule, *map(result_tensor, operands))
+    result = call_user(name, rule, *map(result_tensor, operands))
     if result is None:
         return None
     outs: list[Value] = []
-    found = zip(numeric_result(name, result, outs).kinds, outs, strict=True)
-    slots = [(var.type, Kind.ARRAY) for var in node.outputs]
-    given = [(type_of(out), kind) for kind, out in found]
-    if len(given) != len(slots) or [*map(unify, slots, given)] != slots:
-        wanted, got = (", ".join(str(type) for type, _ in each) for each in (slots, given))
+    found = numeric_result(name, result, outs)
+    types = [var.type for var in node.outputs]
+    if len(outs) != len(types) or not all(map(fits, found.slots, types)):
+        wanted, got = (", ".join(map(str, each)) for each in (types, found.types))
         raise TransformError(
             f"{name}: the rule for a {node.op} node must return {wanted}, as the node does, but it "
             f"returned {got or 'nothing'}. Convert with astype or np.broadcast_to."

@@ -6,7 +6,9 @@ from typing import Any
 
 import optree
 
-from fxforms.boundary.trees import Structure
+from fxforms.boundary.trees import (
+    FlatTree,
+)
 from fxforms.core.types import Value
 from fxforms.graph.interface import Interface
 from fxforms.ir.printer import Printer, as_tuple, indented, is_identifier
@@ -34,7 +36,7 @@ def python_source(
     for var, value in zip(program.inputs, closure, strict=False):
         body.append(f"{printer.atom(var)} = {printer.literal(Tensor(value))}  # {var.type}")
     body += printer.statements(program)
-    count = len(interface.result.kinds)
+    count = len(interface.result.slots)
     for position, atom in zip(interface.written, program.outputs[count:], strict=True):
         body.append(f"{places[position]}[...] = {printer.atom(atom)}")
     results = [
@@ -58,14 +60,14 @@ def _parameters(printer: Printer, interface: Interface) -> tuple[str, list[str],
         names.update((word, f"{rest}[{printer.key(word)}]") for word in keywords)
     statements, places = [], []
     for key, parameter in interface.parameters.items():
-        accessors, leaves = parameter.spec.accessors(), None
-        for position in parameter.types:
+        accessors, leaves = parameter.tree.spec.accessors(), None
+        for position in (slot.position for slot in parameter.tree.slots):
             if (path := _path(printer, accessors[position])) is not None:
                 places.append(names[key] + path)
                 continue
             if leaves is None:
                 # Not `tree_leaves`, which would follow the order of the caller's dicts.
-                leaves, spec = printer.claim("leaves"), printer.literal(parameter.spec)
+                leaves, spec = printer.claim("leaves"), printer.literal(parameter.tree.spec)
                 statements.append(f"{leaves} = {spec}.flatten_up_to({names[key]})")
             places.append(f"{leaves}[{position}]")
     return ", ".join(header), statements, places
@@ -86,7 +88,7 @@ def _path(printer: Printer, accessor: optree.PyTreeAccessor) -> str | None:
     return path
 
 
-def _result(printer: Printer, structure: Structure, results: list[str]) -> str:
+def _result(printer: Printer, structure: FlatTree, results: list[str]) -> str:
     leaves = results.copy()
     for position, leaf in structure.others.items():
         leaves.insert(position, printer.literal(leaf))

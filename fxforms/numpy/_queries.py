@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from fxforms.core.errors import UnsupportedError
+from fxforms.core.levels import observe
 from fxforms.numpy._operands import array_of, stand_in
 from fxforms.numpy._registry import implements, static, tensor_from_numpy
 from fxforms.tensor.convert import as_tensor, is_abstract, kind_of, map_nested
-from fxforms.tensor.handle import Kind, LayoutUses
+from fxforms.tensor.handle import Kind
 from fxforms.tensor.tensor import Tensor
 
 
@@ -43,7 +44,7 @@ def min_scalar_type(a: Any, /) -> Any:
 @implements(np.may_share_memory, exact=True)
 def may_share_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
     """The answer is exact wherever that is possible, which meets any limit on the work."""
-    LayoutUses.count += 1
+    observe("layout")
     if any(not isinstance(x, Tensor | np.ndarray) or kind_of(x) is not Kind.ARRAY for x in (a, b)):
         return False
     if type(a) is Tensor and type(b) is Tensor:

@@ -16,7 +16,7 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.core.errors import MutationError
-from fxforms.core.levels import inherited_interpreters, live_interpreters, tick
+from fxforms.core.levels import inherited_interpreters, live_interpreters, observe, tick
 from fxforms.core.types import Array, Value
 from fxforms.tensor.layout import UNKNOWN, Layout, c_strides, strided
 from fxforms.tensor.snapshots import held, may_change
@@ -48,18 +48,6 @@ class Refusal(NamedTuple):
 
 
 READ_ONLY = Refusal(ValueError, "assignment destination is read-only")
-
-
-class LayoutUses:
-    """Counts the moments when layout could change a result, so `jit` knows if a trace needs it."""
-
-    count = 0
-
-
-class WritableUses:
-    """Counts the reads of `flags.writeable`, for the same purpose."""
-
-    count = 0
 
 
 class Handle:
@@ -201,7 +189,7 @@ class Handle:
         value, owned = write_through(root._value, path, new, root._memory is Memory.OWNED)
         root._value, root._memory = value, Memory.OWNED if owned else None
         root._generation += 1
-        LayoutUses.count += 1
+        observe("layout", value)
         for member in root._maybe_shares or ():
             if (other := member()) is not None and other is not root:
                 other._memory = Memory.IN_DOUBT

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fxforms.core.errors import ConcretizationError, TransformError, UnsupportedError
-from fxforms.core.levels import Tracer, abstract_level, concrete, without_dead_levels
+from fxforms.core.levels import Tracer, abstract_level, concrete, observe, without_dead_levels
 from fxforms.core.types import Array, DType, Value, type_of
 from fxforms.interpreters.batching import BatchTracer
 from fxforms.tensor.byte_order import check_order_is_known
-from fxforms.tensor.handle import READ_ONLY, Kind, LayoutUses, WritableUses
+from fxforms.tensor.handle import READ_ONLY, Kind
 from fxforms.tensor.layout import UNKNOWN, Strides, c_strides, is_f_contiguous, strided
 from fxforms.tensor.strided import within_base
 
@@ -142,12 +142,6 @@ def to_array(tensor: Tensor, dtype: Any = None, copy: bool | None = None) -> Arr
     return array
 
 
-class ObjectArrays:
-    """Counts those made, so that an error about one can be traced to its cause."""
-
-    count = 0
-
-
 def warn_if_complex(dtype: DType) -> None:
     """For the dtype of the tensors in an object array."""
     if dtype.kind == "c":
@@ -161,7 +155,7 @@ def warn_if_complex(dtype: DType) -> None:
 
 
 def _object_array(tensor: Tensor) -> Array:
-    ObjectArrays.count += 1
+    observe("object array", tensor._value)
     warn_if_complex(tensor.dtype)
     if tensor.size > _SLOW_OBJECT_ARRAY_SIZE:
         warnings.warn(
@@ -199,7 +193,7 @@ def described(tensor: Tensor) -> str:
 
 
 def known_strides(tensor: Tensor, use: str) -> Strides:
-    LayoutUses.count += 1
+    observe("layout", tensor._value)
     if tensor._layout is UNKNOWN:
         raise UnsupportedError(
             f"{use} depends on a memory layout that is not known for this tensor. Call .copy() on "
@@ -230,7 +224,7 @@ class Flags:
 
     @property
     def writeable(self) -> bool:
-        WritableUses.count += 1
+        observe("writable", self._tensor._value)
         return self._tensor._refusal is None
 
     @writeable.setter

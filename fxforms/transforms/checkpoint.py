@@ -4,9 +4,14 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from fxforms.boundary.bodies import no_writes
+from fxforms.boundary.errors import call_user
+from fxforms.boundary.export import Exporter
 from fxforms.boundary.naming import label
-from fxforms.boundary.operands import Operands, no_writes, run
-from fxforms.boundary.trees import Exporter, Structure
+from fxforms.boundary.trees import (
+    FlatTree,
+    take_operand,
+)
 from fxforms.boundary.wrappers import transform, wrapper_of
 from fxforms.control.call import checkpoint as checkpoint_program
 from fxforms.core.errors import ConcretizationError
@@ -27,13 +32,13 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
     @wrapper_of(f, name)
     def recomputed(*args: Any, **kwargs: Any) -> Any:
         values: list[Value] = []
-        arguments = Operands((args, kwargs), values)
-        results: list[Structure] = []
+        arguments = FlatTree((args, kwargs), values, take_operand)
+        results: list[FlatTree] = []
 
         def flat(inputs: list[Value]) -> list[Value]:
             args, kwargs = arguments.tensors(inputs, no_writes(name))
             outs: list[Value] = []
-            results[:] = [Structure(run(name, f, *args, **kwargs), outs)]
+            results[:] = [FlatTree(call_user(name, f, *args, **kwargs), outs)]
             return outs
 
         try:

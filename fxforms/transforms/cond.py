@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
+from fxforms.boundary.bodies import Isolated, truth
+from fxforms.boundary.errors import call_user
+from fxforms.boundary.export import Exporter
 from fxforms.boundary.naming import label
-from fxforms.boundary.operands import (
-    Isolated,
-    Operands,
+from fxforms.boundary.trees import (
+    FlatTree,
     matched_result,
     numeric_result,
-    run,
-    truth,
+    take_operand,
 )
-from fxforms.boundary.trees import Exporter, Structure
-from fxforms.boundary.unification import giving, unify_all
+from fxforms.boundary.unification import unify_trees, with_output_types
 from fxforms.control.cond import cond as cond_program
 from fxforms.core.levels import abstract_level, concrete
 from fxforms.core.pytree import Tree, tree_map
@@ -36,12 +36,12 @@ def cond(
     names = label("cond", if_true), label("cond", if_false)
     taken = truth("cond", "pred", own_array(pred))
     values: list[Value] = []
-    arguments = Operands(tree_map(own_array, operands), values)
-    results: list[Structure] = []
+    arguments = FlatTree(tree_map(own_array, operands), values, take_operand)
+    results: list[FlatTree] = []
 
     def flat(name: str, f: Callable[..., Any]) -> Callable[[list[Value]], list[Value]]:
         def branch(inputs: list[Value]) -> list[Value]:
-            result = run(name, f, *arguments.tensors(inputs))
+            result = call_user(name, f, *arguments.tensors(inputs))
             outs: list[Value] = []
             results.append(
                 matched_result("cond", result, "if_false's result", results[0], "if_true's", outs)
@@ -60,11 +60,10 @@ def cond(
     types = [*map(type_of, values)]
     traced = [trace(f, types, name, captures=True) for f, name in zip(branches, names, strict=True)]
     programs, closure = share_closures(*traced)
-    one, other = ([*zip(programs[i].output_types, results[i].kinds, strict=True)] for i in (0, 1))
-    slots = unify_all(one, other, results[0], _complaint)
-    first, second = (giving(remove_dead_code(p), [type for type, _ in slots]) for p in programs)
+    result = unify_trees(results[0], results[1], _complaint)
+    first, second = (with_output_types(remove_dead_code(p), result.types) for p in programs)
     outs = cond_program(taken, *closure, *values, if_true=first, if_false=second)
-    return results[0].build(map(Exporter(values).leaf, outs, [kind for _, kind in slots]))
+    return Exporter(values).tree(result, outs)
 
 
 def _complaint(path: str, first: ArrayType, second: ArrayType) -> str:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fxforms.boundary.differentiated_call import Argnums, DifferentiatedCall, check_argnums
+from fxforms.boundary.export import Exporter
 from fxforms.boundary.naming import label
-from fxforms.boundary.trees import Exporter
 from fxforms.boundary.wrappers import transform, wrapper_of
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import describe
@@ -64,7 +64,7 @@ def _gradient(
         gradients = call.export_gradients(exporter, pull_back([seed], last_use=True))
         result = gradients if isinstance(argnums, tuple) else gradients[0]
         if arrange is not None:
-            value = exporter.leaf(out, call.result.kinds[0])
+            value = exporter.leaf(out, call.result.slots[0].kind)
             result = arrange(result, (value, call.export_aux(exporter, outs)) if has_aux else value)
         if call.written:
             call.write_back(call.split(outs)[1])
@@ -86,7 +86,9 @@ def _sole_scalar(call: DifferentiatedCall, outs: Sequence[Value]) -> Value:
             f"it, or use jacrev for a Jacobian, or vmap(grad(f)) for a gradient per element."
         )
     # A branch such as `return 0` is a constant, whatever its type.
-    if out.dtype.kind != "f" and (out.dtype.kind == "c" or call.result.kinds[0] is not Kind.WEAK):
+    if out.dtype.kind != "f" and (
+        out.dtype.kind == "c" or call.result.slots[0].kind is not Kind.WEAK
+    ):
         raise TransformError(
             f"{call.name}: the function must return a real floating-point scalar, but it returned "
             f"{out.dtype}. Convert it, with .real or abs if it is complex, or use vjp."

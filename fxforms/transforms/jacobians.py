@@ -9,8 +9,8 @@ import numpy as np
 from fxforms import ops
 from fxforms.boundary.chunking import check_chunk_size, run_in_chunks
 from fxforms.boundary.differentiated_call import Argnums, DifferentiatedCall, check_argnums
+from fxforms.boundary.export import Exporter
 from fxforms.boundary.naming import label
-from fxforms.boundary.trees import Exporter
 from fxforms.boundary.wrappers import transform, wrapper_of
 from fxforms.core.errors import TransformError
 from fxforms.core.primitive import Batch
@@ -129,7 +129,7 @@ def _by_columns(call: DifferentiatedCall, chunk_size: int | None) -> Any:
     indices = [staged(np.arange(size) - start) for start in bounds[:-1]]
     batch = Batch(size, (True,) * len(types), "same")
     found, mapped = run_in_chunks(column, indices, batch, chunk_size, call.name)
-    count = len(call.result.kinds)
+    count = len(call.result.slots)
 
     def blocks_of(position: int) -> list[Value]:
         whole = with_batch(found[position], mapped[position], size)

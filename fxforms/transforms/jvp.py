@@ -7,8 +7,8 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.boundary.differentiated_call import DifferentiatedCall
+from fxforms.boundary.export import Exporter
 from fxforms.boundary.naming import label
-from fxforms.boundary.trees import Exporter, strong
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import Tree
 from fxforms.core.types import is_inexact, type_of
@@ -26,10 +26,6 @@ def _call(name: str, f: Callable[..., Any], primals: Any, has_aux: bool) -> Diff
     return DifferentiatedCall(name, f, primals, {}, range(len(primals)), has_aux)
 
 
-def _tangent_tree(call: DifferentiatedCall, exporter: Exporter, tangents: Sequence[Any]) -> Tree:
-    return call.result.build(map(exporter.leaf, tangents, map(strong, call.result.kinds)))
-
-
 def jvp(
     f: Callable[..., Any],
     primals: Sequence[Tree],
@@ -45,7 +41,7 @@ def jvp(
     seeds = call.tangent_values(tangents)
     outs, found = call.push_forward(seeds)
     exporter = Exporter(call.values + seeds)
-    pair = exporter.tree(call.result, call.outputs(outs)), _tangent_tree(call, exporter, found)
+    pair = exporter.tree(call.result, call.outputs(outs)), exporter.derivatives(call.result, found)
     aux = call.export_aux(exporter, outs)
     call.write_back(call.split(outs)[1])
     return (*pair, aux) if has_aux else pair
@@ -67,7 +63,7 @@ def linearize(f: Callable[..., Any], *primals: Tree) -> tuple[Any, Callable[...,
     def jvp_fn(*tangents: Tree) -> Tree:
         seeds = call.tangent_values(tangents)
         found = map(ops.or_zeros, map(dense, tape(list(map(ops.conj, seeds)))), types)
-        return _tangent_tree(call, Exporter(seeds), list(map(ops.conj, found)))
+        return Exporter(seeds).derivatives(call.result, list(map(ops.conj, found)))
 
     out = Exporter().tree(call.result, call.outputs(outs), copy=True)
     call.write_back(call.split(outs)[1])

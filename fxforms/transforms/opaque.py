@@ -1,24 +1,33 @@
 """Calling Python on real values from inside any transform, compiled code included."""
 
+import functools
 import string
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from fxforms.boundary.errors import call_user
+from fxforms.boundary.export import Exporter
 from fxforms.boundary.naming import label
-from fxforms.boundary.operands import Operands, matched_result, numeric_result, run
-from fxforms.boundary.trees import Exporter, Structure, strong
-from fxforms.boundary.unification import as_type, unify
+from fxforms.boundary.trees import (
+    FlatTree,
+    matched_result,
+    numeric_result,
+    strong,
+    take_operand,
+)
+from fxforms.boundary.unification import as_type, fits
 from fxforms.boundary.wrappers import transform, wrapper_of
 from fxforms.control import opaque as primitives
 from fxforms.core.errors import EscapedValueError, TransformError
 from fxforms.core.levels import Tracer, without_dead_levels
-from fxforms.core.pytree import Tree, leaf_paths
-from fxforms.core.types import ArrayType, Value, type_of
+from fxforms.core.pytree import Tree
+from fxforms.core.types import Value
 from fxforms.interpreters.tracing import trace
-from fxforms.tensor.handle import Kind
+
+_own_copy = functools.partial(np.array, order="C")  # which the user's code is free to keep
 
 
 @transform
@@ -38,8 +47,8 @@ def opaque(f: Callable[..., Any], out_like: Callable[..., Any] | None = None) ->
     @wrapper_of(f, name)
     def called(*args: Any, **kwargs: Any) -> Any:
         values: list[Value] = []
-        arguments = Operands((args, kwargs), values)
-        results: list[Structure] = []
+        arguments = FlatTree((args, kwargs), values, take_operand)
+        results: list[FlatTree] = []
 
         def example(inputs: list[Value]) -> list[Value]:
             args, kwargs = arguments.tensors(inputs)
@@ -48,30 +57,17 @@ def opaque(f: Callable[..., Any], out_like: Callable[..., Any] | None = None) ->
                     f"{name}: with no positional argument to say what the result is like, it needs "
                     f"out_like: opaque(f, out_like=lambda: np.zeros(3))."
                 )
-            like = args[0] if out_like is None else run(name, out_like, *args, **kwargs)
+            like = args[0] if out_like is None else call_user(name, out_like, *args, **kwargs)
             outs: list[Value] = []
             results.append(numeric_result(f"out_like of {name}", like, outs))
             return outs
 
-        types = tuple(trace(example, [*map(type_of, values)], name, captures=True)[0].output_types)
-        results[0].kinds = [*map(strong, results[0].kinds)]
-        function = _Function(name, f, arguments, results[0], types)
-        return Exporter().tree(
-            results[0], primitives.opaque(*values, function=function, types=types)
-        )
+        trace(example, arguments.types, name, captures=True)
+        result = results[0].with_slots(replace(s, kind=strong(s.kind)) for s in results[0].slots)
+        function, types = _Function(name, f, arguments, result), tuple(result.types)
+        return Exporter().tree(result, primitives.opaque(*values, function=function, types=types))
 
     return called
-
-
-def _plain(arguments: Operands, values: Sequence[Value]) -> Tree:
-    """The arguments as NumPy code would hold them, in memory that it is free to keep."""
-
-    def leaf(value: Value, kind: Kind) -> Any:
-        if value.shape or kind is Kind.ARRAY:
-            return np.array(value, order="C")
-        return value.item() if kind is Kind.WEAK else value[()]
-
-    return arguments.build([*map(leaf, values, arguments.kinds.values())])
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,14 +76,13 @@ class _Function:
 
     name: str
     f: Callable[..., Any]
-    arguments: Operands
-    result: Structure
-    types: tuple[ArrayType, ...]
+    arguments: FlatTree
+    result: FlatTree
 
     def __call__(self, values: list[Value]) -> list[Value]:
         if any(isinstance(value, Tracer) for value in values):
             return self._checked(self._differentiated(values))
-        args, kwargs = _plain(self.arguments, values)
+        args, kwargs = self.arguments.plain(values, _own_copy)
         try:
             outs = [*map(without_dead_levels, self._checked(self.f(*args, **kwargs)))]
         except EscapedValueError as error:  # the trace that made the value has ended by now
@@ -105,7 +100,7 @@ class _Function:
     def _differentiated(self, values: list[Value]) -> Tree:
         args, kwargs = self.arguments.tensors(values)
         try:
-            return run(self.name, self.f, *args, **kwargs)
+            return call_user(self.name, self.f, *args, **kwargs)
         except Exception as error:
             error.add_note(
                 f"{self.name} has no derivative rule, so it was run on tensors to find one. Give "
@@ -116,17 +111,14 @@ class _Function:
     def _checked(self, tree: Tree) -> list[Value]:
         outs: list[Value] = []
         found = matched_result(self.name, tree, "the result", self.result, "out_like's", outs)
-        for position, (out, kind, type) in enumerate(
-            zip(outs, found.kinds, self.types, strict=True)
-        ):
-            slot = type, Kind.ARRAY
-            if out.shape != type.shape or unify(slot, (type_of(out), kind)) != slot:
+        for slot, like in zip(found.slots, self.result.slots, strict=True):
+            if slot.shape != like.shape or not fits(slot, like.type):
                 raise TransformError(
-                    f"{self.name}: result{leaf_paths(self.result.spec)[position]} is "
-                    f"{type_of(out)}, but out_like, which by default gives the first argument, "
-                    f"says {type}. Pass an out_like that returns arrays like the result."
+                    f"{self.name}: result{found.path(slot.position)} is {slot.type}, but out_like, "
+                    f"which by default gives the first argument, says {like.type}. Pass an "
+                    f"out_like that returns arrays like the result."
                 )
-        return [*map(as_type, outs, self.types)]
+        return [*map(as_type, outs, self.result.types)]
 
     def __repr__(self) -> str:
         return self.name
@@ -144,7 +136,7 @@ def debug_print(*args: Any, **kwargs: Any) -> None:
             f"debug_print('loss {{loss}}', loss=loss), but got {', '.join(kwargs)}."
         )
     values: list[Value] = []
-    function = _Printing(Operands((args, kwargs), values))
+    function = _Printing(FlatTree((args, kwargs), values, take_operand))
     primitives.debug_print(*values, function=function, types=())
 
 
@@ -159,10 +151,10 @@ def _is_template(args: Sequence[Any]) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class _Printing:
-    arguments: Operands
+    arguments: FlatTree
 
     def __call__(self, values: list[Value]) -> list[Value]:
-        args, kwargs = _plain(self.arguments, values)
+        args, kwargs = self.arguments.plain(values, _own_copy)
         if _is_template(args) and (kwargs or len(args) > 1):
             args = [args[0].format(*args[1:], **kwargs)]
         print(*args, flush=True)

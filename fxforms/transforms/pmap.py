@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 import pickle
 import traceback
@@ -12,10 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fxforms.boundary.bodies import no_writes
 from fxforms.boundary.chunking import check_chunk_size, run_in_chunks
 from fxforms.boundary.naming import label
-from fxforms.boundary.operands import no_writes
-from fxforms.boundary.trees import Structure
+from fxforms.boundary.trees import (
+    FlatTree,
+)
 from fxforms.boundary.wrappers import transform, wrapper_of
 from fxforms.core.cores import usable_cores
 from fxforms.core.errors import TransformError
@@ -144,7 +147,7 @@ def _received(outcome: _Parcel | _Failure) -> Any:
 
 
 class _Chunk(NamedTuple):
-    result: Structure
+    result: FlatTree
     outs: list[Value]
     has_batch: list[bool]
 
@@ -163,13 +166,12 @@ def _mapped_call(
 
 
 def _sliced(call: MappedCall, rows: slice) -> tuple[Tree, ...]:
-    leaves = {key: list(found) for key, (found, _) in call.trees.items()}
-    for input, axis in zip(call.inputs, call.axes, strict=True):
-        if axis is not None:
-            leaves[input.key][input.position] = np.asarray(input.leaf)[
-                (slice(None),) * axis + (rows,)
-            ]
-    return tuple(call.trees[key][1].unflatten(leaves[key]) for key in range(len(call.args)))
+    pieces = (
+        input.given if axis is None else np.asarray(input.leaf)[(slice(None),) * axis + (rows,)]
+        for input, axis in zip(call.inputs, call.axes, strict=True)
+    )
+    trees = (call.trees[key] for key in range(len(call.args)))
+    return tuple(tree.build(itertools.islice(pieces, len(tree.slots))) for tree in trees)
 
 
 def _run_chunk(name: str, function: _Parcel, arguments: _Parcel, nonce: Any) -> _Parcel | _Failure:

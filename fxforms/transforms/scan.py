@@ -7,28 +7,27 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
-from fxforms.boundary.advice import leaf_advice
+from fxforms.boundary.bodies import no_writes, pair
 from fxforms.boundary.carry import Carry, traced_or_stepwise
+from fxforms.boundary.errors import call_user, leaf_advice
+from fxforms.boundary.export import Exporter
 from fxforms.boundary.naming import label
-from fxforms.boundary.operands import (
-    mark_swapped,
+from fxforms.boundary.trees import (
+    FlatTree,
+    Slot,
+    is_numeric,
     matched_result,
-    no_writes,
     numeric_result,
-    pair,
-    run,
-    tensors_over,
+    slot_of,
 )
-from fxforms.boundary.trees import Exporter, Structure, is_numeric
 from fxforms.control.scan import scan as scan_program
 from fxforms.core.errors import TransformError
-from fxforms.core.pytree import Tree, flatten, leaf_paths
-from fxforms.core.types import ArrayType, Value
+from fxforms.core.pytree import Tree
+from fxforms.core.types import Value
 from fxforms.program_transforms.retrace import recorded
-from fxforms.tensor.byte_order import is_swapped
-from fxforms.tensor.convert import is_abstract, layout_of_any, own_array, value_of
+from fxforms.tensor.convert import is_abstract, own_array, value_of
 from fxforms.tensor.handle import Kind
-from fxforms.tensor.layout import Layout, strided
+from fxforms.tensor.layout import strided
 
 _LIST_ADVICE = "A list is a container: convert it with np.array to loop over it."
 
@@ -51,22 +50,22 @@ def scan(
     """
     name = label("scan", f)
     carry = Carry(name, init)
-    leaves, spec = flatten(xs)
-    leaves = [*map(own_array, leaves)]
-    arrays = [_with_rows(name, leaf, spec, position) for position, leaf in enumerate(leaves)]
-    steps = _length(name, length, arrays, spec)
-    rows = [ArrayType(x.shape[1:], x.dtype) for x in arrays]
-    kinds = [Kind.ARRAY if row.shape else Kind.SCALAR for row in rows]
-    layouts = [*map(_row_layout, leaves)]
+    arrays: list[Value] = []
+    rows = FlatTree(xs, arrays, _take_rows)
+    for position, leaf in rows.others.items():
+        fault = "has no axes" if is_numeric(own_array(leaf)) else f"is a {type(leaf).__name__}"
+        raise TransformError(
+            f"{name}: xs must hold arrays with a row for each step, but xs{rows.path(position)} "
+            f"{fault}. " + leaf_advice(rows.spec, position, leaf, _LIST_ADVICE)
+        )
+    steps = _length(name, length, arrays, rows)
     refusal = no_writes(name, "a row of xs")
-    found: list[Structure] = []
+    found: list[FlatTree] = []
 
     def step(state: Tree, values: list[Value]) -> tuple[Tree, list[Value]]:
-        tensors = tensors_over(values, kinds, layouts, refusal)
-        mark_swapped(tensors, [*map(is_swapped, leaves)])
-        x = spec.unflatten(tensors)
+        x = rows.tensors(values, refusal)
         state, y = pair(
-            name, run(name, f, state, x), "the function", "(carry, y), or (carry, None)"
+            name, call_user(name, f, state, x), "the function", "(carry, y), or (carry, None)"
         )
         ys: list[Value] = []
         found[:] = [
@@ -77,28 +76,39 @@ def scan(
         return state, ys
 
     def traced() -> tuple[Any, Any]:
-        body, closure = carry.trace_body(step, rows)
-        operands, count = [*closure, *carry.values, *arrays], len(carry.types)
+        body, closure = carry.trace_body(step, rows.types)
+        operands, count = [*closure, *carry.values, *arrays], len(carry.tree.types)
         sizes = {"length": steps, "num_consts": len(closure), "num_carry": count}
         outs = scan_program(*map(recorded, operands), body=body, **sizes, reverse=bool(reverse))
         exporter = Exporter(operands)
-        return carry.export(exporter, outs[:count]), exporter.tree(found[0], outs[count:])
+        return exporter.tree(carry.tree, outs[:count]), exporter.tree(found[0], outs[count:])
 
     def stepwise() -> tuple[Any, Any]:
         direction = -1 if reverse else 1
         each = ([ops.slice_axis(x, 0, i) for x in arrays] for i in range(steps)[::direction])
         ys = [carry.advance(step, row) for row in each][::direction]
         exporter, stacked = Exporter(), [*map(_stacked, zip(*ys, strict=True))]
-        return carry.export(exporter, carry.values, copy=True), exporter.tree(found[0], stacked)
+        return exporter.tree(carry.tree, carry.values, copy=True), exporter.tree(found[0], stacked)
 
     # With no step to run, only a trace can tell what the ys are like.
     result: tuple[Any, Any] = traced_or_stepwise(traced, stepwise if steps else traced)
     return result
 
 
-def _row_layout(x: Any) -> Layout:
-    layout = layout_of_any(x)
-    return strided(x.shape[1:], layout[1:]) if isinstance(layout, tuple) else layout
+def _take_rows(leaf: object, arrays: list[Value]) -> Slot | None:
+    """Takes an array that has axes, and gives the slot of one of its rows."""
+    leaf = own_array(leaf)
+    if not is_numeric(leaf) or not (value := value_of(leaf)).shape:
+        return None
+    arrays.append(value)
+    row = slot_of(leaf, value)
+    row.shape = value.shape[1:]
+    row.kind = Kind.ARRAY if row.shape else Kind.SCALAR
+    if isinstance(row.layout, tuple):
+        row.layout = strided(row.shape, row.layout[1:])
+    if row.swapped:
+        row.swapped = bool(row.shape)  # a NumPy scalar is always native
+    return row
 
 
 def _stacked(rows: Sequence[Value]) -> Value:
@@ -106,18 +116,7 @@ def _stacked(rows: Sequence[Value]) -> Value:
     return ops.stack([ops.astype(row, dtype) for row in rows])
 
 
-def _with_rows(name: str, leaf: Any, spec: Any, position: int) -> Value:
-    if not is_numeric(leaf) or not (value := value_of(leaf)).shape:
-        found = "has no axes" if is_numeric(leaf) else f"is a {type(leaf).__name__}"
-        raise TransformError(
-            f"{name}: xs must hold arrays with a row for each step, but "
-            f"xs{leaf_paths(spec)[position]} {found}. "
-            + leaf_advice(spec, position, leaf, _LIST_ADVICE)
-        )
-    return value
-
-
-def _length(name: str, length: Any, arrays: Sequence[Value], spec: Any) -> int:
+def _length(name: str, length: Any, arrays: Sequence[Value], rows: FlatTree) -> int:
     if length is None and not arrays:
         raise TransformError(f"{name}: give xs or length, to say how many steps there are.")
     if is_abstract(length):
@@ -130,7 +129,7 @@ def _length(name: str, length: Any, arrays: Sequence[Value], spec: Any) -> int:
         raise TransformError(f"{name}: length must not be negative, but it is {steps}.")
     for position, x in enumerate(arrays):
         if x.shape[0] != steps:
-            paths = leaf_paths(spec)
+            paths = rows.paths()
             source = f"xs{paths[0]} has {steps} rows" if length is None else f"length is {steps}"
             raise TransformError(
                 f"{name}: there must be one row for each step, but {source} and "

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
-from fxforms.boundary.advice import REGISTER_ADVICE
 from fxforms.boundary.call import is_array
-from fxforms.boundary.trees import hidden_tensors
+from fxforms.boundary.errors import REGISTER_ADVICE
+from fxforms.boundary.trees import (
+    hidden_tensors,
+)
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import Tracer
 from fxforms.core.pytree import Tree, tree_map

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from fxforms.boundary.differentiated_call import DifferentiatedCall, vector_values
+from fxforms.boundary.export import Exporter
 from fxforms.boundary.naming import label
-from fxforms.boundary.trees import Exporter
 from fxforms.core.pytree import Tree
 from fxforms.core.types import type_of
 

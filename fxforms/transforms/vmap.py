@@ -7,14 +7,18 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
-from fxforms.boundary.advice import leaf_advice
-from fxforms.boundary.call import FlatCall, Input, Key, is_array
+from fxforms.boundary.call import FlatCall, Input, is_array, take_array
 from fxforms.boundary.chunking import check_chunk_size, run_in_chunks
+from fxforms.boundary.errors import leaf_advice
 from fxforms.boundary.naming import argument_name, label
+from fxforms.boundary.trees import (
+    MUST_RETURN_NUMBERS,
+    Taker,
+)
 from fxforms.boundary.wrappers import transform, wrapper_of
 from fxforms.core.errors import MutationError, TransformError
 from fxforms.core.primitive import Batch
-from fxforms.core.pytree import Tree, broadcast_prefix, leaf_paths, tree_leaves
+from fxforms.core.pytree import Tree, broadcast_prefix, flatten, tree_leaves
 from fxforms.core.types import Value, type_of
 from fxforms.ops.families import with_batch
 from fxforms.tensor.convert import own_array
@@ -22,6 +26,10 @@ from fxforms.tensor.handle import Kind, Refusal
 from fxforms.tensor.layout import UNKNOWN, c_strides, strided
 
 _RANDOMNESS = ("error", "same", "different")
+_SHARING_ADVICE = (
+    "To share it across the batch, give it in_dims=None. A list is a container: to map over it, "
+    "use np.array."
+)
 
 
 @transform
@@ -72,58 +80,54 @@ def check_dims(name: str, in_dims: Tree, out_dims: Tree) -> None:
                 raise TransformError(f"{name}: {what} must hold ints and None, but got {dim!r}.")
 
 
+def _take_mapped(leaf: object, values: list[Value]) -> Input | None:
+    """Takes another library's arrays too, which are passed on as they are if they are shared."""
+    return Input(leaf, values) if is_array(leaf) or is_array(own_array(leaf)) else None
+
+
 class MappedCall(FlatCall):
     """A call whose inputs have an axis each, or `None`, and look like a sample to the function."""
 
     def __init__(
         self, name: str, f: Callable[..., Any], args: Sequence[Tree], kwargs: Any, in_dims: Tree
     ) -> None:
-        super().__init__(name, f, args, kwargs, lambda key, leaf: is_array(leaf))
-        dims = self._dims_by_leaf(in_dims)
-        self.axes = [self._axis(i, dims.pop((i.key, i.position), None)) for i in self.inputs]
-        for (key, position), dim in dims.items():
-            if dim is not None:
-                self.inputs.append(input := self._foreign_input(key, position))
-                self.values.append(input.value)
-                self.axes.append(self._axis(input, dim))
+        is_shared = in_dims is None or isinstance(in_dims, int | np.integer)
+        if not is_shared and (not isinstance(in_dims, tuple | list) or len(in_dims) != len(args)):
+            raise TransformError(
+                f"{name}: in_dims must be an int, or a tuple with one entry for each of the "
+                f"{len(args)} positional arguments, but got {in_dims!r}."
+            )
+        prefixes = dict(enumerate((in_dims,) * len(args) if is_shared else in_dims))
+        by_leaf = {
+            key: broadcast_prefix(
+                prefix, flatten(args[key])[1], f"{name}: in_dims[{key}]", argument_name(f, key)
+            )
+            for key, prefix in prefixes.items()
+            if not (prefix is None or type(prefix) is int)
+        }
+
+        def dim_of(key: Any, position: int) -> int | None:
+            return by_leaf[key][position] if key in by_leaf else prefixes.get(key)
+
+        def taker_for(key: Any) -> Taker:
+            if key not in by_leaf:
+                return take_array if prefixes.get(key) is None else _take_mapped
+            takers = (take_array if dim is None else _take_mapped for dim in by_leaf[key])
+            return lambda leaf, values: next(takers)(leaf, values)
+
+        super().__init__(name, f, args, kwargs, taker_for)
+        self.axes = [self._axis(i, dim_of(i.key, i.position)) for i in self.inputs]
+        for key, tree in self.trees.items():
+            for position, leaf in tree.others.items() if len(tree.slots) < len(tree.leaves) else ():
+                if dim_of(key, position) is not None:
+                    raise TransformError(
+                        f"{name}: only arrays of numbers can be mapped, but "
+                        f"{self.leaf_name(key, position)} is a {type(leaf).__name__}. "
+                        + leaf_advice(tree.spec, position, leaf, _SHARING_ADVICE)
+                    )
         self.mapped = tuple(axis is not None for axis in self.axes)
         self.size = self._batch_size()
         self.batches = list(map(self._as_batch, self.inputs, self.axes))
-
-    def _dims_by_leaf(self, in_dims: Tree) -> dict[tuple[Any, int], Any]:
-        if in_dims is None or isinstance(in_dims, int | np.integer):
-            in_dims = (in_dims,) * len(self.args)
-        elif not isinstance(in_dims, tuple | list) or len(in_dims) != len(self.args):
-            raise TransformError(
-                f"{self.name}: in_dims must be an int, or a tuple with one entry for each of the "
-                f"{len(self.args)} positional arguments, but got {in_dims!r}."
-            )
-        dims = {}
-        for key, prefix in enumerate(in_dims):
-            leaves, spec = self.trees[key]
-            if prefix is None or type(prefix) is int:
-                entries = [prefix] * len(leaves)
-            else:
-                like = argument_name(self.f, key)
-                entries = broadcast_prefix(prefix, spec, f"{self.name}: in_dims[{key}]", like)
-            dims.update({(key, position): dim for position, dim in enumerate(entries)})
-        return dims
-
-    def _foreign_input(self, key: Key, position: int) -> Input:
-        """A mapped leaf that is not an array of ours must be another library's."""
-        leaves, spec = self.trees[key]
-        leaf = leaves[position]
-        if not is_array(own_array(leaf)):
-            sharing = (
-                "To share it across the batch, give it in_dims=None. A list is a container: to map "
-                "over it, use np.array."
-            )
-            raise TransformError(
-                f"{self.name}: only arrays of numbers can be mapped, but "
-                f"{self.leaf_name(key, position)} is a {type(leaf).__name__}. "
-                + leaf_advice(spec, position, leaf, sharing)
-            )
-        return Input(key, position, leaf)
 
     def _axis(self, input: Input, dim: int | None) -> int | None:
         if dim is None:
@@ -177,16 +181,16 @@ class MappedCall(FlatCall):
         self, outs: Sequence[Value], has_batch: Sequence[bool], out_dims: Tree
     ) -> Tree:
         """Put the batch where `out_dims` says, write back to arguments, and return the result."""
-        structure = self.result
-        dims = broadcast_prefix(out_dims, structure.spec, f"{self.name}: out_dims", "the result")
-        if any(dims[position] is not None for position in structure.others):
-            structure.require_numeric(self.name, "Give anything else out_dims=None.")
-        positions = [i for i in range(len(dims)) if i not in structure.others]
+        result = self.result
+        dims = broadcast_prefix(out_dims, result.spec, f"{self.name}: out_dims", "the result")
+        if len(result.slots) < len(dims) and any(dims[i] is not None for i in result.others):
+            advice = "Give anything else out_dims=None."
+            result.require_numeric(f"{self.name}: {MUST_RETURN_NUMBERS}", advice=advice)
         placed = [
-            self._placed(out, mapped, dims[position], position)
-            for out, mapped, position in zip(outs, has_batch, positions, strict=False)
+            self._placed(out, mapped, dims[slot.position], slot.position)
+            for out, mapped, slot in zip(outs, has_batch, result.slots, strict=False)
         ]
-        for index, position in enumerate(self.written, len(positions)):
+        for index, position in enumerate(self.written, len(placed)):
             batch = with_batch(outs[index], has_batch[index], self.size)
             placed.append(ops.moveaxis(batch, 0, self.axes[position] or 0))
         return self.finish(placed)
@@ -197,7 +201,7 @@ class MappedCall(FlatCall):
         out = with_batch(out, has_batch, self.size)
         if dim is not None and -out.ndim <= dim < out.ndim:
             return ops.moveaxis(out, 0, dim) if dim else out
-        which = f"result{leaf_paths(self.result.spec)[position]}"
+        which = f"result{self.result.path(position)}"
         if dim is None:
             raise TransformError(
                 f"{self.name}: out_dims is None for {which}, but it differs from sample to sample. "

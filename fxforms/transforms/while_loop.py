@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
+from fxforms.boundary.bodies import Isolated, truth
 from fxforms.boundary.carry import Carry, traced_or_stepwise
+from fxforms.boundary.errors import call_user
+from fxforms.boundary.export import Exporter
 from fxforms.boundary.naming import label
-from fxforms.boundary.operands import Isolated, run, truth
-from fxforms.boundary.trees import Exporter
 from fxforms.control.scan import scan as scan_program
 from fxforms.control.while_loop import repeat
 from fxforms.control.while_loop import while_loop as while_program
@@ -37,20 +38,20 @@ def while_loop(cond: Callable[[Any], Any], body: Callable[[Any], Any], init: Tre
     carry = Carry(name, init)
 
     def holds(values: list[Value]) -> list[Value]:
-        return [truth(name, "the result of cond", run(name, cond, carry.tensors(values)))]
+        return [truth(name, "the result of cond", call_user(name, cond, carry.tensors(values)))]
 
     def step(state: Tree, _: list[Value]) -> tuple[Tree, list[Value]]:
-        return run(name, body, state), []
+        return call_user(name, body, state), []
 
     def traced() -> Any:
         stepped = carry.trace_body(step, ())
-        tested = trace(holds, carry.types, name, captures=True)
+        tested = trace(holds, carry.tree.types, name, captures=True)
         (test, program), closure = share_closures(tested, stepped)
         operands, test = closure + carry.values, remove_dead_code(test)
         outs = while_program(
             *map(recorded, operands), test=test, body=program, num_consts=len(closure)
         )
-        return carry.export(Exporter(operands), outs)
+        return Exporter(operands).tree(carry.tree, outs)
 
     def stepwise() -> Any:
         while True:
@@ -58,7 +59,7 @@ def while_loop(cond: Callable[[Any], Any], body: Callable[[Any], Any], init: Tre
             if abstract_level(more):
                 return traced()  # it raises again, and names what the body needs
             if not concrete(more, name, ""):
-                return carry.export(Exporter(), carry.values, copy=True)
+                return Exporter().tree(carry.tree, carry.values, copy=True)
             carry.advance(step, [])
 
     return traced_or_stepwise(traced, stepwise)
@@ -76,7 +77,7 @@ def fori_loop(lo: Any, hi: Any, body: Callable[[Any, Any], Any], init: Tree) -> 
     carry, known = Carry(name, init), not (abstract_level(start) or abstract_level(stop))
 
     def step(state: Tree, counter: list[Value]) -> tuple[Tree, list[Value]]:
-        return run(name, body, Tensor(counter[0], Kind.WEAK), state), [counter[0] + 1]
+        return call_user(name, body, Tensor(counter[0], Kind.WEAK), state), [counter[0] + 1]
 
     def traced() -> Any:
         program, closure = carry.trace_body(step, [type_of(start)])
@@ -94,12 +95,12 @@ def fori_loop(lo: Any, hi: Any, body: Callable[[Any, Any], Any], init: Tree) -> 
             outs = repeat(
                 lambda c: c[-1] < stop, lambda c: replay(program, closure + c), operands[-count:]
             )
-        return carry.export(Exporter(operands), outs[:-1])
+        return Exporter(operands).tree(carry.tree, outs[:-1])
 
     def stepwise() -> Any:
         for i in range(start, stop):
             carry.advance(step, [np.int64(i)])
-        return carry.export(Exporter(), carry.values, copy=True)
+        return Exporter().tree(carry.tree, carry.values, copy=True)
 
     return traced_or_stepwise(traced, stepwise) if known else traced()
 

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import fxforms as fx
-from fxforms.transforms import jit, staging
+from fxforms.boundary import signature
+from fxforms.transforms import jit
 
 Pair = collections.namedtuple("Pair", "first second")
 X, Y = np.arange(3.0), np.arange(3.0) + 5
@@ -101,7 +102,7 @@ def test_a_trace_is_dropped_when_what_it_depends_on_changes():
     options = Options(1)
 
     def scaled(x):
-        staging.depend_on("scale", lambda scale=options.scale: options.scale == scale)
+        signature.depend_on("scale", lambda scale=options.scale: options.scale == scale)
         return x * options.scale
 
     jitted = fx.jit(scaled)
