@@ -9,6 +9,7 @@ import numpy as np
 
 from fxforms.boundary.chunking import check_chunk_size
 from fxforms.boundary.naming import label
+from fxforms.boundary.wrappers import pickled_as, wrapper_of
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import Tree, tree_leaves, tree_map
 from fxforms.core.types import DType, Value
@@ -21,7 +22,6 @@ from fxforms.transforms.cond import cond
 from fxforms.transforms.grad import grad
 from fxforms.transforms.scan import scan
 from fxforms.transforms.vmap import vmap
-from fxforms.transforms.wrappers import pickled_as, wrapper_of
 
 _BLOCK = 2048  # elements in one dot product: few enough to stay accurate, and in the cache
 # A clipped gradient is this many units of rounding short of the bound, so it never rounds above it.
