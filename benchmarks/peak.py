@@ -20,7 +20,7 @@ from fxforms.compiler.llvm.target import host_target
 from fxforms.compiler.rewrites import optimize
 from fxforms.compiler.runtime.engine import load
 from fxforms.ir.program import Node
-from fxforms.ops.windows import kernel_shape, response_shape
+from fxforms.ops.sliding_windows import kernel_shape, response_shape
 
 _CHAINS = 12  # independent, and enough to hide a multiply-add's latency
 _STEPS = 20_000_000

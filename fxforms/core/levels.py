@@ -34,8 +34,8 @@ _live: ContextVar[tuple[Interpreter, ...]] = ContextVar("fxforms_interpreters", 
 # As `live_interpreters`, but quicker, and it may end with some that have finished.
 inherited_interpreters = _live.get
 # A debugging aid's chance to instrument each interpreter as it starts.
-observer: ContextVar[Callable[[Interpreter], None] | None] = ContextVar(
-    "fxforms_observer", default=None
+monitor: ContextVar[Callable[[Interpreter], None] | None] = ContextVar(
+    "fxforms_monitor", default=None
 )
 
 
@@ -74,7 +74,7 @@ class Interpreter:
                 self.barrier = self
             if self.captures:
                 self.capturer = self
-            if (instrument := observer.get()) is not None:
+            if (instrument := monitor.get()) is not None:
                 instrument(self)
             _live.set((*self.outer, self))
             return f(*args)

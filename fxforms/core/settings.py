@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from fxforms.core.cores import usable_cores
+from fxforms.core.cpu_count import usable_cores
 
 _MEBIBYTE = 1 << 20
 

@@ -7,10 +7,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-# A tracer, an ndarray or a NumPy scalar, never written to. Elementwise primitives also take Python
-# scalars. NumPy's stubs cannot describe the operators of this union, hence Any.
+# A tracer, an ndarray or a NumPy scalar, never written to.
 Value: TypeAlias = Any
+Scalar: TypeAlias = bool | int | float | complex
+Operand: TypeAlias = Value | Scalar  # what elementwise primitives take
 Shape: TypeAlias = tuple[int, ...]
+Axis: TypeAlias = int  # counted from the front, so never negative
+Axes: TypeAlias = tuple[Axis, ...]
+Params: TypeAlias = dict[str, Any]  # a primitive's static parameters, which are hashable
 DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = np.ndarray[Any, Any]
 FlatFunction: TypeAlias = Callable[[list[Value]], Sequence[Value]]

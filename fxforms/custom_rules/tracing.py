@@ -27,7 +27,7 @@ from fxforms.custom_rules.primitive import (
     custom_rule,
 )
 from fxforms.custom_rules.user_rules import RuleCall
-from fxforms.interpreters.tracing import StagedTracer, Tracing, trace
+from fxforms.interpreters.tracing import ProgramTracer, Tracing, trace
 from fxforms.ir.flags import chosen, parts, present
 from fxforms.ir.passes import remove_dead_code
 from fxforms.ir.program import Program, Var
@@ -174,10 +174,10 @@ def _trace_vjp(
     inputs, tracing = tuple(map(Var, types)), Tracing(name, captures=True)
 
     def both_ways() -> tuple[Any, ...]:
-        outs, pull = rule.forward([StagedTracer(tracing, var) for var in inputs])
+        outs, pull = rule.forward([ProgramTracer(tracing, var) for var in inputs])
         outputs, count = tuple(map(tracing.atom, outs)), len(tracing.nodes)
         cotangents = tuple(Var(atom.type) for atom in outputs)
-        shares = pull([StagedTracer(tracing, var) for var in cotangents])
+        shares = pull([ProgramTracer(tracing, var) for var in cotangents])
         results = tuple(map(tracing.atom, chosen(shares, present(shares))))
         return outputs, count, cotangents, present(shares), results
 

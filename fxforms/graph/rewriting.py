@@ -11,7 +11,7 @@ from fxforms.boundary.unification import as_type, fits
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import PRIMITIVES
 from fxforms.core.types import Value
-from fxforms.interpreters.tracing import staged, trace
+from fxforms.interpreters.tracing import as_traced, trace
 from fxforms.ir.passes import in_subprograms, remove_dead_code
 from fxforms.ir.program import Atom, Const, Node, Program
 from fxforms.program_transforms.retrace import recorded, replay
@@ -39,7 +39,7 @@ def replaced(name: str, program: Program, replace: Replacer) -> Program:
         values: dict[Atom, Value] = dict(zip(program.inputs, args, strict=True))
 
         def read(atom: Atom) -> Value:
-            return staged(atom.value) if isinstance(atom, Const) else values[atom]
+            return as_traced(atom.value) if isinstance(atom, Const) else values[atom]
 
         for original in program.nodes:
             node = in_subprograms(original, lambda held: replaced(name, held, replace))

@@ -12,11 +12,11 @@ import numpy as np
 
 from fxforms.core.errors import TransformError
 from fxforms.core.interrupts import call_with
-from fxforms.core.levels import Interpreter, Tracer, observer
+from fxforms.core.levels import Interpreter, Tracer, monitor
 from fxforms.core.primitive import Primitive
 from fxforms.core.types import FlatFunction, Value
 from fxforms.interpreters.forward import ForwardTracer
-from fxforms.interpreters.reverse import Junction, Node, Result, Reverse
+from fxforms.interpreters.reverse import Junction, Result, Reverse, TapeNode
 from fxforms.ops.cotangents import Cotangent, dense
 
 _LIBRARIES = tuple(
@@ -38,11 +38,11 @@ def detect_anomaly() -> Iterator[None]:
     The error names the op and your line. Every value is checked and `jit` does not compile, so this
     is slow. A NaN that is already among an op's operands is not reported.
     """
-    token = observer.set(_instrument)
+    token = monitor.set(_instrument)
     try:
         yield
     finally:
-        observer.reset(token)
+        monitor.reset(token)
 
 
 def _instrument(interpreter: Interpreter) -> None:
@@ -71,9 +71,9 @@ class _WatchedEntry:
         self._entry = entry
         self._message = message
 
-    def pull(self, pending: dict[Node, Cotangent]) -> None:
+    def pull(self, pending: dict[TapeNode, Cotangent]) -> None:
         entry = self._entry
-        results: list[Node]
+        results: list[TapeNode]
         if isinstance(entry, Result):
             results, sources = [entry], [source for source, _ in entry.edges]
         else:
@@ -126,7 +126,7 @@ class _Passing(Interpreter):
         )
 
 
-def run_observed(f: FlatFunction, args: Sequence[Value], name: str) -> Sequence[Value]:
+def run_monitored(f: FlatFunction, args: Sequence[Value], name: str) -> Sequence[Value]:
     """Run `f` op by op, so that each can be checked. The outputs act as plain values."""
     interpreter = _Passing(name)
     return interpreter.run(f, [_PlainTracer(interpreter, arg) for arg in args])

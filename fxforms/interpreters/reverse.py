@@ -23,7 +23,7 @@ from fxforms.ops.cotangents import (
 )
 
 
-class Node:
+class TapeNode:
     """A value's place on the tape. It does not hold the value: pullbacks keep what they need."""
 
     __slots__ = ("dtype", "need", "shape")
@@ -33,7 +33,7 @@ class Node:
         self.dtype = value.dtype
         self.need = need
 
-    def receive(self, share: Cotangent, pending: dict["Node", Cotangent]) -> None:
+    def receive(self, share: Cotangent, pending: dict["TapeNode", Cotangent]) -> None:
         if share is None:
             return
         if type(share) in STRUCTURED:
@@ -45,7 +45,7 @@ class Node:
         pending[self] = accumulate(pending[self], share) if self in pending else share
 
 
-class Result(Node):
+class Result(TapeNode):
     """The tape's entry for an op with one result: an edge, with its pullback, to each operand."""
 
     __slots__ = ("edges", "masking", "primitive")
@@ -55,7 +55,7 @@ class Result(Node):
         value: Value,
         primitive: Primitive,
         masking: Masking,
-        edges: Sequence[tuple[Node, Pullback]],
+        edges: Sequence[tuple[TapeNode, Pullback]],
     ) -> None:
         self.shape = value.shape
         self.dtype = value.dtype
@@ -69,7 +69,7 @@ class Result(Node):
                     need = source.need if source.need < most else most
         self.need = need
 
-    def pull(self, pending: dict[Node, Cotangent]) -> None:
+    def pull(self, pending: dict[TapeNode, Cotangent]) -> None:
         """Hand this value's cotangent, if it has one, on to the values that it was made from."""
         cotangent = pending.pop(self, None)
         if cotangent is None:
@@ -86,7 +86,7 @@ class Result(Node):
             else:
                 source.receive(share, pending)
 
-    def _pull_structured(self, cotangent: Cotangent, pending: dict[Node, Cotangent]) -> None:
+    def _pull_structured(self, cotangent: Cotangent, pending: dict[TapeNode, Cotangent]) -> None:
         carry, needs, starts = self.masking.carry, self.masking.needs, self.masking.starts
         if self.primitive.family != "update":  # an update reuses a buffer's memory
             cotangent = settled(cotangent) if self.need >= Need.INDEX_MASK else dense(cotangent)
@@ -113,8 +113,8 @@ class Junction:
     def __init__(
         self,
         primitive: Primitive,
-        sources: Sequence[tuple[int, Node]],
-        results: Sequence[Node],
+        sources: Sequence[tuple[int, TapeNode]],
+        results: Sequence[TapeNode],
         pullback: Pullback,
     ) -> None:
         self.primitive = primitive
@@ -122,7 +122,7 @@ class Junction:
         self.results = results
         self.pullback = pullback
 
-    def pull(self, pending: dict[Node, Cotangent]) -> None:
+    def pull(self, pending: dict[TapeNode, Cotangent]) -> None:
         cotangents = [settled(pending.pop(result, None)) for result in self.results]
         if any(cotangent is not None for cotangent in cotangents):
             shares = self.pullback(cotangents)
@@ -133,7 +133,7 @@ class Junction:
 class ReverseTracer(lengths.Differentiated):
     __slots__ = ("node",)
 
-    def __init__(self, interpreter: "Reverse", value: Value, node: Node) -> None:
+    def __init__(self, interpreter: "Reverse", value: Value, node: TapeNode) -> None:
         self.interpreter = interpreter
         self.value = value
         self.node = node
@@ -215,7 +215,7 @@ class Reverse(lengths.Differentiating):
         primitive: Primitive,
         rule: Callable[..., Any],
         values: Sequence[Value],
-        sources: Sequence[tuple[int, Node]],
+        sources: Sequence[tuple[int, TapeNode]],
         params: dict[str, Any],
     ) -> list[Value]:
         needed: list[int] = [Need.NOTHING] * len(values)
@@ -223,7 +223,7 @@ class Reverse(lengths.Differentiating):
             needed[position] = source.need
         outs, pullback = rule(tuple(needed), *values, **params)
         need = max(primitive.masking.needs, min(max(needed), primitive.masking.inherits))
-        results = [*map(Node, outs, getattr(pullback, "connected", None) or [need] * len(outs))]
+        results = [*map(TapeNode, outs, getattr(pullback, "connected", None) or [need] * len(outs))]
         self.tape.append(Junction(primitive, sources, results, pullback))
         return [
             ReverseTracer(self, out, node) if node.need and is_inexact(out) else out
@@ -237,8 +237,8 @@ class Tape:
     def __init__(
         self,
         entries: list[Result | Junction],
-        inputs: Sequence[Node | None],
-        outputs: Sequence[Node | None],
+        inputs: Sequence[TapeNode | None],
+        outputs: Sequence[TapeNode | None],
     ) -> None:
         self._entries = entries
         self._inputs = inputs
@@ -277,12 +277,12 @@ def record(
 ) -> tuple[list[Value], Tape]:
     """Run `f`, and return its outputs and their pullback to the arguments that have a `Need`."""
     keep_freed_memory()
-    inputs: list[Node | None] = []
-    outputs: list[Node | None] = []
+    inputs: list[TapeNode | None] = []
+    outputs: list[TapeNode | None] = []
     outs, tracers = [], []
     interpreter = interpreter or Reverse(name, lasting)
     for position, arg in enumerate(args):
-        inputs.append(node := Node(arg, needed[position]) if needed[position] else None)
+        inputs.append(node := TapeNode(arg, needed[position]) if needed[position] else None)
         tracers.append(ReverseTracer(interpreter, arg, node) if node else arg)
     for out in interpreter.run(live_results, f, tracers):
         is_ours = type(out) is ReverseTracer and out.interpreter is interpreter

@@ -22,7 +22,7 @@ from fxforms.core.types import (
 from fxforms.ir.program import Atom, Const, Node, Program, Var, make_node
 
 
-class StagedTracer(Tracer):
+class ProgramTracer(Tracer):
     __slots__ = ("atom",)
 
     def __init__(self, interpreter: "Tracing", atom: Atom) -> None:
@@ -40,7 +40,7 @@ class Tracing(Interpreter):
         self.nodes: list[Node] = []
         # Values from outside that became inputs, by id. Holding them keeps those ids unique.
         self.closure: dict[int, tuple[Value, Var]] = {}
-        self._captured: dict[Var, StagedTracer] = {}
+        self._captured: dict[Var, ProgramTracer] = {}
         self._constants: dict[tuple[Any, ...], Const] = {}
         self._node_limit = settings.node_limit()
 
@@ -52,7 +52,7 @@ class Tracing(Interpreter):
         if primitive.family == "update":
             # Whoever runs the program decides what can be written in place.
             params = {name: value for name, value in params.items() if name != "donate"}
-        outs = [StagedTracer(self, var) for var in self._emit(primitive, inputs, params)]
+        outs = [ProgramTracer(self, var) for var in self._emit(primitive, inputs, params)]
         return outs if primitive.multiple else outs[0]
 
     def capture(self, value: Value, born: int) -> Value:
@@ -60,7 +60,7 @@ class Tracing(Interpreter):
         if self.outer and (enclosing := self.outer[-1].capturer) and born < enclosing.level:
             value = enclosing.capture(value, born)
         var = self._closed_over(without_dead_levels(value))
-        return self._captured.setdefault(var, StagedTracer(self, var))
+        return self._captured.setdefault(var, ProgramTracer(self, var))
 
     def _closed_over(self, value: Value) -> Var:
         entry = value, Var(ArrayType(value.shape, value.dtype))
@@ -70,7 +70,7 @@ class Tracing(Interpreter):
         """What stands for `value` in the program."""
         value = without_dead_levels(value)
         if isinstance(value, Tracer):
-            if isinstance(value, StagedTracer) and value.interpreter is self:
+            if isinstance(value, ProgramTracer) and value.interpreter is self:
                 return value.atom
             return self._closed_over(value)
         array = np.asarray(value)
@@ -121,16 +121,16 @@ def trace(
     """
     inputs = [Var(type) for type in types]
     interpreter = Tracing(name, captures)
-    tracers = [StagedTracer(interpreter, var) for var in inputs]
+    tracers = [ProgramTracer(interpreter, var) for var in inputs]
     outputs = interpreter.run(lambda: tuple(map(interpreter.atom, f(tracers))))
     closure = interpreter.closure.values()
     program = Program((*(var for _, var in closure), *inputs), tuple(interpreter.nodes), outputs)
     return program, [value for value, _ in closure]
 
 
-def staged(value: Value) -> Value:
+def as_traced(value: Value) -> Value:
     """`value`, such that ops on it are recorded by the innermost trace, if one is running."""
     for interpreter in reversed(live_interpreters()):
         if isinstance(interpreter, Tracing):
-            return StagedTracer(interpreter, interpreter.atom(value))
+            return ProgramTracer(interpreter, interpreter.atom(value))
     return value

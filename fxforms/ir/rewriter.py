@@ -169,7 +169,9 @@ class Rewriter:
         return x if x.dtype == dtype else self.emit(ops.cast, x, dtype=dtype)
 
     def slice(self, x: Atom, axis: int, part: int | range) -> Atom:
-        window = ops.Window(part if i == axis else range(size) for i, size in enumerate(x.shape))
+        window = ops.BasicIndex(
+            part if i == axis else range(size) for i, size in enumerate(x.shape)
+        )
         return self.emit(ops.take_slice, x, window=window)
 
     def concatenate(self, parts: Sequence[Atom], axis: int) -> Atom:

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from fxforms.numpy._assembly import with_rank
 from fxforms.numpy._operands import along, array_of, checked, in_this_numpy, known
 from fxforms.numpy._registry import NO_VALUE, implements
-from fxforms.ops.signals import convolve_vectors
+from fxforms.ops.vector_convolution import convolve_vectors
 from fxforms.tensor.convert import apply, contains_tensor, is_abstract, promoted
 
 # Under vmap and jit, a filter up to this wide is a sum of slices, which batches and fuses well.

@@ -137,7 +137,7 @@ def plan(entries: list[Any], has_ellipsis: bool, shape: Shape) -> Plan:
             sizes += covered or [1]
 
     steps: list[Step] = []
-    sliced = ops.Window(window)
+    sliced = ops.BasicIndex(window)
     if sliced != tuple(map(range, shape)):
         steps.append(Slice(sliced))
     result = tuple(sizes)

@@ -11,17 +11,17 @@ from fxforms.numpy._operands import array_of, implements_array
 from fxforms.numpy._promotion import elementwise_function
 from fxforms.numpy._registry import implements
 from fxforms.numpy._ufuncs import implements_ufunc
-from fxforms.ops import digits, special
+from fxforms.ops import bits, special
 from fxforms.tensor.convert import apply, as_tensor, result_tensor, value_of
 from fxforms.tensor.tensor import FUNCTIONS, Tensor
 
 for _primitive in (
-    digits.gcd,
-    digits.lcm,
-    digits.bitwise_count,
-    digits.spacing,
-    digits.ldexp,
-    digits.logaddexp2,
+    bits.gcd,
+    bits.lcm,
+    bits.bitwise_count,
+    bits.spacing,
+    bits.ldexp,
+    bits.logaddexp2,
 ):
     FUNCTIONS[_primitive.impl] = elementwise_function(_primitive)
 
@@ -64,7 +64,7 @@ def modf(x: Tensor) -> tuple[Any, Any]:
 
 @implements_ufunc(np.frexp)
 def frexp(x: Tensor) -> tuple[Any, Any]:
-    exponent = apply(digits.binary_exponent, x)
+    exponent = apply(bits.binary_exponent, x)
     return np.ldexp(x, -exponent), exponent
 
 

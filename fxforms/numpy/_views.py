@@ -193,7 +193,7 @@ def writable_diagonal(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1
     x, offset = moveaxis(x, (axis1, axis2), (-2, -1)), operator.index(offset)
     rows, columns = range(max(-offset, 0), x.shape[-2]), range(max(offset, 0), x.shape[-1])
     size = min(len(rows), len(columns))
-    square = ops.Window((*map(range, x.shape[:-2]), rows[:size], columns[:size]))
+    square = ops.BasicIndex((*map(range, x.shape[:-2]), rows[:size], columns[:size]))
     return x._view([Slice(square), Diagonal(size)] if square.shape != x.shape else [Diagonal(size)])
 
 
@@ -211,7 +211,7 @@ def _parts(x: Tensor, bounds: Sequence[Any], axis: int) -> list[Tensor]:
     tiles = sum(sizes) == len(whole)
     values = ops.split(x._read(), sizes=sizes, axis=axis) if tiles else [None] * len(ranges)
     windows = [
-        ops.Window(part if i == axis else range(size) for i, size in enumerate(x.shape))
+        ops.BasicIndex(part if i == axis else range(size) for i, size in enumerate(x.shape))
         for part in ranges
     ]
     return [x._view([Slice(window)], value) for window, value in zip(windows, values, strict=True)]

@@ -4,6 +4,7 @@ Rules call each other across files as `ops.name`, which is looked up when the ru
 families are gathered here; specialised ones are imported by module.
 """
 
+from fxforms.ops.accurate_sums import *
 from fxforms.ops.arithmetic import *
 from fxforms.ops.contraction import *
 from fxforms.ops.cumulative import *
@@ -11,5 +12,4 @@ from fxforms.ops.indexing import *
 from fxforms.ops.logic import *
 from fxforms.ops.reductions import *
 from fxforms.ops.shapes import *
-from fxforms.ops.summation import *
 from fxforms.ops.transcendental import *

@@ -20,9 +20,9 @@ from fxforms.core import buffers
 from fxforms.core.primitive import Batch, Primitive, Pullback, Rule
 from fxforms.core.types import Array, ArrayType, Shape, Value
 from fxforms.ops.families import add_terms, check_one_dtype
-from fxforms.ops.windows import (
+from fxforms.ops.sliding_windows import (
     Padding,
-    Window,
+    SlidingWindow,
     image_shape,
     is_padded,
     kernel_shape,
@@ -113,7 +113,7 @@ def _check_operands(
 
 
 def _apply_in_groups(
-    x: Value, weight: Value, window: Window, groups: int, transposed: bool
+    x: Value, weight: Value, window: SlidingWindow, groups: int, transposed: bool
 ) -> Value:
     dtype = np.result_type(x.dtype, weight.dtype)
     x, weight = ops.astype(x, dtype), ops.astype(weight, dtype)
@@ -156,7 +156,7 @@ class _Patches(NamedTuple):
     channels_last: bool
 
 
-def _patches(labels: Labels, window: Window, sizes: dict[str, int]) -> _Patches:
+def _patches(labels: Labels, window: SlidingWindow, sizes: dict[str, int]) -> _Patches:
     image, kernel, response = labels
     spare, rank = _unused_labels(labels), len(window)
     taps, positions = spare[:rank], spare[rank : 2 * rank]
@@ -179,7 +179,7 @@ def _zeros(shape: Shape, dtype: Any, term: str, patches: _Patches) -> Array:
     return np.zeros([shape[axis] for axis in axes], dtype).transpose(ops.inverse_permutation(axes))
 
 
-def _unfold(image: Array, term: str, window: Window, patches: _Patches) -> Array:
+def _unfold(image: Array, term: str, window: SlidingWindow, patches: _Patches) -> Array:
     """The patches of `image`, copied out in `patches.order`."""
     front = image.shape[: len(term)]
     if patches.channels_last or is_padded(window):
@@ -202,7 +202,7 @@ def _unfold(image: Array, term: str, window: Window, patches: _Patches) -> Array
     return view.transpose([axes.index(label) for label in patches.order]).copy()
 
 
-def _response(image: Array, kernel: Array, *, labels: Labels, window: Window) -> Value:
+def _response(image: Array, kernel: Array, *, labels: Labels, window: SlidingWindow) -> Value:
     patches = _patches(labels, window, _label_sizes(labels[:2], image, kernel))
     subscripts = f"{patches.order},{labels[1]}{patches.taps}->{labels[2]}{patches.positions}"
     unfolded = _unfold(image, labels[0], window, patches)
@@ -218,14 +218,14 @@ def _multiply(unfolded: Array, other: Array, subscripts: str) -> Value:
     return product.transpose([result.index(label) for label in out])
 
 
-def _kernel(image: Array, response: Array, *, labels: Labels, window: Window) -> Value:
+def _kernel(image: Array, response: Array, *, labels: Labels, window: SlidingWindow) -> Value:
     patches = _patches(labels, window, _label_sizes(labels[::2], image, response))
     subscripts = f"{patches.order},{labels[2]}{patches.positions}->{labels[1]}{patches.taps}"
     unfolded = _unfold(image, labels[0], window, patches)
     return _multiply(unfolded, response, subscripts)
 
 
-def _image(kernel: Array, response: Array, *, labels: Labels, window: Window) -> Value:
+def _image(kernel: Array, response: Array, *, labels: Labels, window: SlidingWindow) -> Value:
     sizes = _label_sizes(labels[1:], kernel, response)
     patches = _patches(labels, window, sizes)
     terms = f"{labels[1]}{patches.taps},{labels[2]}{patches.positions}"
@@ -247,10 +247,12 @@ def _batched_labels(labels: Labels, unmapped: tuple[int, ...]) -> Labels:
     return image, kernel, response
 
 
-_Slab = tuple[list[tuple[slice, ...]], Window]  # an index into each of the three, and its window
+_Slab = tuple[
+    list[tuple[slice, ...]], SlidingWindow
+]  # an index into each of the three, and its window
 
 
-def _slabs(labels: Labels, window: Window, sizes: dict[str, int]) -> Iterator[_Slab]:
+def _slabs(labels: Labels, window: SlidingWindow, sizes: dict[str, int]) -> Iterator[_Slab]:
     """Parts of a call whose patches are too large: by samples if it can be, or else by rows."""
     image, kernel, response = labels
     taps = math.prod(kernel_shape(window))
@@ -274,7 +276,7 @@ def _slabs(labels: Labels, window: Window, sizes: dict[str, int]) -> Iterator[_S
 
 
 def _in_slabs(
-    impl: Rule, roles: Sequence[int], x: Array, y: Array, *, labels: Labels, window: Window
+    impl: Rule, roles: Sequence[int], x: Array, y: Array, *, labels: Labels, window: SlidingWindow
 ) -> Value:
     """Run `impl` a slab at a time, since the patches are many times the size of the image."""
     sizes = _label_sizes([labels[role] for role in roles[:2]], x, y)
@@ -294,7 +296,7 @@ def _computing(result: int, name: str, impl: Rule) -> Primitive:
     """The primitive that computes array number `result` of the three from the others, in order."""
     given = [role for role in range(3) if role != result]
 
-    def infer(x: ArrayType, y: ArrayType, *, labels: Labels, window: Window) -> ArrayType:
+    def infer(x: ArrayType, y: ArrayType, *, labels: Labels, window: SlidingWindow) -> ArrayType:
         check_one_dtype(name, x, y)
         sizes = _label_sizes([labels[role] for role in given], x, y)
         shapes = [
@@ -305,7 +307,7 @@ def _computing(result: int, name: str, impl: Rule) -> Primitive:
             raise ValueError(f"{name}: {x} and {y} do not fit {labels} and {window}")
         return ArrayType(shapes[result], x.dtype)
 
-    def batch(batch: Batch, x: Value, y: Value, *, labels: Labels, window: Window) -> Value:
+    def batch(batch: Batch, x: Value, y: Value, *, labels: Labels, window: SlidingWindow) -> Value:
         pairs = zip(given, batch.mapped, strict=True)
         unmapped = tuple(role for role, mapped in pairs if not mapped)
         return primitive(x, y, labels=_batched_labels(labels, unmapped), window=window)

@@ -54,7 +54,7 @@ class Masked(NamedTuple):
         return None if share is None else Masked(self.mask, share, self.clean and keeps_zeros)
 
 
-class Buffer:
+class SparseSum:
     """A sum of mostly small parts, added into one array so that each costs only its own size.
 
     Parts wait until there is an array to add them to, or until they take as much room as one.
@@ -64,7 +64,11 @@ class Buffer:
     __slots__ = ("array", "owned", "parts", "reads", "type", "waiting")
 
     def __init__(
-        self, type: ArrayType, array: Value = None, owned: bool = False, reads: Buffer | None = None
+        self,
+        type: ArrayType,
+        array: Value = None,
+        owned: bool = False,
+        reads: SparseSum | None = None,
     ) -> None:
         self.type = type
         self.array = array
@@ -74,22 +78,24 @@ class Buffer:
         self.waiting = 0
 
     @classmethod
-    def of_part(cls, type: ArrayType, size: int, part: Part, reads: Buffer | None = None) -> Buffer:
+    def of_part(
+        cls, type: ArrayType, size: int, part: Part, reads: SparseSum | None = None
+    ) -> SparseSum:
         buffer = cls(type, reads=reads)
         buffer.parts.append(part)
         buffer.waiting = size
         return buffer
 
     @classmethod
-    def of(cls, cotangent: Cotangent) -> Buffer:
-        if type(cotangent) is Buffer:
+    def of(cls, cotangent: Cotangent) -> SparseSum:
+        if type(cotangent) is SparseSum:
             return cotangent
         if type(cotangent) is not Masked:
             return cls(type_of(cotangent), cotangent)
         reads = cls.of(cotangent.aligned_mask())
         return cls(type_of(cotangent.value), cotangent.dense(), reads=reads)
 
-    def absorb(self, other: Buffer) -> Buffer:
+    def absorb(self, other: SparseSum) -> SparseSum:
         if self.reads is None or other.reads is None:
             self.reads = None
         else:
@@ -106,7 +112,7 @@ class Buffer:
             self.dense()
         return self
 
-    def widened(self, shape: Shape) -> Buffer:
+    def widened(self, shape: Shape) -> SparseSum:
         """This mask, broadcast to `shape`. A mask's parts fit any such shape."""
         if shape != self.type.shape:
             self.type, self.owned = ArrayType(shape, BOOL), False
@@ -123,7 +129,7 @@ class Buffer:
         return self.array
 
 
-STRUCTURED = frozenset({Masked, Buffer})
+STRUCTURED = frozenset({Masked, SparseSum})
 
 
 def _broadcast_size(m: int, n: int) -> int:
@@ -149,7 +155,7 @@ def masked(mask: Value, value: Value) -> Cotangent:
 
 def settled(cotangent: Cotangent) -> Cotangent:
     """`cotangent` with its parts added up: `None`, a plain value or a `Masked`."""
-    if type(cotangent) is not Buffer:
+    if type(cotangent) is not SparseSum:
         return cotangent
     if cotangent.reads is None:
         return cotangent.dense()
@@ -173,12 +179,12 @@ def mask_of_rows(cotangent: Cotangent, axes: Shape) -> Value | None:
     return mask if all(mask.shape[axis] == 1 for axis in axes) else None
 
 
-def with_mask(cotangent: Cotangent) -> Masked | Buffer:
+def with_mask(cotangent: Cotangent) -> Masked | SparseSum:
     """`cotangent` with a mask for a pullback to narrow, even if all of its elements count."""
-    if type(cotangent) is not Buffer:
+    if type(cotangent) is not SparseSum:
         return cotangent if type(cotangent) is Masked else Masked(EVERYWHERE, cotangent, True)
     if cotangent.reads is None:
-        cotangent.reads = Buffer.of(ops.reshape_to(EVERYWHERE, (1,) * cotangent.type.ndim))
+        cotangent.reads = SparseSum.of(ops.reshape_to(EVERYWHERE, (1,) * cotangent.type.ndim))
     return cotangent
 
 
@@ -187,11 +193,11 @@ def accumulate(total: Cotangent, share: Cotangent) -> Cotangent:
     if type(total) not in STRUCTURED and type(share) not in STRUCTURED:
         total = total + share
         is_large = type(total) is np.ndarray and total.nbytes >= _WORTH_REUSING_BYTES
-        return Buffer(type_of(total), total, owned=True) if is_large else total
-    if type(total) is Buffer:
-        return total.absorb(Buffer.of(share))
-    if type(share) is Buffer:
-        return share.absorb(Buffer.of(total))
+        return SparseSum(type_of(total), total, owned=True) if is_large else total
+    if type(total) is SparseSum:
+        return total.absorb(SparseSum.of(share))
+    if type(share) is SparseSum:
+        return share.absorb(SparseSum.of(total))
     if type(total) is not Masked or type(share) is not Masked:
         return dense(total) + dense(share)
     if total.mask is share.mask:
@@ -202,7 +208,7 @@ def accumulate(total: Cotangent, share: Cotangent) -> Cotangent:
 
 def fit(cotangent: Cotangent, shape: Shape, dtype: DType) -> Cotangent:
     """Undo broadcasting and promotion: `cotangent` for an operand of this shape and dtype."""
-    if type(cotangent) is Buffer:
+    if type(cotangent) is SparseSum:
         return cotangent
     if type(cotangent) is not Masked:
         return ops.astype(ops.sum_to_size(cotangent, shape), dtype)

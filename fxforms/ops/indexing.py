@@ -16,7 +16,7 @@ from fxforms.core.levels import Tracer
 from fxforms.core.masking import INDEXES
 from fxforms.core.primitive import Batch, Primitive, Pullback, Rule
 from fxforms.core.types import Array, ArrayType, Shape, Value, type_of
-from fxforms.ops.cotangents import BOOL, Buffer, Cotangent, Masked, dense, masked
+from fxforms.ops.cotangents import BOOL, Cotangent, Masked, SparseSum, dense, masked
 from fxforms.ops.families import all_with_batch, linear, pad_sample_rank, with_batch
 
 Mode: TypeAlias = Literal["set", "add"]
@@ -27,7 +27,7 @@ _CROWDED = 16
 _PLAIN_READS, _PLAIN_HALF_READS = 1 << 16, 8
 
 
-class Window(tuple[int | range, ...]):
+class BasicIndex(tuple[int | range, ...]):
     """For each axis, the positions kept, or the one position of an axis that is dropped."""
 
     def __init__(self, parts: Iterable[int | range]) -> None:
@@ -35,7 +35,7 @@ class Window(tuple[int | range, ...]):
         self.shape = tuple([len(part) for part in self if type(part) is range])
 
     def __repr__(self) -> str:
-        return f"Window({list(self)})"
+        return f"BasicIndex({list(self)})"
 
 
 def _as_slice(positions: range) -> slice:
@@ -44,7 +44,7 @@ def _as_slice(positions: range) -> slice:
     return slice(positions.start, positions.stop if positions.stop >= 0 else None, positions.step)
 
 
-def _infer_slice(x: ArrayType, *, window: Window) -> ArrayType:
+def _infer_slice(x: ArrayType, *, window: BasicIndex) -> ArrayType:
     fits = len(window) == x.ndim
     for part, size in zip(window, x.shape, strict=False):
         ends = [*part[:1], *part[-1:]] if isinstance(part, range) else [part]
@@ -54,14 +54,14 @@ def _infer_slice(x: ArrayType, *, window: Window) -> ArrayType:
     return ArrayType(window.shape, x.dtype)
 
 
-def _slice_transpose(g: Value, x: ArrayType, *, window: Window) -> Buffer:
+def _slice_transpose(g: Value, x: ArrayType, *, window: BasicIndex) -> SparseSum:
     def add_part(array: Value, donate: bool) -> Value:
         return update_slice(array, g, window=window, mode="add", donate=donate)
 
-    return Buffer.of_part(x, g.size, add_part)
+    return SparseSum.of_part(x, g.size, add_part)
 
 
-def _slice_transpose_masked(g: Masked, x: ArrayType, *, window: Window) -> Buffer:
+def _slice_transpose_masked(g: Masked, x: ArrayType, *, window: BasicIndex) -> SparseSum:
     mask = g.aligned_mask()
     # The mask of the operand is constant along an axis that is read whole, and all alike.
     sizes = iter(mask.shape)
@@ -72,12 +72,12 @@ def _slice_transpose_masked(g: Masked, x: ArrayType, *, window: Window) -> Buffe
 
     def mark(marks: Value, donate: bool) -> Value:
         triples = zip(window, marks.shape, x.shape, strict=True)
-        fitted = Window(part if size == whole else range(1) for part, size, whole in triples)
+        fitted = BasicIndex(part if size == whole else range(1) for part, size, whole in triples)
         new = ops.broadcast_to(mask, fitted.shape)
         return update_slice(marks, new, window=fitted, mode="add", donate=donate)
 
     buffer = _slice_transpose(g.dense(), x, window=window)
-    buffer.reads = Buffer.of_part(ArrayType(shape, BOOL), mask.size, mark)
+    buffer.reads = SparseSum.of_part(ArrayType(shape, BOOL), mask.size, mark)
     return buffer
 
 
@@ -86,7 +86,9 @@ take_slice: Primitive = linear(
     lambda x, *, window: x[window.key],
     _infer_slice,
     transpose=_slice_transpose,
-    batch=lambda batch, x, *, window: take_slice(x, window=Window((range(batch.size), *window))),
+    batch=lambda batch, x, *, window: take_slice(
+        x, window=BasicIndex((range(batch.size), *window))
+    ),
     transpose_masked=_slice_transpose_masked,
     masking=INDEXES,
 )
@@ -94,7 +96,7 @@ take_slice: Primitive = linear(
 
 def slice_axis(x: Value, axis: int, part: int | range) -> Value:
     """`x` narrowed along one axis."""
-    window = Window(part if i == axis else range(size) for i, size in enumerate(x.shape))
+    window = BasicIndex(part if i == axis else range(size) for i, size in enumerate(x.shape))
     return take_slice(x, window=window)
 
 
@@ -102,7 +104,9 @@ def _writable(x: Value, donate: bool) -> Array:
     return x if donate and type(x) is np.ndarray and x.flags.writeable else np.array(x, order="C")
 
 
-def _update_slice(x: Value, new: Value, *, window: Window, mode: Mode, donate: bool = False) -> Any:
+def _update_slice(
+    x: Value, new: Value, *, window: BasicIndex, mode: Mode, donate: bool = False
+) -> Any:
     out = _writable(x, donate)
     if mode == "set":
         out[window.key] = new
@@ -112,11 +116,11 @@ def _update_slice(x: Value, new: Value, *, window: Window, mode: Mode, donate: b
 
 
 def _update_slice_batch(
-    batch: Batch, x: Value, new: Value, *, window: Window, mode: Mode, donate: bool = False
+    batch: Batch, x: Value, new: Value, *, window: BasicIndex, mode: Mode, donate: bool = False
 ) -> Value:
     return update_slice(
         *all_with_batch(batch, (x, new)),
-        window=Window((range(batch.size), *window)),
+        window=BasicIndex((range(batch.size), *window)),
         mode=mode,
         donate=donate and batch.mapped[0],
     )
@@ -151,24 +155,24 @@ def _update(name: str, impl: Rule, infer_part: Rule, batch: Rule, read_back: Rul
         **p: Any,
     ) -> Pullback:
         if position == 1:
-            return lambda g: read_part(Buffer.of(g), *where, **p)
+            return lambda g: read_part(SparseSum.of(g), *where, **p)
         if p["mode"] == "add":
             return lambda g: g
         shape = new.shape
         # The tape runs this after the pullback to `new`, so it may reuse the cotangent's memory.
-        return lambda g: clear_part(Buffer.of(g), shape, *where, **p)
+        return lambda g: clear_part(SparseSum.of(g), shape, *where, **p)
 
-    def read_part(g: Buffer, *where: Value, **p: Any) -> Cotangent:
+    def read_part(g: SparseSum, *where: Value, **p: Any) -> Cotangent:
         share = read_back(g.dense(), *where, **p)
         if g.reads is None:
             return share
         return masked(read_back(g.reads.widened(g.type.shape).dense(), *where, **p), share)
 
-    def clear_part(g: Buffer, shape: Shape, *where: Value, **p: Any) -> Buffer:
+    def clear_part(g: SparseSum, shape: Shape, *where: Value, **p: Any) -> SparseSum:
         array, zeros = g.dense(), ops.full(shape, 0, g.type.dtype)
         cleared = primitive(array, zeros, *where, donate=g.owned, **p)
         reads = g.reads and clear_part(g.reads.widened(g.type.shape), shape, *where, **p)
-        return Buffer(g.type, cleared, owned=True, reads=reads)
+        return SparseSum(g.type, cleared, owned=True, reads=reads)
 
     primitive = Primitive(name, impl, infer, batch, jvp, vjp, family="update", masking=INDEXES)
     return primitive
@@ -210,10 +214,10 @@ def _infer_gather(x: ArrayType, *indices: ArrayType) -> ArrayType:
 def _gather_vjp(position: int, out: Value, x: Value, *indices: Value) -> Pullback:
     whole = type_of(x)
 
-    def pullback(g: Cotangent) -> Buffer:
+    def pullback(g: Cotangent) -> SparseSum:
         value = dense(g)
         reads = _gathered_places(g.aligned_mask(), whole, indices) if type(g) is Masked else None
-        return Buffer.of_part(whole, value.size, partial(_add_gathered, value, indices), reads)
+        return SparseSum.of_part(whole, value.size, partial(_add_gathered, value, indices), reads)
 
     return pullback
 
@@ -232,7 +236,7 @@ def _add_gathered(g: Value, indices: Sequence[Value], total: Value, donate: bool
     return ops.astype(total, g.dtype)
 
 
-def _gathered_places(mask: Value, x: ArrayType, indices: Sequence[Value]) -> Buffer:
+def _gathered_places(mask: Value, x: ArrayType, indices: Sequence[Value]) -> SparseSum:
     """The mask of a gather's operand, from that of its result."""
     count, reads = len(indices), indexed_shape((), indices)
 
@@ -243,7 +247,7 @@ def _gathered_places(mask: Value, x: ArrayType, indices: Sequence[Value]) -> Buf
         return scatter(marks, new, *indices, mode=mode, donate=donate)
 
     shape = x.shape[:count] + mask.shape[len(reads) :]
-    return Buffer.of_part(ArrayType(shape, BOOL), math.prod(reads), mark)
+    return SparseSum.of_part(ArrayType(shape, BOOL), math.prod(reads), mark)
 
 
 def _batch_indices(

@@ -15,9 +15,9 @@ from fxforms.core.primitive import Primitive, Pullback, Rule
 from fxforms.core.types import Array, ArrayType, Shape, Value
 from fxforms.ops.cotangents import Cotangent, Masked, dense
 from fxforms.ops.families import all_with_batch, linear, per_argument
-from fxforms.ops.windows import (
+from fxforms.ops.sliding_windows import (
     Padding,
-    Window,
+    SlidingWindow,
     image_shape,
     make_window,
     overlaps,
@@ -78,7 +78,7 @@ def _pool_window(
     padding: Padding,
     dilation: Sequence[int],
     ceil_mode: bool,
-) -> Window:
+) -> SlidingWindow:
     if x.ndim < len(size):
         raise ValueError(f"{name}: expected at least {len(size)} axes, but got shape {x.shape}")
     window = make_window(name, x.shape[-len(size) :], size, stride, padding, dilation, ceil_mode)
@@ -91,7 +91,7 @@ def _pool_window(
 
 
 @functools.lru_cache(maxsize=1024)
-def _always_meets_image(window: Window) -> bool:
+def _always_meets_image(window: SlidingWindow) -> bool:
     for slide in window:
         met = np.zeros(slide.positions, bool)
         for inside in filter(None, map(slide.inside, range(slide.taps))):
@@ -101,24 +101,24 @@ def _always_meets_image(window: Window) -> bool:
     return True
 
 
-def _pooled_shape(x: Array | ArrayType, window: Window) -> Shape:
+def _pooled_shape(x: Array | ArrayType, window: SlidingWindow) -> Shape:
     return x.shape[: -len(window)] + response_shape(window)
 
 
-def _unpooled_shape(x: Array | ArrayType, window: Window) -> Shape:
+def _unpooled_shape(x: Array | ArrayType, window: SlidingWindow) -> Shape:
     return x.shape[: -len(window)] + image_shape(window)
 
 
-def _infer_pooled(x: ArrayType, *selecting: ArrayType, window: Window) -> ArrayType:
+def _infer_pooled(x: ArrayType, *selecting: ArrayType, window: SlidingWindow) -> ArrayType:
     return _checked_types(x, selecting, window, is_pooled=False)[1]
 
 
-def _infer_unpooled(x: ArrayType, *selecting: ArrayType, window: Window) -> ArrayType:
+def _infer_unpooled(x: ArrayType, *selecting: ArrayType, window: SlidingWindow) -> ArrayType:
     return _checked_types(x, selecting, window, is_pooled=True)[0]
 
 
 def _checked_types(
-    x: ArrayType, selecting: Sequence[ArrayType], window: Window, is_pooled: bool
+    x: ArrayType, selecting: Sequence[ArrayType], window: SlidingWindow, is_pooled: bool
 ) -> list[ArrayType]:
     """The types of the image and of its pool, one of which is `x`. Those two may also select."""
     types = [ArrayType(shape(x, window), x.dtype) for shape in (_unpooled_shape, _pooled_shape)]
@@ -127,27 +127,27 @@ def _checked_types(
     return types
 
 
-def _combine(ufunc: np.ufunc, parts: Iterable[Array], out: Array, window: Window) -> Array:
+def _combine(ufunc: np.ufunc, parts: Iterable[Array], out: Array, window: SlidingWindow) -> Array:
     """Fold into `out` one part for each tap, at the positions where that tap meets the image."""
     for part, (_, positions, _) in zip(parts, tap_regions(window), strict=True):
         ufunc(out[positions], part, out=out[positions])
     return out
 
 
-def _under_taps(x: Array, window: Window) -> Iterator[Array]:
+def _under_taps(x: Array, window: SlidingWindow) -> Iterator[Array]:
     """Views with short rows. NumPy copies those sooner than it computes on them."""
     return (x[elements] for _, _, elements in tap_regions(window))
 
 
-def _at_positions(pooled: Array, window: Window) -> Iterator[Array]:
+def _at_positions(pooled: Array, window: SlidingWindow) -> Iterator[Array]:
     return (pooled[positions] for _, positions, _ in tap_regions(window))
 
 
-def _total(parts: Iterable[Array], like: Array, window: Window) -> Array:
+def _total(parts: Iterable[Array], like: Array, window: SlidingWindow) -> Array:
     return _combine(np.add, parts, np.zeros(_pooled_shape(like, window), like.dtype), window)
 
 
-def _spread(parts: Iterable[Array], like: Array, window: Window) -> Array:
+def _spread(parts: Iterable[Array], like: Array, window: SlidingWindow) -> Array:
     """The transpose of `_total`."""
     out = np.zeros(_unpooled_shape(like, window), like.dtype)
     for part, target in zip(parts, _under_taps(out, window), strict=True):
@@ -155,14 +155,14 @@ def _spread(parts: Iterable[Array], like: Array, window: Window) -> Array:
     return out
 
 
-def _window_max(x: Array, *, window: Window) -> Value:
+def _window_max(x: Array, *, window: SlidingWindow) -> Value:
     kind = x.dtype.kind
     lowest = -np.inf if kind == "f" else False if kind == "b" else np.iinfo(x.dtype).min
     out = np.full(_pooled_shape(x, window), lowest, x.dtype)
     return _combine(np.maximum, map(np.ascontiguousarray, _under_taps(x, window)), out, window)
 
 
-def _maxima(x: Array, peak: Array, window: Window) -> tuple[Iterable[Array], Array]:
+def _maxima(x: Array, peak: Array, window: SlidingWindow) -> tuple[Iterable[Array], Array]:
     """For each tap, where it holds the maximum. And how many do so at each position."""
     has_nan, taps = np.isnan(peak).any(), len(tap_regions(window))
 
@@ -182,13 +182,13 @@ def _selector(values: Array) -> Callable[[Array, Array], Array]:
     return np.multiply if np.isfinite(values).all() else lambda mask, part: np.where(mask, part, 0)
 
 
-def _mean_at_maxima(t: Array, x: Array, peak: Array, *, window: Window) -> Value:
+def _mean_at_maxima(t: Array, x: Array, peak: Array, *, window: SlidingWindow) -> Value:
     masks, ties = _maxima(x, peak, window)
     parts = map(np.ascontiguousarray, _under_taps(t, window))
     return _total(map(_selector(t), masks, parts), t, window) / ties
 
 
-def _share_among_maxima(g: Array, x: Array, peak: Array, *, window: Window) -> Value:
+def _share_among_maxima(g: Array, x: Array, peak: Array, *, window: SlidingWindow) -> Value:
     masks, ties = _maxima(x, peak, window)
     return _spread(map(_selector(g), masks, _at_positions(g / ties, window)), g, window)
 
@@ -196,11 +196,11 @@ def _share_among_maxima(g: Array, x: Array, peak: Array, *, window: Window) -> V
 def _at_maxima(name: str, impl: Rule, infer: Rule, transpose: Rule) -> Primitive:
     """An op that is linear in its first operand. The others, `x` and its pool, only select."""
 
-    def jvp(tangents: Sequence[Value], out: Value, *args: Value, window: Window) -> Value:
+    def jvp(tangents: Sequence[Value], out: Value, *args: Value, window: SlidingWindow) -> Value:
         return None if tangents[0] is None else primitive(tangents[0], *args[1:], window=window)
 
     def vjp(
-        position: int, out: Value, first: Value, x: Value, peak: Value, *, window: Window
+        position: int, out: Value, first: Value, x: Value, peak: Value, *, window: SlidingWindow
     ) -> Pullback | None:
         return None if position else lambda g: transpose(g, x, peak, window)
 
@@ -229,7 +229,7 @@ share_among_maxima: Primitive = _at_maxima(
 )
 
 
-def _to_maxima(g: Cotangent, out: Value, x: Value, *, window: Window) -> Cotangent:
+def _to_maxima(g: Cotangent, out: Value, x: Value, *, window: SlidingWindow) -> Cotangent:
     share = share_among_maxima(dense(g), x, out, window=window)
     if type(g) is not Masked:
         return share

@@ -10,9 +10,9 @@ from fxforms import ops
 from fxforms.core.masking import PASSES, SELECTS, STOPS, USES, Masking
 from fxforms.core.primitive import Primitive, Pullback, Rule
 from fxforms.core.types import ArrayType, Shape, Value
+from fxforms.ops.accurate_sums import accurate_sum
 from fxforms.ops.cotangents import Cotangent, Masked
 from fxforms.ops.families import per_argument
-from fxforms.ops.summation import accurate_sum
 
 
 @functools.lru_cache(maxsize=1024)

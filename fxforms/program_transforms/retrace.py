@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from fxforms.core.levels import Interpreter, Tracer, live_interpreters
 from fxforms.core.types import ArrayType, FlatFunction, Value
 from fxforms.interpreters.batching import BatchTracer
-from fxforms.interpreters.tracing import Tracing, staged, trace
+from fxforms.interpreters.tracing import Tracing, as_traced, trace
 from fxforms.ir.executor import evaluate
 from fxforms.ir.passes import remove_dead_code
 from fxforms.ir.program import Const, Node, Program, Var
@@ -14,7 +14,7 @@ from fxforms.ir.structure import per_program
 
 def recorded(value: Value) -> Value:
     """`value`, such that a running trace records ops on it even if it is plain."""
-    return value if isinstance(value, Tracer) else staged(value)
+    return value if isinstance(value, Tracer) else as_traced(value)
 
 
 def levels_of(value: Value) -> Iterator[Interpreter]:
@@ -37,7 +37,7 @@ def replay(program: Program, args: Sequence[Value]) -> list[Value]:
 
     def inside(value: Value) -> Value:
         already = any(found.level >= tracing.level for found in levels_of(value))
-        return value if already else staged(value)
+        return value if already else as_traced(value)
 
     opened, constants = _with_constants_as_inputs(program)
     return evaluate(opened, [*map(inside, (*constants, *args))])

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from fxforms.core.primitive import Pullback
 from fxforms.core.types import ArrayType, Value, is_inexact
 from fxforms.interpreters.reverse import Tape, record
-from fxforms.interpreters.tracing import StagedTracer, Tracing
+from fxforms.interpreters.tracing import ProgramTracer, Tracing
 from fxforms.ir.flags import Flags, Needs
 from fxforms.ir.passes import remove_dead_code
 from fxforms.ir.program import Atom, Node, Program, Var
@@ -62,11 +62,11 @@ def _trace_joint(program: Program, needed: Needs, types: Sequence[ArrayType], pu
     tracing = Tracing("vjp")
 
     def both_ways() -> _Joint:
-        args = [StagedTracer(tracing, var) for var in inputs]
+        args = [ProgramTracer(tracing, var) for var in inputs]
         outs, tape = record(functools.partial(replay, program), args, needed)
         outputs = tuple(map(tracing.atom, outs))
         forward = Program(inputs, tuple(tracing.nodes), outputs)
-        results, note = pull(tape, [StagedTracer(tracing, var) for var in later])
+        results, note = pull(tape, [ProgramTracer(tracing, var) for var in later])
         outputs = tuple(map(tracing.atom, results))
         backward = Program(later, tuple(tracing.nodes[len(forward.nodes) :]), outputs)
         return _Joint(forward, remove_dead_code(backward), tuple(tape.connected), note)

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from fxforms import ops
 from fxforms.control.while_loop import repeat
 from fxforms.core.types import DType, Shape, Value
-from fxforms.interpreters.tracing import staged
+from fxforms.interpreters.tracing import as_traced
 from fxforms.ops.special import gamma_draw, ndtri
 from fxforms.random._arguments import (
     ShapeLike,
@@ -95,7 +95,7 @@ def _gamma(key: Value, a: Value, shape: Shape) -> Value:
         return [block + 2, pending & rejected, ops.where(pending, 1 + t, kept)]
 
     start = [
-        staged(np.uint64(1)),
+        as_traced(np.uint64(1)),
         ops.full(shape, True, np.dtype(bool)),
         ops.full(shape, 0, _DOUBLE),
     ]

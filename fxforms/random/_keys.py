@@ -9,7 +9,7 @@ from fxforms import ops
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import live_interpreters
 from fxforms.core.types import Shape, Value
-from fxforms.interpreters.tracing import staged
+from fxforms.interpreters.tracing import as_traced
 from fxforms.ops.random import KEY_DTYPE, fresh_keys, random_bits, stream
 from fxforms.random._arguments import ShapeLike, delivered, shape_for
 from fxforms.tensor.convert import value_of
@@ -84,7 +84,9 @@ def _counters(shape: Shape) -> Value:
     total: Value = np.uint64(0)
     for axis, size in enumerate(shape):
         later = shape[axis + 1 :]
-        along = ops.reshape_to(staged(np.arange(size, dtype=KEY_DTYPE)), (size, *(1,) * len(later)))
+        along = ops.reshape_to(
+            as_traced(np.arange(size, dtype=KEY_DTYPE)), (size, *(1,) * len(later))
+        )
         along = along * np.uint64(math.prod(later)) if later else along
         total = total + along if axis else along
     return total

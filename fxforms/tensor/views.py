@@ -26,14 +26,14 @@ class Step:
     def strides(self, source: Strides) -> Strides:
         raise NotImplementedError
 
-    def sliced_first(self, window: ops.Window) -> Sequence["Step"]:
+    def sliced_first(self, window: ops.BasicIndex) -> Sequence["Step"]:
         """This step and then `window`, as steps that start with a slice, or else no steps."""
         return ()
 
 
 @dataclass(slots=True)
 class Slice(Step):
-    window: ops.Window
+    window: ops.BasicIndex
 
     def read(self, source: Value) -> Value:
         return ops.take_slice(source, window=self.window)
@@ -45,10 +45,10 @@ class Slice(Step):
         pairs = zip(source, self.window, strict=True)
         return tuple(stride * part.step for stride, part in pairs if isinstance(part, range))
 
-    def sliced_first(self, window: ops.Window) -> Sequence[Step]:
+    def sliced_first(self, window: ops.BasicIndex) -> Sequence[Step]:
         keys = iter(window.key)
         parts = (part[next(keys)] if isinstance(part, range) else part for part in self.window)
-        return [Slice(ops.Window(parts))]
+        return [Slice(ops.BasicIndex(parts))]
 
 
 @dataclass(slots=True)
@@ -82,10 +82,10 @@ class Transpose(Step):
     def strides(self, source: Strides) -> Strides:
         return tuple(source[axis] for axis in self.axes)
 
-    def sliced_first(self, window: ops.Window) -> Sequence[Step]:
+    def sliced_first(self, window: ops.BasicIndex) -> Sequence[Step]:
         parts = dict(zip(self.axes, window, strict=True))
         kept = [axis for axis, part in parts.items() if isinstance(part, range)]
-        source_window = ops.Window(parts[axis] for axis in sorted(parts))
+        source_window = ops.BasicIndex(parts[axis] for axis in sorted(parts))
         return [Slice(source_window), Transpose(tuple(map(sorted(kept).index, kept)))]
 
 
@@ -105,20 +105,20 @@ class Reshape(Step):
         empty = 0 in self.new
         return (not empty and reshaped_strides(self.old, source, self.new)) or (1,) * len(self.new)
 
-    def sliced_first(self, window: ops.Window) -> Sequence[Step]:
+    def sliced_first(self, window: ops.BasicIndex) -> Sequence[Step]:
         backwards = any(type(part) is range and part.step < 0 for part in window)
         if backwards or 0 in window.shape or not (self.old and self.new):
             return ()
         first, last = (_flat_position(window, self.new, end) for end in (0, -1))
         corners = zip(*(np.unravel_index(end, self.old) for end in (first, last)), strict=True)
-        box = ops.Window(range(low, high + 1) for low, high in corners)
+        box = ops.BasicIndex(range(low, high + 1) for low, high in corners)
         # Then the window and the box are both the whole run of elements from first to last.
         if math.prod(window.shape) == last - first + 1 == math.prod(box.shape):
             return [Slice(box), Reshape(box.shape, window.shape)]
         return ()
 
 
-def _flat_position(window: ops.Window, shape: Shape, end: int) -> int:
+def _flat_position(window: ops.BasicIndex, shape: Shape, end: int) -> int:
     corner = (part[end] if isinstance(part, range) else part for part in window)
     return int(np.ravel_multi_index(tuple(corner), shape))
 
@@ -146,7 +146,7 @@ class Diagonal(Step):
 
     def _steps(self, source: Value) -> list[Step]:
         *stack, _, _ = source.shape
-        window = ops.Window((*map(range, stack), range(0, self.size**2, self.size + 1)))
+        window = ops.BasicIndex((*map(range, stack), range(0, self.size**2, self.size + 1)))
         return [Reshape(source.shape, (*stack, self.size**2)), Slice(window)]
 
     def read(self, source: Value) -> Value:
@@ -174,7 +174,7 @@ class ComplexPart(Step):
     def strides(self, source: Strides) -> Strides:
         return tuple(2 * stride for stride in source)
 
-    def sliced_first(self, window: ops.Window) -> Sequence[Step]:
+    def sliced_first(self, window: ops.BasicIndex) -> Sequence[Step]:
         return [Slice(window), self]
 
 
@@ -200,7 +200,7 @@ class SwapBytes(Step):
     def strides(self, source: Strides) -> Strides:
         return source
 
-    def sliced_first(self, window: ops.Window) -> Sequence[Step]:
+    def sliced_first(self, window: ops.BasicIndex) -> Sequence[Step]:
         return [Slice(window), self]
 
 

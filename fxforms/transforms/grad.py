@@ -10,7 +10,7 @@ from fxforms.boundary.wrappers import transform, wrapper_of
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import describe
 from fxforms.core.types import Value, type_of
-from fxforms.interpreters.tracing import staged
+from fxforms.interpreters.tracing import as_traced
 from fxforms.tensor.handle import Kind
 
 
@@ -60,7 +60,7 @@ def _gradient(
         out = _sole_scalar(call, outs)
         exporter = Exporter(call.values)
         # Staged, or the first steps back would run while tracing and leave large constants.
-        seed = staged(out.dtype.type(1))
+        seed = as_traced(out.dtype.type(1))
         gradients = call.export_gradients(exporter, pull_back([seed], last_use=True))
         result = gradients if isinstance(argnums, tuple) else gradients[0]
         if arrange is not None:

@@ -15,7 +15,7 @@ from fxforms.boundary.wrappers import transform, wrapper_of
 from fxforms.core.errors import TransformError
 from fxforms.core.primitive import Batch
 from fxforms.core.types import ArrayType, Value, is_complex, type_of
-from fxforms.interpreters.tracing import staged
+from fxforms.interpreters.tracing import as_traced
 from fxforms.ops.families import with_batch
 
 # Given a call and a chunk size, its flat outputs and one block for each output and each primal.
@@ -105,8 +105,8 @@ def _by_rows(call: DifferentiatedCall, chunk_size: int | None) -> Any:
             return pull_back([seed if i == position else None for i in range(len(outputs))])
 
         if not out.shape:
-            return row(staged(out.dtype.type(1)))
-        indices, batch = staged(np.arange(out.size)), Batch(out.size, (True,), "same")
+            return row(as_traced(out.dtype.type(1)))
+        indices, batch = as_traced(np.arange(out.size)), Batch(out.size, (True,), "same")
         found = run_in_chunks(
             lambda i: row(_unit(i[0], out)), [indices], batch, chunk_size, call.name
         )
@@ -126,7 +126,7 @@ def _by_columns(call: DifferentiatedCall, chunk_size: int | None) -> Any:
         outs, tangents = call.push_forward(list(map(_unit, indices, types)))
         return tangents + outs
 
-    indices = [staged(np.arange(size) - start) for start in bounds[:-1]]
+    indices = [as_traced(np.arange(size) - start) for start in bounds[:-1]]
     batch = Batch(size, (True,) * len(types), "same")
     found, mapped = run_in_chunks(column, indices, batch, chunk_size, call.name)
     count = len(call.result.slots)

@@ -20,9 +20,9 @@ from fxforms.control.call import compiled
 from fxforms.core import forking
 from fxforms.core.errors import TransformError
 from fxforms.core.foreign import is_foreign_array
-from fxforms.core.levels import live_interpreters, observer
+from fxforms.core.levels import live_interpreters, monitor
 from fxforms.core.pytree import flatten
-from fxforms.interpreters.anomalies import run_observed
+from fxforms.interpreters.anomalies import run_monitored
 from fxforms.ir.program import Program
 from fxforms.tensor import byte_order
 from fxforms.tensor.tensor import Tensor
@@ -130,9 +130,9 @@ class Jitted(Wrapper):
         return frozenset(keys)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if observer.get() is not None:
+        if monitor.get() is not None:
             call = self.stage(args, kwargs)
-            return call.finish(run_observed(call, call.values, self._name))
+            return call.finish(run_monitored(call, call.values, self._name))
         if not live_interpreters():
             for shortcut in self._shortcuts:
                 if (result := shortcut(args, kwargs)) is not NotImplemented:

@@ -20,7 +20,7 @@ from fxforms.boundary.trees import (
     FlatTree,
 )
 from fxforms.boundary.wrappers import transform, wrapper_of
-from fxforms.core.cores import usable_cores
+from fxforms.core.cpu_count import usable_cores
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import live_interpreters
 from fxforms.core.primitive import Batch

@@ -9,8 +9,8 @@ from fxforms.control.cond import cond
 from fxforms.control.scan import scan
 from fxforms.control.while_loop import while_loop
 from fxforms.core.types import ArrayType, type_of
-from fxforms.interpreters.tracing import staged, trace
-from fxforms.ops.indexing import Window
+from fxforms.interpreters.tracing import as_traced, trace
+from fxforms.ops.indexing import BasicIndex
 
 DTYPES = [np.dtype(name) for name in ("float32", "float64", "float32", "int64", "int32", "int16")]
 SIZES = [1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 24, 31, 33, 65]
@@ -58,7 +58,7 @@ class Generator:
             start, step = self.rng.integers(n // 2 + 1), self.choose([1, 1, 1, 2, 5])
             return range(n)[start : n - self.rng.integers(2) : step][:: self.choose([1, 1, -1])]
 
-        return Window(map(part, shape))
+        return BasicIndex(map(part, shape))
 
     def indices(self, x):
         if not x.ndim or 0 in x.shape:
@@ -202,7 +202,7 @@ class Generator:
         all_types = [*types, type_of(counter)]
         body = self.body(all_types, types[1:], finish=lambda args, outs: [*outs, args[-1] - 1])
         test = trace(lambda args: [ops.greater(args[-1], 0)], all_types)[0]
-        return while_loop(const, *carry, staged(counter), test=test, body=body, num_consts=1)
+        return while_loop(const, *carry, as_traced(counter), test=test, body=body, num_consts=1)
 
 
 def small(x):

@@ -8,7 +8,7 @@ from fxforms.compiler.executable import compile_program, describe_loops, lower
 from fxforms.compiler.llvm.target import AARCH64
 from fxforms.compiler.loops import vectorise
 from fxforms.compiler.runtime.engine import assembly
-from fxforms.ops.indexing import Window
+from fxforms.ops.indexing import BasicIndex
 from tests.compiler.harness import assert_equal_numpy, program_of, run_guarded
 from tests.compiler.random_programs import random_program
 from tests.products.guarded import TARGETS, small_integers
@@ -48,7 +48,7 @@ def test_sizes_either_side_of_every_vector_width(target, dtype):
     args = [small_integers(np.random.default_rng(n), n, dtype) for n in sizes]
 
     def of_each(x):
-        everything = Window([range(x.shape[0])])
+        everything = BasicIndex([range(x.shape[0])])
         in_place = ops.update_slice(x * x, ops.flip(x), window=everything, mode="add")
         return [in_place, ops.reduce_sum(x, axes=(0,))]
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import fxforms as fx
-from fxforms.core import cores, settings
+from fxforms.core import cpu_count, settings
 
 
 @pytest.fixture
@@ -13,7 +13,7 @@ def machine(tmp_path, monkeypatch):
     """Sets up 48 allowed cores of 64, and a hierarchy with these quotas, in cores, by folder."""
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(48)), raising=False)
-    monkeypatch.setattr(cores, "_PROCESS", tmp_path)
+    monkeypatch.setattr(cpu_count, "_PROCESS", tmp_path)
 
     def set_up(version, group, quotas, mounted="/"):
         place = tmp_path / "cgroup fs"
@@ -54,13 +54,13 @@ def machine(tmp_path, monkeypatch):
 )
 def test_the_tightest_limit_counts(machine, version, group, quotas, mounted, expected):
     machine(version, group, quotas, mounted)
-    assert cores.usable_cores() == expected
+    assert cpu_count.usable_cores() == expected
 
 
 def test_a_system_without_cgroups_or_affinity_has_all_its_cores(machine, monkeypatch):
-    assert cores.usable_cores() == 48
+    assert cpu_count.usable_cores() == 48
     monkeypatch.delattr(os, "sched_getaffinity")
-    assert cores.usable_cores() == 64
+    assert cpu_count.usable_cores() == 64
 
 
 def test_threads_and_chunks_follow_the_limit(machine, monkeypatch):

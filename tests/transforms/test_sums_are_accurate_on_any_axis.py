@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fxforms as fx
-from fxforms.ops.summation import accurate_sum
+from fxforms.ops.accurate_sums import accurate_sum
 from tests.modes import in_every_mode
 
 ROWS = {np.float32: 10**6, np.float16: 5000, np.complex64: 10**5}

@@ -182,5 +182,5 @@ def _contract_together(writer: _Writer, members: Sequence[Node], side: int) -> N
     labels[side] = label + labels[side]
     products = writer.emit("contract", *operands, subscripts=f"{','.join(labels)}->{label}{out}")
     for row, member in enumerate(members):
-        window = ops.Window((row, *map(range, products.shape[1:])))
+        window = ops.BasicIndex((row, *map(range, products.shape[1:])))
         writer.define(member.outputs[0], writer.emit("take_slice", products, window=window))

@@ -5,13 +5,13 @@ a matrix that it cannot handle raises `LinAlgError` if that is true, and else gi
 """
 
 from fxforms.ops.linalg.determinants import det, det_gradient, slogdet
-from fxforms.ops.linalg.eigen import eig, eigh
-from fxforms.ops.linalg.elimination import lu
-from fxforms.ops.linalg.functions import expm, pinv
-from fxforms.ops.linalg.orthogonal import qr
-from fxforms.ops.linalg.singular import svd
-from fxforms.ops.linalg.solves import inv, solve
-from fxforms.ops.linalg.triangles import cholesky, triangular_solve
+from fxforms.ops.linalg.eigenvalues import eig, eigh
+from fxforms.ops.linalg.lu_factors import lu
+from fxforms.ops.linalg.pinv_expm import expm, pinv
+from fxforms.ops.linalg.qr_factors import qr
+from fxforms.ops.linalg.singular_values import svd
+from fxforms.ops.linalg.solve_inv import inv, solve
+from fxforms.ops.linalg.triangular import cholesky, triangular_solve
 
 __all__ = [
     "cholesky",

@@ -9,7 +9,7 @@ from fxforms import ops
 from fxforms.core.primitive import Primitive
 from fxforms.core.types import Array, ArrayType, DType, Value
 from fxforms.ops.families import all_with_batch
-from fxforms.ops.linalg.derivatives import may_hold
+from fxforms.ops.linalg.higher_order import may_hold
 from fxforms.ops.linalg.matrices import as_column, as_row, largest_size, reciprocal_where
 
 

@@ -12,7 +12,7 @@ from fxforms.core.primitive import MultiPrimitive, Primitive, Pullback
 from fxforms.core.types import Array, ArrayType, Value
 from fxforms.ops.cotangents import Cotangent, dense
 from fxforms.ops.families import add_terms, align_ranks
-from fxforms.ops.linalg.elimination import det_by_lu, slogdet_by_lu
+from fxforms.ops.linalg.lu_factors import det_by_lu, slogdet_by_lu
 from fxforms.ops.linalg.matrices import (
     matrix_function,
     only_where_read,
@@ -22,7 +22,7 @@ from fxforms.ops.linalg.matrices import (
     sum_entries,
     transposed,
 )
-from fxforms.ops.linalg.solves import inv
+from fxforms.ops.linalg.solve_inv import inv
 
 
 def _products_of_others(values: Array, count: int) -> Array:

@@ -20,7 +20,7 @@ from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.llvm.vectors import advance
 from fxforms.core.types import ArrayType, Shape
 from fxforms.ops.convolution import Labels, convolve, convolve_to_image, convolve_to_kernel
-from fxforms.ops.windows import Slide, Window
+from fxforms.ops.sliding_windows import Slide, SlidingWindow
 
 _PADDING_JOB_BYTES = 8 << 10
 
@@ -105,7 +105,7 @@ def _from_patches(
     results: Sequence[ArrayType],
     target: Target,
     labels: Labels,
-    window: Window,
+    window: SlidingWindow,
     sums_taps: bool,
 ) -> LibraryKernel | None:
     """The product of an image's patches with a kernel (over taps) or a response (positions)."""
@@ -183,7 +183,7 @@ def lower_convolve_to_image(
     target: Target,
     *,
     labels: Labels,
-    window: Window,
+    window: SlidingWindow,
 ) -> LibraryKernel | None:
     (kernel, response), (out,) = operands, results
     if not ins.is_supported(out.dtype) or 0 in kernel.shape + response.shape:

@@ -18,8 +18,8 @@ from fxforms.compiler.llvm.vectors import advance
 from fxforms.core.primitive import Primitive
 from fxforms.core.types import ArrayType
 from fxforms.ops import pooling
-from fxforms.ops.windows import (
-    Window,
+from fxforms.ops.sliding_windows import (
+    SlidingWindow,
     image_shape,
     is_padded,
     kernel_shape,
@@ -46,7 +46,12 @@ class _Positions:
     """One vector of positions, and what lies under the window at each."""
 
     def __init__(
-        self, f: Function, window: Window, itemsize: int, lanes: int, corner: Sequence[ins.Int]
+        self,
+        f: Function,
+        window: SlidingWindow,
+        itemsize: int,
+        lanes: int,
+        corner: Sequence[ins.Int],
     ) -> None:
         self.f, self._window, self._corner, self._lanes = f, window, corner, lanes
         self._element = ins.ELEMENTS[itemsize]
@@ -166,16 +171,16 @@ class _Positions:
             ins.store(f, wide, pointer, load.mask)
 
 
-def _span(window: Window) -> int:
+def _span(window: SlidingWindow) -> int:
     """How many lanes of a load there are to each position."""
     return window[-1].stride if window[-1].stride <= _WIDEST_STRIDE else 1
 
 
-def _is_unrolled(window: Window) -> bool:
+def _is_unrolled(window: SlidingWindow) -> bool:
     return math.prod(kernel_shape(window)) <= _MOST_UNROLLED_TAPS
 
 
-def _lanes(window: Window, itemsize: int, target: Target) -> int:
+def _lanes(window: SlidingWindow, itemsize: int, target: Target) -> int:
     last, native = window[-1], target.vector_bytes // itemsize
     if last.stride > _WIDEST_STRIDE:
         return 1
@@ -194,7 +199,7 @@ def _pooling_kernel(
             operands: Sequence[Operand],
             results: Sequence[ArrayType],
             target: Target,
-            window: Window,
+            window: SlidingWindow,
         ) -> LibraryKernel | None:
             (out,), rank = results, len(window)
             if not ins.is_supported(out.dtype) or window[-1].reach + window[-1].length >= 2**30:

@@ -8,9 +8,9 @@ import numpy as np
 from fxforms import ops
 from fxforms.core.types import Array, Value
 from fxforms.ops.linalg.clusters import Clusters
-from fxforms.ops.linalg.derivatives import may_hold
-from fxforms.ops.linalg.eigen import HermitianEigen
-from fxforms.ops.linalg.factors import Factors, known_factors
+from fxforms.ops.linalg.eigenvalues import HermitianEigen
+from fxforms.ops.linalg.factorisation_rules import Factors, known_factors
+from fxforms.ops.linalg.higher_order import may_hold
 from fxforms.ops.linalg.matrices import (
     adjoint,
     as_column,
@@ -24,7 +24,7 @@ from fxforms.ops.linalg.matrices import (
     sum_entries,
     transposed,
 )
-from fxforms.ops.linalg.singular import svd
+from fxforms.ops.linalg.singular_values import svd
 
 
 def _pinv_tangent(a: Value, inverse: Value, da: Value) -> Value:
@@ -97,7 +97,7 @@ def _expm_tangent(a: Value, da: Value) -> Value:
     length = ops.where(ops.equal(length, 0), 1, length)
     top, bottom = join_columns(a, da / length), join_columns(ops.zeros(a), a)
     whole = expm(ops.concatenate(top, bottom, axis=a.ndim - 2))
-    corner = ops.Window((*map(range, a.shape[:-1]), range(size, 2 * size)))
+    corner = ops.BasicIndex((*map(range, a.shape[:-1]), range(size, 2 * size)))
     return ops.take_slice(whole, window=corner) * length
 
 

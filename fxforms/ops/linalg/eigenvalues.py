@@ -20,12 +20,12 @@ from fxforms.ops.linalg.clusters import (
     rounding_reach,
     within_reach,
 )
-from fxforms.ops.linalg.derivatives import (
+from fxforms.ops.linalg.factorisation_rules import factorisation
+from fxforms.ops.linalg.higher_order import (
     may_hold,
     solve_sylvester,
     with_derivative_of,
 )
-from fxforms.ops.linalg.factors import factorisation
 from fxforms.ops.linalg.matrices import (
     Phases,
     adjoint,
@@ -45,8 +45,8 @@ from fxforms.ops.linalg.matrices import (
     transposed,
     triangle_mask,
 )
-from fxforms.ops.linalg.solves import inv, solve
-from fxforms.ops.linalg.spectra import Spectrum
+from fxforms.ops.linalg.solve_inv import inv, solve
+from fxforms.ops.linalg.spectral_hessians import Spectrum
 
 _PARALLEL = 1 - 1e-6  # the cosine of an angle between two eigenvectors
 _REPEATED_VALUE = (

@@ -29,13 +29,13 @@ from fxforms.core.types import Value
 from fxforms.ops.cotangents import Cotangent, dense
 from fxforms.ops.families import add_terms
 from fxforms.ops.linalg.clusters import Clusters, relative_tolerance
-from fxforms.ops.linalg.derivatives import (
+from fxforms.ops.linalg.factorisation_rules import Factors, derivative_carrier
+from fxforms.ops.linalg.higher_order import (
     NEAR_REPEATS,
     is_differentiated,
     may_hold,
     with_nan_slope,
 )
-from fxforms.ops.linalg.factors import Factors, derivative_carrier
 from fxforms.ops.linalg.matrices import (
     as_row,
     diagonal,

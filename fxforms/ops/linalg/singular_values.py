@@ -13,10 +13,10 @@ import numpy as np
 from fxforms import ops
 from fxforms.core.types import Array, ArrayType, Value
 from fxforms.ops.families import add_terms
-from fxforms.ops.linalg.bases import Basis
+from fxforms.ops.linalg.basis_completion import Basis
 from fxforms.ops.linalg.clusters import noise_floor
-from fxforms.ops.linalg.derivatives import may_hold, solve_sylvester
-from fxforms.ops.linalg.factors import factorisation
+from fxforms.ops.linalg.factorisation_rules import factorisation
+from fxforms.ops.linalg.higher_order import may_hold, solve_sylvester
 from fxforms.ops.linalg.matrices import (
     Phases,
     adjoint,
@@ -33,7 +33,7 @@ from fxforms.ops.linalg.matrices import (
     sum_rows,
     transposed,
 )
-from fxforms.ops.linalg.spectra import Spectrum
+from fxforms.ops.linalg.spectral_hessians import Spectrum
 
 
 class _Singular(Spectrum, kind="svd"):

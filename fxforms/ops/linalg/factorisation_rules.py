@@ -9,7 +9,7 @@ from fxforms.core.primitive import Batch, MultiPrimitive, Pullback, Rule
 from fxforms.core.types import Value, type_of
 from fxforms.ops.cotangents import Cotangent, dense, support
 from fxforms.ops.families import all_with_batch
-from fxforms.ops.linalg.derivatives import may_be_differentiated, may_hold, with_nan_slope
+from fxforms.ops.linalg.higher_order import may_be_differentiated, may_hold, with_nan_slope
 from fxforms.ops.linalg.matrices import only_where_read
 
 

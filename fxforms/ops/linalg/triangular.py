@@ -17,7 +17,7 @@ from fxforms.ops.linalg.matrices import (
     triangle,
     triangle_mask,
 )
-from fxforms.ops.linalg.systems import checked, linear_solve
+from fxforms.ops.linalg.solver_rules import checked, linear_solve
 
 _SUBSTITUTION_BLOCK = 48
 

@@ -4,14 +4,14 @@ import numpy as np
 
 from fxforms.core.primitive import Pullback
 from fxforms.core.types import Array, Value
-from fxforms.ops.linalg.elimination import solve_by_lu
+from fxforms.ops.linalg.lu_factors import solve_by_lu
 from fxforms.ops.linalg.matrices import (
     identity_like,
     matrix_function,
     product,
     transposed,
 )
-from fxforms.ops.linalg.systems import checked, linear_solve
+from fxforms.ops.linalg.solver_rules import checked, linear_solve
 
 
 def _solve(a: Array, b: Array, *, transpose: bool, check: bool) -> Array:

@@ -42,33 +42,33 @@ class Slide(NamedTuple):
         return slice(elements.start, elements.stop), part
 
 
-Window: TypeAlias = tuple[Slide, ...]  # over the last axes of an array
+SlidingWindow: TypeAlias = tuple[Slide, ...]  # over the last axes of an array
 Padding: TypeAlias = Sequence[int | tuple[int, int]]  # per axis: both sides, or (before, after)
 Region: TypeAlias = tuple[EllipsisType | slice, ...]
 
 
-def image_shape(window: Window) -> Shape:
+def image_shape(window: SlidingWindow) -> Shape:
     return tuple(slide.length for slide in window)
 
 
-def kernel_shape(window: Window) -> Shape:
+def kernel_shape(window: SlidingWindow) -> Shape:
     return tuple(slide.taps for slide in window)
 
 
-def response_shape(window: Window) -> Shape:
+def response_shape(window: SlidingWindow) -> Shape:
     return tuple(slide.positions for slide in window)
 
 
-def is_padded(window: Window) -> bool:
+def is_padded(window: SlidingWindow) -> bool:
     return any(slide.before or slide.reach > slide.length for slide in window)
 
 
-def overlaps(window: Window) -> bool:
+def overlaps(window: SlidingWindow) -> bool:
     """Whether the spans of the window at neighbouring positions meet."""
     return any(slide.stride <= (slide.taps - 1) * slide.dilation for slide in window)
 
 
-def tiles_image(window: Window) -> bool:
+def tiles_image(window: SlidingWindow) -> bool:
     """Whether every element lies under exactly one tap."""
     return all(
         (s.stride, s.dilation, s.before, s.length) == (s.taps, 1, 0, s.taps * s.positions)
@@ -88,7 +88,7 @@ def make_window(
     padding: Padding,
     dilation: Sequence[int],
     ceil_mode: bool = False,
-) -> Window:
+) -> SlidingWindow:
     """The window for a user's arguments. `ceil_mode` keeps a last position that overhangs."""
     for what, values in {"kernel size": kernel, "stride": stride, "dilation": dilation}.items():
         if min(values) < 1:
@@ -115,7 +115,7 @@ def make_window(
 
 
 @functools.lru_cache(maxsize=1024)
-def tap_regions(window: Window) -> list[tuple[Shape, Region, Region]]:
+def tap_regions(window: SlidingWindow) -> list[tuple[Shape, Region, Region]]:
     """For each tap that ever meets the image: its index, the positions, and the elements met."""
 
     def along(slide: Slide) -> list[tuple[int, slice, slice]]:

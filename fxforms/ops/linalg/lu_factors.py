@@ -10,7 +10,7 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.core.types import Array, ArrayType, Value
-from fxforms.ops.linalg.factors import Factors, factorisation
+from fxforms.ops.linalg.factorisation_rules import Factors, factorisation
 from fxforms.ops.linalg.matrices import (
     adjoint,
     diagonal,
@@ -20,7 +20,7 @@ from fxforms.ops.linalg.matrices import (
     transposed,
     triangle,
 )
-from fxforms.ops.linalg.triangles import triangular_solve
+from fxforms.ops.linalg.triangular import triangular_solve
 
 
 def _infer_lu(a: ArrayType) -> list[ArrayType]:
