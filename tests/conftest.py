@@ -1,6 +1,10 @@
 import os
 
+import pytest
 from hypothesis import HealthCheck, Phase, settings
+
+import fxforms as fx
+from tests.modes import batched, eagerly
 
 os.environ["FXFORMS_CACHE_MB"] = "0"  # tests leave the user's compile cache alone
 
@@ -14,3 +18,9 @@ _COMMON = {
 settings.register_profile("suite", derandomize=True, **_COMMON)
 settings.register_profile("fuzz", print_blob=True, **_COMMON)
 settings.load_profile("suite")
+
+
+@pytest.fixture(params=[eagerly, batched, fx.jit], ids=["eager", "vmap", "jit"])
+def run(request):
+    """Wraps a function so that it runs eagerly, as one sample of a batch, or compiled."""
+    return request.param

@@ -10,7 +10,7 @@ from fxforms.compiler.runtime.records import Context
 from fxforms.core.types import type_of
 from fxforms.interpreters.tracing import trace
 from fxforms.ir.executor import evaluate
-from tests.products.guarded import Guarded
+from tests.compiler.guarded import Guarded
 
 
 def program_of(f, *args):

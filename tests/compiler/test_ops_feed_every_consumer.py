@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from fxforms.core.levels import PRIMITIVES
-from tests.products.guarded import TARGETS
+from tests.compiler.guarded import TARGETS
 from tests.programs.consumers import CONSUMERS
 from tests.programs.coverage import example_node
 from tests.programs.laws import compiling_for

@@ -3,8 +3,8 @@ import pytest
 
 import fxforms as fx
 from fxforms import optim
+from tests.compiler.rewrites.checking import largest_value, rewritten
 from tests.modes import assert_close, eagerly, in_every_mode
-from tests.rewrites.checking import largest_value, rewritten
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # of the loss on bad samples
 

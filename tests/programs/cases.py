@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tests.products.guarded import TARGETS
+from tests.compiler.guarded import TARGETS
 from tests.programs import survey
 from tests.programs.arrays import LONG_SIZES, pick
 from tests.programs.draft import Style, unless_refused

@@ -4,7 +4,7 @@ import numpy as np
 
 from fxforms.ops import convolution, pooling
 from fxforms.tensor.convert import released, result_tensor, value_of
-from tests.products import loops
+from tests.ops import loops
 from tests.samples import Arg, Sample, real
 
 
