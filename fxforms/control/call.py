@@ -8,7 +8,8 @@ from fxforms.core.primitive import Batch, MultiPrimitive, Pullback, Rule
 from fxforms.core.types import Value
 from fxforms.ir.executor import evaluate
 from fxforms.ir.flags import Flags, Needs, deinterleave, interleave, present
-from fxforms.ir.program import Program
+from fxforms.ir.passes import narrowed_node, with_inputs, with_outputs
+from fxforms.ir.program import Node, Program, ProgramPrimitive
 from fxforms.ir.structure import per_program
 from fxforms.ops.cotangents import Cotangent
 from fxforms.program_transforms.cotangent_forms import layout_of, pack, unpack
@@ -17,9 +18,14 @@ from fxforms.program_transforms.retrace import replay
 from fxforms.program_transforms.split import ConnectedPullback, Saving, halves
 
 
+def _narrow(node: Node, used: Flags) -> Node:
+    program, read = with_outputs(node.params["program"], used)
+    return narrowed_node(node, read, used, program=with_inputs(program, read))
+
+
 def _calling(
     name: str, impl: Rule, saving: Saving = "work", run_backward: Rule | None = None
-) -> MultiPrimitive:
+) -> ProgramPrimitive:
     """An op that stays itself under every transform, holding the transformed program."""
 
     def batch(batch: Batch, *args: Value, program: Program, **params: Any) -> tuple[Any, Flags]:
@@ -47,7 +53,7 @@ def _calling(
 
         return outs[: len(program.outputs)], ConnectedPullback(pullback, split.connected)
 
-    primitive = MultiPrimitive(
+    primitive = ProgramPrimitive(
         name,
         impl,
         lambda *types, program, **params: program.output_types,
@@ -55,7 +61,8 @@ def _calling(
         jvp,
         vjp,
         decompose=lambda *args, program, **params: replay(program, args),
-        effects=lambda program, **params: program.has_effects,
+        family="call",
+        narrow=_narrow,
     )
     return primitive
 

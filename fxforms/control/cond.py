@@ -5,11 +5,12 @@ from typing import Any
 
 from fxforms import ops
 from fxforms.control.samples import one_by_one, only_calls_python, select, stand_in
-from fxforms.core.primitive import Batch, MultiPrimitive, Pullback
+from fxforms.core.primitive import Batch, Pullback
 from fxforms.core.types import FlatFunction, Value, type_of
 from fxforms.interpreters.tracing import trace
 from fxforms.ir.flags import Flags, Needs, deinterleave, either, interleave, parts, present
-from fxforms.ir.program import Program
+from fxforms.ir.passes import narrowed_node, with_inputs, with_outputs
+from fxforms.ir.program import Node, Program, ProgramPrimitive
 from fxforms.ir.python_code import stepper
 from fxforms.ir.structure import per_program
 from fxforms.ops.cotangents import Cotangent
@@ -143,12 +144,19 @@ def _vjp(
     return outs, ConnectedPullback(pullback, connected)
 
 
-cond: MultiPrimitive = MultiPrimitive(
+def _narrow(node: Node, used: Flags) -> Node:
+    branches = {name: with_outputs(program, used) for name, program in node.subprograms()}
+    read = either(*(reads for _, reads in branches.values()))
+    programs = {name: with_inputs(program, read) for name, (program, _) in branches.items()}
+    return narrowed_node(node, (True, *read), used, **programs)
+
+
+cond: ProgramPrimitive = ProgramPrimitive(
     "cond",
     lambda pred, *operands, if_true, if_false: stepper(if_true if pred else if_false)(*operands),
     lambda *types, if_true, if_false: if_true.output_types,
     _batch,
     _jvp,
     _vjp,
-    effects=lambda if_true, if_false: if_true.has_effects or if_false.has_effects,
+    narrow=_narrow,
 )

@@ -13,7 +13,7 @@ import numpy as np
 from fxforms import ops
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import concrete
-from fxforms.core.primitive import Batch, MultiPrimitive, Pullback
+from fxforms.core.primitive import Batch, Effect, MultiPrimitive, Pullback
 from fxforms.core.types import ArrayType, FlatFunction, Value, is_inexact, type_of
 from fxforms.interpreters.forward import push_forward
 from fxforms.interpreters.reverse import record
@@ -84,7 +84,7 @@ def _agree(first: Value, second: Value) -> bool:
     return np.allclose(x, y, rtol=0, atol=tolerance * scale, equal_nan=True)
 
 
-def _calling_python(name: str) -> MultiPrimitive:
+def _calling_python(name: str, effects: Effect) -> MultiPrimitive:
     def batch(
         batch: Batch, *args: Value, function: FlatFunction, types: tuple[ArrayType, ...]
     ) -> tuple[list[Value], list[bool]]:
@@ -98,7 +98,7 @@ def _calling_python(name: str) -> MultiPrimitive:
         lambda *args, function, types: list(function(list(args))),
         lambda *args, function, types: list(types),
         batch,
-        effects=lambda **_: True,
+        effects=effects,
     )
     return primitive
 
@@ -139,6 +139,6 @@ def _vjp(
     return outs, pullback
 
 
-opaque = _calling_python("opaque")
+opaque = _calling_python("opaque", Effect.CALLS_PYTHON | Effect.CAN_FAIL)
 opaque.jvp, opaque.vjp = _jvp, _vjp
-debug_print = _calling_python("debug_print")
+debug_print = _calling_python("debug_print", Effect.PRINTS)

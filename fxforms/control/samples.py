@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 from fxforms import ops
 from fxforms.control.scan import scan
-from fxforms.core.primitive import Batch
+from fxforms.core.primitive import Batch, Effect
 from fxforms.core.types import ArrayType, FlatFunction, Value, type_of
 from fxforms.ir.flags import chosen, spread
 from fxforms.ir.program import Program
-from fxforms.ir.structure import all_nodes
 from fxforms.ops.families import pad_sample_rank
 from fxforms.program_transforms.retrace import program_of
 
@@ -27,15 +26,10 @@ def stand_in(active: Value, values: Sequence[Value], mapped: Sequence[bool]) -> 
     ]
 
 
-def effects_in(*programs: Program) -> set[str]:
-    """The names of the ops that give these programs their effects."""
-    nodes = (node for program in programs if program.has_effects for node in all_nodes(program))
-    return {node.op for node in nodes if node.has_effects and not any(node.subprograms())}
-
-
 def only_calls_python(*programs: Program) -> bool:
-    """Whether there are effects, and they are all calls, which a stand-in would repeat visibly."""
-    return set() < effects_in(*programs) <= {"opaque", "debug_print"}
+    """Whether the programs print or call Python, which a stand-in would repeat, and don't draw."""
+    draws = any(Effect.DRAWS in program.effects for program in programs)
+    return not draws and any(program.has_side_effects for program in programs)
 
 
 def one_by_one(f: FlatFunction, batch: Batch, args: Sequence[Value]) -> list[Value]:

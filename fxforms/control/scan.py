@@ -11,7 +11,7 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.core.masking import PASSES
-from fxforms.core.primitive import Batch, MultiPrimitive, Pullback
+from fxforms.core.primitive import Batch, Pullback
 from fxforms.core.types import ArrayType, Value
 from fxforms.ir.flags import (
     Flags,
@@ -22,7 +22,8 @@ from fxforms.ir.flags import (
     parts,
     present,
 )
-from fxforms.ir.program import Program
+from fxforms.ir.passes import narrowed_node, with_inputs, with_outputs
+from fxforms.ir.program import Node, Program, ProgramPrimitive
 from fxforms.ir.python_code import hoisted, loop_stepper, stepper
 from fxforms.ir.structure import per_program
 from fxforms.ops.cotangents import Cotangent
@@ -203,7 +204,26 @@ def _replaced(
     return [changes.get(i, value) for i, value in enumerate(values)]
 
 
-scan: MultiPrimitive = MultiPrimitive(
+def narrowed_body(node: Node, carry: Flags, ys: Flags) -> tuple[Program, Flags, Flags]:
+    """A loop's body for these carries and ys, the inputs that it keeps, and the carries.
+
+    A carry also stays if one that stays, or one of the ys, depends on it.
+    """
+    body, start = node.params["body"], node.params["num_consts"]
+    carry = fixed_point(lambda c: with_outputs(body, c + ys)[1][start : start + len(c)], carry)
+    body, read = with_outputs(body, carry + ys)
+    consts, _, xs = parts(read, start, len(carry))
+    return body, (*consts, *carry, *xs), carry
+
+
+def _narrow(node: Node, used: Flags) -> Node:
+    count = node.params["num_carry"]
+    body, read, carry = narrowed_body(node, used[:count], used[count:])
+    sizes = {"num_consts": sum(read[: node.params["num_consts"]]), "num_carry": sum(carry)}
+    return narrowed_node(node, read, carry + used[count:], body=with_inputs(body, read), **sizes)
+
+
+scan: ProgramPrimitive = ProgramPrimitive(
     "scan",
     _scan,
     _infer,
@@ -211,5 +231,5 @@ scan: MultiPrimitive = MultiPrimitive(
     _jvp,
     _vjp,
     masking=PASSES,
-    effects=lambda body, **_: body.has_effects,
+    narrow=_narrow,
 )

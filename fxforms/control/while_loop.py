@@ -8,12 +8,12 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.control.cond import branch
-from fxforms.control.samples import effects_in, one_by_one, only_calls_python, select, stand_in
-from fxforms.control.scan import batched_body, body_with_tangents, scan, widen
+from fxforms.control.samples import one_by_one, only_calls_python, select, stand_in
+from fxforms.control.scan import batched_body, body_with_tangents, narrowed_body, scan, widen
 from fxforms.core.errors import UnsupportedError
 from fxforms.core.levels import abstract_level, concrete, live_interpreters
 from fxforms.core.masking import USES
-from fxforms.core.primitive import Batch, MultiPrimitive, Pullback
+from fxforms.core.primitive import Batch, Effect, MultiPrimitive, Pullback
 from fxforms.core.types import FlatFunction, Value, type_of
 from fxforms.interpreters.reverse import record
 from fxforms.interpreters.tracing import trace
@@ -23,13 +23,19 @@ from fxforms.ir.flags import (
     Needs,
     chosen,
     deinterleave,
+    either,
     interleave,
     parts,
     present,
     spread,
 )
-from fxforms.ir.passes import in_subprograms, remove_dead_code
-from fxforms.ir.program import Program, Var
+from fxforms.ir.passes import (
+    narrowed_node,
+    remove_dead_code,
+    with_inputs,
+    with_outputs,
+)
+from fxforms.ir.program import Node, Program, ProgramPrimitive, Var
 from fxforms.ir.python_code import loop_stepper, stepper
 from fxforms.ir.structure import per_program
 from fxforms.ops.cotangents import Cotangent
@@ -124,7 +130,7 @@ def _counting(args: Sequence[Value], test: Program, body: Program, num_consts: i
 
 
 def _vjp(needed: Needs, *args: Value, test: Program, body: Program, num_consts: int) -> Any:
-    effects = test.has_effects or body.has_effects
+    effects = test.has_side_effects or body.has_side_effects
     isolated = any(interpreter.isolates for interpreter in live_interpreters())
     if any(map(abstract_level, args)) or (effects and isolated):
         return _vjp_by_checkpoints(needed, args, test, body, num_consts)
@@ -147,29 +153,19 @@ def _vjp(needed: Needs, *args: Value, test: Program, body: Program, num_consts: 
     return record(unrolled if effects else scanned, args, needed)
 
 
-def _without_idle_effects(program: Program) -> Program:
-    """`program` without the nodes that no output depends on, even if they have effects."""
-    used, kept = set(program.outputs), []
-    for node in reversed(program.nodes):
-        if not used.isdisjoint(node.outputs):
-            kept.append(in_subprograms(node, _without_idle_effects))
-            used.update(node.inputs)
-    return Program(program.inputs, tuple(reversed(kept)), program.outputs)
-
-
 def _vjp_by_checkpoints(
     needed: Needs, args: Sequence[Value], test: Program, body: Program, num_consts: int
 ) -> tuple[list[Value], Pullback]:
     steps, *outs = _counting(args, test, body, num_consts)
     consts, first = parts(args, num_consts)
-    quiet = _without_idle_effects(body) if body.has_effects else body
+    quiet = remove_dead_code(body, keep_side_effects=False) if body.has_side_effects else body
 
     def pullback(cotangents: Sequence[Cotangent]) -> list[Cotangent]:
-        if unrepeatable := effects_in(quiet) - {"opaque"}:
+        if Effect.DRAWS in quiet.effects:
             raise UnsupportedError(
-                f"the gradient of a while_loop under jit or vmap runs its steps again, but "
-                f"{min(unrepeatable)} would give other values then. Carry a key through the loop "
-                f"for random draws, or use scan, which saves what each step computed."
+                "the gradient of a while_loop under jit or vmap runs its steps again, but "
+                "fresh_keys would give other values then. Carry a key through the loop "
+                "for random draws, or use scan, which saves what each step computed."
             )
         split = loop_halves(quiet, needed, num_consts, len(first), "nothing")
         # With no steps, even a carry that the body overwrites passes its cotangent on.
@@ -235,6 +231,15 @@ def _walk_backwards(
     return values[len(values) - len(state) :]
 
 
+def _narrow(node: Node, used: Flags) -> Node:
+    start = node.params["num_consts"]
+    test, tested = with_outputs(node.params["test"], (True,))
+    body, read, carry = narrowed_body(node, either(used, tested[start:]), ())
+    read = either(read, tested)
+    test, body = with_inputs(test, read), with_inputs(body, read)
+    return narrowed_node(node, read, carry, test=test, body=body, num_consts=sum(read[:start]))
+
+
 def _most_steps_batch(batch: Batch, steps: Value) -> tuple[list[Value], list[bool]]:
     return most_steps(ops.reduce_max(steps, axes=(0,)) if batch.size else _ZERO), [False]
 
@@ -249,7 +254,7 @@ most_steps: MultiPrimitive = MultiPrimitive(
     decompose=lambda steps: [steps],
 )
 
-while_loop: MultiPrimitive = MultiPrimitive(
+while_loop: ProgramPrimitive = ProgramPrimitive(
     "while_loop",
     _while_loop,
     lambda *types, test, body, num_consts: body.output_types,
@@ -257,5 +262,5 @@ while_loop: MultiPrimitive = MultiPrimitive(
     _jvp,
     _vjp,
     masking=USES,
-    effects=lambda test, body, num_consts: test.has_effects or body.has_effects,
+    narrow=_narrow,
 )

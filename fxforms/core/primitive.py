@@ -1,5 +1,6 @@
 """Primitives, which are the ops that interpreters know, and their dispatch."""
 
+import enum
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
@@ -16,7 +17,22 @@ from fxforms.core.types import DType, Value
 
 Rule: TypeAlias = Callable[..., Any]
 Pullback: TypeAlias = Callable[[Any], Any]
-Family: TypeAlias = Literal["elementwise", "rearrange", "reduction", "update", "other"]
+Family: TypeAlias = Literal["elementwise", "rearrange", "reduction", "update", "call", "other"]
+
+
+class Effect(enum.Flag):
+    """What an op may do besides computing its results.
+
+    An op with a side effect runs each time that it is called, in order. One that can only fail is
+    dropped when unused, merged and folded like any other, but must not run where it would not have.
+    """
+
+    NONE = 0
+    PRINTS = enum.auto()
+    DRAWS = enum.auto()  # advances the global random stream
+    CALLS_PYTHON = enum.auto()
+    CAN_FAIL = enum.auto()  # raises for some values of operands whose types are right
+    SIDE_EFFECTS = PRINTS | DRAWS | CALLS_PYTHON
 
 
 class Batch(NamedTuple):
@@ -65,12 +81,15 @@ class Primitive:
     decompose_drops_derivatives: bool = False
     # Why the op's derivative may be NaN, for `detect_anomaly` to say.
     nan_cause: str = ""
+    # Only a `MultiPrimitive` may have side effects.
+    effects: Effect = Effect.NONE
 
     multiple: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if PRIMITIVES.setdefault(self.name, self) is not self:
             raise ValueError(f"there is already a primitive named {self.name!r}")
+        self._has_side_effects = bool(self.effects & Effect.SIDE_EFFECTS)
 
     def __call__(self, *args: Value, **params: Any) -> Any:
         top = None
@@ -83,9 +102,9 @@ class Primitive:
             return top.process(self, args, params)
         return self(*map(without_dead_levels, args), **params)
 
-    def has_effects(self, params: dict[str, Any]) -> bool:
+    def has_side_effects(self, params: dict[str, Any]) -> bool:
         """Whether each call must happen, in order, even if its results are unused or known."""
-        return False
+        return self._has_side_effects
 
     def __repr__(self) -> str:
         return self.name
@@ -121,19 +140,14 @@ class MultiPrimitive(Primitive):
       one cotangent per result and gives one per argument; each may be `None` or structured (see
       `ops/cotangents.py`). If it has `connected`, as a tape does, that is each result's `Need`.
 
-    A call for which `effects(**params)` holds goes through every live interpreter, whatever its
+    A call with side effects goes through every live interpreter, whatever its
     arguments: a `vmap` must know of it, and a trace must record it.
     """
 
-    effects: Callable[..., bool] | None = None
-
     multiple: ClassVar[bool] = True
 
-    def has_effects(self, params: dict[str, Any]) -> bool:
-        return self.effects is not None and self.effects(**params)
-
     def __call__(self, *args: Value, **params: Any) -> Any:
-        if not self.has_effects(params):
+        if not self.has_side_effects(params):
             return super().__call__(*args, **params)
         values = [without_dead_levels(arg) for arg in args]
         top = _innermost(values)

@@ -12,13 +12,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from fxforms import ops
-from fxforms.core.primitive import Batch, MultiPrimitive, Pullback
+from fxforms.core.primitive import Batch, Pullback
 from fxforms.core.types import Value, is_inexact, type_of
 from fxforms.custom_rules.transposition import transpose
 from fxforms.interpreters.forward import push_forward
 from fxforms.interpreters.reverse import record
 from fxforms.ir.flags import Flags, Needs, chosen, parts, present, spread
-from fxforms.ir.program import Program
+from fxforms.ir.passes import with_outputs
+from fxforms.ir.program import Node, Program, ProgramPrimitive
 from fxforms.ir.python_code import stepper
 from fxforms.ops.cotangents import Cotangent, dense
 from fxforms.ops.families import add_terms
@@ -189,8 +190,14 @@ def _vjp(
     return outs, pullback
 
 
+def _narrow(node: Node, used: Flags) -> Node:
+    """The rule is written for all the operands and results, so the node keeps them all."""
+    program, _ = with_outputs(node.params["program"], (True,) * len(used))
+    return Node(node.primitive, node.inputs, {**node.params, "program": program}, node.outputs)
+
+
 # A differentiating interpreter may also be handed a `VjpRule` or a `JvpRule`, with no program.
-custom_rule: MultiPrimitive = MultiPrimitive(
+custom_rule: ProgramPrimitive = ProgramPrimitive(
     "custom_rule",
     lambda *args, program, **_: stepper(program)(*args),
     lambda *types, program, **_: program.output_types,
@@ -198,5 +205,6 @@ custom_rule: MultiPrimitive = MultiPrimitive(
     _jvp,
     _vjp,
     decompose=lambda *args, program, **_: replay(program, args),
-    effects=lambda program, **_: program is not None and program.has_effects,
+    family="call",
+    narrow=_narrow,
 )

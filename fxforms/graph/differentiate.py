@@ -12,8 +12,8 @@ from fxforms.core.types import Value, is_inexact
 from fxforms.graph.graph import Graph, check_graph
 from fxforms.graph.interface import Interface, flat_result
 from fxforms.interpreters.reverse import Tape
-from fxforms.ir.dead_code import prune
 from fxforms.ir.flags import Flags, chosen, parts, present, spread
+from fxforms.ir.passes import remove_dead_code
 from fxforms.ir.program import Program
 from fxforms.ops.cotangents import dense
 from fxforms.program_transforms.cotangent_forms import Layout, layout_of
@@ -89,7 +89,7 @@ def _gradient(graph: Graph, needed: Flags, wanted: set[int]) -> Gradient:
         return [ops.conj(dense(g)) for g in chosen(shares, present(shares))], layout_of(shares)
 
     backward, found = split.cut("adjoint", chosen(program.output_types, seeded), pull)
-    backward = prune(backward)
+    backward = remove_dead_code(backward, narrow=True)
     read = {*backward.outputs, *(atom for node in backward.nodes for atom in node.inputs)}
     cotangents, inputs, outputs = (
         {index: var for index, var in zip(indices, variables, strict=True) if var in read}
@@ -112,7 +112,9 @@ def _gradient(graph: Graph, needed: Flags, wanted: set[int]) -> Gradient:
     results, written, _ = parts(forward.outputs, real, len(program.outputs) - real)
     kinds = graph._interface.result.kinds + [Kind.SCALAR] * len(extra)
     f = Graph(
-        prune(Program(forward.inputs, forward.nodes, (*results, *extra, *written))),
+        remove_dead_code(
+            Program(forward.inputs, forward.nodes, (*results, *extra, *written)), narrow=True
+        ),
         dataclasses.replace(graph._interface, result=flat_result(kinds)),
         graph._closure,
     )

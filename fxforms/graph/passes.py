@@ -10,7 +10,7 @@ from fxforms.graph.op_functions import decomposition_table
 from fxforms.graph.rewriting import Table, by_rule, check_table, decomposed, replaced
 from fxforms.graph.slicing import slice_regions
 from fxforms.ir import passes
-from fxforms.ir.dead_code import prune
+from fxforms.ir.program import Program
 from fxforms.ir.simplify import simplify as simplify_program
 
 
@@ -19,9 +19,13 @@ def _apply(name: str, graph: Graph, run: passes.Pass) -> Graph:
     return graph._with_program(run(graph._program))
 
 
+def _narrow(program: Program) -> Program:
+    return passes.remove_dead_code(program, narrow=True)
+
+
 def remove_dead_code(graph: Graph) -> Graph:
     """Drop what has no effect and leads to no output, unused carries of loops included."""
-    return _apply("remove_dead_code", graph, prune)
+    return _apply("remove_dead_code", graph, _narrow)
 
 
 def merge_common_subexpressions(graph: Graph) -> Graph:
@@ -36,7 +40,7 @@ def fold_constants(graph: Graph) -> Graph:
 
 def simplify(graph: Graph) -> Graph:
     """Apply algebraic identities, such as `x * 1 == x`, that also hold for NaN and infinities."""
-    return _apply("simplify", graph, lambda program: prune(simplify_program(program)))
+    return _apply("simplify", graph, lambda program: _narrow(simplify_program(program)))
 
 
 def decompose(graph: Graph, table: Table | None = None) -> Graph:

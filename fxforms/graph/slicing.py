@@ -15,7 +15,9 @@ _CONTROL_FLOW = ("cond", "scan", "while_loop")
 
 def _stands_apart(node: Node) -> bool:
     inner = (inner for _, held in node.subprograms() for inner in all_nodes(held))
-    return node.has_effects or any(n.op in _CONTROL_FLOW for n in itertools.chain([node], inner))
+    return node.has_side_effects or any(
+        n.op in _CONTROL_FLOW for n in itertools.chain([node], inner)
+    )
 
 
 class _Groups:
@@ -28,7 +30,9 @@ class _Groups:
             {producers[a] for a in node.inputs if isinstance(a, Var) and a in producers}
             for node in nodes
         ]
-        for first, second in itertools.pairwise(i for i, n in enumerate(nodes) if n.has_effects):
+        for first, second in itertools.pairwise(
+            i for i, n in enumerate(nodes) if n.has_side_effects
+        ):
             self.before[second].add(first)
 
     def find(self, i: int) -> int:
@@ -108,7 +112,7 @@ def _carrying_derivatives(program: Program) -> set[Node]:
             varied.update(filter(is_inexact, node.outputs))
     useful, found = set(program.outputs), set()
     for node in reversed(reached):
-        if node.has_effects or any(v in useful and v in varied for v in node.outputs):
+        if node.has_side_effects or any(v in useful and v in varied for v in node.outputs):
             found.add(node)
             useful.update(node.inputs)
     return found

@@ -120,7 +120,7 @@ def follow_call(
     If one is squared, the program is run again op by op, which finds the smooth square.
     """
     program, decompose = _called(params), primitive.decompose
-    if program is None or decompose is None or program.has_effects:
+    if program is None or decompose is None or program.has_side_effects:
         return outs
 
     def square(position: int) -> Value:

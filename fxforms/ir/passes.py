@@ -1,13 +1,17 @@
-"""Passes from program to program. Each takes time linear in the number of nodes."""
+"""Passes from program to program: dead code, common subexpressions and constants."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from fxforms import ops
 from fxforms.ir.deferred import Deferred, deferred_results
-from fxforms.ir.program import Atom, Const, Node, Program
+from fxforms.ir.flags import Flags, chosen
+from fxforms.ir.program import Atom, Const, Node, Program, ProgramPrimitive
+from fxforms.ir.structure import atoms_read, per_program
 
 Pass: TypeAlias = Callable[[Program], Program]
 
@@ -43,15 +47,45 @@ def _with_subprograms(program: Program, run: Pass) -> Program:
     return Program(program.inputs, nodes, program.outputs)
 
 
-def remove_dead_code(program: Program) -> Program:
-    """Drop the nodes that have no effects and that no output depends on."""
-    used = set(program.outputs)
-    kept = []
+def remove_dead_code(
+    program: Program, *, narrow: bool = False, keep_side_effects: bool = True
+) -> Program:
+    """Drop the nodes that no output depends on, also inside the programs that nodes hold.
+
+    With `narrow`, loops, branches and calls lose their unused operands and results as well. That
+    takes several passes over a loop's body, so tracing does without it.
+    """
+    recurse = functools.partial(remove_dead_code, keep_side_effects=keep_side_effects)
+    used, kept = set(program.outputs), []
     for node in reversed(program.nodes):
-        if not used.isdisjoint(node.outputs) or node.has_effects:
-            kept.append(in_subprograms(node, remove_dead_code))
-            used.update(node.inputs)
+        if used.isdisjoint(node.outputs) and not (keep_side_effects and node.has_side_effects):
+            continue
+        if isinstance(node.primitive, ProgramPrimitive):
+            results = tuple(var in used for var in node.outputs)
+            node = node.primitive.narrow(node, results) if narrow else in_subprograms(node, recurse)
+        kept.append(node)
+        used.update(node.inputs)
     return Program(program.inputs, tuple(reversed(kept)), program.outputs)
+
+
+@per_program
+def with_outputs(program: Program, wanted: Flags) -> tuple[Program, Flags]:
+    """`program` narrowed to the wanted outputs, and which of its inputs it still reads."""
+    outputs = tuple(chosen(program.outputs, wanted))
+    program = remove_dead_code(Program(program.inputs, program.nodes, outputs), narrow=True)
+    read = atoms_read(program)
+    return program, tuple(var in read for var in program.inputs)
+
+
+def with_inputs(program: Program, kept: Flags) -> Program:
+    """`program` with only these inputs. It must not read the others."""
+    return Program(tuple(chosen(program.inputs, kept)), program.nodes, program.outputs)
+
+
+def narrowed_node(node: Node, operands: Flags, results: Flags, **params: object) -> Node:
+    """`node` with only these operands and results, and with these parameters replaced."""
+    inputs, outputs = tuple(chosen(node.inputs, operands)), tuple(chosen(node.outputs, results))
+    return Node(node.primitive, inputs, {**node.params, **params}, outputs)
 
 
 def merge_common_subexpressions(program: Program) -> Program:
@@ -59,7 +93,7 @@ def merge_common_subexpressions(program: Program) -> Program:
     seen: dict[Hashable, Node] = {}
 
     def earlier_results(node: Node) -> Sequence[Atom] | None:
-        if node.has_effects:
+        if node.has_side_effects:
             return None
         first = seen.setdefault(node.key, node)
         return None if first is node else first.outputs
@@ -75,9 +109,9 @@ def fold_constants(program: Program) -> Program:
 def folded(node: Node) -> Sequence[Const] | None:
     """The results of `node` as constants, if they can be and are worth storing."""
     constants = [atom for atom in node.inputs if isinstance(atom, Const)]
-    if len(constants) < len(node.inputs) or node.has_effects or any(node.subprograms()):
+    if len(constants) < len(node.inputs) or node.has_side_effects or any(node.subprograms()):
         return None
-    if node.op in ("broadcast", "unit_rows"):
+    if node.primitive in (ops.broadcast, ops.unit_rows):
         return None  # later passes use their structure
     limit = sum(constant.type.size for constant in constants) + _FOLDED_GROWTH_LIMIT
     if sum(var.type.size for var in node.outputs) > limit:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import functools
+import operator
 import weakref
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from fxforms.core.primitive import Primitive
+from fxforms.core.primitive import Effect, MultiPrimitive, Primitive
 from fxforms.core.types import ArrayType, Value, type_of
+from fxforms.ir.flags import Flags
 
 # The arrays of constants. They never change, so a program traced from another shares them.
 _frozen: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -80,12 +82,20 @@ class Node:
         return self.primitive.name
 
     @property
-    def has_effects(self) -> bool:
-        return self.primitive.has_effects(self.params)
+    def effects(self) -> Effect:
+        """Those of the primitive and of the programs that the node holds."""
+        effects = self.primitive.effects
+        for _, program in self.subprograms():
+            effects |= program.effects
+        return effects
+
+    @property
+    def has_side_effects(self) -> bool:
+        return self.primitive.has_side_effects(self.params)
 
     @property
     def key(self) -> Hashable:
-        """Equal for nodes that compute the same results, unless they have effects."""
+        """Equal for nodes that compute the same results, unless they have side effects."""
         return self.primitive, tuple(map(atom_key, self.inputs)), frozenset(self.params.items())
 
     def subprograms(self) -> Iterator[tuple[str, Program]]:
@@ -117,8 +127,13 @@ class Program:
         return [atom.type for atom in self.outputs]
 
     @functools.cached_property
-    def has_effects(self) -> bool:
-        return any(node.has_effects for node in self.nodes)
+    def effects(self) -> Effect:
+        return functools.reduce(operator.or_, (node.effects for node in self.nodes), Effect.NONE)
+
+    @functools.cached_property
+    def has_side_effects(self) -> bool:
+        # Not read from `effects`: every dispatch of a call asks, and flags are slow to combine.
+        return any(node.has_side_effects for node in self.nodes)
 
     @functools.cached_property
     def last_uses(self) -> list[list[Var]]:
@@ -134,3 +149,20 @@ class Program:
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, t)) for t in (self.input_types, self.output_types))
         return f"<Program ({inputs}) -> ({outputs}), {len(self.nodes)} nodes>"
+
+
+@dataclass(eq=False, repr=False)
+class ProgramPrimitive(MultiPrimitive):
+    """An op with programs among its parameters. It has the effects that they have.
+
+    `narrow(node, used)` is its rule for dead code. It gives a node without the results that are not
+    `used`, as far as they can go, and without the operands and work that only those needed.
+    """
+
+    narrow: Callable[[Node, Flags], Node] = field(kw_only=True)
+
+    def has_side_effects(self, params: dict[str, Any]) -> bool:
+        for value in params.values():  # noqa: SIM110 (a generator would slow each call of a jit)
+            if type(value) is Program and value.has_side_effects:
+                return True
+        return False

@@ -140,7 +140,9 @@ def hoisted(body: Program, num_consts: int) -> tuple[Program, Program]:
     invariant: set[Atom] = set(consts)
     once, each = [], []
     for node in body.nodes:
-        if node.has_effects or any(isinstance(a, Var) and a not in invariant for a in node.inputs):
+        if node.has_side_effects or any(
+            isinstance(a, Var) and a not in invariant for a in node.inputs
+        ):
             each.append(node)
         else:
             once.append(node)

@@ -20,17 +20,17 @@ def padded(shape: Shape, rank: int) -> Shape:
 
 def before_broadcast(r: Rewriter, atom: Atom) -> Atom | None:
     """What `atom` repeats, with as many axes, if it is the result of a broadcast."""
-    if node := r.source(atom, "broadcast"):
+    if node := r.source(atom, ops.broadcast):
         return r.reshape(node.inputs[0], padded(node.inputs[0].shape, len(atom.shape)))
     return None
 
 
-@rule("reshape", "transpose", "broadcast", "take_slice")
+@rule(ops.reshape, ops.transpose, ops.broadcast, ops.take_slice)
 def same_elements_in_order_is_reshape(r: Rewriter, node: Node) -> Replacement:
     (x,), (out,) = node.inputs, node.outputs
-    if node.op == "reshape":
+    if node.primitive is ops.reshape:
         return x if x.shape == out.shape else None
-    if node.op == "transpose":
+    if node.primitive is ops.transpose:
         moved = [axis for axis in node.params["axes"] if x.shape[axis] != 1]
         in_order = moved == sorted(moved)
     else:
@@ -39,14 +39,14 @@ def same_elements_in_order_is_reshape(r: Rewriter, node: Node) -> Replacement:
     return r.reshape(x, out.shape) if in_order else None
 
 
-@rule("reshape", "transpose", "broadcast", "take_slice")
+@rule(ops.reshape, ops.transpose, ops.broadcast, ops.take_slice)
 def merge_repeated(r: Rewriter, node: Node) -> Replacement:
-    inner = r.source(node.inputs[0], node.op)
+    inner = r.source(node.inputs[0], node.primitive)
     if inner is None:
         return None
-    if node.op == "transpose":
+    if node.primitive is ops.transpose:
         return r.transpose(inner.inputs[0], [inner.params["axes"][i] for i in node.params["axes"]])
-    if node.op == "take_slice":
+    if node.primitive is ops.take_slice:
         keys = iter(node.params["window"].key)
         parts = (p if isinstance(p, int) else p[next(keys)] for p in inner.params["window"])
         return r.emit(ops.take_slice, *inner.inputs, window=ops.BasicIndex(parts))
@@ -55,14 +55,14 @@ def merge_repeated(r: Rewriter, node: Node) -> Replacement:
 
 @rule("elementwise")
 def compute_before_broadcasting(r: Rewriter, node: Node) -> Replacement:
-    sources = [r.source(atom, "broadcast") for atom in node.inputs]
-    if node.op == "broadcast" or not any(sources) or not node.outputs[0].type.size:
+    sources = [r.source(atom, ops.broadcast) for atom in node.inputs]
+    if node.primitive is ops.broadcast or not any(sources) or not node.outputs[0].type.size:
         return None
     operands = [s.inputs[0] if s else atom for s, atom in zip(sources, node.inputs, strict=True)]
     return r.broadcast(r.emit(node.primitive, *operands, **node.params), node.outputs[0].shape)
 
 
-@rule("reshape", "transpose", "take_slice", "split")
+@rule(ops.reshape, ops.transpose, ops.take_slice, ops.split)
 def rearrange_before_broadcasting(r: Rewriter, node: Node) -> Replacement:
     x = before_broadcast(r, node.inputs[0])
     if x is None or not node.inputs[0].type.size:
@@ -70,21 +70,21 @@ def rearrange_before_broadcasting(r: Rewriter, node: Node) -> Replacement:
     if x.type.size == 1:
         return [r.broadcast(r.reshape(x, ()), out.shape) for out in node.outputs]
     whole, shape = node.inputs[0].shape, node.outputs[0].shape
-    if node.op == "transpose":
+    if node.primitive is ops.transpose:
         return r.broadcast(r.transpose(x, node.params["axes"]), shape)
-    if node.op == "take_slice":
+    if node.primitive is ops.take_slice:
         window = ops.BasicIndex(
             part if size != 1 else 0 if isinstance(part, int) else range(1)
             for part, size in zip(node.params["window"], x.shape, strict=True)
         )
         return r.broadcast(r.emit(ops.take_slice, x, window=window), shape)
-    if node.op == "reshape" and without_ones(whole) == without_ones(shape):
+    if node.primitive is ops.reshape and without_ones(whole) == without_ones(shape):
         sizes = (size for size, full in zip(x.shape, whole, strict=True) if full != 1)
         return r.broadcast(r.reshape(x, [1 if n == 1 else next(sizes) for n in shape]), shape)
     return None
 
 
-@rule("concatenate")
+@rule(ops.concatenation)
 def drop_empty_parts(r: Rewriter, node: Node) -> Replacement:
     axis = node.params["axis"]
     parts = [part for part in node.inputs if part.shape[axis]] or [node.inputs[0]]
@@ -103,17 +103,17 @@ def _run_along(window: ops.BasicIndex, shape: Shape) -> tuple[int, range] | None
     return (narrowed[0], run) if run and run.start >= 0 and (run.step == 1) else None
 
 
-@rule("concatenate")
+@rule(ops.concatenation)
 def rejoin_parts(r: Rewriter, node: Node) -> Replacement:
     """Consecutive pieces of one array, joined in order, are a piece of it."""
     axis, (out,) = node.params["axis"], node.outputs
-    split = r.source(node.inputs[0], "split")
+    split = r.source(node.inputs[0], ops.split)
     if split and split.outputs == node.inputs and split.params["axis"] == axis:
         return split.inputs[0]
     pieces = []
     for part in node.inputs:
-        reshape = r.source(part, "reshape")
-        piece = r.source(reshape.inputs[0] if reshape else part, "take_slice")
+        reshape = r.source(part, ops.reshape)
+        piece = r.source(reshape.inputs[0] if reshape else part, ops.take_slice)
         run = piece and _run_along(piece.params["window"], piece.inputs[0].shape)
         if not piece or not run or run[0] != axis:
             return None
@@ -134,9 +134,9 @@ def _starts(r: Rewriter, joined: Node) -> Sequence[int]:
     return found
 
 
-@rule("take_slice")
+@rule(ops.take_slice)
 def slice_one_part(r: Rewriter, node: Node) -> Replacement:
-    joined = r.source(node.inputs[0], "concatenate")
+    joined = r.source(node.inputs[0], ops.concatenation)
     if joined is None or not node.outputs[0].type.size:
         return None
     axis, window, starts = joined.params["axis"], list(node.params["window"]), _starts(r, joined)
@@ -144,7 +144,7 @@ def slice_one_part(r: Rewriter, node: Node) -> Replacement:
     ends = (part % starts[-1],) if isinstance(part, int) else (part[0], part[-1])
     position = bisect.bisect_right(starts, min(ends)) - 1
     start = starts[position]
-    if max(ends) >= starts[position + 1] or r.source(joined.inputs[position], "concatenate"):
+    if max(ends) >= starts[position + 1] or r.source(joined.inputs[position], ops.concatenation):
         return None  # following nested joins could take time quadratic in their number
     if isinstance(part, int):
         window[axis] = ends[0] - start
@@ -153,19 +153,19 @@ def slice_one_part(r: Rewriter, node: Node) -> Replacement:
     return r.emit(ops.take_slice, joined.inputs[position], window=ops.BasicIndex(window))
 
 
-@rule("split")
+@rule(ops.split)
 def undo_join(r: Rewriter, node: Node) -> Replacement:
     if len(node.outputs) == 1:
         return node.inputs
-    joined = r.source(node.inputs[0], "concatenate")
+    joined = r.source(node.inputs[0], ops.concatenation)
     if joined and [part.type for part in joined.inputs] == [out.type for out in node.outputs]:
         return joined.inputs if joined.params["axis"] == node.params["axis"] else None
     return None
 
 
-@rule("take_slice")
+@rule(ops.take_slice)
 def read_what_was_written(r: Rewriter, node: Node) -> Replacement:
-    update = r.source(node.inputs[0], "update_slice")
+    update = r.source(node.inputs[0], ops.update_slice)
     if update and update.params == {"window": node.params["window"], "mode": "set"}:
         return update.inputs[1]
     return None
@@ -175,12 +175,12 @@ def _is_zero(r: Rewriter, atom: Atom) -> bool:
     return bool(r.uniform(atom) == 0)
 
 
-@rule("update_slice")
+@rule(ops.update_slice)
 def update_of_nothing(r: Rewriter, node: Node) -> Replacement:
     return None if node.inputs[1].type.size else node.inputs[0]
 
 
-@rule("update_slice")
+@rule(ops.update_slice)
 def update_of_everything(r: Rewriter, node: Node) -> Replacement:
     x, new = node.inputs
     parts = [part for part in node.params["window"] if isinstance(part, range)]
@@ -191,7 +191,7 @@ def update_of_everything(r: Rewriter, node: Node) -> Replacement:
     return new if node.params["mode"] == "set" or _is_zero(r, x) else r.emit(ops.add, x, new)
 
 
-@rule("update_slice")
+@rule(ops.update_slice)
 def updates_that_tile_are_a_join(r: Rewriter, node: Node) -> Replacement:
     """A chain of updates that writes each element once, as the gradient of slicing up gives."""
     x, new = node.inputs
@@ -208,7 +208,7 @@ def updates_that_tile_are_a_join(r: Rewriter, node: Node) -> Replacement:
             return None
         runs.append((*run, new))
         adds |= update.params["mode"] == "add"
-        update = r.source(x, "update_slice")
+        update = r.source(x, ops.update_slice)
     runs.sort(key=lambda run: run[1].start)
     axis = runs[0][0]
     tiles = all(a[0] == b[0] and a[1].stop == b[1].start for a, b in itertools.pairwise(runs))

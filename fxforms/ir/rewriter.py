@@ -14,8 +14,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from fxforms import ops
-from fxforms.core.levels import PRIMITIVES
-from fxforms.core.primitive import Primitive
+from fxforms.core.primitive import Family, Primitive
 from fxforms.core.types import ArrayType, DType, Shape, Value, same_bits
 from fxforms.ir.passes import folded, in_subprograms, remove_dead_code
 from fxforms.ir.program import Atom, Const, Node, Program, Var, make_node
@@ -28,11 +27,11 @@ _DEEPEST_NESTING = 50
 
 
 class Rule(NamedTuple):
-    targets: tuple[str, ...]  # names of primitives or of families
+    targets: tuple[Primitive | Family, ...]
     apply: Callable[[Rewriter, Node], Replacement]
 
 
-def rule(*targets: str) -> Callable[[Callable[[Rewriter, Node], Replacement]], Rule]:
+def rule(*targets: Primitive | Family) -> Callable[[Callable[[Rewriter, Node], Replacement]], Rule]:
     return functools.partial(Rule, targets)
 
 
@@ -45,8 +44,8 @@ class RuleSet:
 
     def for_primitive(self, primitive: Primitive) -> list[Rule]:
         if primitive not in self._by_primitive:
-            names = {primitive.name, primitive.family}
-            self._by_primitive[primitive] = [r for r in self.rules if names.intersection(r.targets)]
+            keys = {primitive, primitive.family}
+            self._by_primitive[primitive] = [r for r in self.rules if keys.intersection(r.targets)]
         return self._by_primitive[primitive]
 
     def __call__(self, program: Program) -> Program:
@@ -99,17 +98,17 @@ class Rewriter:
     def emit_many(self, primitive: Primitive, *inputs: Atom, **params: Any) -> Sequence[Atom]:
         return self._add(make_node(primitive, inputs, params))
 
-    def source(self, atom: Atom, *names: str) -> Node | None:
-        """The node that computes `atom`, if it is an op of one of these names."""
+    def source(self, atom: Atom, *primitives: Primitive) -> Node | None:
+        """The node that computes `atom`, if it is a call of one of these primitives."""
         node = self._sources.get(atom)
-        return node if node is not None and node.primitive.name in names else None
+        return node if node is not None and node.primitive in primitives else None
 
     def is_shared(self, atom: Atom) -> bool:
         """Whether several nodes read `atom`, as far as is known. A guide to cost, not a proof."""
         return self._uses[atom] > 1
 
     def _add(self, node: Node) -> Sequence[Atom]:
-        if node.has_effects:
+        if node.has_side_effects:
             return self._replace(node)
         if (key := node.key) not in self._known:
             self._known[key] = self._replace(node)
@@ -144,7 +143,7 @@ class Rewriter:
 
     def repeated(self, atom: Atom) -> Const | None:
         """The constant of one element, perhaps a deferred one, that fills `atom`."""
-        if node := self.source(atom, "broadcast"):
+        if node := self.source(atom, ops.broadcast):
             atom = node.inputs[0]
         return atom if isinstance(atom, Const) and atom.type.size == 1 else None
 
@@ -175,7 +174,7 @@ class Rewriter:
         return self.emit(ops.take_slice, x, window=window)
 
     def concatenate(self, parts: Sequence[Atom], axis: int) -> Atom:
-        return self.emit(PRIMITIVES["concatenate"], *parts, axis=axis)
+        return self.emit(ops.concatenation, *parts, axis=axis)
 
     def contract(self, x: Atom, y: Atom, left: str, right: str, out: str) -> Atom:
         return self.emit(ops.contract, x, y, subscripts=f"{left},{right}->{out}")

@@ -10,6 +10,7 @@ import math
 import numpy as np
 
 from fxforms import ops
+from fxforms.core.primitive import Primitive
 from fxforms.core.types import DType
 from fxforms.ir import rearrangements
 from fxforms.ir.program import Const, Node, Program, atom_key
@@ -18,48 +19,48 @@ from fxforms.ir.rewriter import Replacement, Rewriter, RuleSet, rule
 
 # The right operand that changes nothing, and whether it may also be the left one.
 _NEUTRAL = {
-    "add": (-0.0, True),
-    "subtract": (0.0, False),
-    "multiply": (1, True),
-    "divide": (1, False),
-    "power": (1, False),
-    "bitwise_or": (0, True),
-    "bitwise_xor": (0, True),
-    "bitwise_and": (-1, True),
+    ops.add: (-0.0, True),
+    ops.subtract: (0.0, False),
+    ops.multiply: (1, True),
+    ops.divide: (1, False),
+    ops.power: (1, False),
+    ops.bitwise_or: (0, True),
+    ops.bitwise_xor: (0, True),
+    ops.bitwise_and: (-1, True),
 }
 
 
 @functools.cache
-def _neutral_bits(op: str, dtype: DType) -> bytes:
+def _neutral_bits(op: Primitive, dtype: DType) -> bytes:
     return np.array(_NEUTRAL[op][0]).astype(dtype).tobytes()
 
 
 @rule(*_NEUTRAL)
 def drop_neutral_operand(r: Rewriter, node: Node) -> Replacement:
     (x, y), (out,) = node.inputs, node.outputs
-    commutes = _NEUTRAL[node.op][1]
+    commutes = _NEUTRAL[node.primitive][1]
     for kept, other in [(x, y), (y, x)][: 1 + commutes]:
         value = r.uniform(other)
         if value is None or out.dtype.kind == "c" or kept.dtype != out.dtype:
             continue
-        if value.tobytes() == _neutral_bits(node.op, value.dtype):
+        if value.tobytes() == _neutral_bits(node.primitive, value.dtype):
             return r.broadcast(kept, out.shape)
     return None
 
 
-@rule("bitwise_and", "bitwise_or")
+@rule(ops.bitwise_and, ops.bitwise_or)
 def settle_logic(r: Rewriter, node: Node) -> Replacement:
     (x, y), (out,) = node.inputs, node.outputs
-    decisive = node.op == "bitwise_or"
+    decisive = node.primitive is ops.bitwise_or
     if out.dtype.kind == "b" and any(r.uniform(atom) == decisive for atom in node.inputs):
         return r.full(out.type, decisive)
     return x if x is y else None
 
 
-@rule("bitwise_and")
+@rule(ops.bitwise_and)
 def finite_is_not_infinite(r: Rewriter, node: Node) -> Replacement:
     """Rules guard against `x == y` at infinity, which cannot be when `y` is a finite number."""
-    equal, infinite = r.source(node.inputs[0], "equal"), r.source(node.inputs[1], "isinf")
+    equal, infinite = r.source(node.inputs[0], ops.equal), r.source(node.inputs[1], ops.isinf)
     if equal and infinite and infinite.inputs[0] in equal.inputs:
         numbers = [r.uniform(atom) for atom in equal.inputs]
         if any(number is not None and np.isfinite(number) for number in numbers):
@@ -67,33 +68,35 @@ def finite_is_not_infinite(r: Rewriter, node: Node) -> Replacement:
     return None
 
 
-@rule("where")
+@rule(ops.where)
 def settle_choice(r: Rewriter, node: Node) -> Replacement:
     (condition, x, y), (out,) = node.inputs, node.outputs
     if (known := r.uniform(condition)) is not None or atom_key(x) == atom_key(y):
         return r.broadcast(x if known else y, out.shape)
-    if inverted := r.source(condition, "invert"):
+    if inverted := r.source(condition, ops.invert):
         return r.emit(ops.where, inverted.inputs[0], y, x)
-    if (inner := r.source(x, "where")) and inner.inputs[0] is condition:
+    if (inner := r.source(x, ops.where)) and inner.inputs[0] is condition:
         return r.broadcast(r.emit(ops.where, condition, inner.inputs[1], y), out.shape)
     return None
 
 
-@rule("negative", "invert", "conjugate")
+@rule(ops.negative, ops.invert, ops.conjugate)
 def cancel_involution(r: Rewriter, node: Node) -> Replacement:
-    inner = r.source(node.inputs[0], node.op)
+    inner = r.source(node.inputs[0], node.primitive)
     return inner.inputs[0] if inner and inner.inputs[0].type == node.outputs[0].type else None
 
 
-@rule("multiply", "power")
+@rule(ops.multiply, ops.power)
 def recognise_square(r: Rewriter, node: Node) -> Replacement:
     (x, y), (out,) = node.inputs, node.outputs
-    if out.dtype.kind in "fiu" and (x is y if node.op == "multiply" else r.uniform(y) == 2):
+    if out.dtype.kind in "fiu" and (
+        x is y if node.primitive is ops.multiply else r.uniform(y) == 2
+    ):
         return r.broadcast(r.emit(ops.square, x), out.shape)
     return None
 
 
-@rule("divide")
+@rule(ops.divide)
 def multiply_by_exact_reciprocal(r: Rewriter, node: Node) -> Replacement:
     (x, y), (out,) = node.inputs, node.outputs
     divisor = r.uniform(y)
@@ -114,20 +117,20 @@ def _holds_exactly(narrow: DType, wide: DType) -> bool:
     return same_kind or narrow.kind == "b"
 
 
-@rule("cast")
+@rule(ops.cast)
 def merge_casts(r: Rewriter, node: Node) -> Replacement:
     (x,), dtype = node.inputs, node.params["dtype"]
-    inner = r.source(x, "cast")
+    inner = r.source(x, ops.cast)
     if inner and _holds_exactly(inner.inputs[0].dtype, x.dtype):
         return r.cast(inner.inputs[0], dtype)
     return x if x.dtype == dtype else None
 
 
-@rule("reduce_any", "reduce_all")
+@rule(ops.reduce_any, ops.reduce_all)
 def merge_reductions(r: Rewriter, node: Node) -> Replacement:
     """Not sums, which in another order may overflow where they did not, or the reverse."""
     (x,), axes = node.inputs, node.params["axes"]
-    inner = r.source(x, node.op)
+    inner = r.source(x, node.primitive)
     if inner is None or r.is_shared(x):
         return None
     remaining = [i for i in range(len(inner.inputs[0].shape)) if i not in inner.params["axes"]]
@@ -135,7 +138,9 @@ def merge_reductions(r: Rewriter, node: Node) -> Replacement:
     return r.emit(node.primitive, *inner.inputs, axes=tuple(merged))
 
 
-@rule("reduce_sum", "reduce_prod", "reduce_max", "reduce_min", "reduce_any", "reduce_all")
+@rule(
+    ops.reduce_sum, ops.reduce_prod, ops.reduce_max, ops.reduce_min, ops.reduce_any, ops.reduce_all
+)
 def reduce_before_broadcasting(r: Rewriter, node: Node) -> Replacement:
     (x,), axes = node.inputs, node.params["axes"]
     small = before_broadcast(r, x)
@@ -144,13 +149,13 @@ def reduce_before_broadcasting(r: Rewriter, node: Node) -> Replacement:
     return r.broadcast(r.emit(node.primitive, small, axes=axes), node.outputs[0].shape)
 
 
-@rule("contract")
+@rule(ops.contract)
 def contract_before_rearranging(r: Rewriter, node: Node) -> Replacement:
     """Take a transpose into the subscripts, and work only once on what a broadcast repeats."""
     *labels, out = ops.parse_subscripts(node.params["subscripts"])
     for side, (operand, own) in enumerate(zip(node.inputs, labels, strict=True)):
         other, others = node.inputs[1 - side], labels[1 - side]
-        if moved := r.source(operand, "transpose"):
+        if moved := r.source(operand, ops.transpose):
             new = moved.inputs[0]
             kept = "".join(own[axis] for axis in ops.inverse_permutation(moved.params["axes"]))
         elif (small := before_broadcast(r, operand)) is not None:
@@ -175,9 +180,9 @@ def contract_before_rearranging(r: Rewriter, node: Node) -> Replacement:
     return None
 
 
-@rule("transpose")
+@rule(ops.transpose)
 def contract_in_the_order_wanted(r: Rewriter, node: Node) -> Replacement:
-    inner = r.source(node.inputs[0], "contract")
+    inner = r.source(node.inputs[0], ops.contract)
     if inner is None or r.is_shared(node.inputs[0]):
         return None
     left, right, out = ops.parse_subscripts(inner.params["subscripts"])

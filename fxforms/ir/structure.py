@@ -17,6 +17,11 @@ def all_nodes(program: Program) -> Iterator[Node]:
             yield from all_nodes(held)
 
 
+def atoms_read(program: Program) -> set[Atom]:
+    """The outputs of `program` and the operands of its nodes."""
+    return {*program.outputs, *(atom for node in program.nodes for atom in node.inputs)}
+
+
 def renamed(program: Program) -> Program:
     """The same program with variables of its own."""
     old = [*program.inputs, *(var for node in program.nodes for var in node.outputs)]

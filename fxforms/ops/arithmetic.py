@@ -8,7 +8,7 @@ import numpy as np
 from fxforms import ops
 from fxforms.core.levels import Tracer
 from fxforms.core.masking import COMPARES, KEEPS_ZEROS, SCALES, Masking
-from fxforms.core.primitive import Primitive
+from fxforms.core.primitive import Effect, Primitive
 from fxforms.core.types import ArrayType, DType, Value, is_complex, shape_of
 from fxforms.ops.cotangents import Cotangent, Masked
 from fxforms.ops.families import common_dtype, elementwise, resolve_floating
@@ -49,6 +49,7 @@ power = elementwise(
     _power_by_base,
     lambda g, out, x: g * out * ops.log(ops.where(ops.equal(x, 0), 1, x)),
 )
+power.effects = Effect.CAN_FAIL  # for a negative power of an integer
 
 floor = elementwise(np.floor)
 ceil = elementwise(np.ceil)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fxforms.core.masking import KEEPS_ZEROS
-from fxforms.core.primitive import Batch, Primitive
+from fxforms.core.primitive import Batch, Effect, Primitive
 from fxforms.core.types import Value
 from fxforms.ops.families import with_batch
 
@@ -28,4 +28,5 @@ check: Primitive = Primitive(
     jvp=lambda tangents, out, x, valid, **params: tangents[0],
     vjp=lambda position, out, x, valid, **params: lambda g: g,
     masking=KEEPS_ZEROS,
+    effects=Effect.CAN_FAIL,
 )

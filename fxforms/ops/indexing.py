@@ -14,7 +14,7 @@ import numpy as np
 from fxforms import ops
 from fxforms.core.levels import Tracer
 from fxforms.core.masking import INDEXES
-from fxforms.core.primitive import Batch, Primitive, Pullback, Rule
+from fxforms.core.primitive import Batch, Effect, Primitive, Pullback, Rule
 from fxforms.core.types import Array, ArrayType, Shape, Value, type_of
 from fxforms.ops.cotangents import BOOL, Cotangent, Masked, SparseSum, dense, masked
 from fxforms.ops.families import all_with_batch, linear, pad_sample_rank, with_batch
@@ -278,6 +278,7 @@ gather: Primitive = Primitive(
     jvp=lambda tangents, out, x, *indices: gather(tangents[0], *indices),
     vjp=_gather_vjp,
     masking=INDEXES,
+    effects=Effect.CAN_FAIL,
 )
 
 
@@ -316,3 +317,4 @@ def _read_back_scattered(g: Value, *indices: Value, mode: Mode) -> Value:
 
 
 scatter = _update("scatter", _scatter, _infer_gather, _scatter_batch, _read_back_scattered)
+scatter.effects = Effect.CAN_FAIL

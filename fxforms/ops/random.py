@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fxforms.core.errors import TransformError
-from fxforms.core.primitive import Batch, MultiPrimitive
+from fxforms.core.primitive import Batch, Effect, MultiPrimitive
 from fxforms.core.types import Array, ArrayType, DType, Shape, Value
 from fxforms.ops.families import elementwise
 
@@ -144,5 +144,5 @@ fresh_keys: MultiPrimitive = MultiPrimitive(
     lambda *, shape: [stream.take(shape)],
     infer=lambda *, shape: [ArrayType(shape, KEY_DTYPE)],
     batch=_fresh_keys_batch,
-    effects=lambda *, shape: True,
+    effects=Effect.DRAWS,
 )

@@ -93,7 +93,7 @@ def _worth_repeating(forward: Program, saving: Saving, num_invariant: int) -> se
     invariant = set(forward.inputs[:num_invariant])
     nodes = set()
     for node in forward.nodes:
-        if node.has_effects and saving != "nothing":
+        if node.has_side_effects and saving != "nothing":
             continue
         if all(atom in invariant for atom in node.inputs if isinstance(atom, Var)):
             invariant.update(node.outputs)

@@ -113,7 +113,9 @@ def _with_noise(program, noise):
             )
         if any(node.subprograms()):
             node = in_subprograms(node, lambda inner: _with_noise(inner, noise))
-        elif node.op not in _EXACT and node.params.get("mode") != "set" and not node.has_effects:
+        elif (
+            node.op not in _EXACT and node.params.get("mode") != "set" and not node.has_side_effects
+        ):
             node = Node(_noisy_primitive(node, noise), node.inputs, node.params, node.outputs)
         nodes.append(node)
     return Program(program.inputs, tuple(nodes), program.outputs)

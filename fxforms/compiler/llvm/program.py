@@ -71,7 +71,7 @@ def _work(block: Block) -> int:
 
 def _run_numpy(primitive: Primitive, params: dict[str, Any], *arrays: Array) -> Sequence[Any]:
     # What has effects runs the user's code, whose warnings are the user's to handle.
-    with np.errstate(all=None if primitive.has_effects(params) else "ignore"):
+    with np.errstate(all=None if primitive.has_side_effects(params) else "ignore"):
         result = primitive.impl(*arrays, **params)
     return result if primitive.multiple else [result]
 
@@ -167,7 +167,7 @@ class _Main:
         services.return_if_failed(self.f, self.context)
         run = functools.partial(_run_numpy, node.primitive, node.params)
         inputs, outputs = ([atom.type for atom in atoms] for atoms in (node.inputs, node.outputs))
-        self.callbacks.append(Callback(run, inputs, outputs, copy_arguments=node.has_effects))
+        self.callbacks.append(Callback(run, inputs, outputs, copy_arguments=node.has_side_effects))
 
     def _open_ports(self, step: Control, index: Reg | None = None) -> None:
         for port in step.ports:

@@ -24,7 +24,7 @@ def lower_program(program: Program, target: Target) -> LoopProgram:
 
 def _lower_node(scope: Scope, node: Node) -> None:
     # An empty result needs no work, but its indices or its check may still be wrong.
-    may_raise = node.op in ("gather", "scatter", "check") or node.has_effects
+    may_raise = node.op in ("gather", "scatter", "check") or node.has_side_effects
     if not may_raise and not any(var.type.size for var in node.outputs):
         for var in node.outputs:
             scope.result(var)

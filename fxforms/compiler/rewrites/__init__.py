@@ -14,7 +14,7 @@ from fxforms.compiler.rewrites import (
     sparse_rows,
 )
 from fxforms.ir import simplify
-from fxforms.ir.dead_code import prune
+from fxforms.ir.passes import remove_dead_code
 from fxforms.ir.program import Program
 from fxforms.ir.rewriter import RuleSet
 from fxforms.ir.structure import all_nodes
@@ -27,7 +27,7 @@ _FACTOR = RuleSet(*simplify.RULES, *outer_products.RULES)
 
 
 def optimize(program: Program) -> Program:
-    program = prune(_TIDY(prune(program)))
+    program = remove_dead_code(_TIDY(remove_dead_code(program, narrow=True)), narrow=True)
     # Each later pass is skipped, to save compile time, if the program has nothing for it.
     if any(map(sparse_rows.is_seed, all_nodes(program))):
         program = _SKIP_ZEROS(program)

@@ -3,17 +3,22 @@
 from collections.abc import Sequence
 
 from fxforms import ops
+from fxforms.control.cond import cond
+from fxforms.control.scan import scan
+from fxforms.control.while_loop import while_loop
 from fxforms.ir.flags import Item, chosen, parts
 from fxforms.ir.passes import remove_dead_code, replace_nodes
 from fxforms.ir.program import Atom, Const, Node, Program, Var
 from fxforms.ir.rewriter import Replacement, Rewriter, rule
 
-_LOOPS = "scan", "while_loop"
+_LOOPS = scan, while_loop
 # These cost nothing where they are used, but a pass through memory if they are done apart.
-_VIEWS = frozenset({"broadcast", "reshape", "transpose", "take_slice", "split", "unit_rows"})
+_VIEWS = frozenset(
+    {ops.broadcast, ops.reshape, ops.transpose, ops.take_slice, ops.split, ops.unit_rows}
+)
 
 
-@rule("cond")
+@rule(cond)
 def take_known_branch(r: Rewriter, node: Node) -> Replacement:
     predicate, *operands = node.inputs
     if type(predicate) is not Const:
@@ -31,10 +36,10 @@ def _with_known_inputs(program: Program, known: dict[int, Atom]) -> Program:
     return Program(tuple(inputs), (*fills, *program.nodes), program.outputs)
 
 
-@rule(*_LOOPS, "cond")
+@rule(*_LOOPS, cond)
 def move_numbers_inside(r: Rewriter, node: Node) -> Replacement:
     """An operand that is one known number is better known to the body."""
-    skipped = int(node.op == "cond")  # the predicate
+    skipped = int(node.primitive is cond)  # the predicate
     operands = node.inputs[skipped:]
     num_consts = node.params.get("num_consts", len(operands))
     carried = range(num_consts, num_consts + node.params.get("num_carry", len(operands)))
@@ -43,7 +48,7 @@ def move_numbers_inside(r: Rewriter, node: Node) -> Replacement:
     if not known:
         return None
     params = node.params | {name: _with_known_inputs(p, known) for name, p in node.subprograms()}
-    if node.op in _LOOPS:
+    if node.primitive in _LOOPS:
         params["num_consts"] = num_consts - sum(i < num_consts for i in known)
     kept = [atom for i, atom in enumerate(operands) if i not in known]
     return r.emit_many(node.primitive, *node.inputs[:skipped], *kept, **params)
@@ -76,10 +81,14 @@ def unchanging_carry_is_constant(r: Rewriter, node: Node) -> Replacement:
 
 
 def _cannot_raise(node: Node) -> bool:
-    if node.op == "power":
+    if node.primitive is ops.power:
         return node.outputs[0].dtype.kind in "fc"
     safe_family = node.primitive.family in ("elementwise", "reduction")
-    return safe_family or node.op in _VIEWS or node.op in ("contract", "concatenate")
+    return (
+        safe_family
+        or node.primitive in _VIEWS
+        or node.primitive in (ops.contract, ops.concatenation)
+    )
 
 
 def _invariants(body: Program, num_consts: int, always_runs: bool) -> list[Var]:
@@ -88,10 +97,10 @@ def _invariants(body: Program, num_consts: int, always_runs: bool) -> list[Var]:
     computed: set[Atom] = set()
     read: list[Atom] = []
     for node in body.nodes:
-        can_move = (always_runs and not node.has_effects) or _cannot_raise(node)
+        can_move = (always_runs and not node.has_side_effects) or _cannot_raise(node)
         if can_move and all(isinstance(a, Const) or a in invariant for a in node.inputs):
             invariant.update(node.outputs)
-            if node.op not in _VIEWS:
+            if node.primitive not in _VIEWS:
                 computed.update(node.outputs)
                 continue
         read += node.inputs
@@ -106,7 +115,7 @@ def hoist_invariants(r: Rewriter, node: Node) -> Replacement:
     hoisted = _invariants(body, num_consts, always_runs=node.params.get("length", 0) > 0)
     if not hoisted:
         return None
-    pure = tuple(inner for inner in body.nodes if not inner.has_effects)
+    pure = tuple(inner for inner in body.nodes if not inner.has_side_effects)
     before = remove_dead_code(Program(body.inputs[:num_consts], pure, tuple(hoisted)))
     values = r.inline(before, node.inputs[:num_consts])
     given = {var: Var(var.type) for var in hoisted}

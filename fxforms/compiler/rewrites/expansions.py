@@ -10,21 +10,25 @@ from fxforms.ir.rewriter import Replacement, Rewriter, rule
 _LARGEST_EXPANDED_POWER = 6
 
 
-@rule("call", "checkpoint", "differentiable", "custom_rule")
+@rule("call")
 def inline_held_program(r: Rewriter, node: Node) -> Replacement:
     """These are boundaries only for transforms. A checkpoint's recomputation has its barrier."""
     return r.inline(node.params["program"], node.inputs)
 
 
-@rule("stop_gradient", "copy")
+@rule(ops.stop_gradient, ops.copy)
 def drop_identity(r: Rewriter, node: Node) -> Replacement:
     # A copy of a slice is what lets the whole array be updated in place afterwards.
-    return None if node.op == "copy" and r.source(node.inputs[0], "take_slice") else node.inputs
+    return (
+        None
+        if node.primitive is ops.copy and r.source(node.inputs[0], ops.take_slice)
+        else node.inputs
+    )
 
 
-@rule("square")
+@rule(ops.square)
 def square_ignores_sign(r: Rewriter, node: Node) -> Replacement:
-    inner = r.source(node.inputs[0], "absolute", "negative")
+    inner = r.source(node.inputs[0], ops.absolute, ops.negative)
     return (
         r.emit(ops.square, *inner.inputs) if inner and inner.inputs[0].dtype.kind == "f" else None
     )
@@ -37,7 +41,7 @@ def _whole_power(r: Rewriter, x: Atom, exponent: int) -> Atom:
     return r.emit(ops.multiply, squared, x) if exponent % 2 else squared
 
 
-@rule("power")
+@rule(ops.power)
 def expand_constant_power(r: Rewriter, node: Node) -> Replacement:
     """Small whole and half powers are a few multiplications and at most one square root."""
     (x, y), (out,) = node.inputs, node.outputs

@@ -35,12 +35,12 @@ def _expands(node: Node) -> bool:
 
 def is_seed(node: Node) -> bool:
     """Whether `node` is a product that these rules could take apart."""
-    if node.op not in ("contract", "multiply"):
+    if node.primitive not in (ops.contract, ops.multiply):
         return False
     (out,) = node.outputs
     if out.dtype.char not in "fd" or out.type.size < _LEAST_SIZE:
         return False
-    if node.op == "multiply":
+    if node.primitive is ops.multiply:
         return _expands(node)
     left, right, result = ops.parse_subscripts(node.params["subscripts"])
     return _expands(node) or any(label in left and label in right for label in result)
@@ -54,13 +54,13 @@ def _factor(r: Rewriter, value: Atom, axes: Sequence[str], sizes: dict[str, int]
 
 
 def _seed_product(r: Rewriter, node: Node) -> Product:
-    if node.op == "contract":
+    if node.primitive is ops.contract:
         *operands, out = ops.parse_subscripts(node.params["subscripts"])
     else:
         out = string.ascii_letters[: len(node.outputs[0].shape)]
         operands = [out, out]
     sizes = dict(zip(out, node.outputs[0].shape, strict=True))
-    if node.op == "contract":
+    if node.primitive is ops.contract:
         sizes |= dict(zip(operands[0], node.inputs[0].shape, strict=True))
     x, y = (_factor(r, *pair, sizes) for pair in zip(node.inputs, operands, strict=True))
     return Product(x, y, [label * (sizes[label] != 1) for label in out])
@@ -104,7 +104,9 @@ def _masked(r: Rewriter, node: Node, steps: int) -> Product | None:
 
 
 def _as_product(r: Rewriter, atom: Atom, steps: int = _MOST_STEPS_BACK) -> Product | None:
-    node = r.source(atom, "contract", "multiply", "divide", "where", "reshape", "transpose")
+    node = r.source(
+        atom, ops.contract, ops.multiply, ops.divide, ops.where, ops.reshape, ops.transpose
+    )
     if node is None or not steps or atom.type.size < _LEAST_SIZE:
         return None
     product = _seed_product(r, node) if is_seed(node) else _look_behind(r, node, steps - 1)
@@ -114,21 +116,21 @@ def _as_product(r: Rewriter, atom: Atom, steps: int = _MOST_STEPS_BACK) -> Produ
 
 
 def _look_behind(r: Rewriter, node: Node, steps: int) -> Product | None:
-    if node.op == "contract":
+    if node.primitive is ops.contract:
         return None
-    if node.op == "where":
+    if node.primitive is ops.where:
         return _masked(r, node, steps)
     source, *rest = node.inputs
-    if node.op == "multiply":
+    if node.primitive is ops.multiply:
         source, *rest = sorted(node.inputs, key=lambda atom: -atom.type.size)
     if rest and source.shape != node.outputs[0].shape:
         return None
     product = _as_product(r, source, steps)
     if product is None:
         return None
-    if node.op == "transpose":
+    if node.primitive is ops.transpose:
         return product._replace(axes=[product.axes[axis] for axis in node.params["axes"]])
-    if node.op == "reshape":
+    if node.primitive is ops.reshape:
         return _regrouped(product, node.params["shape"])
     return _scaled(product, node.primitive, _factor(r, rest[0], product.axes, product.sizes))
 
@@ -154,7 +156,7 @@ def _sum_over(r: Rewriter, product: Product, kept: str) -> Atom | None:
     return _contracted(r, product._replace(x=x, y=y), kept)
 
 
-@rule("reduce_sum")
+@rule(ops.reduce_sum)
 def sum_within_contraction(r: Rewriter, node: Node) -> Replacement:
     product = _as_product(r, node.inputs[0])
     if product is None:
@@ -164,7 +166,7 @@ def sum_within_contraction(r: Rewriter, node: Node) -> Replacement:
     return total and r.reshape(total, node.outputs[0].shape)
 
 
-@rule("contract")
+@rule(ops.contract)
 def weighted_sum_within_contraction(r: Rewriter, node: Node) -> Replacement:
     *operands, out = ops.parse_subscripts(node.params["subscripts"])
     for side in (0, 1):
@@ -239,16 +241,16 @@ def _squared_norm(r: Rewriter, product: Product, kept: str) -> Atom | None:
 
 def _unwidened(r: Rewriter, x: Atom) -> Atom:
     """`x` before any cast to float64, in which the norm of a product is taken anyway."""
-    reshape = r.source(x, "reshape")
-    cast = r.source(reshape.inputs[0] if reshape else x, "cast")
+    reshape = r.source(x, ops.reshape)
+    cast = r.source(reshape.inputs[0] if reshape else x, ops.cast)
     return r.reshape(cast.inputs[0], x.shape) if cast and x.dtype == _FLOAT64 else x
 
 
-@rule("reduce_sum")
+@rule(ops.reduce_sum)
 def norm_from_factors(r: Rewriter, node: Node) -> Replacement:
     (x,), (out,) = node.inputs, node.outputs
-    reshape = r.source(x, "reshape")
-    square = r.source(reshape.inputs[0] if reshape else x, "square")
+    reshape = r.source(x, ops.reshape)
+    square = r.source(reshape.inputs[0] if reshape else x, ops.square)
     product = square and _as_product(r, _unwidened(r, r.reshape(square.inputs[0], x.shape)))
     if not product or not product.is_outer:
         return None
@@ -259,16 +261,16 @@ def norm_from_factors(r: Rewriter, node: Node) -> Replacement:
 
 def _joined_products(r: Rewriter, atom: Atom) -> Node | None:
     """The join that gives `atom`, if there is one and it has an outer product among its parts."""
-    joined, verdicts = r.source(atom, "concatenate"), r.notes["joins outer products"]
+    joined, verdicts = r.source(atom, ops.concatenation), r.notes["joins outer products"]
     if joined and atom not in verdicts:
-        squares = [r.source(part, "square") for part in joined.inputs]
+        squares = [r.source(part, ops.square) for part in joined.inputs]
         pieces = [*joined.inputs, *(square.inputs[0] for square in squares if square)]
         products = (_as_product(r, piece) for piece in pieces)
         verdicts[atom] = any(product and product.is_outer for product in products)
     return joined if joined and verdicts[atom] else None
 
 
-@rule("contract")
+@rule(ops.contract)
 def product_with_itself_is_norm(r: Rewriter, node: Node) -> Replacement:
     x, y = node.inputs
     left, right, out = ops.parse_subscripts(node.params["subscripts"])
@@ -279,7 +281,7 @@ def product_with_itself_is_norm(r: Rewriter, node: Node) -> Replacement:
     return aligned(r, Factor(total, only(left, out)), out)
 
 
-@rule("square", "multiply", "divide", "reduce_sum", "contract")
+@rule(ops.square, ops.multiply, ops.divide, ops.reduce_sum, ops.contract)
 def work_on_each_joined_part(r: Rewriter, node: Node) -> Replacement:
     """Gradients that are flattened into one vector are taken apart again."""
     joins = [_joined_products(r, atom) for atom in node.inputs]
@@ -289,10 +291,10 @@ def work_on_each_joined_part(r: Rewriter, node: Node) -> Replacement:
     side, joined = found[0]
     axis, rank = joined.params["axis"], len(node.outputs[0].shape)
     out_axis: int | None
-    if node.op == "reduce_sum":
+    if node.primitive is ops.reduce_sum:
         axes = node.params["axes"]
         out_axis = None if axis in axes else axis - sum(summed < axis for summed in axes)
-    elif node.op == "contract":
+    elif node.primitive is ops.contract:
         *operands, out = ops.parse_subscripts(node.params["subscripts"])
         if operands[side][axis] in operands[1 - side]:
             return None

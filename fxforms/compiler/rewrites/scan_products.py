@@ -13,6 +13,7 @@ from fxforms.compiler.rewrites.merging import (
     side_of_few_rows,
     unused_label,
 )
+from fxforms.control.scan import scan
 from fxforms.ir.flags import parts
 from fxforms.ir.program import Atom, Node, Program, Var
 from fxforms.ir.rewriter import Replacement, Rewriter, rule
@@ -39,7 +40,7 @@ def _with_body(
     return r.emit_many(scan.primitive, *scan.inputs, *xs, **params)
 
 
-@rule("scan")
+@rule(scan)
 def contract_all_rows_first(r: Rewriter, node: Node) -> Replacement:
     """The product of each row of the xs with a constant, as a layer's input projection is."""
     body, room = node.params["body"], _room(node, for_xs=True)
@@ -75,7 +76,7 @@ def _accumulations(body: Program, totals: Sequence[Var]) -> Iterator[tuple[int, 
                 yield position, add, product
 
 
-@rule("scan")
+@rule(scan)
 def contract_all_steps_afterwards(r: Rewriter, node: Node) -> Replacement:
     """A sum of one product a step, as a layer's weight gradient is."""
     body, room = node.params["body"], _room(node, for_xs=False)

@@ -36,7 +36,7 @@ Sparse: TypeAlias = list[Term]  # the array is their sum, and zero elsewhere
 
 
 def is_seed(node: Node) -> bool:
-    if node.op != "unit_rows" or type(node.inputs[0]) is not Const:
+    if node.primitive is not ops.unit_rows or type(node.inputs[0]) is not Const:
         return False
     return node.outputs[0].type.size >= _LEAST_SIZE and node.params["size"] >= _COST_OF_PICKING
 
@@ -157,7 +157,7 @@ def _at(r: Rewriter, x: Atom, term: Term, shape: Shape) -> Atom:
     return _pick(r, r.reshape(x, (x.type.size,)), places)
 
 
-@rule("unit_rows")
+@rule(ops.unit_rows)
 def start_from_ones(r: Rewriter, node: Node) -> Replacement:
     (rows,), (out,), size = node.inputs, node.outputs, node.params["size"]
     if not isinstance(rows, Const) or not is_seed(node):
@@ -170,28 +170,28 @@ def start_from_ones(r: Rewriter, node: Node) -> Replacement:
 
 # For each op, the operands in which it is linear.
 _LINEAR_IN = {
-    "negative": (0,),
-    "broadcast": (0,),
-    "cast": (0,),
-    "copy": (0,),
-    "multiply": (0, 1),
-    "divide": (0,),
-    "maximum_backward": (0,),
-    "tanh_backward": (0,),
-    "where": (1, 2),
+    ops.negative: (0,),
+    ops.broadcast: (0,),
+    ops.cast: (0,),
+    ops.copy: (0,),
+    ops.multiply: (0, 1),
+    ops.divide: (0,),
+    ops.maximum_backward: (0,),
+    ops.tanh_backward: (0,),
+    ops.where: (1, 2),
 }
 
 
 @rule(*_LINEAR_IN)
 def scale_entries(r: Rewriter, node: Node) -> Replacement:
     (out,) = node.outputs
-    side = next((i for i in _LINEAR_IN[node.op] if _known(r, node.inputs[i])), None)
+    side = next((i for i in _LINEAR_IN[node.primitive] if _known(r, node.inputs[i])), None)
     if side is None or out.dtype.kind != "f" or node.inputs[side].dtype.kind != "f":
         return None
-    if node.op == "where" and r.uniform(node.inputs[3 - side]) != 0:
+    if node.primitive is ops.where and r.uniform(node.inputs[3 - side]) != 0:
         return None
     terms = _repeated(r, node.inputs[side], _known(r, node.inputs[side]) or [], out.type)
-    if not terms or node.op == "broadcast":
+    if not terms or node.primitive is ops.broadcast:
         return _result(r, terms, out.type) if terms else None
     scaled = []
     for term in terms:
@@ -201,7 +201,7 @@ def scale_entries(r: Rewriter, node: Node) -> Replacement:
     return _result(r, scaled, out.type)
 
 
-@rule("add", "subtract")
+@rule(ops.add, ops.subtract)
 def add_entries(r: Rewriter, node: Node) -> Replacement:
     (out,), known = node.outputs, _all_known(r, node.inputs)
     if known is None:
@@ -209,26 +209,26 @@ def add_entries(r: Rewriter, node: Node) -> Replacement:
     first, second = (_repeated(r, *pair, out.type) for pair in zip(node.inputs, known, strict=True))
     if first is None or second is None:
         return None
-    if node.op == "subtract":
+    if node.primitive is ops.subtract:
         second = [Term(places, r.emit(ops.negative, values)) for places, values in second]
     return _result(r, first + second, out.type, may_overlap=True)
 
 
-@rule("reshape", "transpose", "reduce_sum")
+@rule(ops.reshape, ops.transpose, ops.reduce_sum)
 def move_entries(r: Rewriter, node: Node) -> Replacement:
     (x,), (out,) = node.inputs, node.outputs
     terms = _known(r, x)
-    if not terms or node.op == "reshape":
+    if not terms or node.primitive is ops.reshape:
         return _result(r, terms, out.type) if terms else None
     axes = node.params["axes"]
-    if node.op == "reduce_sum":
+    if node.primitive is ops.reduce_sum:
         axes = [axis for axis in range(len(x.shape)) if axis not in axes]
     moved = []
     for term in terms:
         coordinates = _coordinates(term, x.shape)
         places = _places([coordinates[axis] for axis in axes], out.shape, len(term.places))
         moved.append(Term(places, term.values))
-    return _result(r, moved, out.type, may_overlap=node.op == "reduce_sum")
+    return _result(r, moved, out.type, may_overlap=node.primitive is ops.reduce_sum)
 
 
 def _within(r: Rewriter, terms: Sparse, shape: Shape, window: ops.BasicIndex) -> Sparse:
@@ -270,12 +270,12 @@ def _windows(shape: Shape, axis: int, parts: Sequence[Atom]) -> list[ops.BasicIn
     return windows
 
 
-@rule("take_slice", "split")
+@rule(ops.take_slice, ops.split)
 def select_entries(r: Rewriter, node: Node) -> Replacement:
     (x,) = node.inputs
     if not (terms := _known(r, x)):
         return None
-    if node.op == "split":
+    if node.primitive is ops.split:
         windows = _windows(x.shape, node.params["axis"], node.outputs)
     else:
         windows = [node.params["window"]]
@@ -283,12 +283,12 @@ def select_entries(r: Rewriter, node: Node) -> Replacement:
     return [_result(r, _within(r, terms, x.shape, window), out.type) for window, out in pairs]
 
 
-@rule("concatenate", "update_slice")
+@rule(ops.concatenation, ops.update_slice)
 def place_entries(r: Rewriter, node: Node) -> Replacement:
     (out,), known = node.outputs, _all_known(r, node.inputs)
     if known is None:
         return None
-    if node.op == "concatenate":
+    if node.primitive is ops.concatenation:
         pairs = zip(known, _windows(out.shape, node.params["axis"], node.inputs), strict=True)
         return _result(r, [term for pair in pairs for term in _placed(*pair, out.shape)], out.type)
     if known[0] and node.params["mode"] == "set":
@@ -297,7 +297,7 @@ def place_entries(r: Rewriter, node: Node) -> Replacement:
     return _result(r, terms, out.type, may_overlap=True)
 
 
-@rule("contract")
+@rule(ops.contract)
 def contract_by_picking_rows(r: Rewriter, node: Node) -> Replacement:
     """Each entry picks a row of the other operand, scales it, and adds it into the result."""
     side = next((i for i in (0, 1) if _known(r, node.inputs[i])), None)

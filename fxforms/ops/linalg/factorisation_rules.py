@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from fxforms import ops
 from fxforms.core.masking import USES
-from fxforms.core.primitive import Batch, MultiPrimitive, Pullback, Rule
+from fxforms.core.primitive import Batch, Effect, MultiPrimitive, Pullback, Rule
 from fxforms.core.types import Value, type_of
 from fxforms.ops.cotangents import Cotangent, dense, support
 from fxforms.ops.families import all_with_batch
@@ -91,6 +91,7 @@ def derivative_carrier(name: str, values: Rule, jvp: Rule, vjp: Rule, cause: str
         masking=USES,
         decompose_drops_derivatives=True,
         nan_cause=cause,
+        effects=Effect.CAN_FAIL,
     )
     return primitive
 
@@ -187,5 +188,6 @@ def factorisation(
         vjp,
         masking=USES,
         nan_cause=nan_cause,
+        effects=Effect.CAN_FAIL,
     )
     return primitive

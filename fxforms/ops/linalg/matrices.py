@@ -9,7 +9,7 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.core.masking import STOPS, USES, Masking
-from fxforms.core.primitive import Primitive, Pullback, Rule
+from fxforms.core.primitive import Effect, Primitive, Pullback, Rule
 from fxforms.core.types import Array, ArrayType, DType, Value
 from fxforms.ops.cotangents import Cotangent, Masked, dense, support
 
@@ -203,5 +203,6 @@ def matrix_function(name: str, impl: Rule, infer: Rule, *, vjp: Rule, **rules: A
         masking=USES,
         refine_masking=masking_of_stacks,
         **rules,
+        effects=Effect.CAN_FAIL,
     )
     return primitive

@@ -7,7 +7,7 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.core.masking import USES
-from fxforms.core.primitive import Batch, Primitive, Pullback, Rule
+from fxforms.core.primitive import Batch, Effect, Primitive, Pullback, Rule
 from fxforms.core.types import Array, ArrayType, Value
 from fxforms.ops.families import add_terms, all_with_batch
 from fxforms.ops.linalg.matrices import (
@@ -90,5 +90,6 @@ def linear_solve(
         decompose,
         masking=USES,
         refine_masking=masking_of_stacks,
+        effects=Effect.CAN_FAIL,
     )
     return primitive
