@@ -25,7 +25,7 @@ from fxforms.tensor.convert import (
     own_array,
     value_of,
 )
-from fxforms.tensor.handle import READ_ONLY, Kind, Memory, Refusal
+from fxforms.tensor.handle import READ_ONLY, Kind, Refusal, mark_borrowed, written_values
 from fxforms.tensor.layout import layout_of
 from fxforms.tensor.snapshots import live_tapes
 from fxforms.tensor.tensor import Tensor
@@ -34,7 +34,7 @@ Key = int | str  # an argument's position or keyword
 
 _ARRAY_TYPES = frozenset({Tensor, np.ndarray, np.memmap})
 _AS_THEY_ARE = frozenset({Tensor, float, np.float64})
-_ARRAY, _BORROWED = Kind.ARRAY, Memory.BORROWED
+_ARRAY = Kind.ARRAY
 
 
 def is_array(leaf: Any) -> bool:
@@ -62,8 +62,7 @@ class Input(Slot):
         self.leaf = leaf  # `given`, or the ndarray that another library's array offers
         if type(leaf) is Tensor:
             value = without_dead_levels(leaf._read())
-            self.kind, self.layout, self.refusal = leaf._kind, leaf._layout, leaf._refusal
-            self.swapped = leaf._swapped
+            self.kind, self.layout, self.swapped, self.refusal = leaf._traits()
         elif isinstance(leaf, np.ndarray):
             # An enclosing tape sees the ops on this value, and may save it.
             value = value_of(leaf, bool(inherited_interpreters() and live_tapes()))
@@ -128,9 +127,7 @@ class FlatCall:
         tensors: list[Tensor] = []
         containers: dict[Key, list[Any]] = {}  # the leaves of each that holds an input
         for position, input in enumerate(self.inputs):
-            tensors.append(tensor := input.tensor(value := values[position], input.refusal))
-            if type(value) is np.ndarray:
-                tensor._memory = _BORROWED
+            tensors.append(tensor := input.tensor(values[position], input.refusal))
             key = input.key
             if key in containers:
                 containers[key][input.position] = tensor
@@ -139,6 +136,7 @@ class FlatCall:
             else:
                 containers[key] = self.trees[key].leaves.copy()
                 containers[key][input.position] = tensor
+        mark_borrowed(tensors)
         given: Any
         for key in containers:
             given = args if type(key) is int else kwargs
@@ -148,11 +146,9 @@ class FlatCall:
         for key in containers:
             given = args if type(key) is int else kwargs
             self._check_container(key, given[key], containers[key])
-        self.written = []
-        for position, tensor in enumerate(tensors):
-            if tensor._generation:
-                self.written.append(position)
-                outs.append(tensor._read())
+        written = written_values(tensors)
+        self.written = [*written]
+        outs += written.values()
         return outs
 
     def take_apart(self, result: Tree, values: list[Value]) -> FlatTree:

@@ -36,7 +36,7 @@ def find_overlap(leaves: Sequence[object], written: Set[int]) -> Pair | None:
     groups = defaultdict[int, dict[int, Tensor]](dict)
     for position, leaf in enumerate(leaves):
         if type(leaf) is Tensor:
-            groups[id(leaf._root._maybe_shares or leaf._root)][position] = leaf
+            groups[leaf._memory_id()][position] = leaf
     for group in groups.values():
         if len(group) > 1 and (pair := _among_tensors(group, written)):
             return pair
@@ -80,11 +80,9 @@ def _among_tensors(tensors: Mapping[int, Tensor], written: Set[int]) -> Pair | N
     target = next((i for i in tensors if i in written), None)
     if target is None:
         return None
-    root = tensors[target]._root
-    numbers = root._numbered()
     places = {}
-    for position, tensor in tensors.items():
-        found = tensor._places(numbers) if tensor._root is root else None
+    covered = tensors[target]._places_in_base(tensors.values())
+    for position, found in zip(tensors, covered, strict=True):
         if found is None:  # it could be anywhere
             return target, position if position != target else min(tensors.keys() - {target})
         places[position] = found

@@ -78,7 +78,7 @@ class Slot:
     def tensor(self, value: Value, refusal: Refusal | None = None) -> Tensor:
         tensor = Tensor(value, self.kind, self.layout)
         if refusal is not None:
-            tensor._refusal = refusal
+            tensor._refuse_writes(refusal)
         if self.swapped is not None:
             set_order(tensor, self.swapped)
         return tensor
@@ -96,7 +96,7 @@ Taker: TypeAlias = Callable[[Any, list[Value]], Slot | None]
 
 def slot_of(leaf: object, value: Value) -> Slot:
     if type(leaf) is Tensor:
-        return Slot(value.shape, value.dtype, leaf._kind, leaf._layout, leaf._swapped)
+        return Slot(value.shape, value.dtype, *leaf._traits()[:3])
     swapped = is_swapped(leaf) or None
     return Slot(value.shape, value.dtype, kind_of(leaf), layout_of_any(leaf), swapped)
 

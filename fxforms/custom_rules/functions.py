@@ -118,7 +118,7 @@ def _export(call: RuleCall, outs: Sequence[Value]) -> Any:
     # Outside a transform the function simply runs, so its result keeps its layout here too.
     for leaf, slot in zip(tree_leaves(result), call.result.slots, strict=True):
         if type(leaf) is Tensor:
-            leaf._layout = slot.layout
+            leaf._set_layout(slot.layout)
     return result
 
 

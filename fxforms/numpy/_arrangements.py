@@ -17,7 +17,7 @@ from fxforms.numpy._views import as_shape
 from fxforms.tensor.convert import contains_tensor
 from fxforms.tensor.handle import READ_ONLY
 from fxforms.tensor.layout import Strides
-from fxforms.tensor.views import Step
+from fxforms.tensor.views import ViewStep
 
 # Up to this width, a window is read by one slice per place in it. Wider ones are gathered.
 _WIDEST_SLICED_WINDOW = 8
@@ -143,7 +143,7 @@ def ix_(*args: Any) -> tuple[Any, ...]:
 
 
 @dataclass(slots=True)
-class _Windows(Step):
+class _Windows(ViewStep):
     """Every run of `width` elements along `axis`, laid along a new last axis. It is read-only."""
 
     axis: int

@@ -16,11 +16,11 @@ from fxforms.ops.undefined import undefined_in
 from fxforms.tensor.convert import as_tensor, is_traced, value_of
 from fxforms.tensor.layout import Strides
 from fxforms.tensor.tensor import Tensor
-from fxforms.tensor.views import Slice, Step, read_through
+from fxforms.tensor.views import Slice, ViewStep, read_through
 
 
 @dataclass(slots=True)
-class _Trim(Step):
+class _Trim(ViewStep):
     """A slice whose extent depends on `zeros` being zero."""
 
     part: Slice

@@ -13,7 +13,7 @@ from fxforms.core.types import Shape, Value
 from fxforms.tensor.convert import is_abstract, value_of
 from fxforms.tensor.handle import Kind
 from fxforms.tensor.tensor import Tensor
-from fxforms.tensor.views import Pick, Reshape, Slice, Step, Transpose
+from fxforms.tensor.views import Pick, Reshape, Slice, Transpose, ViewStep
 
 _INTP = np.dtype(np.intp)
 _BOUND_TYPES = frozenset({int, type(None)})
@@ -35,7 +35,7 @@ class Mask(NamedTuple):
 
 
 class Plan(NamedTuple):
-    steps: Sequence[Step]
+    steps: Sequence[ViewStep]
     shape: Shape
     is_view: bool
     is_scalar: bool
@@ -136,7 +136,7 @@ def plan(entries: list[Any], has_ellipsis: bool, shape: Shape) -> Plan:
             window += map(range, covered)
             sizes += covered or [1]
 
-    steps: list[Step] = []
+    steps: list[ViewStep] = []
     sliced = ops.BasicIndex(window)
     if sliced != tuple(map(range, shape)):
         steps.append(Slice(sliced))
@@ -183,7 +183,7 @@ def _arrays_are_adjacent(entries: list[Any]) -> bool:
 
 
 def _add_picking(
-    steps: list[Step], shape: Shape, picked: dict[int, Value], adjacent: bool
+    steps: list[ViewStep], shape: Shape, picked: dict[int, Value], adjacent: bool
 ) -> Shape:
     """Add the steps for index arrays. Their axes come first, unless the arrays stood together."""
     order = (*picked, *(axis for axis in range(len(shape)) if axis not in picked))

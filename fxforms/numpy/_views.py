@@ -23,9 +23,9 @@ from fxforms.tensor.views import (
     Diagonal,
     Reshape,
     Slice,
-    Step,
     SwapBytes,
     Transpose,
+    ViewStep,
     read_through,
 )
 
@@ -37,7 +37,7 @@ def as_shape(shape: Any) -> Shape:
     return (operator.index(shape),)
 
 
-def view_of(x: Tensor, *steps: Step) -> Tensor:
+def view_of(x: Tensor, *steps: ViewStep) -> Tensor:
     """The view that `steps` lead to. A scalar has no views, so it gives a new tensor."""
     if x._kind is Kind.ARRAY:
         return x._view(steps)

@@ -16,7 +16,7 @@ from fxforms.ops.families import common_dtype
 from fxforms.tensor.byte_order import native, note_swapped
 from fxforms.tensor.handle import READ_ONLY, Kind
 from fxforms.tensor.layout import Layout, layout_of
-from fxforms.tensor.snapshots import held
+from fxforms.tensor.snapshots import snapshot
 from fxforms.tensor.tensor import Tensor
 from fxforms.tensor.unwrapping import warn_if_complex
 
@@ -98,7 +98,7 @@ def value_of(x: Any, saved: bool = True) -> Value:
     if type(x) is Tensor:
         return x._read()
     if type(x) is np.ndarray and x.dtype.kind in NUMERIC_KINDS and x.dtype.isnative:
-        return held(x) if saved else x
+        return snapshot(x) if saved else x
     if type(x) in PYTHON_SCALARS or isinstance(x, np.generic):
         x = np.asarray(x)
         if x.dtype.kind in NUMERIC_KINDS:
@@ -113,7 +113,7 @@ def value_of(x: Any, saved: bool = True) -> Value:
             f"only booleans and numbers can be combined with tensors, but got {x!r:.60} "
             f"(dtype {array.dtype}). If it holds numbers, convert it with astype(float)."
         )
-    return held(array) if saved else array
+    return snapshot(array) if saved else array
 
 
 def _restack(x: Any) -> Value:

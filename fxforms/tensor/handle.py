@@ -9,18 +9,18 @@ from __future__ import annotations
 import enum
 import warnings
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from fxforms import ops
 from fxforms.core.errors import MutationError
-from fxforms.core.levels import inherited_interpreters, live_interpreters, observe, tick
+from fxforms.core.levels import Tracer, inherited_interpreters, live_interpreters, observe, tick
 from fxforms.core.types import Array, Value
 from fxforms.tensor.layout import UNKNOWN, Layout, c_strides, strided
-from fxforms.tensor.snapshots import held, may_change
-from fxforms.tensor.views import Step, chain, moves_only, read_through, write_through
+from fxforms.tensor.snapshots import may_change, snapshot
+from fxforms.tensor.views import ViewStep, chain, moves_only, read_through, write_through
 
 
 class Kind(enum.Enum):
@@ -51,9 +51,15 @@ READ_ONLY = Refusal(ValueError, "assignment destination is read-only")
 
 
 class Handle:
+    """The state of a tensor.
+
+    The fields belong to this folder, and the rest of the package uses the methods. Those begin with
+    an underscore so that users find no attribute on a tensor that an ndarray lacks.
+    """
+
     # Most tensors never need other values than these.
     _refusal: Refusal | None = None
-    _steps: tuple[Step, ...] = ()
+    _steps: tuple[ViewStep, ...] = ()
     _generation = 0
     _swapped: bool | None = None  # see byte_order.py; `None` is no record
     _maybe_shares: list[weakref.ref[Handle]] | None = None
@@ -72,6 +78,31 @@ class Handle:
     @property
     def _root(self) -> Handle:
         return self if self._base is None else self._base
+
+    def _traits(self) -> tuple[Kind, Layout, bool | None, Refusal | None]:
+        """What user code can tell besides shape and dtype: kind, layout, byte order, refusal."""
+        return self._kind, self._layout, self._swapped, self._refusal
+
+    def _set_layout(self, layout: Layout) -> None:
+        self._layout = layout
+
+    def _refuse_writes(self, refusal: Refusal = READ_ONLY) -> Self:
+        self._refusal = refusal
+        return self
+
+    def _write_count(self) -> int:
+        """How often this tensor's base has been written to."""
+        return self._root._generation
+
+    def _tracer(self) -> Tracer | None:
+        """The tracer that the base holds, or else this view, even if its transform has ended."""
+        return next((x for x in (self._root._value, self._value) if isinstance(x, Tracer)), None)
+
+    def _last_step(self) -> ViewStep | None:
+        return self._steps[-1] if self._steps else None
+
+    def _read_before_last_step(self) -> Value:
+        return read_through(self._root._read(), self._steps[:-1])
 
     def _read(self) -> Value:
         """The current value, which stays as it is whatever is written later."""
@@ -97,7 +128,7 @@ class Handle:
                 "layout that is not known here. Call .copy() on the array before you reshape it."
             )
         if self._memory is Memory.BORROWED:
-            array, self._value = self._value, held(self._value)
+            array, self._value = self._value, snapshot(self._value)
             if self._value is array and may_change(array, through_base=True):
                 return
         self._memory = None
@@ -110,7 +141,7 @@ class Handle:
         # A trace that is younger than this tensor would keep all of the value as an input.
         return not (live and (capturer := live[-1].capturer) and self._born < capturer.level)
 
-    def _read_part(self, steps: Sequence[Step], capture: bool = True) -> Value:
+    def _read_part(self, steps: Sequence[ViewStep], capture: bool = True) -> Value:
         """The current value, read through `steps`."""
         root = self._root
         if root._may_peek():
@@ -122,7 +153,7 @@ class Handle:
         root._settle()
         return read_through(root._value, steps)
 
-    def _view(self, steps: Sequence[Step], value: Value = None) -> Self:
+    def _view(self, steps: Sequence[ViewStep], value: Value = None) -> Self:
         """The view that `steps` lead to. A caller that already has its value may pass that."""
         root = self._root
         path = chain(self._steps, steps)
@@ -147,7 +178,7 @@ class Handle:
             view._layout = strided(value.shape, strides)
         return view
 
-    def _view_or_copy(self, steps: Sequence[Step]) -> Self:
+    def _view_or_copy(self, steps: Sequence[ViewStep]) -> Self:
         """For when NumPy could give either. A write to one then makes the other unreadable."""
         root = self._root
         other = type(self)(read_through(self._read(), steps))
@@ -171,7 +202,7 @@ class Handle:
                 f"only once to stand for many runs. Write to a copy, and return the new value."
             )
 
-    def _write(self, new: Value, steps: Sequence[Step] = ()) -> None:
+    def _write(self, new: Value, steps: Sequence[ViewStep] = ()) -> None:
         """Replace the part that `steps` lead to by `new`, which has that part's type."""
         self._check_writable()
         root = self._root
@@ -195,26 +226,44 @@ class Handle:
                 other._memory = Memory.IN_DOUBT
                 other._generation += 1
 
+    def _memory_id(self) -> int:
+        """A number that is the same for all tensors that may lie in the same memory."""
+        return id(self._root._maybe_shares or self._root)
+
     def _overlaps(self, other: Handle) -> bool:
         """Whether the two may have an element in common."""
-        root = self._root
-        if root is not other._root:
-            return (
-                root._maybe_shares is not None and root._maybe_shares is other._root._maybe_shares
-            )
-        numbers = root._numbered()
-        mine, theirs = self._places(numbers), other._places(numbers)
+        if self._root is not other._root:
+            return self._memory_id() == other._memory_id()
+        mine, theirs = self._places_in_base([self, other])
         return mine is None or theirs is None or bool(np.isin(mine, theirs).any())
 
-    def _numbered(self) -> Array:
-        """An array like this base, with a different number in each element, or in each part."""
-        numbers = np.arange(self._value.size).reshape(self._value.shape)
-        return numbers + 1j * (numbers + numbers.size) if self._value.dtype.kind == "c" else numbers
+    def _places_in_base(self, tensors: Iterable[Handle]) -> Iterator[Array | None]:
+        """The positions in this tensor's base that each of `tensors` covers.
 
-    def _places(self, numbers: Array) -> Array | None:
-        """Which of its base's `numbers` this covers, or `None` if a traced index decides that."""
-        found = read_through(numbers, moves_only(self._steps))
-        if not isinstance(found, np.ndarray | np.generic):
-            return None
-        parts = (found.real, found.imag) if found.dtype.kind == "c" else (found,)
-        return np.concatenate(parts, axis=None).astype(np.intp, copy=False)
+        Real and imaginary parts count apart. `None` is for a tensor that could be anywhere, since
+        it has another base or a traced index.
+        """
+        root = self._root
+        numbers = np.arange(root._value.size).reshape(root._value.shape)
+        if root._value.dtype.kind == "c":
+            numbers = numbers + 1j * (numbers + numbers.size)
+        for tensor in tensors:
+            is_view = tensor._root is root
+            found = read_through(numbers, moves_only(tensor._steps)) if is_view else None
+            if isinstance(found, np.ndarray | np.generic):
+                parts = (found.real, found.imag) if found.dtype.kind == "c" else (found,)
+                yield np.concatenate(parts, axis=None).astype(np.intp, copy=False)
+            else:
+                yield None
+
+
+def mark_borrowed(arguments: Iterable[Handle]) -> None:
+    """Note which of a function's new arguments lie in plain arrays that the caller still holds."""
+    for tensor in arguments:
+        if type(tensor._value) is np.ndarray:
+            tensor._memory = Memory.BORROWED
+
+
+def written_values(arguments: Iterable[Handle]) -> dict[int, Value]:
+    """The values of those of a function's arguments that it has written to, by position."""
+    return {i: tensor._read() for i, tensor in enumerate(arguments) if tensor._generation}

@@ -33,14 +33,14 @@ def may_change(array: Array, through_base: bool) -> bool:
     return base is not None and (not isinstance(base, np.ndarray) or may_change(base, True))
 
 
-def held(array: Array, broadcast: bool = False) -> Array:
+def snapshot(array: Array, broadcast: bool = False) -> Array:
     """`array` as it is now, for an op that a backward pass may save. Its flags are left alone."""
     if array.nbytes <= _ALWAYS_COPY_BYTES:
         return array.copy("K")
     if 0 in array.strides:
         core = array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
         if core.size < array.size:
-            return np.broadcast_to(held(core, broadcast=True), array.shape)
+            return np.broadcast_to(snapshot(core, broadcast=True), array.shape)
     tapes = live_tapes()
     lasting = any(tape.lasting for tape in tapes)
     # A read-only view is the user's promise for one call, unless it is of a kind that NumPy makes

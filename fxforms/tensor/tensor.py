@@ -6,15 +6,16 @@ import importlib
 import math
 import numbers
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from fxforms.core.errors import UnsupportedError
+from fxforms import ops
+from fxforms.core.errors import TransformError, UnsupportedError
 from fxforms.core.pytree import LEAF_TYPES
-from fxforms.core.types import DType, Shape
+from fxforms.core.types import DType, Shape, accumulator_dtype
 from fxforms.tensor import unwrapping
 from fxforms.tensor.handle import Handle, Kind
 
@@ -237,10 +238,22 @@ class Tensor(Handle):
         np.empty(0).to_device(device, stream=stream)  # type: ignore[arg-type]
         return self
 
+    def sum_to_size(self, *shape: int | Sequence[int]) -> Any:
+        """Undo a broadcast from `shape`, by summing over the axes that it stretched."""
+        target, value = tuple(map(operator.index, np.ravel(shape))), self._read()  # type: ignore[arg-type]
+        if not ops.broadcasts_to(target, value.shape):
+            raise TransformError(
+                f"sum_to_size: the shape {target} must broadcast to that of the array, "
+                f"{value.shape}."
+            )
+        if value.dtype.kind not in "fc":
+            value = ops.astype(value, accumulator_dtype(value.dtype))
+        summed = Tensor(ops.sum_to_size(value, target))
+        return summed.copy() if target else summed[()]  # both are plain outside a transform
+
     conj = conjugate
     astype, copy = _via(np.ndarray.astype), _via(np.ndarray.copy)
     flatten, view = _via(np.ndarray.flatten), _via(np.ndarray.view)
-    sum_to_size = _via("sum_to_size")
     all, any, max, min = _via(np.all), _via(np.any), _via(np.max), _via(np.min)
     sum, prod, mean = _via(np.sum), _via(np.prod), _via(np.mean)
     var, std, trace = _via(np.var), _via(np.std), _via(np.trace)

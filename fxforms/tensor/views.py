@@ -12,7 +12,7 @@ from fxforms.core.types import Shape, Value
 from fxforms.tensor.layout import Strides, reshaped_strides
 
 
-class Step:
+class ViewStep:
     # Whether the view has all the elements of its source, so that a write needs no old value.
     whole: ClassVar[bool] = False
 
@@ -26,13 +26,13 @@ class Step:
     def strides(self, source: Strides) -> Strides:
         raise NotImplementedError
 
-    def sliced_first(self, window: ops.BasicIndex) -> Sequence["Step"]:
+    def sliced_first(self, window: ops.BasicIndex) -> Sequence["ViewStep"]:
         """This step and then `window`, as steps that start with a slice, or else no steps."""
         return ()
 
 
 @dataclass(slots=True)
-class Slice(Step):
+class Slice(ViewStep):
     window: ops.BasicIndex
 
     def read(self, source: Value) -> Value:
@@ -45,14 +45,14 @@ class Slice(Step):
         pairs = zip(source, self.window, strict=True)
         return tuple(stride * part.step for stride, part in pairs if isinstance(part, range))
 
-    def sliced_first(self, window: ops.BasicIndex) -> Sequence[Step]:
+    def sliced_first(self, window: ops.BasicIndex) -> Sequence[ViewStep]:
         keys = iter(window.key)
         parts = (part[next(keys)] if isinstance(part, range) else part for part in self.window)
         return [Slice(ops.BasicIndex(parts))]
 
 
 @dataclass(slots=True)
-class Pick(Step):
+class Pick(ViewStep):
     """Indices into the leading axes. Only scalar ones make a view; arrays are for one write."""
 
     indices: Sequence[Value]
@@ -69,7 +69,7 @@ class Pick(Step):
 
 
 @dataclass(slots=True)
-class Transpose(Step):
+class Transpose(ViewStep):
     axes: Shape
     whole = True
 
@@ -82,7 +82,7 @@ class Transpose(Step):
     def strides(self, source: Strides) -> Strides:
         return tuple(source[axis] for axis in self.axes)
 
-    def sliced_first(self, window: ops.BasicIndex) -> Sequence[Step]:
+    def sliced_first(self, window: ops.BasicIndex) -> Sequence[ViewStep]:
         parts = dict(zip(self.axes, window, strict=True))
         kept = [axis for axis, part in parts.items() if isinstance(part, range)]
         source_window = ops.BasicIndex(parts[axis] for axis in sorted(parts))
@@ -90,7 +90,7 @@ class Transpose(Step):
 
 
 @dataclass(slots=True)
-class Reshape(Step):
+class Reshape(ViewStep):
     old: Shape
     new: Shape
     whole = True
@@ -105,7 +105,7 @@ class Reshape(Step):
         empty = 0 in self.new
         return (not empty and reshaped_strides(self.old, source, self.new)) or (1,) * len(self.new)
 
-    def sliced_first(self, window: ops.BasicIndex) -> Sequence[Step]:
+    def sliced_first(self, window: ops.BasicIndex) -> Sequence[ViewStep]:
         backwards = any(type(part) is range and part.step < 0 for part in window)
         if backwards or 0 in window.shape or not (self.old and self.new):
             return ()
@@ -124,7 +124,7 @@ def _flat_position(window: ops.BasicIndex, shape: Shape, end: int) -> int:
 
 
 @dataclass(slots=True)
-class Broadcast(Step):
+class Broadcast(ViewStep):
     """Views that take this step are read-only."""
 
     old: Shape
@@ -139,12 +139,12 @@ class Broadcast(Step):
 
 
 @dataclass(slots=True)
-class Diagonal(Step):
+class Diagonal(ViewStep):
     """The diagonal of the last two axes, which have one size."""
 
     size: int
 
-    def _steps(self, source: Value) -> list[Step]:
+    def _steps(self, source: Value) -> list[ViewStep]:
         *stack, _, _ = source.shape
         window = ops.BasicIndex((*map(range, stack), range(0, self.size**2, self.size + 1)))
         return [Reshape(source.shape, (*stack, self.size**2)), Slice(window)]
@@ -160,7 +160,7 @@ class Diagonal(Step):
 
 
 @dataclass(slots=True)
-class ComplexPart(Step):
+class ComplexPart(ViewStep):
     part: Literal["real", "imag"]
 
     def read(self, source: Value) -> Value:
@@ -174,12 +174,12 @@ class ComplexPart(Step):
     def strides(self, source: Strides) -> Strides:
         return tuple(2 * stride for stride in source)
 
-    def sliced_first(self, window: ops.BasicIndex) -> Sequence[Step]:
+    def sliced_first(self, window: ops.BasicIndex) -> Sequence[ViewStep]:
         return [Slice(window), self]
 
 
 @dataclass(slots=True)
-class SwapBytes(Step):
+class SwapBytes(ViewStep):
     """The same bytes, read as integers of the other byte order."""
 
     whole = True
@@ -200,16 +200,16 @@ class SwapBytes(Step):
     def strides(self, source: Strides) -> Strides:
         return source
 
-    def sliced_first(self, window: ops.BasicIndex) -> Sequence[Step]:
+    def sliced_first(self, window: ops.BasicIndex) -> Sequence[ViewStep]:
         return [Slice(window), self]
 
 
-def moves_only(steps: Sequence[Step]) -> list[Step]:
+def moves_only(steps: Sequence[ViewStep]) -> list[ViewStep]:
     """The steps that say where elements lie, without those that change what they hold."""
     return [step for step in steps if not isinstance(step, SwapBytes)]
 
 
-def chain(outer: Sequence[Step], inner: Sequence[Step]) -> tuple[Step, ...]:
+def chain(outer: Sequence[ViewStep], inner: Sequence[ViewStep]) -> tuple[ViewStep, ...]:
     """One chain after another. Slices move towards the base, so a slot costs only its size."""
     first = inner[0] if outer and inner else None
     if isinstance(first, Slice) and (moved := outer[-1].sliced_first(first.window)):
@@ -217,14 +217,14 @@ def chain(outer: Sequence[Step], inner: Sequence[Step]) -> tuple[Step, ...]:
     return (*outer, *inner)
 
 
-def read_through(base: Value, steps: Sequence[Step]) -> Value:
+def read_through(base: Value, steps: Sequence[ViewStep]) -> Value:
     for step in steps:
         base = step.read(base)
     return base
 
 
 def write_through(
-    base: Value, steps: Sequence[Step], new: Value, donate: bool
+    base: Value, steps: Sequence[ViewStep], new: Value, donate: bool
 ) -> tuple[Value, bool]:
     """`base` with the viewed part replaced by `new`, and whether nothing else holds the result."""
     partial = [position for position, step in enumerate(steps) if not step.whole]

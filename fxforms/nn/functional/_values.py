@@ -19,8 +19,9 @@ Size: TypeAlias = int | Sequence[int]  # one for all spatial axes, or one for ea
 
 def floats(name: str, *operands: ArrayLike | None) -> list[Value]:
     """The operands' values in their common floating dtype. `None` stays as it is."""
-    if len(operands) == 1 and type(x := operands[0]) is Tensor and x._value.dtype.kind == "f":
-        return [x._read()]
+    value = operands[0]._read() if len(operands) == 1 and type(operands[0]) is Tensor else None
+    if value is not None and value.dtype.kind == "f":
+        return [value]
     given = [x for x in operands if x is not None]
     dtype = result_dtype(*given, 1.0)
     if dtype.kind != "f":
