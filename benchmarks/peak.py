@@ -15,7 +15,7 @@ import fxforms as fx
 from benchmarks.libraries import Fxforms
 from benchmarks.report import duration
 from benchmarks.workloads import WORKLOADS
-from fxforms.compiler.llvm.builder import Module, literal, vector
+from fxforms.compiler.llvm.builder import LlvmModule, literal, vector
 from fxforms.compiler.llvm.target import host_target
 from fxforms.compiler.rewrites import optimize
 from fxforms.compiler.runtime.engine import load
@@ -37,7 +37,7 @@ def least_time(call: Callable[[], Any], seconds: float = 2.0) -> float:
 
 def peak_flops() -> float:
     """float32 multiply-adds on registers alone, on every core."""
-    module = Module(host_target())
+    module = LlvmModule(host_target())
     lanes = module.target.vector_bytes // 4
     type = vector("float", lanes)
     f = module.function("spin", "void", ["ptr"], linkage="external")

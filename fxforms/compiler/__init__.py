@@ -1,1 +1,12 @@
-"""From a program to native code: rewrites, fused loop nests, LLVM, and the runtime."""
+"""From a program to native code. Each layer imports only those below it:
+
+- `executable`: the way in.
+- `loading`, `fingerprint`, `withholding`: find a program's code in the disk cache, or compile it.
+- `reports`: what `explain` and `make_loopnest` show.
+- `codegen`: writes loop nests as LLVM IR.
+- `loops`: lowers a program to loop nests, and fuses and schedules them.
+- `rewrites`: algebra on the program, before it is lowered.
+- `kernels`: LLVM IR for whole ops that are not plain loop nests, such as matrix products.
+- `runtime`: loads and calls machine code, and gives it threads, errors and calls to Python.
+- `llvm`: the builder of LLVM IR, and the elementwise maths written with it.
+"""

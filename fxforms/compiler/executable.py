@@ -8,12 +8,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from fxforms.compiler.llvm.target import Target, host_target
-from fxforms.compiler.runtime.loading import load_program
+from fxforms.compiler.loading import load_program
 from fxforms.compiler.runtime.native import Lowered, NativeFunction
 from fxforms.ir.program import Program
 
 if TYPE_CHECKING:
-    from fxforms.compiler.loops.reports import Explanation, LoopNests
+    from fxforms.compiler.reports import Explanation, LoopNests
 
 
 def compile_program(program: Program) -> NativeFunction:
@@ -23,7 +23,7 @@ def compile_program(program: Program) -> NativeFunction:
 
 def lower(program: Program, target: Target | None = None) -> Lowered:
     """The LLVM module for a target, by default this machine, and what it needs to run."""
-    from fxforms.compiler.llvm.program import emit_program
+    from fxforms.compiler.codegen.main_function import emit_program
     from fxforms.compiler.loops.pipeline import to_loops
 
     target = target or host_target()
@@ -32,12 +32,12 @@ def lower(program: Program, target: Target | None = None) -> Lowered:
 
 
 def describe_loops(program: Program) -> LoopNests:
-    from fxforms.compiler.loops.reports import LoopNests
+    from fxforms.compiler.reports import LoopNests
 
     return LoopNests.of(program)
 
 
 def explain_program(program: Program) -> Explanation:
-    from fxforms.compiler.loops.reports import Explanation
+    from fxforms.compiler.reports import Explanation
 
     return Explanation.of(program)

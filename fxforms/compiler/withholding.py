@@ -10,7 +10,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from fxforms import ops
-from fxforms.compiler import library
+from fxforms.compiler.kernels import library
 from fxforms.core.types import Array, Value
 from fxforms.ir.deferred import Deferred
 from fxforms.ir.program import Atom, Const, Node, Program, Var, atom_key
@@ -46,7 +46,7 @@ def _is_range(index: Array) -> bool:
     return is_long_or_plain and bool(steps[0] and (steps == steps[0]).all())
 
 
-class Withheld:
+class WithheldProgram:
     """A `program` whose data are the deferred constants in `given`, and the `values` of those.
 
     `settings` are the floats among the parameters of ops that NumPy runs, as fresh objects.

@@ -7,9 +7,9 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from fxforms.compiler import library
+from fxforms.compiler.kernels import library
 from fxforms.compiler.llvm import target as targets
-from fxforms.compiler.llvm.builder import Module, i64
+from fxforms.compiler.llvm.builder import LlvmModule, i64
 from fxforms.compiler.runtime import services
 from fxforms.compiler.runtime.engine import load
 from fxforms.core.types import type_of
@@ -60,12 +60,12 @@ def _run_backwards(f, context, task, closure, count):
 def lower(primitive, arrays, target, **params):
     """The kernel, and a module whose `main` takes operands, result, scratch and worker memory."""
     operands = [
-        library.Operand(x.shape, x.dtype, tuple(step // x.itemsize for step in x.strides))
+        library.StridedArray(x.shape, x.dtype, tuple(step // x.itemsize for step in x.strides))
         for x in arrays
     ]
     result = primitive.infer(*map(type_of, arrays), **params)
     kernel = library.find(primitive).lowering(operands, [result], target, **params)
-    module = Module(target)
+    module = LlvmModule(target)
     f = module.function("main", "void", ["ptr"] * (len(arrays) + 3), "external")
     *pointers, out, scratch, memory = f.args
     with mock.patch.multiple(

@@ -6,7 +6,7 @@ import numpy as np
 
 from fxforms.compiler.executable import lower
 from fxforms.compiler.runtime import engine, startup
-from fxforms.compiler.runtime.records import Context
+from fxforms.compiler.runtime.structs import Context
 from fxforms.core.types import type_of
 from fxforms.interpreters.tracing import trace
 from fxforms.ir.executor import evaluate

@@ -119,7 +119,7 @@ def test_rows_are_transposed_for_vectors_across_them(shape, dtype, target, monke
         return None, 1 << 40
 
     monkeypatch.setattr(vectorise, "_best_own_axis", always_across_rows)
-    monkeypatch.setattr(vectorise, "_WORTH_STAGING", -(1 << 40))
+    monkeypatch.setattr(vectorise, "_WORTH_TRANSPOSING", -(1 << 40))
 
     def f(x, y):
         top = ops.reshape(ops.reduce_max(x, axes=(1,)), shape=(shape[0], 1))

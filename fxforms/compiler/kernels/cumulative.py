@@ -5,18 +5,21 @@ import math
 from collections.abc import Callable, Sequence
 
 from fxforms import ops
-from fxforms.compiler.library import CallSite, LibraryKernel, Operand, library_kernel
+from fxforms.compiler.kernels.library import CallSite, LibraryKernel, StridedArray, library_kernel
 from fxforms.compiler.llvm import scalar_ops, vectors
 from fxforms.compiler.llvm.builder import Function, Reg
 from fxforms.compiler.llvm.target import Target
 from fxforms.core.types import ArrayType
 
 # `step(apply, previous, *elements)`, where `apply(name, x, y)` emits an elementwise primitive.
-_Step = Callable[..., Reg]
+_Recurrence = Callable[..., Reg]
 
 
 def _lower(
-    step: _Step, operands: Sequence[Operand], results: Sequence[ArrayType], target: Target
+    step: _Recurrence,
+    operands: Sequence[StridedArray],
+    results: Sequence[ArrayType],
+    target: Target,
 ) -> LibraryKernel | None:
     ((shape, dtype),) = results
     if not scalar_ops.has_type(dtype):
@@ -46,10 +49,10 @@ def _lower(
     return LibraryKernel(emit, work=4 * size)
 
 
-_STEPS: dict[str, _Step] = {
+_RECURRENCES: dict[str, _Recurrence] = {
     ops.cumsum.name: lambda apply, total, x: apply("add", total, x),
     ops.cumprod.name: lambda apply, total, x: apply("multiply", total, x),
     ops.recurrence.name: lambda apply, last, a, b: apply("add", b, apply("multiply", a, last)),
 }
-for _name, _step in _STEPS.items():
+for _name, _step in _RECURRENCES.items():
     library_kernel(_name, contiguous=True)(functools.partial(_lower, _step))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fxforms.compiler.library import CallSite, LibraryKernel, Operand, library_kernel
+from fxforms.compiler.kernels.library import CallSite, LibraryKernel, StridedArray, library_kernel
 from fxforms.compiler.llvm import random_stream, scalar_ops, vectors
 from fxforms.compiler.llvm.builder import Function, Reg, i64
 from fxforms.compiler.llvm.target import Target
@@ -12,7 +12,7 @@ from fxforms.ops.random import KEY_DTYPE, fresh_keys, random_bits
 
 @library_kernel(fresh_keys)
 def _lower(
-    operands: Sequence[Operand], results: Sequence[ArrayType], target: Target, *, shape: Shape
+    operands: Sequence[StridedArray], results: Sequence[ArrayType], target: Target, *, shape: Shape
 ) -> LibraryKernel:
     count = results[0].size
 

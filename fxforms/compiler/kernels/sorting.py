@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fxforms.compiler.library import CallSite, LibraryKernel, Operand, library_kernel
+from fxforms.compiler.kernels.library import CallSite, LibraryKernel, StridedArray, library_kernel
 from fxforms.compiler.llvm import scalar_ops, vectors
 from fxforms.compiler.llvm.builder import Function, Reg, i64
 from fxforms.compiler.llvm.maths.lanes import Lanes, where
@@ -47,7 +47,11 @@ def _merge_runs(
 
 @library_kernel("argsort", contiguous=True)
 def _lower(
-    operands: Sequence[Operand], results: Sequence[ArrayType], target: Target, *, kind: str | None
+    operands: Sequence[StridedArray],
+    results: Sequence[ArrayType],
+    target: Target,
+    *,
+    kind: str | None,
 ) -> LibraryKernel | None:
     ((shape, dtype, _),) = operands
     # The other kinds stay with NumPy, so that ties fall as they do there.

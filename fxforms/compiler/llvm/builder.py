@@ -5,12 +5,10 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from fxforms.compiler.llvm.target import Target
-
-if TYPE_CHECKING:
-    from fxforms.compiler.loops.ir import Element
+from fxforms.core.types import Value
 
 # Where a lane is a constant zero in both operands, LLVM 22 takes that lane of the result for zero,
 # and deletes a `select` that would have cleared it. These two give NaN there, so they are fenced.
@@ -61,13 +59,14 @@ def i64(value: int | Reg) -> Reg:
     return value if isinstance(value, Reg) else Reg("i64", str(value))
 
 
-class Module:
+class LlvmModule:
     def __init__(self, target: Target) -> None:
         self.target = target
         self._functions: list[Function] = []
         self._declarations: dict[str, str] = {}
         self._defined: dict[Hashable, Function] = {}
-        self.loaded_numbers: dict[Element, int] = {}  # each one's place in the module's table
+        # The numbers that are filled in when the code is loaded, each with its place in a table.
+        self.loaded_numbers: dict[tuple[Value, int], int] = {}
 
     def function(
         self,
@@ -103,7 +102,7 @@ class Function:
 
     def __init__(
         self,
-        module: Module,
+        module: LlvmModule,
         name: str,
         result: str,
         parameters: Sequence[str],

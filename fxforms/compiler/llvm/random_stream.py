@@ -1,6 +1,6 @@
 """The stream of keyless random draws, as compiled code sees it: a key and an atomic count."""
 
-from fxforms.compiler.llvm.builder import Function, Module, Reg
+from fxforms.compiler.llvm.builder import Function, LlvmModule, Reg
 
 STATE = "fxforms_random_stream"
 ADVANCE = "fxforms_random_advance"
@@ -12,7 +12,7 @@ def advance(f: Function, state: Reg, count: Reg) -> Reg:
     return f.op("i64", f"atomicrmw add {used}, {count} monotonic")
 
 
-def define_advance(module: Module) -> None:
+def define_advance(module: LlvmModule) -> None:
     """The same for Python, whose own addition could race with code that has released the GIL."""
     f = module.function(ADVANCE, "i64", ["ptr", "i64"], "external")
     f.do(f"ret {advance(f, *f.args)}")

@@ -4,8 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from fxforms.compiler.llvm import scalar_ops
 from fxforms.compiler.llvm.builder import Function, Reg, i64, mangled, split_type, vector
-from fxforms.compiler.loops.costs import SHUFFLED_STRIDE
 from fxforms.core.types import DType
+
+# Up to this stride, a vector is picked out of one contiguous load rather than gathered.
+SHUFFLED_STRIDE = 4
 
 
 def element_type(dtype: DType) -> str:

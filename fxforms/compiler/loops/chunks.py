@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from fxforms.compiler.loops import costs, strides
 from fxforms.compiler.loops.from_reductions import identity
-from fxforms.compiler.loops.ir import Buffer, Kernel, Nest, Op, View
+from fxforms.compiler.loops.ir import FlatBuffer, Kernel, Nest, Op, View
 from fxforms.compiler.loops.scope import load, store
 
 PARTIAL_BYTES = 32 * 1024  # of running results, so that they stay in the nearest cache
@@ -79,7 +79,7 @@ def _to_partials(nest: Nest, op: Op, lanes: int) -> Kernel:
     kept = [axis for axis, stride in enumerate(op.view.strides) if stride]
     kept.sort(key=lambda axis: axis == nest.vector_axis)
     shape = (nest.shape[0], *(nest.shape[axis] for axis in kept), lanes)
-    parts = strides.whole(Buffer(op.dtype, math.prod(shape)), shape)
+    parts = strides.whole(FlatBuffer(op.dtype, math.prod(shape)), shape)
     term = load(parts)
     into = op.view._replace(strides=(0, *(op.view.strides[axis] for axis in kept), 0))
     total = Nest(shape, [term, Op("reduce", op.dtype, (term,), into, op.detail)])

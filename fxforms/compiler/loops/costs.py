@@ -3,10 +3,9 @@
 import math
 
 from fxforms.compiler.llvm import scalar_ops
-from fxforms.compiler.loops.ir import Buffer, Nest, Op
+from fxforms.compiler.llvm.vectors import SHUFFLED_STRIDE
+from fxforms.compiler.loops.ir import FlatBuffer, Nest, Op
 
-# Up to this stride, a vector is picked out of one contiguous load rather than gathered.
-SHUFFLED_STRIDE = 4
 _ACROSS_LANES = 10  # combining the lanes of a vector
 _LOOP_ENTRY = 2
 _TASK_WORK, _MIN_TASKS, _MAX_TASKS = 20_000, 4, 256
@@ -52,7 +51,7 @@ def nest_cost(
     axes: dict[Op, int],
     along: int | None,
     width: int,
-    staged: Buffer | None = None,
+    transposed: FlatBuffer | None = None,
 ) -> int:
     """The cost with vectors of at most `width` lanes along one axis, or with none."""
     trips = [-(-n // width) if axis == along else n for axis, n in enumerate(nest.shape)]
@@ -62,7 +61,7 @@ def nest_cost(
         cost = arithmetic_cost(op)
         if op.view:
             cost = 1
-            if along is not None and bits >> along & 1 and op.view.buffer is not staged:
+            if along is not None and bits >> along & 1 and op.view.buffer is not transposed:
                 cost = _access_cost(op, axes, along, rank, min(width, nest.shape[along]))
         if op.reduces and (serial := nest.serial):
             total += runs[serial[0]] * (_ACROSS_LANES if along in serial else cost)

@@ -1,8 +1,8 @@
 """Loops and branches. A carried value has one buffer, which the body updates in place."""
 
-from fxforms.compiler.library import LibraryKernel
+from fxforms.compiler.kernels.library import LibraryKernel
 from fxforms.compiler.loops import strides
-from fxforms.compiler.loops.ir import Buffer, Control, LibraryCall, Port, View
+from fxforms.compiler.loops.ir import Control, FlatBuffer, LibraryCall, Port, View
 from fxforms.compiler.loops.scope import Scope
 from fxforms.ir.program import Node, Program
 
@@ -29,10 +29,10 @@ def scan(scope: Scope, node: Node) -> None:
             continue
         if not strides.is_whole(view, atom.shape):
             view = scope.copied(view, atom.type)
-        ports.append(Port(Buffer(var.dtype, var.type.size, "port"), view.buffer, written=False))
+        ports.append(Port(FlatBuffer(var.dtype, var.type.size, "port"), view.buffer, written=False))
         items.append(strides.whole(ports[-1].inner, var.shape))
     inputs = [*map(scope.view, node.inputs[:first]), *states, *items]
-    inner = Scope(scope.shared, body, inputs, [state.buffer for state in states])
+    inner = Scope(scope.compilation, body, inputs, [state.buffer for state in states])
     for atom, outer in zip(body.outputs[count:], stacked, strict=True):
         ports.append(Port(inner.deliver(atom, "port"), outer, written=True))
     inner.assign(states, body.outputs[:count])
@@ -45,8 +45,8 @@ def while_loop(scope: Scope, node: Node) -> None:
     test, body, first = (node.params[name] for name in ("test", "body", "num_consts"))
     states = _states(scope, node, first, len(node.outputs))
     inputs = [*map(scope.view, node.inputs[:first]), *states]
-    testing = Scope(scope.shared, test, inputs)
-    inner = Scope(scope.shared, body, inputs, [state.buffer for state in states])
+    testing = Scope(scope.compilation, test, inputs)
+    inner = Scope(scope.compilation, body, inputs, [state.buffer for state in states])
     inner.assign(states, body.outputs)
     condition = testing.temporary(test.outputs[0].type)
     condition.buffer.kind = "port"
@@ -83,7 +83,9 @@ def cond(scope: Scope, node: Node) -> None:
     inputs = [states.get(i) or scope.view(atom) for i, atom in enumerate(node.inputs[1:])]
     step = Control("cond", [], condition=scope.view(node.inputs[0]))
     for branch in branches:
-        inner = Scope(scope.shared, branch, inputs, [state.buffer for state in states.values()])
+        inner = Scope(
+            scope.compilation, branch, inputs, [state.buffer for state in states.values()]
+        )
         for i, view in fresh.items():
             step.ports.append(Port(inner.deliver(branch.outputs[i], "port"), view.buffer, True))
         inner.assign(list(states.values()), [branch.outputs[i] for i in reused.values()])

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fxforms.compiler.llvm.checks import index_check
+from fxforms.compiler.kernels.checks import index_check
 from fxforms.compiler.loops import strides
 from fxforms.compiler.loops.ir import LibraryCall, Op, View
 from fxforms.compiler.loops.scope import Scope, load, store

@@ -5,19 +5,21 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fxforms.compiler.kernels.checks import all_true_check
 from fxforms.compiler.llvm import scalar_ops
-from fxforms.compiler.llvm.checks import all_true_check
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.loops import from_control, from_indexing, from_reductions, strides
-from fxforms.compiler.loops.ir import Buffer, LibraryCall, LoopProgram, NumpyCall, Op, View
-from fxforms.compiler.loops.native_ops import is_native_elementwise, library_kernel_for
-from fxforms.compiler.loops.scope import Scope, Shared, load, position_along, store
+from fxforms.compiler.loops.decomposition import is_native_elementwise, library_kernel_for
+from fxforms.compiler.loops.ir import FlatBuffer, LibraryCall, LoopProgram, NumpyCall, Op, View
+from fxforms.compiler.loops.scope import Compilation, Scope, load, position_along, store
 from fxforms.ir.program import Node, Program
 
 
 def lower_program(program: Program, target: Target) -> LoopProgram:
-    inputs = [strides.whole(Buffer(x.dtype, x.type.size, "input"), x.shape) for x in program.inputs]
-    scope = Scope(Shared(target, _lower_node), program, inputs)
+    inputs = [
+        strides.whole(FlatBuffer(x.dtype, x.type.size, "input"), x.shape) for x in program.inputs
+    ]
+    scope = Scope(Compilation(target, _lower_node), program, inputs)
     outputs = [scope.deliver(atom, "output") for atom in program.outputs]
     return LoopProgram([view.buffer for view in inputs], outputs, scope.steps)
 
@@ -48,9 +50,9 @@ def _has_native_types(node: Node) -> bool:
 
 def _library_call(scope: Scope, node: Node) -> bool:
     operands = [scope.view(atom) for atom in node.inputs]
-    found = library_kernel_for(node, scope.shared.target, [view.strides for view in operands])
+    found = library_kernel_for(node, scope.compilation.target, [view.strides for view in operands])
     if found is None:
-        found = library_kernel_for(node, scope.shared.target)
+        found = library_kernel_for(node, scope.compilation.target)
         if found is None:
             return False
         operands = [scope.contiguous(atom) for atom in node.inputs]

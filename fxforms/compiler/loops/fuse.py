@@ -8,8 +8,8 @@ import math
 from collections import defaultdict
 
 from fxforms.compiler.loops import strides
-from fxforms.compiler.loops.alignment import Loops, align
-from fxforms.compiler.loops.ir import Block, Buffer, Kernel, Nest, Step
+from fxforms.compiler.loops.ir import Block, BlockStep, FlatBuffer, Kernel, Nest
+from fxforms.compiler.loops.shared_axes import LoopGroup, match_loops
 
 _MAX_OPS = 800  # in one kernel
 _SIBLINGS = 2  # how many earlier readers of a buffer are tried as partners
@@ -18,9 +18,9 @@ _SIBLINGS = 2  # how many earlier readers of a buffer are tried as partners
 class _Group:
     """Steps that will run as one, at a time after all they need and before all they feed."""
 
-    def __init__(self, position: int, step: Step) -> None:
+    def __init__(self, position: int, step: BlockStep) -> None:
         self.members = {position: step}
-        self.loops = Loops(step) if isinstance(step, Nest) else None
+        self.loops = LoopGroup(step) if isinstance(step, Nest) else None
         self.time: float = position
         self.needs: set[_Group] = set()
         self.feeds: set[_Group] = set()
@@ -73,8 +73,8 @@ def fuse_rows(block: Block) -> Block:
 def _grouped(block: Block, whole: bool) -> list[_Group]:
     """Offer each nest to the groups that it depends on, then to those that read what it reads."""
     groups = []
-    writer: dict[Buffer, _Group] = {}
-    readers: defaultdict[Buffer, list[_Group]] = defaultdict(list)
+    writer: dict[FlatBuffer, _Group] = {}
+    readers: defaultdict[FlatBuffer, list[_Group]] = defaultdict(list)
     for position, step in enumerate(block):
         group = _Group(position, step)
         groups.append(group)
@@ -106,8 +106,8 @@ def _try_merge(a: _Group, b: _Group, whole: bool) -> None:
     large, small = a.loops, b.loops
     if large.op_count < small.op_count:
         a, b, large, small = b, a, small, large
-    if alignment := align(large, small, whole):
-        large.absorb(small, alignment)
+    if match := match_loops(large, small, whole):
+        large.absorb(small, match)
         a.absorb(b)
         times = (max(a.time, b.time), min(a.time, b.time), (after + before) / 2)
         a.time = next(time for time in times if after < time < before)

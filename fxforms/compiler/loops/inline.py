@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fxforms.compiler.loops import strides
 from fxforms.compiler.loops.costs import arithmetic_cost
-from fxforms.compiler.loops.ir import Block, Buffer, LoopProgram, Nest, Op, View
+from fxforms.compiler.loops.ir import Block, FlatBuffer, LoopProgram, Nest, Op, View
 
 _MAX_OPS = 400  # in one nest
 _MAX_COPIES = 8  # of one nest's ops
@@ -26,12 +26,12 @@ def inline_producers(program: LoopProgram) -> None:
     program.rewrite_blocks(lambda block: _inline(block, _producers(block, writers)))
 
 
-def _inline(block: Block, producers: dict[Buffer, Nest]) -> Block:
+def _inline(block: Block, producers: dict[FlatBuffer, Nest]) -> Block:
     """Goes from the last step to the first, so that every reader of a value is already final."""
     cheap = _cheap_to_recompute(producers)
-    readers: defaultdict[Buffer, list[_Reader]] = defaultdict(list)
-    in_memory: set[Buffer] = set()
-    next_write: dict[Buffer, int] = {}
+    readers: defaultdict[FlatBuffer, list[_Reader]] = defaultdict(list)
+    in_memory: set[FlatBuffer] = set()
+    next_write: dict[FlatBuffer, int] = {}
 
     def note_loads(position: int, nest: Nest, ops: list[Op]) -> None:
         for op in ops:
@@ -41,7 +41,7 @@ def _inline(block: Block, producers: dict[Buffer, Nest]) -> Block:
                 else:
                     readers[op.view.buffer].append(_Reader(position, nest, op))
 
-    def inline_everywhere(nest: Nest, result: Buffer) -> bool:
+    def inline_everywhere(nest: Nest, result: FlatBuffer) -> bool:
         uses = readers[result]
         distinct = {(use.nest, use.load.view) for use in uses}
         repeats = sum(reader.size for reader, _ in distinct) > nest.size
@@ -87,7 +87,7 @@ def _inline(block: Block, producers: dict[Buffer, Nest]) -> Block:
     return kept[::-1]
 
 
-def _producers(block: Block, writers: Counter[Buffer]) -> dict[Buffer, Nest]:
+def _producers(block: Block, writers: Counter[FlatBuffer]) -> dict[FlatBuffer, Nest]:
     """The temporaries that one elementwise nest fills, in order, and that nothing else writes."""
     producers = {}
     for step in block:
@@ -101,8 +101,8 @@ def _producers(block: Block, writers: Counter[Buffer]) -> dict[Buffer, Nest]:
     return producers
 
 
-def _cheap_to_recompute(producers: dict[Buffer, Nest]) -> set[Buffer]:
-    recipes: dict[Buffer, tuple[int, int]] = {}  # the arithmetic, and the bytes read
+def _cheap_to_recompute(producers: dict[FlatBuffer, Nest]) -> set[FlatBuffer]:
+    recipes: dict[FlatBuffer, tuple[int, int]] = {}  # the arithmetic, and the bytes read
     for result, nest in producers.items():
         if result.nbytes < _RECOMPUTED_BYTES:
             continue

@@ -10,22 +10,22 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fxforms.compiler.library import LibraryKernel
+from fxforms.compiler.kernels.library import LibraryKernel
 from fxforms.core.types import Array, DType, Shape
 from fxforms.ir.deferred import Deferred
 from fxforms.ir.program import Node
 
 # A port is a body's name for part of an outer buffer. A local is private to one run of a kernel.
-Kind: TypeAlias = Literal["input", "output", "constant", "temporary", "port", "local"]
+BufferKind: TypeAlias = Literal["input", "output", "constant", "temporary", "port", "local"]
 
 STREAMED = "streamed"
 
 
 @dataclass(eq=False, slots=True)
-class Buffer:
+class FlatBuffer:
     dtype: DType
     size: int
-    kind: Kind = "temporary"
+    kind: BufferKind = "temporary"
     value: Array | Deferred | None = None  # of a constant
 
     @property
@@ -36,7 +36,7 @@ class Buffer:
 class View(NamedTuple):
     """The element at `offset + sum(index * stride)`. Whatever holds the view has the shape."""
 
-    buffer: Buffer
+    buffer: FlatBuffer
     offset: int
     strides: Shape
 
@@ -132,11 +132,11 @@ class Nest:
         )
 
     @property
-    def reads(self) -> list[Buffer]:
+    def reads(self) -> list[FlatBuffer]:
         return [op.view.buffer for op in self.ops if op.view and op.name == "load"]
 
     @property
-    def writes(self) -> list[Buffer]:
+    def writes(self) -> list[FlatBuffer]:
         return [op.view.buffer for op in self.ops if op.view and op.writes]
 
 
@@ -165,11 +165,11 @@ class Kernel:
         return updates(self.nests, ("temporary", "port", "output"))
 
     @property
-    def reads(self) -> list[Buffer]:
+    def reads(self) -> list[FlatBuffer]:
         return [buffer for nest in self.nests for buffer in nest.reads]
 
     @property
-    def writes(self) -> list[Buffer]:
+    def writes(self) -> list[FlatBuffer]:
         return [buffer for nest in self.nests for buffer in nest.writes]
 
 
@@ -179,11 +179,11 @@ class _Call:
     results: list[View]
 
     @property
-    def reads(self) -> list[Buffer]:
+    def reads(self) -> list[FlatBuffer]:
         return [view.buffer for view in self.operands]
 
     @property
-    def writes(self) -> list[Buffer]:
+    def writes(self) -> list[FlatBuffer]:
         return [view.buffer for view in self.results]
 
 
@@ -204,8 +204,8 @@ class NumpyCall(_Call):
 class Port(NamedTuple):
     """At step `i` of a scan, `inner` is the `i`th part of `outer`. In a branch it is all of it."""
 
-    inner: Buffer
-    outer: Buffer
+    inner: FlatBuffer
+    outer: FlatBuffer
     written: bool
 
 
@@ -226,25 +226,25 @@ class Control:
     reverse: bool = False
 
     @property
-    def reads(self) -> list[Buffer]:
+    def reads(self) -> list[FlatBuffer]:
         inside = [buffer for block in self.blocks for step in block for buffer in step.reads]
         tested = [self.condition.buffer] if self.condition else []
         return [*tested, *(port.outer for port in self.ports if not port.written), *inside]
 
     @property
-    def writes(self) -> list[Buffer]:
+    def writes(self) -> list[FlatBuffer]:
         inside = [buffer for block in self.blocks for step in block for buffer in step.writes]
         return [*(port.outer for port in self.ports if port.written), *inside]
 
 
-Step: TypeAlias = Nest | Kernel | LibraryCall | NumpyCall | Control
-Block: TypeAlias = list[Step]
+BlockStep: TypeAlias = Nest | Kernel | LibraryCall | NumpyCall | Control
+Block: TypeAlias = list[BlockStep]
 
 
 @dataclass(eq=False)
 class LoopProgram:
-    inputs: list[Buffer]
-    outputs: list[Buffer]
+    inputs: list[FlatBuffer]
+    outputs: list[FlatBuffer]
     body: Block
 
     def loops(self) -> list[Control]:
@@ -263,7 +263,7 @@ class LoopProgram:
         self.body = visit(self.body)
 
 
-def updates(nests: Sequence[Nest], kinds: Sequence[Kind]) -> bool:
+def updates(nests: Sequence[Nest], kinds: Sequence[BufferKind]) -> bool:
     """Whether the nests read a buffer of these kinds in which they also replace values."""
     writes = Counter(buffer for nest in nests for buffer in nest.writes)
     for nest in nests:
@@ -276,7 +276,7 @@ def updates(nests: Sequence[Nest], kinds: Sequence[Kind]) -> bool:
     return False
 
 
-def walk(block: Block) -> Iterator[Step]:
+def walk(block: Block) -> Iterator[BlockStep]:
     """Every step of a block and of the blocks inside it."""
     for step in block:
         yield step

@@ -6,7 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from fxforms.compiler.loops.ir import Block, Buffer, Control, LibraryCall, LoopProgram, Step
+from fxforms.compiler.loops.ir import (
+    Block,
+    BlockStep,
+    Control,
+    FlatBuffer,
+    LibraryCall,
+    LoopProgram,
+)
 
 _ALIGNMENT = 64
 # A loop's small temporaries go on the stack, from where LLVM can move them into registers.
@@ -14,9 +21,9 @@ _SMALL_BYTES, _STACK_BYTES = 256, 16 * 1024
 
 
 class MemoryPlan(NamedTuple):
-    offsets: dict[Buffer | LibraryCall, int]  # of temporaries, and of a call's own scratch
+    offsets: dict[FlatBuffer | LibraryCall, int]  # of temporaries, and of a call's own scratch
     nbytes: int
-    on_stack: list[Buffer]  # the temporaries that have no offset
+    on_stack: list[FlatBuffer]  # the temporaries that have no offset
 
 
 class _Arena:
@@ -57,13 +64,13 @@ class _Arena:
 
 def plan_memory(program: LoopProgram) -> MemoryPlan:
     arena, on_stack = _Arena(), _small_in_loops(program)
-    ranges: dict[Buffer | LibraryCall, tuple[int, int]] = {}
+    ranges: dict[FlatBuffer | LibraryCall, tuple[int, int]] = {}
 
     def plan(block: Block) -> None:
         """A buffer is placed by the outermost block that names it, from first use to last."""
         own = {buffer for step in block for buffer in _named_by(step) if buffer not in ranges}
-        first: dict[Buffer, int] = {}
-        last: dict[Buffer, int] = {}
+        first: dict[FlatBuffer, int] = {}
+        last: dict[FlatBuffer, int] = {}
         for position, step in enumerate(block):
             for buffer in (*step.reads, *step.writes):
                 if buffer.kind == "temporary" and buffer in own and buffer not in on_stack:
@@ -87,21 +94,21 @@ def plan_memory(program: LoopProgram) -> MemoryPlan:
     return MemoryPlan(offsets, arena.peak, list(on_stack))
 
 
-def _small_in_loops(program: LoopProgram) -> dict[Buffer, None]:
+def _small_in_loops(program: LoopProgram) -> dict[FlatBuffer, None]:
     written = dict.fromkeys(buffer for loop in program.loops() for buffer in loop.writes)
     small = [b for b in written if b.kind == "temporary" and 0 < b.nbytes <= _SMALL_BYTES]
     tops = itertools.accumulate(b.nbytes + -b.nbytes % _ALIGNMENT for b in small)
     return {buffer: None for buffer, top in zip(small, tops, strict=True) if top <= _STACK_BYTES}
 
 
-def _named_by(step: Step) -> Iterable[Buffer]:
+def _named_by(step: BlockStep) -> Iterable[FlatBuffer]:
     if not isinstance(step, Control):
         return (*step.reads, *step.writes)
     tested = [step.condition.buffer] if step.condition else []
     return (*tested, *(port.outer for port in step.ports))
 
 
-def _by_position(positions: dict[Buffer, int]) -> defaultdict[int, list[Buffer]]:
+def _by_position(positions: dict[FlatBuffer, int]) -> defaultdict[int, list[FlatBuffer]]:
     buffers = defaultdict(list)
     for buffer, position in positions.items():
         buffers[position].append(buffer)

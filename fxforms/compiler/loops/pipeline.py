@@ -1,13 +1,13 @@
 """The passes from a program to scheduled kernels, in order."""
 
 from fxforms.compiler.llvm.target import Target
+from fxforms.compiler.loops.decomposition import decompose_unlowered
+from fxforms.compiler.loops.forwarding import forward_stores
 from fxforms.compiler.loops.from_program import lower_program
 from fxforms.compiler.loops.fuse import fuse_points, fuse_rows
 from fxforms.compiler.loops.inline import inline_producers
 from fxforms.compiler.loops.ir import LoopProgram
-from fxforms.compiler.loops.native_ops import decompose_unlowered
 from fxforms.compiler.loops.schedule import schedule
-from fxforms.compiler.loops.simplify import simplify
 from fxforms.compiler.rewrites import optimize
 from fxforms.ir.program import Program
 
@@ -16,7 +16,7 @@ def to_loops(program: Program, target: Target) -> LoopProgram:
     loops = lower_program(decompose_unlowered(optimize(program), target), target)
     inline_producers(loops)
     loops.rewrite_blocks(fuse_points)
-    simplify(loops)
+    forward_stores(loops)
     loops.rewrite_blocks(fuse_rows)
     schedule(loops, target)
     return loops

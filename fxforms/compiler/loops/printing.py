@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from fxforms.compiler.loops import costs
 from fxforms.compiler.loops.ir import (
     Block,
-    Buffer,
     Control,
+    FlatBuffer,
     Kernel,
     LibraryCall,
     LoopProgram,
@@ -57,7 +57,7 @@ def _indented(lines: Iterator[str] | list[str], depth: int = 1) -> list[str]:
 
 class _Printer:
     def __init__(self) -> None:
-        self._names: dict[Buffer, str] = {}
+        self._names: dict[FlatBuffer, str] = {}
         self._counts: Counter[str] = Counter()
         self._values: dict[Op, str] = {}
 
@@ -65,7 +65,7 @@ class _Printer:
         self._counts[prefix] += 1
         return f"{prefix}{self._counts[prefix] - 1}"
 
-    def name(self, buffer: Buffer) -> str:
+    def name(self, buffer: FlatBuffer) -> str:
         if buffer not in self._names:
             self._names[buffer] = self._fresh(_PREFIXES[buffer.kind])
         return self._names[buffer]

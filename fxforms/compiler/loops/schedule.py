@@ -12,8 +12,8 @@ from fxforms.compiler.loops import chunks, costs, strides
 from fxforms.compiler.loops.ir import (
     STREAMED,
     Block,
-    Buffer,
     Control,
+    FlatBuffer,
     Kernel,
     LoopProgram,
     Nest,
@@ -29,7 +29,7 @@ _WIDE_ROW = 16  # results of one reduction down columns, from which it is better
 
 
 def schedule(program: LoopProgram, target: Target) -> None:
-    users: Counter[Buffer] = Counter()
+    users: Counter[FlatBuffer] = Counter()
     for step in walk(program.body):
         if isinstance(step, Control):
             users.update(port.outer for port in step.ports)
@@ -94,7 +94,7 @@ def _order_lone_nest(nest: Nest, weight: list[int]) -> int:
     return len(nest.shape) - len(nest.serial)
 
 
-def _localise(kernel: Kernel, private: list[Buffer]) -> None:
+def _localise(kernel: Kernel, private: list[FlatBuffer]) -> None:
     """Shrink each temporary that only this kernel uses to what one of its outer points needs."""
     rank, room = kernel.rank, LOCAL_BYTES
     accesses = [(nest, op, view) for nest in kernel.nests for op, view in nest.accesses()]
@@ -107,7 +107,7 @@ def _localise(kernel: Kernel, private: list[Buffer]) -> None:
         alike = len({view.strides[:rank] for _, _, view in own}) == 1
         if buffer.kind != "temporary" or not (by_point and alike and rank):
             continue
-        local = Buffer(buffer.dtype, 0, "local")
+        local = FlatBuffer(buffer.dtype, 0, "local")
         views = [_without_digits(view, kernel.shape, local) for _, _, view in own]
         pairs = list(zip(own, views, strict=True))
         local.size = 1 + max(
@@ -119,7 +119,7 @@ def _localise(kernel: Kernel, private: list[Buffer]) -> None:
                 op.view = view
 
 
-def _without_digits(view: View, shape: tuple[int, ...], local: Buffer) -> View:
+def _without_digits(view: View, shape: tuple[int, ...], local: FlatBuffer) -> View:
     digits = sorted(zip(view.strides, shape, strict=False), reverse=True)
 
     def squeeze(position: int) -> int:

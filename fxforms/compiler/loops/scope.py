@@ -10,7 +10,7 @@ import numpy as np
 from fxforms.compiler.llvm import scalar_ops
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.loops import strides
-from fxforms.compiler.loops.ir import Block, Buffer, Element, Kind, Nest, Op, View
+from fxforms.compiler.loops.ir import Block, BufferKind, Element, FlatBuffer, Nest, Op, View
 from fxforms.core.types import ArrayType, Shape
 from fxforms.ir.deferred import Deferred
 from fxforms.ir.program import Atom, Const, Node, Program, Var, atom_key
@@ -19,27 +19,31 @@ _PLACED_BYTES = 1024  # a smaller part costs little to copy, and may be able to 
 
 
 @dataclass
-class Shared:
+class Compilation:
     """What all the scopes of one compilation have in common."""
 
     target: Target
     lower_node: Callable[["Scope", Node], None]
-    constants: dict[Hashable, Buffer] = field(default_factory=dict)
+    constants: dict[Hashable, FlatBuffer] = field(default_factory=dict)
 
 
 class Scope:
     """Each value is a view of a buffer. A buffer is overwritten only once its values are dead."""
 
     def __init__(
-        self, shared: Shared, program: Program, inputs: Sequence[View], owned: Sequence[Buffer] = ()
+        self,
+        compilation: Compilation,
+        program: Program,
+        inputs: Sequence[View],
+        owned: Sequence[FlatBuffer] = (),
     ) -> None:
         """Lower `program`, which may overwrite the buffers in `owned`."""
-        self.shared = shared
+        self.compilation = compilation
         self.steps: Block = []
         self.checked: dict[Hashable, View] = {}  # indices already found to be in range
         self._views: dict[Var, View] = {}
-        self._viewers: defaultdict[Buffer, list[Var]] = defaultdict(list)
-        self._made: set[Buffer] = set()
+        self._viewers: defaultdict[FlatBuffer, list[Var]] = defaultdict(list)
+        self._made: set[FlatBuffer] = set()
         self._lent = set(owned)
         self._last_use = {atom: i for i, node in enumerate(program.nodes) for atom in node.inputs}
         self._last_use.update(dict.fromkeys(program.outputs, len(program.nodes)))
@@ -48,15 +52,15 @@ class Scope:
         for var, view in zip(program.inputs, inputs, strict=True):
             self.bind(var, view)
         for self._position, node in enumerate(program.nodes):
-            shared.lower_node(self, node)
+            compilation.lower_node(self, node)
 
     def view(self, atom: Atom) -> View:
         if not isinstance(atom, Const):
             return self._views[atom]
-        key, constants = atom_key(atom), self.shared.constants
+        key, constants = atom_key(atom), self.compilation.constants
         if key not in constants:
             value = atom if isinstance(atom, Deferred) else np.asarray(atom.value, order="C")
-            constants[key] = Buffer(atom.dtype, atom.type.size, "constant", value)
+            constants[key] = FlatBuffer(atom.dtype, atom.type.size, "constant", value)
         return strides.whole(constants[key], atom.shape)
 
     def bind(self, var: Var, view: View) -> View:
@@ -65,7 +69,7 @@ class Scope:
         return view
 
     def temporary(self, type: ArrayType) -> View:
-        buffer = Buffer(type.dtype, type.size)
+        buffer = FlatBuffer(type.dtype, type.size)
         self._made.add(buffer)
         return strides.whole(buffer, type.shape)
 
@@ -125,7 +129,7 @@ class Scope:
                 return view
         return self.copied(view, atom.type)
 
-    def deliver(self, atom: Atom, kind: Kind) -> Buffer:
+    def deliver(self, atom: Atom, kind: BufferKind) -> FlatBuffer:
         """A buffer that holds just this output, for the caller to place: its own, if possible."""
         view = self.view(atom)
         own = view.buffer in self._made and view.buffer.kind == "temporary"
@@ -198,4 +202,4 @@ def position_along(axis: int, ndim: int) -> Op:
 
 
 # Stands for the integers in order, and is never read.
-_POSITIONS = Buffer(np.dtype(np.intp), 0, "constant")
+_POSITIONS = FlatBuffer(np.dtype(np.intp), 0, "constant")

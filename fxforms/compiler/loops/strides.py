@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 
-from fxforms.compiler.loops.ir import Buffer, Nest, View
+from fxforms.compiler.loops.ir import FlatBuffer, Nest, View
 from fxforms.core.types import Shape
 
 Splits = Sequence[Shape]  # for each axis, the sizes of the axes that replace it, outermost first
@@ -16,7 +16,7 @@ def c_strides(shape: Shape) -> Shape:
     return tuple(math.prod(shape[i + 1 :]) if n > 1 else 0 for i, n in enumerate(shape))
 
 
-def whole(buffer: Buffer, shape: Shape) -> View:
+def whole(buffer: FlatBuffer, shape: Shape) -> View:
     return View(buffer, 0, c_strides(shape))
 
 

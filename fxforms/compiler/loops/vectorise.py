@@ -4,14 +4,14 @@ import math
 from typing import NamedTuple
 
 from fxforms.compiler.llvm.target import Target
-from fxforms.compiler.loops import chunks, costs, staging, strides
+from fxforms.compiler.loops import chunks, costs, row_transposition, strides
 from fxforms.compiler.loops.ir import Kernel, Nest, Op
 
 LOCAL_BYTES = 128 * 1024  # for one kernel, in each thread
 _LIGHT_BODY = 16  # a cost up to which a loop gains from vectors of several registers
 _RUNNING_REGISTERS = 4  # enough independent reductions to hide the latency of each
 _BYTES_PER_COST = 12  # how much memory moves in the time of one addition
-_WORTH_STAGING = 4000  # a saving that repays the time to compile the copies
+_WORTH_TRANSPOSING = 4000  # a saving that repays the time to compile the copies
 
 
 class _AcrossRows(NamedTuple):
@@ -19,7 +19,7 @@ class _AcrossRows(NamedTuple):
 
     cost: int
     axis: int
-    staged: list[staging.Row]
+    transposed: list[row_transposition.TransposableRow]
 
 
 def vectorise(kernel: Kernel, target: Target, repeats: int) -> None:
@@ -36,7 +36,7 @@ def vectorise(kernel: Kernel, target: Target, repeats: int) -> None:
     # A last, shorter vector of rows would have to repeat some updates.
     if width > 1 and _has_room(kernel, width) and not (kernel.spans_rows and kernel.updates):
         for axis in reversed(range(rank)):
-            option = _across_rows(kernel, changes, axis, width, _WORTH_STAGING // repeats)
+            option = _across_rows(kernel, changes, axis, width, _WORTH_TRANSPOSING // repeats)
             if option.cost < kernel.work:
                 best, kernel.work = option, option.cost
     moved = {view.buffer: (view, nest) for nest in nests for _, view in nest.accesses()}
@@ -46,10 +46,10 @@ def vectorise(kernel: Kernel, target: Target, repeats: int) -> None:
         for nest in nests:
             _set_vectors([nest], own[nest][0], widths[nest], widen=True)
         return
-    if best.staged:
+    if best.transposed:
         kernel.rank = nests[0].shared = best.axis + 1
-    for row in best.staged:
-        staging.stage(kernel, row)
+    for row in best.transposed:
+        row_transposition.transpose_row(kernel, row)
     _set_vectors(nests, best.axis, width, _has_room(kernel, 4 * width) and not kernel.spans_rows)
 
 
@@ -88,12 +88,12 @@ def _across_rows(
 ) -> _AcrossRows:
     rank, nests, shape = kernel.rank, kernel.nests, kernel.shape
     plain = {nest: costs.nest_cost(nest, rank, changes[nest], axis, width) for nest in nests}
-    total, staged = sum(plain.values()), []
+    total, transposed = sum(plain.values()), []
     # A nest alone may keep to itself the shared axes that follow.
     if total > least_saving and (axis == rank - 1 or len(nests) == 1) and not nests[0].is_ordered:
         room = LOCAL_BYTES // width - _local_bytes(kernel)
         vectors = math.prod(shape[:axis]) * -(-shape[axis] // width)
-        for row in staging.find_rows(nests, axis + 1):
+        for row in row_transposition.find_rows(nests, axis + 1):
             saving = -vectors * row.cost + sum(
                 plain[nest]
                 - costs.nest_cost(nest, rank, changes[nest], axis, width, row.start.buffer)
@@ -101,8 +101,8 @@ def _across_rows(
             )
             if saving > least_saving and row.nbytes <= room:
                 total, room = total - saving, room - row.nbytes
-                staged.append(row)
-    return _AcrossRows(total, axis, staged)
+                transposed.append(row)
+    return _AcrossRows(total, axis, transposed)
 
 
 def _set_vectors(nests: list[Nest], axis: int | None, width: int, widen: bool) -> None:

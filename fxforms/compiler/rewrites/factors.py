@@ -13,7 +13,7 @@ class Factor(NamedTuple):
     labels: str
 
 
-class Product(NamedTuple):
+class FactoredProduct(NamedTuple):
     """An array seen as a contraction, which is then multiplied or divided by each weight in turn.
 
     Each of its axes is a run of labels, merged by a reshape.
@@ -55,7 +55,7 @@ def aligned(r: Rewriter, factor: Factor, labels: str) -> Atom:
     return r.reshape(ordered, [sizes.get(label, 1) for label in labels])
 
 
-def carrier(product: Product, weight: Factor) -> Factor | None:
+def carrier(product: FactoredProduct, weight: Factor) -> Factor | None:
     """The smaller factor that has all of the weight's axes."""
     fitting = [f for f in (product.x, product.y) if not without(weight.labels, f.labels)]
     return min(fitting, key=lambda factor: factor.value.type.size, default=None)

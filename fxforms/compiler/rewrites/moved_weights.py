@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fxforms import ops
-from fxforms.compiler.rewrites.factors import Factor, Product, aligned, carrier, without
+from fxforms.compiler.rewrites.factors import Factor, FactoredProduct, aligned, carrier, without
 from fxforms.compiler.rewrites.overflow_guards import everywhere, redone_unless
 from fxforms.control.scan import scan
 from fxforms.core.primitive import Primitive
@@ -17,7 +17,7 @@ from fxforms.ir.rewriter import Rewriter
 from fxforms.program_transforms.retrace import program_of
 
 _FLOAT64 = np.dtype(np.float64)
-_Total = Callable[[Rewriter, Product, str], Atom | None]
+_Total = Callable[[Rewriter, FactoredProduct, str], Atom | None]
 
 
 def _loses_nothing(r: Rewriter, op: Primitive, old: Atom, weight: Atom, new: Atom) -> Atom:
@@ -35,7 +35,7 @@ def _loses_nothing(r: Rewriter, op: Primitive, old: Atom, weight: Atom, new: Ato
 
 
 def with_weights_on_factors(
-    r: Rewriter, product: Product, kept: str, total_of: _Total, squared: bool = False
+    r: Rewriter, product: FactoredProduct, kept: str, total_of: _Total, squared: bool = False
 ) -> Atom | None:
     """The sum of a weighted product, or of its squares, with each weight moved onto a factor.
 
@@ -68,7 +68,7 @@ def with_weights_on_factors(
 
 
 def _sum_slice_by_slice(
-    r: Rewriter, product: Product, kept: str, squared: bool
+    r: Rewriter, product: FactoredProduct, kept: str, squared: bool
 ) -> tuple[list[Atom], Callable[[list[Value]], Value]]:
     """Operands, and a function of them that gives the sum as it was written, in float64.
 

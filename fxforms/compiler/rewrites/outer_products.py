@@ -13,7 +13,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fxforms import ops
-from fxforms.compiler.rewrites.factors import Factor, Product, aligned, carrier, only, without
+from fxforms.compiler.rewrites.factors import (
+    Factor,
+    FactoredProduct,
+    aligned,
+    carrier,
+    only,
+    without,
+)
 from fxforms.compiler.rewrites.moved_weights import with_weights_on_factors
 from fxforms.compiler.rewrites.overflow_guards import REGROUPED_LABELS
 from fxforms.core.primitive import Primitive
@@ -53,7 +60,7 @@ def _factor(r: Rewriter, value: Atom, axes: Sequence[str], sizes: dict[str, int]
     return Factor(r.reshape(value, [sizes[label] for label in labels]), labels)
 
 
-def _seed_product(r: Rewriter, node: Node) -> Product:
+def _seed_product(r: Rewriter, node: Node) -> FactoredProduct:
     if node.primitive is ops.contract:
         *operands, out = ops.parse_subscripts(node.params["subscripts"])
     else:
@@ -63,10 +70,10 @@ def _seed_product(r: Rewriter, node: Node) -> Product:
     if node.primitive is ops.contract:
         sizes |= dict(zip(operands[0], node.inputs[0].shape, strict=True))
     x, y = (_factor(r, *pair, sizes) for pair in zip(node.inputs, operands, strict=True))
-    return Product(x, y, [label * (sizes[label] != 1) for label in out])
+    return FactoredProduct(x, y, [label * (sizes[label] != 1) for label in out])
 
 
-def _regrouped(product: Product, shape: Sequence[int]) -> Product | None:
+def _regrouped(product: FactoredProduct, shape: Sequence[int]) -> FactoredProduct | None:
     """The product reshaped, unless that cuts a label in two."""
     labels, sizes, axes = iter("".join(product.axes)), product.sizes, []
     for size in shape:
@@ -79,13 +86,13 @@ def _regrouped(product: Product, shape: Sequence[int]) -> Product | None:
     return product._replace(axes=axes)
 
 
-def _scaled(product: Product, op: Primitive, weight: Factor) -> Product | None:
+def _scaled(product: FactoredProduct, op: Primitive, weight: Factor) -> FactoredProduct | None:
     """The product with one more weight, if one of its factors could take that."""
     weights = (*product.weights, (op, weight))
     return product._replace(weights=weights) if carrier(product, weight) else None
 
 
-def _masked(r: Rewriter, node: Node, steps: int) -> Product | None:
+def _masked(r: Rewriter, node: Node, steps: int) -> FactoredProduct | None:
     """`where(mask, product, 0)`. Both factors are masked, since either may be infinite or NaN."""
     condition, source, other = node.inputs
     if r.uniform(other) != 0 or source.type != node.outputs[0].type:
@@ -103,7 +110,7 @@ def _masked(r: Rewriter, node: Node, steps: int) -> Product | None:
     return product._replace(x=x, y=y)
 
 
-def _as_product(r: Rewriter, atom: Atom, steps: int = _MOST_STEPS_BACK) -> Product | None:
+def _as_product(r: Rewriter, atom: Atom, steps: int = _MOST_STEPS_BACK) -> FactoredProduct | None:
     node = r.source(
         atom, ops.contract, ops.multiply, ops.divide, ops.where, ops.reshape, ops.transpose
     )
@@ -115,7 +122,7 @@ def _as_product(r: Rewriter, atom: Atom, steps: int = _MOST_STEPS_BACK) -> Produ
     return product if worthwhile else None
 
 
-def _look_behind(r: Rewriter, node: Node, steps: int) -> Product | None:
+def _look_behind(r: Rewriter, node: Node, steps: int) -> FactoredProduct | None:
     if node.primitive is ops.contract:
         return None
     if node.primitive is ops.where:
@@ -135,12 +142,12 @@ def _look_behind(r: Rewriter, node: Node, steps: int) -> Product | None:
     return _scaled(product, node.primitive, _factor(r, rest[0], product.axes, product.sizes))
 
 
-def _contracted(r: Rewriter, product: Product, kept: str) -> Atom:
+def _contracted(r: Rewriter, product: FactoredProduct, kept: str) -> Atom:
     x, y = product.x, product.y
     return r.contract(x.value, y.value, x.labels, y.labels, kept)
 
 
-def _sum_over(r: Rewriter, product: Product, kept: str) -> Atom | None:
+def _sum_over(r: Rewriter, product: FactoredProduct, kept: str) -> Atom | None:
     """The product summed over its other labels, as one contraction, if both factors have them.
 
     Summing one factor first would give an infinity where the plain sum gives NaN.
@@ -216,7 +223,7 @@ def _squares(r: Rewriter, factor: Factor, kept: str) -> _Squares:
     return _Squares(reduced(ops.reduce_sum, r.emit(ops.square, x)), largest(kept), has_zero)
 
 
-def _squared_norm(r: Rewriter, product: Product, kept: str) -> Atom | None:
+def _squared_norm(r: Rewriter, product: FactoredProduct, kept: str) -> Atom | None:
     """The sum of an outer product's squares over its other labels, in float64."""
     if product.weights:
         if not without("".join(product.axes), kept):
@@ -227,7 +234,7 @@ def _squared_norm(r: Rewriter, product: Product, kept: str) -> Atom | None:
         if product.x.value.dtype == _FLOAT64:
             return None  # there is no wider type to keep the squares from overflowing
         x, y = (Factor(r.emit(ops.square, r.cast(v, _FLOAT64)), c) for v, c in product[:2])
-        return _sum_over(r, Product(x, y, product.axes), kept)
+        return _sum_over(r, FactoredProduct(x, y, product.axes), kept)
     a, b = (_squares(r, factor, shared + kept) for factor in (product.x, product.y))
     scale = r.emit(ops.square, r.emit(ops.multiply, a.scale, b.scale))
     totals = r.emit(ops.multiply, a.total, b.total)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from fxforms.compiler.llvm.builder import Module
+from fxforms.compiler.llvm.builder import LlvmModule
 from fxforms.compiler.llvm.target import Target, host_target
 from fxforms.compiler.runtime.symbols import undefined_symbols
 from fxforms.core import forking
@@ -66,7 +66,7 @@ def _run_passes(parsed: Any, machine: Any) -> None:
 
 
 @contextlib.contextmanager
-def _prepared(module: Module, optimize: bool) -> Iterator[tuple[Any, Any]]:
+def _prepared(module: LlvmModule, optimize: bool) -> Iterator[tuple[Any, Any]]:
     """A target machine and the parsed module. A context of its own takes its constants with it."""
     llvm = _llvm()
     flags = "" if module.target.is_arm else _NO_STUBS
@@ -87,20 +87,20 @@ def _prepared(module: Module, optimize: bool) -> Iterator[tuple[Any, Any]]:
 
 
 @uninterrupted
-def object_code(module: Module, optimize: bool = True) -> bytes:
+def object_code(module: LlvmModule, optimize: bool = True) -> bytes:
     """An object file for the module's target, which need not be this machine."""
     with _prepared(module, optimize) as (machine, parsed):
         return bytes(machine.emit_object(parsed))
 
 
-def runnable_code(module: Module) -> bytes:
+def runnable_code(module: LlvmModule) -> bytes:
     if not module.target.runs_here:
         raise ValueError(f"code for {module.target} cannot run on this machine.")
     return object_code(module)
 
 
 @uninterrupted
-def assembly(module: Module) -> str:
+def assembly(module: LlvmModule) -> str:
     with _prepared(module, optimize=True) as (machine, parsed):
         return str(machine.emit_assembly(parsed))
 
@@ -111,7 +111,7 @@ def provide(name: str, address: int) -> None:
     _llvm().add_symbol(name, address)
 
 
-class Library:
+class LoadedCode:
     """Loaded machine code. It is freed with this object, so hold that while the code may run."""
 
     @uninterrupted
@@ -155,5 +155,5 @@ def _to_c(value: Any) -> Any:
     return ctypes.c_double(value) if isinstance(value, float) else ctypes.c_int64(value)
 
 
-def load(module: Module) -> Library:
-    return Library(runnable_code(module))
+def load(module: LlvmModule) -> LoadedCode:
+    return LoadedCode(runnable_code(module))

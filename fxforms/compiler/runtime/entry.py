@@ -1,15 +1,16 @@
 """The Python builtin through which all compiled code is called.
 
-There is one native function, compiled once. What differs between programs is in a `Plan`, which
+There is one native function, compiled once. What differs between programs is in a `CallPlan`, which
 the builtin holds as its `self`.
 """
 
 import ctypes
 import importlib
 
-from fxforms.compiler.llvm.builder import Function, Module, Reg, i64, literal
+from fxforms.compiler.llvm.builder import Function, LlvmModule, Reg, i64, literal
 from fxforms.compiler.runtime.patterns import ARRAY_DATA, Pattern, child_pattern, define_match
-from fxforms.compiler.runtime.records import (
+from fxforms.compiler.runtime.services import call_with_integers
+from fxforms.compiler.runtime.structs import (
     NULL,
     Context,
     at,
@@ -19,7 +20,6 @@ from fxforms.compiler.runtime.records import (
     word,
     write,
 )
-from fxforms.compiler.runtime.services import call_with_integers
 from fxforms.core.buffers import ALIGNMENT
 
 ENTRY = "fxforms_entry"
@@ -39,7 +39,7 @@ class Allocation(ctypes.Structure):
     )
 
 
-class Plan(ctypes.Structure):
+class CallPlan(ctypes.Structure):
     """Inputs, then allocations, each fill one slot. The outputs are the first allocations.
 
     Scratch that is large is one more allocation. Otherwise it is the end of the call's frame.
@@ -61,7 +61,7 @@ class Plan(ctypes.Structure):
         ("is_scalar", ctypes.POINTER(ctypes.c_int64)),  # for each output
         ("finish", ctypes.py_object),  # null, or applied to the tuple of outputs
         ("run_callback", ctypes.py_object),
-        ("raise_recorded", ctypes.py_object),
+        ("raise_failure", ctypes.py_object),
         ("copy", ctypes.py_object),  # makes an argument C-contiguous and aligned
         ("array_type", ctypes.py_object),
         ("mismatch", ctypes.py_object),
@@ -81,7 +81,7 @@ def method_definition(address: int) -> MethodDef:
     return MethodDef(b"compiled", address, _METH_FASTCALL, None)
 
 
-def new_builtin(definition: MethodDef, plan: Plan, referents: object) -> object:
+def new_builtin(definition: MethodDef, plan: CallPlan, referents: object) -> object:
     """A function that runs the plan. It keeps `referents` alive, but not `definition`."""
     pointer, python = ctypes.c_void_p, ctypes.py_object
     new = ctypes.PYFUNCTYPE(python, pointer, python, pointer)(
@@ -100,16 +100,16 @@ def numpy_functions() -> dict[str, int]:
     return {name: table[position] for name, position in _NUMPY_FUNCTIONS.items()}
 
 
-def define_entry(module: Module) -> None:
+def define_entry(module: LlvmModule) -> None:
     """`PyObject *ENTRY(self, args, nargs)`, which owns the call's frame and what is in it."""
     call = _define_call(module)
     f = module.function(ENTRY, "ptr", ["ptr", "ptr", "i64"], "external")
     holder, args, count = f.args
     plan = f.call("PyLong_AsVoidPtr", [f.call("PyTuple_GetItem", [holder, i64(0)], "ptr")], "ptr")
-    slots = read(f, plan, Plan.slots)
-    words = f.binary("add", f.binary("mul", slots, 2), read(f, plan, Plan.constant_count))
+    slots = read(f, plan, CallPlan.slots)
+    words = f.binary("add", f.binary("mul", slots, 2), read(f, plan, CallPlan.constant_count))
     tables = f.binary("add", f.binary("mul", words, 8), ALIGNMENT)
-    size = f.binary("add", tables, read(f, plan, Plan.small_scratch_bytes))
+    size = f.binary("add", tables, read(f, plan, CallPlan.small_scratch_bytes))
     objects = f.call("malloc", [size], "ptr")
     with f.when(_is_null(f, objects)):
         f.call("PyErr_NoMemory", [], "ptr")
@@ -132,7 +132,7 @@ def _is_set(f: Function, base: Reg, field: object) -> Reg:
     return f.compare("icmp ne", read(f, base, field), 0)
 
 
-def _define_call(module: Module) -> Function:
+def _define_call(module: LlvmModule) -> Function:
     match, allocate = define_match(module), _define_allocate(module)
     run, results = _define_run(module), _define_results(module)
     f = module.function("call", "ptr", ["ptr", "ptr", "i64", "ptr", "ptr", "ptr"])
@@ -146,7 +146,7 @@ def _define_call(module: Module) -> Function:
         write(f, word(f, objects, slot), 0, array)
         write(f, word(f, buffers, slot), 0, read(f, array, ARRAY_DATA, "ptr"))
 
-    arguments = read(f, plan, Plan.arguments, "ptr")
+    arguments = read(f, plan, CallPlan.arguments, "ptr")
     give_up_unless(f.compare("icmp eq", count, read(f, arguments, Pattern.length)))
     with f.loop(0, count) as (position, _):
         value = read(f, word(f, args, position), type="ptr")
@@ -154,23 +154,23 @@ def _define_call(module: Module) -> Function:
             f.call(match, [child_pattern(f, arguments, position), value, buffers, objects])
         )
 
-    inputs, slots = read(f, plan, Plan.inputs), read(f, plan, Plan.slots)
+    inputs, slots = read(f, plan, CallPlan.inputs), read(f, plan, CallPlan.slots)
     with (
         f.loop(0, inputs) as (slot, _),
         f.when(_is_null(f, read(f, word(f, buffers, slot), type="ptr"))),
     ):
         original = read(f, word(f, objects, slot), type="ptr")
-        copy = f.call("PyObject_CallOneArg", [read(f, plan, Plan.copy, "ptr"), original], "ptr")
+        copy = f.call("PyObject_CallOneArg", [read(f, plan, CallPlan.copy, "ptr"), original], "ptr")
         keep(slot, copy)
         f.call("Py_DecRef", [original])
     with f.loop(inputs, slots) as (slot, _):
         keep(slot, f.call(allocate, [plan, f.binary("sub", slot, inputs)]))
-    end = f.binary("add", inputs, read(f, plan, Plan.outputs))
+    end = f.binary("add", inputs, read(f, plan, CallPlan.outputs))
     constants = word(f, buffers, end)
     large_scratch = read(f, constants, type="ptr")  # before the constants take its place
     scratch = f.select(f.compare("icmp sgt", slots, end), large_scratch, small_scratch)
-    size = f.binary("mul", read(f, plan, Plan.constant_count), 8)
-    f.call("memcpy", [constants, read(f, plan, Plan.constants, "ptr"), size], "ptr")
+    size = f.binary("mul", read(f, plan, CallPlan.constant_count), 8)
+    f.call("memcpy", [constants, read(f, plan, CallPlan.constants, "ptr"), size], "ptr")
 
     return_if(f, f.call(run, [plan, buffers, scratch]), NULL)
     # Else the next Python code is a pooled buffer's finaliser, which would swallow Ctrl-C.
@@ -179,17 +179,17 @@ def _define_call(module: Module) -> Function:
 
     f.start_block("mismatch")
     return_if(f, f.compare("icmp ne", f.call("PyErr_Occurred", [], "ptr"), NULL), NULL)
-    mismatch = read(f, plan, Plan.mismatch, "ptr")
+    mismatch = read(f, plan, CallPlan.mismatch, "ptr")
     f.call("Py_IncRef", [mismatch])
     f.do(f"ret {mismatch}")
     return f
 
 
-def _define_allocate(module: Module) -> Function:
+def _define_allocate(module: LlvmModule) -> Function:
     f = module.function("allocate", "ptr", ["ptr", "i64"])
     plan, position = f.args
     offset = f.binary("mul", position, ctypes.sizeof(Allocation))
-    allocation = at(f, read(f, plan, Plan.allocations, "ptr"), offset)
+    allocation = at(f, read(f, plan, CallPlan.allocations, "ptr"), offset)
     make = read(f, allocation, Allocation.make, "ptr")
     f.do(f"br {_is_null(f, make)}, label %small, label %large")
     f.start_block("large")
@@ -197,7 +197,7 @@ def _define_allocate(module: Module) -> Function:
     f.start_block("small")
     dtype = read(f, allocation, Allocation.dtype, "ptr")
     f.call("Py_IncRef", [dtype])  # NumPy takes this reference
-    cls = read(f, plan, Plan.array_type, "ptr")
+    cls = read(f, plan, CallPlan.array_type, "ptr")
     ndim = f.convert("trunc", read(f, allocation, Allocation.ndim), "i32")
     shape = read(f, allocation, Allocation.shape, "ptr")
     operands = [cls, dtype, ndim, shape, NULL, NULL, literal("i32", 0), NULL]
@@ -205,7 +205,7 @@ def _define_allocate(module: Module) -> Function:
     return f
 
 
-def _define_run(module: Module) -> Function:
+def _define_run(module: LlvmModule) -> Function:
     """Run `main`. Gives whether it failed, in which case Python's exception is set."""
     f = module.function("run", "i1", ["ptr", "ptr", "ptr"])
     plan, buffers, scratch = f.args
@@ -213,11 +213,14 @@ def _define_run(module: Module) -> Function:
     context, thread_state = f.stack_slot(layout, align=8), f.stack_slot("ptr", align=8)
     for offset in range(0, ctypes.sizeof(Context), 8):
         write(f, context, offset, 0)
-    write(f, context, Context.worker_scratch, at(f, scratch, read(f, plan, Plan.worker_offset)))
-    write(f, context, Context.worker_bytes, read(f, plan, Plan.worker_bytes))
-    write(f, context, Context.run_callback, read(f, plan, Plan.run_callback, "ptr"))
+    write(f, context, Context.worker_scratch, at(f, scratch, read(f, plan, CallPlan.worker_offset)))
+    write(f, context, Context.worker_bytes, read(f, plan, CallPlan.worker_bytes))
+    write(f, context, Context.run_callback, read(f, plan, CallPlan.run_callback, "ptr"))
 
-    main, releases_gil = read(f, plan, Plan.main, "ptr"), _is_set(f, plan, Plan.releases_gil)
+    main, releases_gil = (
+        read(f, plan, CallPlan.main, "ptr"),
+        _is_set(f, plan, CallPlan.releases_gil),
+    )
     with f.when(releases_gil):
         write(f, thread_state, 0, f.call("PyEval_SaveThread", [], "ptr"))
     status = f.op("i32", f"call i32 {main.name}({buffers}, {scratch}, {context})")
@@ -229,22 +232,22 @@ def _define_run(module: Module) -> Function:
         exception = [read(f, context, Context.exception.offset + n, "ptr") for n in (0, 8, 16)]
         f.call("PyErr_Restore", exception)
         with f.when(_is_null(f, exception[0])):
-            raise_recorded = read(f, plan, Plan.raise_recorded, "ptr")
-            call_with_integers(f, raise_recorded, [f.convert("ptrtoint", context, "i64")])
+            raise_failure = read(f, plan, CallPlan.raise_failure, "ptr")
+            call_with_integers(f, raise_failure, [f.convert("ptrtoint", context, "i64")])
     f.do(f"ret {failed}")
     return f
 
 
-def _define_results(module: Module) -> Function:
+def _define_results(module: LlvmModule) -> Function:
     """Move the outputs from the frame to a tuple, and finish that."""
     f = module.function("results", "ptr", ["ptr", "ptr"])
     plan, outputs = f.args
-    count = read(f, plan, Plan.outputs)
+    count = read(f, plan, CallPlan.outputs)
     results = f.call("PyTuple_New", [count], "ptr")
     return_if(f, _is_null(f, results), NULL)
     with f.loop(0, count) as (position, _):
         place = word(f, outputs, position)
-        with f.when(_is_set(f, word(f, read(f, plan, Plan.is_scalar, "ptr"), position), 0)):
+        with f.when(_is_set(f, word(f, read(f, plan, CallPlan.is_scalar, "ptr"), position), 0)):
             write(
                 f, place, 0, f.call("fxforms_PyArray_Return", [read(f, place, type="ptr")], "ptr")
             )
@@ -254,7 +257,7 @@ def _define_results(module: Module) -> Function:
         return_if(f, _is_null(f, result), NULL)
         write(f, place, 0, NULL)
         f.call("PyTuple_SetItem", [results, position, result], "i32")
-    finish = read(f, plan, Plan.finish, "ptr")
+    finish = read(f, plan, CallPlan.finish, "ptr")
     return_if(f, _is_null(f, finish), results)
     finished = f.call("PyObject_CallOneArg", [finish, results], "ptr")
     f.call("Py_DecRef", [results])

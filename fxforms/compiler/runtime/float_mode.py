@@ -3,7 +3,7 @@
 The mode is the value of one control register, MXCSR on x86-64 and FPCR on aarch64.
 """
 
-from fxforms.compiler.llvm.builder import Function, Module, Reg
+from fxforms.compiler.llvm.builder import Function, LlvmModule, Reg
 from fxforms.compiler.llvm.target import Target
 
 GET, SET = "fxforms_get_float_mode", "fxforms_set_float_mode"
@@ -31,7 +31,7 @@ def change_to(f: Function, mode: Reg) -> None:
     f.call("llvm.x86.sse.ldmxcsr", [slot])
 
 
-def define_accessors(module: Module) -> None:
+def define_accessors(module: LlvmModule) -> None:
     """Add `i64 GET()` and `void SET(i64)`."""
     f = module.function(GET, "i64", [], "external")
     f.do(f"ret {current(f)}")

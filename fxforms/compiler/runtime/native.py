@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fxforms.compiler.llvm.builder import Module
+from fxforms.compiler.llvm.builder import LlvmModule
 from fxforms.compiler.runtime import engine, patterns, services, startup
 from fxforms.compiler.runtime.callbacks import Callback, run_callback
-from fxforms.compiler.runtime.entry import Allocation, Plan, new_builtin
+from fxforms.compiler.runtime.entry import Allocation, CallPlan, new_builtin
 from fxforms.compiler.runtime.symbols import undefined_symbols
 from fxforms.core import buffers, settings
 from fxforms.core.types import Array, ArrayType, Value
@@ -35,7 +35,7 @@ class Lowered(NamedTuple):
     it. An array here or among the constants may be deferred, until the code is loaded.
     """
 
-    module: Module
+    module: LlvmModule
     inputs: Sequence[ArrayType]
     outputs: Sequence[ArrayType]
     constants: Sequence[Array | Deferred] = ()
@@ -72,12 +72,12 @@ class NativeFunction:
         self._is_parallel = services.PARALLEL_FOR in imports
         if self._is_parallel:
             startup.load_thread_pool()
-        self._library = engine.Library(code)
+        self._library = engine.LoadedCode(code)
         if lowered.numbers:
             numbers = (array.flat[position].tobytes() for array, position in lowered.numbers)
             table = b"".join([number.ljust(NUMBER_BYTES) for number in numbers])
             ctypes.memmove(self._library.address(NUMBERS), table, len(table))
-        self._lowered = lowered._replace(module=Module(lowered.module.target), numbers=())
+        self._lowered = lowered._replace(module=LlvmModule(lowered.module.target), numbers=())
         self._is_tiny = lowered.work < _TINY_WORK and not self._is_parallel
         self._is_tiny &= services.POLL not in imports
         leaves = [patterns.leaf(slot, type) for slot, type in enumerate(lowered.inputs)]
@@ -115,7 +115,7 @@ class NativeFunction:
         allocated = [*lowered.outputs, scratch] if scratch_is_large else lowered.outputs
         constants = [np.require(constant, None, ["C", "A"]) for constant in lowered.constants]
         pattern = patterns.container(tuple, arguments)
-        plan = Plan(
+        plan = CallPlan(
             main=self._library.address("main"),
             arguments=ctypes.pointer(pattern),
             inputs=len(lowered.inputs),
@@ -130,7 +130,7 @@ class NativeFunction:
             releases_gil=not self._is_tiny,
             is_scalar=_table(ctypes.c_int64, scalars or [False] * len(lowered.outputs)),
             run_callback=functools.partial(run_callback, lowered.callbacks),
-            raise_recorded=services.raise_recorded,
+            raise_failure=services.raise_failure,
             copy=np.ndarray.copy,
             array_type=np.ndarray,
             mismatch=NotImplemented,

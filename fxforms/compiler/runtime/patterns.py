@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from fxforms.compiler.llvm.builder import Function, Module, Reg, i64, literal
-from fxforms.compiler.runtime.records import NULL, at, read, return_if, word, write
+from fxforms.compiler.llvm.builder import Function, LlvmModule, Reg, i64, literal
+from fxforms.compiler.runtime.structs import NULL, at, read, return_if, word, write
 from fxforms.core.types import ArrayType
 
 # Offsets in Python objects. A scalar's value and a tuple's length come straight after the header.
@@ -83,7 +83,7 @@ def child_pattern(f: Function, pattern: Reg, position: Reg) -> Reg:
     return read(f, word(f, read(f, pattern, Pattern.items, "ptr"), position), type="ptr")
 
 
-def define_match(module: Module) -> Function:
+def define_match(module: LlvmModule) -> Function:
     """`i1 match(pattern, object, ptr buffers, ptr objects)`.
 
     For each leaf it stores the address of the data in `buffers`, and a new reference in `objects`.

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, NoReturn
 
-from fxforms.compiler.llvm.builder import Function, Module, Reg, i64, literal
-from fxforms.compiler.runtime.records import (
+from fxforms.compiler.llvm.builder import Function, LlvmModule, Reg, i64, literal
+from fxforms.compiler.runtime.structs import (
     MAX_MESSAGE_VALUES,
     Context,
     at,
@@ -56,7 +56,7 @@ def worker_scratch(f: Function, context: Reg, worker: int | Reg) -> Reg:
     return at(f, read(f, context, Context.worker_scratch, "ptr"), offset)
 
 
-class Step(NamedTuple):
+class Iteration(NamedTuple):
     """All that the body of a `parallel_loop` may use, as it lies in a function of its own."""
 
     f: Function
@@ -69,12 +69,14 @@ class Step(NamedTuple):
 @contextmanager
 def parallel_loop(
     f: Function, context: Reg, pointers: Sequence[Reg], count: int, share: int = 1
-) -> Iterator[Step]:
+) -> Iterator[Iteration]:
     """A loop of `count` independent steps, of which a thread takes `share` at a time."""
     task = f.module.function("task", "void", ["ptr", "i64", "i64", "ptr"])
     table, task_number, worker, task_context = task.args
     passed = [read(task, table, 8 * position, "ptr") for position in range(len(pointers))]
-    step = Step(task, passed, task_number, worker_scratch(task, task_context, worker), task_context)
+    step = Iteration(
+        task, passed, task_number, worker_scratch(task, task_context, worker), task_context
+    )
     if share == 1:
         yield step
     else:
@@ -106,7 +108,7 @@ def fail(
     f.call(_FAIL, [context, Reg("ptr", f"@{name}"), *values, *padding])
 
 
-def raise_recorded(address: int) -> NoReturn:
+def raise_failure(address: int) -> NoReturn:
     """Raise what `fail` recorded in the context at this address."""
     import pkgutil
 
@@ -152,7 +154,7 @@ def nanoseconds(f: Function) -> Reg:
     return f.binary("add", f.binary("mul", read(f, timespec), 10**9), read(f, timespec, 8))
 
 
-def define_serial_services(module: Module) -> None:
+def define_serial_services(module: LlvmModule) -> None:
     """Add the functions that the requests above call, but for `parallel_for`."""
     _define_fail(module)
     keep_exception = _define_keep_exception(module)
@@ -164,7 +166,7 @@ def _is_first_failure(f: Function, context: Reg) -> Reg:
     return f.compare("icmp eq", update_shared(f, "xchg", context, Context.failed, 1), 0)
 
 
-def _define_fail(module: Module) -> None:
+def _define_fail(module: LlvmModule) -> None:
     f = module.function(_FAIL, "void", ["ptr", "ptr", *["i64"] * MAX_MESSAGE_VALUES], "external")
     context, message, *values = f.args
     with f.when(_is_first_failure(f, context)):
@@ -174,7 +176,7 @@ def _define_fail(module: Module) -> None:
     f.do("ret void")
 
 
-def _define_keep_exception(module: Module) -> Function:
+def _define_keep_exception(module: LlvmModule) -> Function:
     """Move Python's pending exception, if there is one, to the context. It needs the GIL."""
     f = module.function("keep_exception", "void", ["ptr"])
     (context,) = f.args
@@ -198,7 +200,7 @@ def call_with_integers(f: Function, function: Reg, integers: Sequence[Reg]) -> R
     return f.op("ptr", f"call ptr (ptr, ptr, ...) @PyObject_CallFunction({operands})")
 
 
-def _define_call_python(module: Module, keep_exception: Function) -> None:
+def _define_call_python(module: LlvmModule, keep_exception: Function) -> None:
     f = module.function(_CALL_PYTHON, "void", ["ptr", "i64", "ptr"], "external")
     context, callback, table = f.args
     return_if_failed(f, context)  # the operands may never have been computed
@@ -212,7 +214,7 @@ def _define_call_python(module: Module, keep_exception: Function) -> None:
     f.do("ret void")
 
 
-def _define_poll(module: Module, keep_exception: Function) -> None:
+def _define_poll(module: LlvmModule, keep_exception: Function) -> None:
     f = module.function(POLL, "void", ["ptr"], "external")
     (context,) = f.args
     write(f, context, Context.work_since_poll, 0)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from fxforms.compiler.llvm import random_stream
-from fxforms.compiler.llvm.builder import Module
+from fxforms.compiler.llvm.builder import LlvmModule
 from fxforms.compiler.llvm.target import host_target
 from fxforms.compiler.runtime import cache, engine, entry, float_mode, services, threads
 from fxforms.core import settings
@@ -22,21 +22,21 @@ def _immortal(value: T) -> T:
     return value
 
 
-def _load(name: str, *definitions: Callable[[Module], None]) -> engine.Library:
+def _load(name: str, *definitions: Callable[[LlvmModule], None]) -> engine.LoadedCode:
     key = cache.key_for(name.encode())
     code = cache.read(key)
     if code is None:
-        module = Module(host_target())
+        module = LlvmModule(host_target())
         for define in definitions:
             define(module)
         # This is mostly calls to Python and libc, so optimising it would gain little.
         code = engine.object_code(module, optimize=False)
         cache.write(key, code)
-    return _immortal(engine.Library(code))
+    return _immortal(engine.LoadedCode(code))
 
 
 @functools.cache
-def _entry_library() -> engine.Library:
+def _entry_library() -> engine.LoadedCode:
     """Load the entry and the services. Threads that race here load copies that are all alike."""
     for name, address in entry.numpy_functions().items():
         engine.provide(name, address)
@@ -65,7 +65,7 @@ def float_mode_accessors() -> tuple[Callable[[], int], Callable[[int], None]]:
     return ctypes.PYFUNCTYPE(ctypes.c_int64)(get), ctypes.PYFUNCTYPE(None, ctypes.c_int64)(set_to)
 
 
-_pools: dict[str, engine.Library] = {}
+_pools: dict[str, engine.LoadedCode] = {}
 
 
 @functools.cache

@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from fxforms.compiler.llvm.builder import Function, Module, Reg, i64, literal
+from fxforms.compiler.llvm.builder import Function, LlvmModule, Reg, i64, literal
 from fxforms.compiler.runtime import float_mode, services
-from fxforms.compiler.runtime.records import (
+from fxforms.compiler.runtime.structs import (
     NULL,
     at,
     leave_if,
@@ -53,7 +53,7 @@ def _line(name: str) -> tuple[str, Any]:
     return name, ctypes.c_char * _CACHE_LINE
 
 
-class _Pool(ctypes.Structure):
+class _ThreadPool(ctypes.Structure):
     """Followed by a cache line for each thread: the next index of its share, and the end."""
 
     _fields_ = (
@@ -72,11 +72,11 @@ class _Pool(ctypes.Structure):
     )
 
 
-_SHARES = -(-ctypes.sizeof(_Pool) // _CACHE_LINE) * _CACHE_LINE
+_SHARES = -(-ctypes.sizeof(_ThreadPool) // _CACHE_LINE) * _CACHE_LINE
 _POOL_POINTER = Reg("ptr", "@pool")
 
 
-def define_pool(module: Module) -> None:
+def define_pool(module: LlvmModule) -> None:
     """Add `parallel_for`, and `i64 RESET(i64 threads)`, to be called first and after a fork."""
     module.declare("pool", "@pool = internal global ptr null")
     work = _define_work(module)
@@ -125,21 +125,22 @@ def _spin_until(
 
 @contextmanager
 def _locked(f: Function, pool: Reg) -> Iterator[None]:
-    mutex = at(f, pool, _Pool.mutex)
+    mutex = at(f, pool, _ThreadPool.mutex)
     f.call("pthread_mutex_lock", [mutex], "i32")
     yield
     f.call("pthread_mutex_unlock", [mutex], "i32")
 
 
-def _define_work(module: Module) -> Function:
+def _define_work(module: LlvmModule) -> Function:
     """Run tasks of the open job until none is left."""
     f = module.function("work", "void", ["i64"], attributes="noinline nounwind")
     (worker,) = f.args
     pool = _the_pool(f)
     task, closure, context = (
-        read(f, pool, field, "ptr") for field in (_Pool.task, _Pool.closure, _Pool.context)
+        read(f, pool, field, "ptr")
+        for field in (_ThreadPool.task, _ThreadPool.closure, _ThreadPool.context)
     )
-    threads = read(f, pool, _Pool.threads)
+    threads = read(f, pool, _ThreadPool.threads)
     with f.loop(0, threads) as (step, _):
         share = _share(f, pool, f.binary("urem", f.binary("add", worker, step), threads))
         with _repeat(f) as done:
@@ -151,77 +152,85 @@ def _define_work(module: Module) -> Function:
     return f
 
 
-def _define_worker(module: Module, work: Function) -> Function:
+def _define_worker(module: LlvmModule, work: Function) -> Function:
     f = module.function("worker", "ptr", ["ptr"])
     pool = _the_pool(f)
     with _repeat(f):
-        update_shared(f, "add", pool, _Pool.joined, 1)
+        update_shared(f, "add", pool, _ThreadPool.joined, 1)
         # Read after joining: if the job is open now, its owner will wait for this thread.
-        seen = read_shared(f, pool, _Pool.generation)
+        seen = read_shared(f, pool, _ThreadPool.generation)
         with f.when(f.convert("trunc", seen, "i1")):
-            float_mode.change_to(f, read(f, pool, _Pool.float_mode))
+            float_mode.change_to(f, read(f, pool, _ThreadPool.float_mode))
             f.call(work, [f.convert("ptrtoint", f.args[0], "i64")])
-        update_shared(f, "add", pool, _Pool.joined, -1)
+        update_shared(f, "add", pool, _ThreadPool.joined, -1)
         last_closed = f.binary("and", f.binary("add", seen, 1), -2)
         with (
-            _spin_until(f, pool, _Pool.generation, "icmp sgt", last_closed, _IDLE_WORKER),
+            _spin_until(f, pool, _ThreadPool.generation, "icmp sgt", last_closed, _IDLE_WORKER),
             _locked(f, pool),
         ):
-            update_shared(f, "add", pool, _Pool.sleepers, 1)
-            with f.when(f.compare("icmp sle", read_shared(f, pool, _Pool.generation), last_closed)):
-                sleep = [at(f, pool, _Pool.wake), at(f, pool, _Pool.mutex)]
+            update_shared(f, "add", pool, _ThreadPool.sleepers, 1)
+            with f.when(
+                f.compare("icmp sle", read_shared(f, pool, _ThreadPool.generation), last_closed)
+            ):
+                sleep = [at(f, pool, _ThreadPool.wake), at(f, pool, _ThreadPool.mutex)]
                 f.call("pthread_cond_wait", sleep, "i32")
-            update_shared(f, "add", pool, _Pool.sleepers, -1)
+            update_shared(f, "add", pool, _ThreadPool.sleepers, -1)
     f.do("unreachable")
     return f
 
 
-def _define_start(module: Module, worker: Function) -> Function:
+def _define_start(module: LlvmModule, worker: Function) -> Function:
     """Start the workers. The others do the share of any that the system refuses."""
     f = module.function("start_workers", "void", ["ptr"])
     (pool,) = f.args
     attributes, thread = f.stack_slot(f"[{_CACHE_LINE} x i8]"), f.stack_slot("ptr")
     f.call("pthread_attr_init", [attributes], "i32")
     f.call("pthread_attr_setstacksize", [attributes, i64(_STACK_BYTES)], "i32")
-    with f.loop(1, read(f, pool, _Pool.threads)) as (number, _):
+    with f.loop(1, read(f, pool, _ThreadPool.threads)) as (number, _):
         run = [Reg("ptr", f"@{worker.name}"), f.convert("inttoptr", number, "ptr")]
         f.call("pthread_create", [thread, attributes, *run], "i32")
     f.call("pthread_attr_destroy", [attributes], "i32")
-    write(f, pool, _Pool.started, 1)
+    write(f, pool, _ThreadPool.started, 1)
     f.do("ret void")
     return f
 
 
-def _define_parallel_for(module: Module, work: Function, start: Function) -> None:
+def _define_parallel_for(module: LlvmModule, work: Function, start: Function) -> None:
     f = module.function(services.PARALLEL_FOR, "void", ["ptr"] * 3 + ["i64"] * 2, "external")
     context, task, closure, count, worker = f.args
     pool = _the_pool(f)
-    threads = read(f, pool, _Pool.threads)
+    threads = read(f, pool, _ThreadPool.threads)
     alone = f.fresh("alone")
     for number in (threads, count):
         leave_if(f, f.compare("icmp sle", number, 1), alone)
-    leave_if(f, f.compare("icmp ne", update_shared(f, "xchg", pool, _Pool.owned, 1), 0), alone)
+    leave_if(
+        f, f.compare("icmp ne", update_shared(f, "xchg", pool, _ThreadPool.owned, 1), 0), alone
+    )
 
-    for field, value in ((_Pool.task, task), (_Pool.closure, closure), (_Pool.context, context)):
+    for field, value in (
+        (_ThreadPool.task, task),
+        (_ThreadPool.closure, closure),
+        (_ThreadPool.context, context),
+    ):
         write(f, pool, field, value)
-    write(f, pool, _Pool.float_mode, float_mode.current(f))
+    write(f, pool, _ThreadPool.float_mode, float_mode.current(f))
     with f.loop(0, threads, carried=[i64(0)]) as (thread, begin):
         end = f.binary("udiv", f.binary("mul", f.binary("add", thread, 1), count), threads)
         write(f, _share(f, pool, thread), 0, begin[0])
         write(f, _share(f, pool, thread), 8, end)
         begin[0] = end
-    update_shared(f, "add", pool, _Pool.generation, 1)
-    with f.when(f.compare("icmp eq", read(f, pool, _Pool.started), 0)):
+    update_shared(f, "add", pool, _ThreadPool.generation, 1)
+    with f.when(f.compare("icmp eq", read(f, pool, _ThreadPool.started), 0)):
         f.call(start, [pool])
-    with f.when(f.compare("icmp ne", read_shared(f, pool, _Pool.sleepers), 0)):
+    with f.when(f.compare("icmp ne", read_shared(f, pool, _ThreadPool.sleepers), 0)):
         with _locked(f, pool):
             pass  # a sleeper that has been counted is now either waiting or awake
-        f.call("pthread_cond_broadcast", [at(f, pool, _Pool.wake)], "i32")
+        f.call("pthread_cond_broadcast", [at(f, pool, _ThreadPool.wake)], "i32")
     f.call(work, [i64(0)])
-    update_shared(f, "add", pool, _Pool.generation, 1)
-    with _spin_until(f, pool, _Pool.joined, "icmp eq", i64(0), _WAITING_OWNER):
+    update_shared(f, "add", pool, _ThreadPool.generation, 1)
+    with _spin_until(f, pool, _ThreadPool.joined, "icmp eq", i64(0), _WAITING_OWNER):
         f.call("usleep", [literal("i32", _NAP_MICROSECONDS)], "i32")
-    update_shared(f, "xchg", pool, _Pool.owned, 0)
+    update_shared(f, "xchg", pool, _ThreadPool.owned, 0)
     f.do("ret void")
 
     f.start_block(alone)
@@ -231,7 +240,7 @@ def _define_parallel_for(module: Module, work: Function, start: Function) -> Non
     f.do("ret void")
 
 
-def _define_reset(module: Module) -> None:
+def _define_reset(module: LlvmModule) -> None:
     """Make a pool with no workers yet. It is never freed, as they wait on it until the exit."""
     f = module.function(RESET, "i64", ["i64"], "external")
     (threads,) = f.args
@@ -239,8 +248,8 @@ def _define_reset(module: Module) -> None:
     pool = f.call("aligned_alloc", [i64(_CACHE_LINE), size], "ptr")
     return_if(f, f.compare("icmp eq", pool, NULL), i64(1))
     f.call("memset", [pool, literal("i32", 0), size], "ptr")
-    f.call("pthread_mutex_init", [at(f, pool, _Pool.mutex), NULL], "i32")
-    f.call("pthread_cond_init", [at(f, pool, _Pool.wake), NULL], "i32")
-    write(f, pool, _Pool.threads, threads)
+    f.call("pthread_mutex_init", [at(f, pool, _ThreadPool.mutex), NULL], "i32")
+    f.call("pthread_cond_init", [at(f, pool, _ThreadPool.wake), NULL], "i32")
+    write(f, pool, _ThreadPool.threads, threads)
     write(f, _POOL_POINTER, 0, pool)
     f.do("ret i64 0")

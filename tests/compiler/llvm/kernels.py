@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fxforms.compiler.llvm import scalar_ops
-from fxforms.compiler.llvm.builder import Module
+from fxforms.compiler.llvm.builder import LlvmModule
 from fxforms.compiler.llvm.target import BASELINE_X86, host_target
 from fxforms.compiler.runtime.engine import load
 
@@ -41,7 +41,7 @@ def add_kernel(module, symbol, name, operands, result_dtype, lanes):
 
 def run_all(calls, target, lanes):
     """The result of each `(name, operands, result dtype)`, all compiled in one module."""
-    module = Module(target)
+    module = LlvmModule(target)
     for index, (name, operands, dtype) in enumerate(calls):
         kinds = [x if isinstance(x, np.generic) else x.dtype for x in operands]
         add_kernel(module, f"kernel{index}", name, kinds, dtype, lanes)

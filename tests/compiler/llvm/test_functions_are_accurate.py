@@ -11,7 +11,7 @@ import scipy.special
 
 import fxforms as fx
 from fxforms.compiler.llvm import scalar_ops
-from fxforms.compiler.llvm.builder import Module
+from fxforms.compiler.llvm.builder import LlvmModule
 from fxforms.compiler.llvm.target import AARCH64, AVX2, AVX512, BASELINE_X86
 from fxforms.compiler.runtime.engine import object_code
 from fxforms.compiler.runtime.symbols import undefined_symbols
@@ -195,7 +195,7 @@ def test_the_gamma_family_on_both_sides_of_zero(name, dtype):
 @pytest.mark.parametrize("target", [AARCH64, AVX2, AVX512, BASELINE_X86], ids=range(4))
 def test_only_rare_paths_call_out_and_only_to_the_c_library(target):
     def symbols(names, dtype):
-        module = Module(target)
+        module = LlvmModule(target)
         for name in names:
             add_kernel(module, f"kernel_{name}", name, [dtype], dtype, 4)
         return undefined_symbols(object_code(module))

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from fxforms.compiler.llvm.builder import Module, i64
+from fxforms.compiler.llvm.builder import LlvmModule, i64
 from fxforms.compiler.llvm.target import host_target
 from fxforms.compiler.runtime import services
 from fxforms.compiler.runtime.native import Callback, Lowered, NativeFunction
-from fxforms.compiler.runtime.records import read, word, write
+from fxforms.compiler.runtime.structs import read, word, write
 from fxforms.core.types import ArrayType
 
 
@@ -16,7 +16,7 @@ def typed(*shape, dtype=np.int64):
 
 def begin_main(buffer_count):
     """The function `main`, and the addresses of its buffers."""
-    f = Module(host_target()).function("main", "i32", ["ptr"] * 3, "external")
+    f = LlvmModule(host_target()).function("main", "i32", ["ptr"] * 3, "external")
     return f, [read(f, f.args[0], 8 * position, "ptr") for position in range(buffer_count)]
 
 

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from fxforms.compiler.llvm.builder import Module
+from fxforms.compiler.llvm.builder import LlvmModule
 from fxforms.compiler.llvm.target import AARCH64, BASELINE_X86
 from fxforms.compiler.runtime import engine, threads
 from tests.processes import run_python
@@ -58,7 +58,7 @@ def test_the_mode_of_the_first_call_leaves_no_mark_on_the_code():
     [(BASELINE_X86, "stmxcsr", "ldmxcsr"), (AARCH64, r"mrs\s+x\d+, FPCR", r"msr\s+FPCR")],
 )
 def test_the_pool_passes_the_mode_on_for_each_kind_of_cpu(target, reads, writes):
-    threads.define_pool(module := Module(target))
+    threads.define_pool(module := LlvmModule(target))
     assembly = engine.assembly(module)
     assert re.search(reads, assembly) and re.search(writes, assembly)
     assert engine.object_code(module, optimize=False)

@@ -9,7 +9,7 @@ import pytest
 
 import fxforms as fx
 from fxforms.compiler.llvm import target as targets
-from fxforms.compiler.llvm.builder import Module
+from fxforms.compiler.llvm.builder import LlvmModule
 from fxforms.compiler.runtime import engine, entry, services, threads
 from fxforms.compiler.runtime.native import NativeFunction
 from fxforms.compiler.runtime.symbols import undefined_symbols
@@ -20,7 +20,7 @@ APPLE = targets.Target("arm64-apple-darwin", "apple-m1", "+neon")
 
 
 def calls(name, target=None):
-    f = Module(target or targets.host_target()).function("f", "double", ["double"], "external")
+    f = LlvmModule(target or targets.host_target()).function("f", "double", ["double"], "external")
     f.do(f"ret {f.call(name, f.args, 'double')}")
     return f.module
 
@@ -37,7 +37,7 @@ def test_an_unknown_symbol_is_an_error_and_not_a_crash():
 @pytest.mark.parametrize("target", [targets.BASELINE_X86, targets.AARCH64, APPLE], ids=str)
 def test_the_runtime_compiles_for_other_targets(target):
     assert undefined_symbols(engine.object_code(calls("llvm.sin.f64", target))) == {"sin"}
-    module = Module(target)
+    module = LlvmModule(target)
     for define in (entry.define_entry, services.define_serial_services, threads.define_pool):
         define(module)
     needed = undefined_symbols(engine.object_code(module, optimize=False))

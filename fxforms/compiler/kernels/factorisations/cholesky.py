@@ -17,7 +17,7 @@ from fxforms.compiler.kernels.factorisations.strips import (
     minus_multiple,
     spread,
 )
-from fxforms.compiler.library import CallSite, LibraryKernel, Operand, library_kernel
+from fxforms.compiler.kernels.library import CallSite, LibraryKernel, StridedArray, library_kernel
 from fxforms.compiler.llvm.builder import Function, Reg, i64, literal
 from fxforms.compiler.llvm.target import Target
 from fxforms.core.types import ArrayType
@@ -41,7 +41,7 @@ def _factor_diagonal_block(f: Function, strip: Strip, start: Reg, stop: Reg, fai
 
 @library_kernel("cholesky")
 def lower_cholesky(
-    operands: Sequence[Operand], results: Sequence[ArrayType], target: Target, *, check: bool
+    operands: Sequence[StridedArray], results: Sequence[ArrayType], target: Target, *, check: bool
 ) -> LibraryKernel | None:
     if not is_supported(operands[0]):
         return None

@@ -18,7 +18,7 @@ from fxforms.compiler.kernels.factorisations.strips import (
     minus_multiple,
     spread,
 )
-from fxforms.compiler.library import CallSite, LibraryKernel, Operand, library_kernel
+from fxforms.compiler.kernels.library import CallSite, LibraryKernel, StridedArray, library_kernel
 from fxforms.compiler.llvm import vectors
 from fxforms.compiler.llvm.builder import Function, Reg, literal
 from fxforms.compiler.llvm.target import Target
@@ -55,7 +55,7 @@ def _clear_below(f: Function, strip: Strip, pivot_row: Reg, lane: Reg) -> None:
 
 @library_kernel("lu")
 def lower_lu(
-    operands: Sequence[Operand], results: Sequence[ArrayType], target: Target
+    operands: Sequence[StridedArray], results: Sequence[ArrayType], target: Target
 ) -> LibraryKernel | None:
     if not is_supported(operands[0]):
         return None

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fxforms.compiler.library import CallSite, LibraryKernel, Operand
+from fxforms.compiler.kernels.library import CallSite, LibraryKernel, StridedArray
 from fxforms.compiler.llvm.builder import Function, Reg, i64, literal, split_type, vector
 from fxforms.compiler.runtime.services import fail, parallel_loop
 from fxforms.core.types import ArrayType
@@ -23,7 +23,7 @@ _ELEMENTS = {
 _WORK_PER_TASK = 200_000
 
 
-def is_supported(operand: Operand) -> bool:
+def is_supported(operand: StridedArray) -> bool:
     return operand.dtype in _ELEMENTS
 
 
@@ -93,12 +93,12 @@ class Matrix:
 
 
 def stack_item(
-    f: Function, pointer: Reg, array: Operand | ArrayType, index: Reg, rank: int = 2
+    f: Function, pointer: Reg, array: StridedArray | ArrayType, index: Reg, rank: int = 2
 ) -> Matrix:
     """The item at a flat `index` of the stack. One of lower `rank` is seen as a single row."""
     shape, depth = array.shape, len(array.shape) - rank
     packed = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-    strides = array.strides if isinstance(array, Operand) else packed
+    strides = array.strides if isinstance(array, StridedArray) else packed
     offset = i64(0)
     for axis in reversed(range(depth)):
         position = f.binary("urem", index, shape[axis]) if axis else index

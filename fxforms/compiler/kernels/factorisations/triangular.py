@@ -13,7 +13,7 @@ from fxforms.compiler.kernels.factorisations.stacks import (
     stack_item,
 )
 from fxforms.compiler.kernels.factorisations.strips import Strip, StripShape, widest
-from fxforms.compiler.library import CallSite, LibraryKernel, Operand, library_kernel
+from fxforms.compiler.kernels.library import CallSite, LibraryKernel, StridedArray, library_kernel
 from fxforms.compiler.llvm.builder import Function, Reg, literal
 from fxforms.compiler.llvm.target import Target
 from fxforms.core.types import ArrayType
@@ -37,7 +37,7 @@ def _copy_lower_triangle(f: Function, source: Matrix, target: Matrix, size: int)
 
 @library_kernel("triangular_solve")
 def lower_triangular_solve(
-    operands: Sequence[Operand],
+    operands: Sequence[StridedArray],
     results: Sequence[ArrayType],
     target: Target,
     *,

@@ -14,37 +14,39 @@ from fxforms.compiler.kernels.products.jobs import run_jobs
 from fxforms.compiler.kernels.products.packing import Move, move_function
 from fxforms.compiler.kernels.products.planning import (
     A,
-    Axis,
     B,
     Blocks,
     C,
-    Plan,
+    ProductAxis,
+    ProductPlan,
     merged,
     plan_product,
     run_length,
 )
 from fxforms.compiler.kernels.products.tiles import Tile, call_tile
-from fxforms.compiler.llvm.builder import Function, Module, Reg, i64, literal
+from fxforms.compiler.llvm.builder import Function, LlvmModule, Reg, i64, literal
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.llvm.vectors import advance, end_streaming
 
 _LONGEST_CONSTANT_TABLE = 2048
 
 
-class Product:
+class TiledProduct:
     """`c = sum(a * b)` over the axes along which `c` does not move. Its strides are positive."""
 
-    def __init__(self, axes: Iterable[Axis], itemsize: int, target: Target) -> None:
+    def __init__(self, axes: Iterable[ProductAxis], itemsize: int, target: Target) -> None:
         axes = tuple(axes)
         self.plan = plan = plan_product(axes, itemsize, target)
         self.work = math.prod(axis.size for axis in axes)
         self.worker_bytes = sum(plan.buffer_bytes)
         self.scratch_bytes = 0
         self._span = 1 + sum((axis.size - 1) * axis.c for axis in axes)
-        self._total: Product | None = None
+        self._total: TiledProduct | None = None
         if plan.parts > 1:  # adding up the parts is a product too, with ones
-            kept = [Axis(axis.size, 0, axis.c, axis.c) for axis in axes if axis.c]
-            self._total = Product([*kept, Axis(plan.parts, 0, self._span, 0)], itemsize, target)
+            kept = [ProductAxis(axis.size, 0, axis.c, axis.c) for axis in axes if axis.c]
+            self._total = TiledProduct(
+                [*kept, ProductAxis(plan.parts, 0, self._span, 0)], itemsize, target
+            )
             self.scratch_bytes = plan.parts * self._span * itemsize + self._total.scratch_bytes
             self.worker_bytes = max(self.worker_bytes, self._total.worker_bytes)
 
@@ -60,19 +62,19 @@ class Product:
             self._total.emit(f, one, scratch, c, rest, context)
 
 
-def _constant(module: Module, value: str) -> Reg:
+def _constant(module: LlvmModule, value: str) -> Reg:
     name = "@table." + hashlib.blake2b(value.encode(), digest_size=8).hexdigest()
     module.declare(name, f"{name} = private unnamed_addr constant {value}")
     return Reg("ptr", name)
 
 
-def _constant_table(module: Module, pairs: Sequence[tuple[int, int]]) -> Reg:
+def _constant_table(module: LlvmModule, pairs: Sequence[tuple[int, int]]) -> Reg:
     steps = [np.arange(size, dtype=np.int64) * stride for size, stride in pairs]
     offsets = functools.reduce(np.add.outer, steps).ravel().tolist()
     return _constant(module, f"[{len(offsets)} x i64] [i64 {', i64 '.join(map(str, offsets))}]")
 
 
-class _Block(NamedTuple):
+class _IndexBlock(NamedTuple):
     """The block of some axes that begins at the flat index `start`."""
 
     blocks: Blocks
@@ -80,11 +82,13 @@ class _Block(NamedTuple):
     length: Int
 
     @staticmethod
-    def numbered(f: Function, blocks: Blocks, number: Int) -> "_Block":
+    def numbered(f: Function, blocks: Blocks, number: Int) -> "_IndexBlock":
         start = ins.times(f, number, blocks.size)
         if blocks.total % blocks.size == 0:
-            return _Block(blocks, start, blocks.size)
-        return _Block(blocks, start, ins.least(f, ins.minus(f, blocks.total, start), blocks.size))
+            return _IndexBlock(blocks, start, blocks.size)
+        return _IndexBlock(
+            blocks, start, ins.least(f, ins.minus(f, blocks.total, start), blocks.size)
+        )
 
     def locate(self, f: Function, base: Reg, operand: int, itemsize: int) -> tuple[Reg, Reg]:
         """A pointer, and the table of the block's offsets from it in bytes."""
@@ -108,7 +112,7 @@ class _Block(NamedTuple):
 
 
 def _emit_job(
-    plan: Plan, part_stride: int, f: Function, pointers: Sequence[Reg], job: Int, memory: Reg
+    plan: ProductPlan, part_stride: int, f: Function, pointers: Sequence[Reg], job: Int, memory: Reg
 ) -> None:
     itemsize, element = plan.itemsize, ins.ELEMENTS[plan.itemsize]
     *batch, part, row_number, column_number = ins.unravel(f, job, plan.job_counts)
@@ -117,8 +121,8 @@ def _emit_job(
         for pointer, operand in zip(pointers, (A, B, C), strict=True)
     )
     c = advance(f, c, ins.times(f, part, part_stride), element)
-    rows = _Block.numbered(f, plan.rows, row_number)
-    columns = _Block.numbered(f, plan.columns, column_number)
+    rows = _IndexBlock.numbered(f, plan.rows, row_number)
+    columns = _IndexBlock.numbered(f, plan.columns, column_number)
     a, a_rows = rows.locate(f, a, A, itemsize)
     c, c_rows = rows.locate(f, c, C, itemsize)
     strip_bytes, panel_bytes, _ = plan.buffer_bytes
@@ -135,7 +139,7 @@ def _emit_job(
     share = -(-plan.depth.number // plan.parts)
     first = ins.times(f, part, share)
     with ins.repeat(f, ins.least(f, ins.minus(f, plan.depth.number, first), share)) as step:
-        depth = _Block.numbered(f, plan.depth, ins.plus(f, first, step))
+        depth = _IndexBlock.numbered(f, plan.depth, ins.plus(f, first, step))
         left, a_steps = depth.locate(f, a, A, itemsize)
         right, b_steps = depth.locate(f, b, B, itemsize)
         if plan.pack:
@@ -161,7 +165,7 @@ def _emit_job(
 
 
 def _cover_by_strips(
-    f: Function, plan: Plan, whole: Tile, buffer: Reg, rows: _Block, columns: Int
+    f: Function, plan: ProductPlan, whole: Tile, buffer: Reg, rows: _IndexBlock, columns: Int
 ) -> None:
     """Pack the rows of `a` a few tiles at a time, and cover those."""
     with ins.repeat(f, rows.length, plan.strip) as row:
@@ -179,7 +183,7 @@ def _cover_by_strips(
         _cover_with_tiles(f, plan, packed, count, columns)
 
 
-def _cover_with_tiles(f: Function, plan: Plan, whole: Tile, rows: Int, columns: Int) -> None:
+def _cover_with_tiles(f: Function, plan: ProductPlan, whole: Tile, rows: Int, columns: Int) -> None:
     """Go along each row of tiles, whose part of `a` stays in the first-level cache meanwhile."""
 
     def tile(strip: Tile, column: Int, width: int) -> None:
@@ -204,12 +208,12 @@ def _cover_with_tiles(f: Function, plan: Plan, whole: Tile, rows: Int, columns: 
 
 def _pack(
     f: Function,
-    plan: Plan,
+    plan: ProductPlan,
     move: Move,
     panels: Reg,
     source: tuple[Reg, Reg, Reg],
-    depth: _Block,
-    columns: _Block,
+    depth: _IndexBlock,
+    columns: _IndexBlock,
 ) -> None:
     """Copy a block of `b`, given with its two tables, into panels that are one tile wide."""
     b, b_steps, b_columns = source

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from fxforms import ops
-from fxforms.compiler.kernels.products.blocking import Product
+from fxforms.compiler.kernels.library import CallSite, LibraryKernel, StridedArray, library_kernel
+from fxforms.compiler.kernels.products.blocking import TiledProduct
 from fxforms.compiler.kernels.products.instructions import is_supported
-from fxforms.compiler.kernels.products.planning import Axis
-from fxforms.compiler.library import CallSite, LibraryKernel, Operand, library_kernel
+from fxforms.compiler.kernels.products.planning import ProductAxis
 from fxforms.compiler.llvm.builder import Function
 from fxforms.compiler.llvm.target import Target
 from fxforms.core.types import ArrayType, Shape
@@ -20,16 +20,20 @@ def dense_strides(shape: Sequence[int]) -> Shape:
     return tuple(strides[1:])
 
 
-def labelled_axes(*views: tuple[str, Shape, Shape]) -> list[Axis]:
+def labelled_axes(*views: tuple[str, Shape, Shape]) -> list[ProductAxis]:
     """One axis for each label of `a`, `b` and `c`, given as `(labels, shape, strides)`."""
     sizes = {k: n for labels, shape, _ in views for k, n in zip(labels, shape, strict=False)}
     steps = [dict(zip(labels, strides, strict=False)) for labels, _, strides in views]
-    return [Axis(size, *(step.get(k, 0) for step in steps)) for k, size in sizes.items()]
+    return [ProductAxis(size, *(step.get(k, 0) for step in steps)) for k, size in sizes.items()]
 
 
 @library_kernel(ops.contract)
 def lower_contract(
-    operands: Sequence[Operand], results: Sequence[ArrayType], target: Target, *, subscripts: str
+    operands: Sequence[StridedArray],
+    results: Sequence[ArrayType],
+    target: Target,
+    *,
+    subscripts: str,
 ) -> LibraryKernel | None:
     (x, y), (out,) = operands, results
     if not is_supported(out.dtype) or 0 in x.shape:
@@ -40,7 +44,7 @@ def lower_contract(
         (right, y.shape, y.strides),
         (result, out.shape, dense_strides(out.shape)),
     )
-    product = Product(axes, out.dtype.itemsize, target)
+    product = TiledProduct(axes, out.dtype.itemsize, target)
 
     def emit(f: Function, site: CallSite) -> None:
         a, b = site.operands

@@ -9,12 +9,12 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from fxforms.compiler.kernels.library import CallSite, LibraryKernel, StridedArray, library_kernel
 from fxforms.compiler.kernels.products import instructions as ins
-from fxforms.compiler.kernels.products.blocking import Product
+from fxforms.compiler.kernels.products.blocking import TiledProduct
 from fxforms.compiler.kernels.products.contraction import dense_strides, labelled_axes
 from fxforms.compiler.kernels.products.jobs import run_jobs
-from fxforms.compiler.kernels.products.planning import Axis
-from fxforms.compiler.library import CallSite, LibraryKernel, Operand, library_kernel
+from fxforms.compiler.kernels.products.planning import ProductAxis
 from fxforms.compiler.llvm.builder import Function, Reg
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.llvm.vectors import advance
@@ -28,7 +28,7 @@ _PADDING_JOB_BYTES = 8 << 10
 class _Padded:
     """A contiguous operand with zeros round its last axes, so that each covers a range."""
 
-    def __init__(self, operand: Operand, ranges: Sequence[range]) -> None:
+    def __init__(self, operand: StridedArray, ranges: Sequence[range]) -> None:
         self._itemsize = operand.dtype.itemsize
         front, self._inner = operand.shape[: -len(ranges)], operand.shape[-len(ranges) :]
         self._planes = math.prod(front)
@@ -70,7 +70,7 @@ class _Padded:
 class _Piece(NamedTuple):
     """A product, and where its three views start: the padded operand, the other and the result."""
 
-    product: Product
+    product: TiledProduct
     offsets: Sequence[int]
 
 
@@ -101,7 +101,7 @@ def _kernel(
 
 
 def _from_patches(
-    operands: Sequence[Operand],
+    operands: Sequence[StridedArray],
     results: Sequence[ArrayType],
     target: Target,
     labels: Labels,
@@ -120,9 +120,9 @@ def _from_patches(
     for slide, a, b, c in zip(window, *(s[-len(window) :] for s in strides), strict=True):
         taps, positions = (slide.taps, slide.dilation * a), (slide.positions, slide.stride * a)
         summed, kept = (taps, positions) if sums_taps else (positions, taps)
-        axes += [Axis(*summed, b, 0), Axis(*kept, 0, c)]
+        axes += [ProductAxis(*summed, b, 0), ProductAxis(*kept, 0, c)]
         start -= slide.before * a
-    piece = _Piece(Product(axes, out.dtype.itemsize, target), (start, 0, 0))
+    piece = _Piece(TiledProduct(axes, out.dtype.itemsize, target), (start, 0, 0))
     return _kernel(padded, 0, [piece], out)
 
 
@@ -178,7 +178,7 @@ def _positions_read(phases: Sequence[_Phase]) -> range:
 
 @library_kernel(convolve_to_image, contiguous=True)
 def lower_convolve_to_image(
-    operands: Sequence[Operand],
+    operands: Sequence[StridedArray],
     results: Sequence[ArrayType],
     target: Target,
     *,
@@ -199,13 +199,13 @@ def lower_convolve_to_image(
         axes, starts = list(front), []
         for slide, phase, a, b, c in zip(window, choice, *spatial, strict=True):
             axes += [
-                Axis(phase.repeats, a, 0, slide.stride * c),
-                Axis(phase.width, 0, b, c),
-                Axis(len(phase.taps), phase.positions.step * a, phase.taps.step * b, 0),
+                ProductAxis(phase.repeats, a, 0, slide.stride * c),
+                ProductAxis(phase.width, 0, b, c),
+                ProductAxis(len(phase.taps), phase.positions.step * a, phase.taps.step * b, 0),
             ]
             starts.append((phase.positions.start * a, phase.taps.start * b, phase.first * c))
         offsets = [sum(column) for column in zip(*starts, strict=True)]
-        pieces.append(_Piece(Product(axes, out.dtype.itemsize, target), offsets))
+        pieces.append(_Piece(TiledProduct(axes, out.dtype.itemsize, target), offsets))
     has_gaps = any(
         sum(phase.width * phase.repeats for phase in along) < slide.length
         for slide, along in zip(window, phases, strict=True)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from fxforms.compiler.kernels.products import instructions as ins
-from fxforms.compiler.llvm.builder import Function, Module, Reg
+from fxforms.compiler.llvm.builder import Function, LlvmModule, Reg
 from fxforms.compiler.llvm.vectors import advance
 
 _SQUARE = 8  # the side of the largest square that is transposed in registers
@@ -37,7 +37,7 @@ def cheapest_move(lanes: int, row_run: int, column_run: int, columns: int) -> tu
     )
 
 
-class _Block(NamedTuple):
+class _MoveArguments(NamedTuple):
     """The arguments: `buffer[i * step][j]` is `array[row_offsets[i] + column_offsets[j]]`.
 
     Runs are `run` long, and the block starts `phase` elements into one. Offsets count bytes.
@@ -54,15 +54,15 @@ class _Block(NamedTuple):
     phase: Reg
 
 
-def move_function(module: Module, itemsize: int, move: Move, packing: bool) -> Function:
-    """The function that packs a block into the buffer, or unpacks it. It takes a `_Block`."""
+def move_function(module: LlvmModule, itemsize: int, move: Move, packing: bool) -> Function:
+    """The function of `_MoveArguments` that packs a block into the buffer, or unpacks it."""
 
     def build() -> Function:
         name = f"{'pack' if packing else 'unpack'}_by_{move.value}"
         parameters = ["ptr", "i64", "ptr", "ptr", "ptr", "i64", "i64", "i64", "i64"]
         f = module.function(name, "void", parameters, attributes="noinline nounwind")
         emit = {Move.COPY: _copy, Move.TRANSPOSE: _transpose, Move.GATHER: _gather}[move]
-        emit(f, _Block(*f.args), itemsize, packing)
+        emit(f, _MoveArguments(*f.args), itemsize, packing)
         f.do("ret void")
         return f
 
@@ -70,7 +70,9 @@ def move_function(module: Module, itemsize: int, move: Move, packing: bool) -> F
 
 
 @contextmanager
-def _pieces(f: Function, block: _Block, count: Reg, lanes: int) -> Iterator[tuple[Reg, ins.Int]]:
+def _pieces(
+    f: Function, block: _MoveArguments, count: Reg, lanes: int
+) -> Iterator[tuple[Reg, ins.Int]]:
     """Loop over `range(count)` in pieces that lie within one run: yield each start and length."""
     with f.loop(ins.minus(f, 0, block.phase), count, block.run) as (origin, _):
         start = f.call("llvm.smax.i64", [origin, Reg("i64", "0")], "i64")
@@ -92,7 +94,7 @@ def _masks(f: Function, length: ins.Int, lanes: int) -> Iterator[Reg | None]:
 
 
 def _buffer_rows(
-    f: Function, block: _Block, row: Reg, column: Reg, itemsize: int, count: int
+    f: Function, block: _MoveArguments, row: Reg, column: Reg, itemsize: int, count: int
 ) -> list[Reg]:
     line = advance(f, block.buffer, ins.times(f, row, block.step))
     pointers = [advance(f, line, column, ins.ELEMENTS[itemsize])]
@@ -108,7 +110,7 @@ def _pointers(f: Function, array: Reg, offsets: Reg, first: Reg, end: Reg, count
     return [advance(f, array, ins.entry(f, offsets, i)) for i in picks]
 
 
-def _copy(f: Function, block: _Block, itemsize: int, packing: bool) -> None:
+def _copy(f: Function, block: _MoveArguments, itemsize: int, packing: bool) -> None:
     lanes = f.module.target.vector_bytes // itemsize
     type = ins.vector_of(itemsize, lanes)
     with f.loop(0, block.rows, _ROWS_COPIED) as (row, _):
@@ -123,7 +125,7 @@ def _copy(f: Function, block: _Block, itemsize: int, packing: bool) -> None:
                     ins.store(f, ins.load(f, type, source, mask), target, mask)
 
 
-def _transpose(f: Function, block: _Block, itemsize: int, packing: bool) -> None:
+def _transpose(f: Function, block: _MoveArguments, itemsize: int, packing: bool) -> None:
     side = min(f.module.target.vector_bytes // itemsize, _SQUARE)
     type = ins.vector_of(itemsize, side)
     with f.loop(0, block.columns, side) as (column, _):
@@ -139,7 +141,7 @@ def _transpose(f: Function, block: _Block, itemsize: int, packing: bool) -> None
                     ins.store(f, value, target, None if packing else mask)
 
 
-def _gather(f: Function, block: _Block, itemsize: int, packing: bool) -> None:
+def _gather(f: Function, block: _MoveArguments, itemsize: int, packing: bool) -> None:
     count = min(f.module.target.vector_bytes // itemsize, _SQUARE)
     element = ins.ELEMENTS[itemsize]
     with f.loop(0, block.columns, count) as (column, _):

@@ -16,7 +16,7 @@ from fxforms.compiler.kernels.products.packing import SPARE_ROWS, Move, cheapest
 from fxforms.compiler.kernels.products.tiles import tallest_tile, tile_cycles
 from fxforms.compiler.llvm.target import Target
 
-A, B, C = 1, 2, 3  # where an `Axis` keeps each operand's stride
+A, B, C = 1, 2, 3  # where a `ProductAxis` keeps each operand's stride
 
 _MOST_DEPTH_BLOCKS = 128  # blocks added one after another
 _MOST_ROWS = 1024
@@ -31,7 +31,7 @@ _LEAST_STREAMING_BYTES = 4 << 20
 _L1_BYTES = 24 << 10
 
 
-class Axis(NamedTuple):
+class ProductAxis(NamedTuple):
     """One index of a product, and its stride in each view. It is summed if `c` is 0."""
 
     size: int
@@ -40,14 +40,14 @@ class Axis(NamedTuple):
     c: int
 
 
-Axes = tuple[Axis, ...]  # outermost first
+ProductAxes = tuple[ProductAxis, ...]  # outermost first
 
 
-def extent(axes: Axes) -> int:
+def extent(axes: ProductAxes) -> int:
     return math.prod(axis.size for axis in axes)
 
 
-def merged(axes: Axes, operand: int) -> list[tuple[int, int]]:
+def merged(axes: ProductAxes, operand: int) -> list[tuple[int, int]]:
     """The fewest `(size, stride)` pairs that walk `axes` in one operand."""
     pairs = [(1, 0)]
     for axis in axes:
@@ -59,7 +59,7 @@ def merged(axes: Axes, operand: int) -> list[tuple[int, int]]:
     return pairs
 
 
-def run_length(axes: Axes, operand: int) -> int:
+def run_length(axes: ProductAxes, operand: int) -> int:
     """How many consecutive indices lie side by side in one operand."""
     size, stride = merged(axes, operand)[-1]
     return size if stride == 1 else 1
@@ -68,7 +68,7 @@ def run_length(axes: Axes, operand: int) -> int:
 class Blocks(NamedTuple):
     """Some axes, taken as one flat index and cut into blocks of `size`."""
 
-    axes: Axes
+    axes: ProductAxes
     size: int
 
     @property
@@ -89,12 +89,12 @@ class Costs(NamedTuple):
     part: float
 
 
-class Plan(NamedTuple):
+class ProductPlan(NamedTuple):
     """A job computes one block of rows by one of columns, for one batch index and one part."""
 
     itemsize: int
     swapped: bool  # `a` and `b` have changed places
-    batch: Axes
+    batch: ProductAxes
     rows: Blocks
     columns: Blocks
     depth: Blocks
@@ -166,16 +166,16 @@ def _even_size(total: int, most: int, multiple: int = 1) -> int:
     return min(total, _round_up(_ceil(total, _ceil(total, max(most, multiple))), multiple))
 
 
-def _span(axes: Axes, operand: int) -> int:
+def _span(axes: ProductAxes, operand: int) -> int:
     return sum((axis.size - 1) * abs(axis[operand]) for axis in axes)
 
 
-def _ordered(axes: Iterable[Axis], operand: int) -> Axes:
+def _ordered(axes: Iterable[ProductAxis], operand: int) -> ProductAxes:
     return tuple(sorted(axes, key=lambda axis: -abs(axis[operand])))
 
 
 @functools.lru_cache(maxsize=1024)
-def plan_product(axes: Axes, itemsize: int, target: Target) -> Plan:
+def plan_product(axes: ProductAxes, itemsize: int, target: Target) -> ProductPlan:
     machine = _Machine.of(target, itemsize)
     plans = (plan for grouping in _groupings(axes) for plan in _plans(grouping, machine))
     return _shared_out(min(plans, key=lambda plan: plan.cycles * (0.6 if plan.streams else 1)))
@@ -202,15 +202,19 @@ class _Machine(NamedTuple):
 
 class _Grouping(NamedTuple):
     swapped: bool
-    batch: Axes
-    rows: Axes
-    columns: Axes
-    depth: Axes
+    batch: ProductAxes
+    rows: ProductAxes
+    columns: ProductAxes
+    depth: ProductAxes
 
 
-def _groupings(axes: Axes) -> Iterator[_Grouping]:
+def _groupings(axes: ProductAxes) -> Iterator[_Grouping]:
     for swapped in (False, True):
-        used = [Axis(n, b, a, c) if swapped else Axis(n, a, b, c) for n, a, b, c in axes if n > 1]
+        used = [
+            ProductAxis(n, b, a, c) if swapped else ProductAxis(n, a, b, c)
+            for n, a, b, c in axes
+            if n > 1
+        ]
         summed = [axis for axis in used if not axis.c]
         kept = _ordered((axis for axis in used if axis.c), C)
         rows = tuple(axis for axis in kept if not axis.b)
@@ -227,7 +231,7 @@ def _groupings(axes: Axes) -> Iterator[_Grouping]:
             yield _Grouping(swapped, batch, rows, columns, depth)
 
 
-def _plans(grouping: _Grouping, machine: _Machine) -> Iterator[Plan]:
+def _plans(grouping: _Grouping, machine: _Machine) -> Iterator[ProductPlan]:
     """One plan for each width of tile."""
     swapped, batch, rows, columns, depth = grouping
     copies, m, n, k = map(extent, (batch, rows, columns, depth))
@@ -258,7 +262,7 @@ def _plans(grouping: _Grouping, machine: _Machine) -> Iterator[Plan]:
         row_blocks = Blocks(rows, _even_size(m, min(_MOST_ROWS, machine.cache // width), height))
         room = machine.cache // max(depth_blocks.size, row_blocks.size if unpack else 1)
         column_blocks = Blocks(columns, _even_size(n, min(room, _MOST_COLUMNS), width))
-        yield Plan(
+        yield ProductPlan(
             *(machine.itemsize, swapped, batch, row_blocks, column_blocks, depth_blocks, parts),
             *(height, width, _round_up(_STRIP, height) if packs_a else 0, pack, unpack, costs),
         )
@@ -295,7 +299,7 @@ def _reading_b(
     return (fetch + penalty, None) if run == n and penalty < cycles else (fetch + cycles, move)
 
 
-def _finer(plan: Plan) -> Iterator[Plan]:
+def _finer(plan: ProductPlan) -> Iterator[ProductPlan]:
     """The ways to cut `plan` into about twice as many jobs."""
     rows, columns, depth = plan.rows, plan.columns, plan.depth
     if rows.size > plan.height:
@@ -308,7 +312,7 @@ def _finer(plan: Plan) -> Iterator[Plan]:
         yield plan._replace(parts=_ceil(depth.number, _ceil(depth.number, 2 * plan.parts)))
 
 
-def _shared_out(plan: Plan) -> Plan:
+def _shared_out(plan: ProductPlan) -> ProductPlan:
     """`plan` cut into jobs for several threads. The more it has, the less a cut may cost."""
     while plan.jobs < _ENOUGH_JOBS and plan.cycles > 1.5 * plan.jobs * TASK_CYCLES:
         finer = min(_finer(plan), key=lambda option: option.cycles, default=plan)

@@ -8,10 +8,10 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from fxforms.compiler.kernels.library import CallSite, LibraryKernel, StridedArray, library_kernel
 from fxforms.compiler.kernels.products import instructions as ins
 from fxforms.compiler.kernels.products.contraction import dense_strides
 from fxforms.compiler.kernels.products.jobs import run_jobs
-from fxforms.compiler.library import CallSite, LibraryKernel, Operand, library_kernel
 from fxforms.compiler.llvm.builder import Function, Reg, i64
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.llvm.vectors import advance
@@ -196,7 +196,7 @@ def _pooling_kernel(
     def register(body: Callable[..., None]) -> Callable[..., None]:
         @library_kernel(primitive, contiguous=True)
         def lower(
-            operands: Sequence[Operand],
+            operands: Sequence[StridedArray],
             results: Sequence[ArrayType],
             target: Target,
             window: SlidingWindow,

@@ -6,7 +6,7 @@ It finds rows through tables of byte offsets, so one function serves operands of
 from typing import NamedTuple
 
 from fxforms.compiler.kernels.products import instructions as ins
-from fxforms.compiler.llvm.builder import Function, Module, Reg, i64
+from fxforms.compiler.llvm.builder import Function, LlvmModule, Reg, i64
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.llvm.vectors import advance
 
@@ -57,7 +57,7 @@ def call_tile(
     f.call(function, [*tile, i64(width)])
 
 
-def _build(module: Module, itemsize: int, height: int, most: int, streams: bool) -> Function:
+def _build(module: LlvmModule, itemsize: int, height: int, most: int, streams: bool) -> Function:
     parameters = [*["ptr"] * 7, "i64", "i64", "i1", "i64"]
     f = module.function(f"tile{height}x{most}", "void", parameters, attributes="noinline nounwind")
     *arguments, width = f.args

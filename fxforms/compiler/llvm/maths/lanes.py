@@ -14,8 +14,8 @@ from fxforms.core.types import DType
 
 BOOL: DType = np.dtype(bool)
 
-Operand: TypeAlias = "Lanes | float"
-_Operator: TypeAlias = Callable[["Lanes", Operand], "Lanes"]
+LanesOrNumber: TypeAlias = "Lanes | float"
+_Operator: TypeAlias = Callable[["Lanes", LanesOrNumber], "Lanes"]
 
 
 def register_type(dtype: DType, lanes: int = 1) -> str:
@@ -36,7 +36,7 @@ def _arithmetic(
 ) -> _Operator:
     opcodes = {"f": floating, "i": signed, "u": unsigned or signed, "b": signed}
 
-    def method(self: Lanes, other: Operand) -> Lanes:
+    def method(self: Lanes, other: LanesOrNumber) -> Lanes:
         x, y = (self.like(other), self) if reflected else (self, self.like(other))
         return self.holding(self.f.binary(opcodes[self.dtype.kind], x.reg, y.reg))
 
@@ -46,7 +46,7 @@ def _arithmetic(
 def _comparison(floating: str, signed: str, unsigned: str) -> _Operator:
     opcodes = {"f": f"fcmp {floating}", "i": f"icmp {signed}"}
 
-    def method(self: Lanes, other: Operand) -> Lanes:
+    def method(self: Lanes, other: LanesOrNumber) -> Lanes:
         opcode = opcodes.get(self.dtype.kind, f"icmp {unsigned}")
         return self.holding(self.f.compare(opcode, self.reg, self.like(other).reg), BOOL)
 
@@ -142,7 +142,7 @@ class Lanes:
     def holding(self, reg: Reg, dtype: DType | None = None) -> Lanes:
         return Lanes(self.f, reg, self.dtype if dtype is None else dtype)
 
-    def like(self, value: Operand) -> Lanes:
+    def like(self, value: LanesOrNumber) -> Lanes:
         """A number as a literal of this type. A register is returned as it is."""
         if isinstance(value, Lanes):
             return value
@@ -158,7 +158,7 @@ class Lanes:
         """The same bits, as floats ("f"), or as signed ("i") or unsigned ("u") integers."""
         return self.converted("bitcast", f"{kind}{self.dtype.itemsize}")
 
-    def intrinsic(self, name: str, *others: Operand) -> Lanes:
+    def intrinsic(self, name: str, *others: LanesOrNumber) -> Lanes:
         operands = [self.reg, *(self.like(other).reg for other in others)]
         callee = f"llvm.{name}.{mangled(self.reg.type)}"
         return self.holding(self.f.call(callee, operands, self.reg.type))
@@ -171,14 +171,14 @@ class Lanes:
         return self.holding(self.f.call(callee, [self.reg], type), dtype)
 
 
-def where(condition: Lanes, x: Operand, y: Operand) -> Lanes:
+def where(condition: Lanes, x: LanesOrNumber, y: LanesOrNumber) -> Lanes:
     """At least one of `x` and `y` is a register."""
     model = x if isinstance(x, Lanes) else y
     assert isinstance(model, Lanes)
     return model.holding(model.f.select(condition.reg, model.like(x).reg, model.like(y).reg))
 
 
-def fma(x: Lanes, y: Operand, z: Operand) -> Lanes:
+def fma(x: Lanes, y: LanesOrNumber, z: LanesOrNumber) -> Lanes:
     """x * y + z, which is rounded once only if the target has FMA."""
     return x.intrinsic("fmuladd", y, z)
 

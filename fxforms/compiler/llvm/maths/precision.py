@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from fxforms.compiler.llvm.maths.lanes import Lanes, Operand, fma
+from fxforms.compiler.llvm.maths.lanes import Lanes, LanesOrNumber, fma
 
 PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494459")
 LN2 = Fraction("0.69314718055994530941723212145817656807550013436026")
@@ -18,7 +18,7 @@ def polynomial(x: Lanes, table: Sequence[Sequence[float]]) -> Lanes:
     return estrin(x, table[0 if x.is_single else 1])
 
 
-def estrin(x: Lanes, coefficients: Sequence[Operand]) -> Lanes:
+def estrin(x: Lanes, coefficients: Sequence[LanesOrNumber]) -> Lanes:
     """The polynomial by pairs of terms, which has a far shorter latency than Horner's rule."""
     terms = list(coefficients)
     if len(terms) > 6:
@@ -27,7 +27,7 @@ def estrin(x: Lanes, coefficients: Sequence[Operand]) -> Lanes:
     return _by_pairs(x, terms)
 
 
-def _by_pairs(x: Lanes, terms: list[Operand]) -> Lanes:
+def _by_pairs(x: Lanes, terms: list[LanesOrNumber]) -> Lanes:
     while len(terms) > 1:
         pairs = zip(terms[::2], terms[1::2], strict=False)
         terms = [*(fma(x, high, low) for low, high in pairs), *terms[len(terms) // 2 * 2 :]]
@@ -56,7 +56,7 @@ def ordered_sum(large: Lanes, small: Lanes) -> tuple[Lanes, Lanes]:
     return total, (large - total) + small
 
 
-def exact_product(x: Lanes, factor: Operand) -> tuple[Lanes, Lanes]:
+def exact_product(x: Lanes, factor: LanesOrNumber) -> tuple[Lanes, Lanes]:
     """The product and its rounding error."""
     y = x.like(factor)
     product = x * y

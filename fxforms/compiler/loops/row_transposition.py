@@ -10,7 +10,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from fxforms.compiler.loops import strides
-from fxforms.compiler.loops.ir import Buffer, Kernel, Nest, Op, View
+from fxforms.compiler.loops.ir import FlatBuffer, Kernel, Nest, Op, View
 from fxforms.compiler.loops.scope import load, store
 from fxforms.core.types import Shape
 
@@ -18,7 +18,7 @@ _COST_PER_ELEMENT = 5
 _ENUMERATED = 64  # the longest row that several stores are checked to fill
 
 
-class Row(NamedTuple):
+class TransposableRow(NamedTuple):
     """The contiguous part of a buffer that one shared point of a kernel touches."""
 
     start: View  # over the shared axes
@@ -37,8 +37,8 @@ class Row(NamedTuple):
         return _COST_PER_ELEMENT * self.length * (self.copied_in + self.copied_out)
 
 
-def find_rows(nests: list[Nest], rank: int) -> list[Row]:
-    """The rows that could be staged if the last of `rank` shared axes had the vectors."""
+def find_rows(nests: list[Nest], rank: int) -> list[TransposableRow]:
+    """The rows that could be transposed if the last of `rank` shared axes had the vectors."""
     by_buffer = defaultdict(list)
     for nest in nests:
         for op, view in nest.accesses():
@@ -64,7 +64,9 @@ def find_rows(nests: list[Nest], rank: int) -> list[Row]:
         )
         own = [(nest, op) for nest, op, _ in accesses]
         rows.append(
-            Row(View(buffer, low, shared), length, own, reads_old or not stores, bool(stores))
+            TransposableRow(
+                View(buffer, low, shared), length, own, reads_old or not stores, bool(stores)
+            )
         )
     return [row for row in rows if row.length > 1]
 
@@ -87,9 +89,9 @@ def _fill(stores: set[tuple[View, Shape]], rank: int, length: int) -> bool:
     return len(written) == length
 
 
-def stage(kernel: Kernel, row: Row) -> None:
+def transpose_row(kernel: Kernel, row: TransposableRow) -> None:
     rank, shape = kernel.rank, (*kernel.shape, row.length)
-    local = Buffer(row.start.buffer.dtype, row.length, "local")
+    local = FlatBuffer(row.start.buffer.dtype, row.length, "local")
     for _, op in row.accesses:
         assert op.view
         offset = op.view.offset - row.start.offset

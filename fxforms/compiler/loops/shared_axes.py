@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from fxforms.compiler.loops import chunks, strides
-from fxforms.compiler.loops.ir import Buffer, Nest, Op, View
+from fxforms.compiler.loops.ir import FlatBuffer, Nest, Op, View
 from fxforms.core.types import Shape
 
 # Sharing a few outer points of a large computation would leave too few tasks for the threads.
@@ -24,13 +24,13 @@ _Pairs: TypeAlias = list[tuple[int, int]]
 _Splits: TypeAlias = tuple[strides.Splits, strides.Splits]
 
 
-class Loops:
+class LoopGroup:
     """Nests that share their first `rank` axes. One alone may share any of its axes."""
 
     def __init__(self, nest: Nest) -> None:
         self.nests, self.rank, self.op_count = [nest], len(nest.shape), len(nest.ops)
         self.is_ordered = nest.is_ordered
-        self.accesses: defaultdict[Buffer, list[_Access]] = defaultdict(list)
+        self.accesses: defaultdict[FlatBuffer, list[_Access]] = defaultdict(list)
         for op, view in nest.accesses():
             self.accesses[view.buffer].append((nest, op))
         # One access for each way of walking memory.
@@ -40,16 +40,16 @@ class Loops:
     def shape(self) -> Shape:
         return self.nests[0].shape[: self.rank]
 
-    def absorb(self, other: "Loops", alignment: "Alignment") -> None:
+    def absorb(self, other: "LoopGroup", match: "AxisMatch") -> None:
         for side, loops in enumerate((self, other)):
-            splits, order = alignment.splits[side], [pair[side] for pair in alignment.pairs]
+            splits, order = match.splits[side], [pair[side] for pair in match.pairs]
             if sum(map(len, splits)) > loops.rank or order != list(range(len(order))):
                 for nest in loops.nests:
                     strides.split(nest, splits)
                     strides.permute(nest, order)
         self.nests += other.nests
         self.patterns = _distinct([*self.patterns, *other.patterns])
-        self.rank = len(alignment.pairs)
+        self.rank = len(match.pairs)
         self.op_count += other.op_count
         for buffer, accesses in other.accesses.items():
             self.accesses[buffer] += accesses
@@ -64,14 +64,14 @@ def _distinct(accesses: Iterable[_Access]) -> list[_Access]:
     return list({pattern(*access): access for access in accesses}.values())
 
 
-class Alignment(NamedTuple):
+class AxisMatch(NamedTuple):
     """How to split the shared axes of two groups, and which of the results become one loop."""
 
     splits: _Splits
     pairs: _Pairs
 
 
-def align(a: Loops, b: Loops, whole: bool) -> Alignment | None:
+def match_loops(a: LoopGroup, b: LoopGroup, whole: bool) -> AxisMatch | None:
     """All the axes of both if `whole`, or else some outer ones, matched by a buffer they share."""
     if a.is_ordered or b.is_ordered:
         return None
@@ -94,9 +94,9 @@ def align(a: Loops, b: Loops, whole: bool) -> Alignment | None:
             pairs = _independent(first, second, splits, pairs)
         if whole:
             if _same_points(a, b, splits, pairs):
-                return Alignment(splits, sorted(pairs))
+                return AxisMatch(splits, sorted(pairs))
         elif rows := pairs and _choose_rows(a, b, splits, pairs):
-            return Alignment(splits, rows)
+            return AxisMatch(splits, rows)
     return None
 
 
@@ -116,10 +116,10 @@ def _may_overlap(x: _Access, y: _Access) -> bool:
     return bool(x[1].shift or y[1].shift) or (x_low <= y_high and y_low <= x_high)
 
 
-def _match_axes(a: Loops, b: Loops, x: _Access, y: _Access) -> Alignment:
+def _match_axes(a: LoopGroup, b: LoopGroup, x: _Access, y: _Access) -> AxisMatch:
     """Pair the shared axes along which two accesses take equal steps, the longest steps first."""
 
-    def refine(loops: Loops, own: _Access, other: _Access) -> strides.Splits:
+    def refine(loops: LoopGroup, own: _Access, other: _Access) -> strides.Splits:
         shape, view = _after_split(other)
         cuts = {abs(s) * k for s, n in zip(view.strides, shape, strict=True) for k in (1, n)}
         return strides.splits_at(loops.shape, _after_split(own)[1].strides, cuts)
@@ -132,7 +132,7 @@ def _match_axes(a: Loops, b: Loops, x: _Access, y: _Access) -> Alignment:
     splits = refine(a, x, y), refine(b, y, x)
     of_a, of_b = walks(x, splits[0]), walks(y, splits[1])
     common = sorted(of_a.keys() & of_b.keys(), key=lambda walk: (-abs(walk[0]), walk))
-    return Alignment(splits, [(of_a[walk], of_b[walk]) for walk in common])
+    return AxisMatch(splits, [(of_a[walk], of_b[walk]) for walk in common])
 
 
 def _independent(x: _Access, y: _Access, splits: _Splits, pairs: _Pairs) -> _Pairs:
@@ -148,7 +148,7 @@ def _independent(x: _Access, y: _Access, splits: _Splits, pairs: _Pairs) -> _Pai
     ]
 
 
-def _same_points(a: Loops, b: Loops, splits: _Splits, pairs: _Pairs) -> bool:
+def _same_points(a: LoopGroup, b: LoopGroup, splits: _Splits, pairs: _Pairs) -> bool:
     """Whether every axis is paired, and all reductions are over the same ones."""
     if any(sum(map(len, own)) != len(pairs) for own in splits):
         return False
@@ -183,7 +183,7 @@ class _Walk(NamedTuple):
         return self.op.name == "reduce" and not self.view.strides[self.paired[k]]
 
 
-def _choose_rows(a: Loops, b: Loops, splits: _Splits, pairs: _Pairs) -> _Pairs:
+def _choose_rows(a: LoopGroup, b: LoopGroup, splits: _Splits, pairs: _Pairs) -> _Pairs:
     """The pairs that are best made shared loops, which may be none."""
     walks = [
         _Walk(op, *_after_split((nest, op), splits[side]), [pair[side] for pair in pairs])

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Hashable
 
-from fxforms.compiler.loops.ir import Block, Buffer, LoopProgram, Nest, Op, View, walk
+from fxforms.compiler.loops.ir import Block, FlatBuffer, LoopProgram, Nest, Op, View, walk
 
 
-def simplify(program: LoopProgram) -> None:
+def forward_stores(program: LoopProgram) -> None:
     nests = [step for step in walk(program.body) if isinstance(step, Nest)]
     for nest in nests:
         _reuse_values(nest)
@@ -23,7 +23,7 @@ def simplify(program: LoopProgram) -> None:
 def _reuse_values(nest: Nest) -> None:
     same: dict[Op, Op] = {}
     computed: dict[Hashable, Op] = {}
-    in_memory: defaultdict[Buffer, dict[View, Op]] = defaultdict(dict)
+    in_memory: defaultdict[FlatBuffer, dict[View, Op]] = defaultdict(dict)
     kept = []
     for op in nest.ops:
         op.args = tuple([same.get(arg, arg) for arg in op.args])
@@ -50,9 +50,9 @@ def _reuse_values(nest: Nest) -> None:
     nest.ops = kept
 
 
-def _drop_unused(nest: Nest, read: set[Buffer]) -> None:
+def _drop_unused(nest: Nest, read: set[FlatBuffer]) -> None:
     used: set[Op] = set()
-    overwritten: defaultdict[Buffer, set[View]] = defaultdict(set)
+    overwritten: defaultdict[FlatBuffer, set[View]] = defaultdict(set)
     for op in reversed(nest.ops):
         if op.view and op.writes:
             buffer = op.view.buffer

@@ -10,7 +10,7 @@ from fxforms.core.types import DType
 _PIECE_BYTES = 16  # shuffles within so many bytes are the cheapest on every target
 
 
-class Rows(NamedTuple):
+class RowLayout(NamedTuple):
     stride: int
     length: int
     present: int  # how many of the `lanes` rows exist
@@ -29,7 +29,7 @@ class Rows(NamedTuple):
         return self.length >= self.side or self.length == self.stride
 
 
-def transpose(f: Function, rows: Rows, first: Reg, local: Reg, inwards: bool) -> None:
+def transpose(f: Function, rows: RowLayout, first: Reg, local: Reg, inwards: bool) -> None:
     """Copy the rows from `first` on to the local if `inwards`, and otherwise back from it."""
     short = rows.length < rows.side
 
@@ -61,7 +61,7 @@ def _spaced(f: Function, start: Reg, element: str, step: int | Reg, count: int) 
     return pointers
 
 
-def _interleave(f: Function, rows: Rows, inwards: bool) -> None:
+def _interleave(f: Function, rows: RowLayout, inwards: bool) -> None:
     """For rows that are too short for a square, and lie end to end."""
     (first, local, *_), (_, n, present, lanes, dtype) = f.args, rows
     element = vectors.element_type(dtype)
@@ -75,7 +75,7 @@ def _interleave(f: Function, rows: Rows, inwards: bool) -> None:
         _write(f, [vectors.shuffle(f, joined, picks)], [first], dtype)
 
 
-def _by_squares(f: Function, rows: Rows, inwards: bool) -> None:
+def _by_squares(f: Function, rows: RowLayout, inwards: bool) -> None:
     (first, local, stride, length), (_, _, present, lanes, dtype) = f.args, rows
     element, side = vectors.element_type(dtype), rows.side
     last = f.binary("sub", length, side)

@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from fxforms.compiler.library import CallSite
-from fxforms.compiler.llvm import loaded_numbers, scalar_ops
-from fxforms.compiler.llvm.builder import Function, Module, Reg, i64
-from fxforms.compiler.llvm.kernel import Pointer, emit_kernel, worker_bytes
+from fxforms.compiler.codegen import loaded_numbers
+from fxforms.compiler.codegen.kernel_loops import Pointer, emit_kernel, worker_bytes
+from fxforms.compiler.kernels.library import CallSite
+from fxforms.compiler.llvm import scalar_ops
+from fxforms.compiler.llvm.builder import Function, LlvmModule, Reg, i64
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.llvm.vectors import advance, element_type
 from fxforms.compiler.loops.ir import (
     Block,
-    Buffer,
     Control,
+    FlatBuffer,
     Kernel,
     LibraryCall,
     LoopProgram,
@@ -79,7 +80,7 @@ def _run_numpy(primitive: Primitive, params: dict[str, Any], *arrays: Array) -> 
 class _Main:
     def __init__(self, loops: LoopProgram, target: Target) -> None:
         self.plan = plan_memory(loops)
-        self.f = Module(target).function("main", "i32", ["ptr", "ptr", "ptr"], "external")
+        self.f = LlvmModule(target).function("main", "i32", ["ptr", "ptr", "ptr"], "external")
         self.table, self.scratch, self.context = self.f.args
         self.slots = {buffer: i for i, buffer in enumerate((*loops.inputs, *loops.outputs))}
         self.callbacks: list[Callback] = []
@@ -90,7 +91,7 @@ class _Main:
         }
         self._loop_depth = 0
 
-    def _address(self, buffer: Buffer, offset: int = 0) -> Reg:
+    def _address(self, buffer: FlatBuffer, offset: int = 0) -> Reg:
         f, nbytes = self.f, offset * buffer.dtype.itemsize
         if buffer in self._fixed:
             return advance(f, self._fixed[buffer], nbytes)
@@ -218,9 +219,9 @@ class _Main:
         f.start_block(done)
 
 
-def _signature(kernel: Kernel) -> tuple[dict[Buffer, int], Hashable]:
+def _signature(kernel: Kernel) -> tuple[dict[FlatBuffer, int], Hashable]:
     """The element of each buffer that the kernel is handed, and all else that its code says."""
-    bases: dict[Buffer, int] = {}
+    bases: dict[FlatBuffer, int] = {}
     numbers: dict[Any, int] = {}
     parts: list[Hashable] = [kernel.rank, kernel.pieces, kernel.ragged_axis, kernel.surplus]
     for nest in kernel.nests:
@@ -239,7 +240,11 @@ def _signature(kernel: Kernel) -> tuple[dict[Buffer, int], Hashable]:
 
 
 def _define(
-    module: Module, kernel: Kernel, bases: dict[Buffer, int], attributes: str, rarely_run: bool
+    module: LlvmModule,
+    kernel: Kernel,
+    bases: dict[FlatBuffer, int],
+    attributes: str,
+    rarely_run: bool,
 ) -> Function:
     has_scratch = bool(worker_bytes(kernel))
     parameters = ["ptr noalias"] * len(bases) + [f"ptr noalias align {ALIGNMENT}"] * has_scratch

@@ -8,7 +8,7 @@ from fxforms.compiler.loops.ir import Kernel, LibraryCall, NumpyCall, walk
 from fxforms.compiler.loops.memory import plan_memory
 from fxforms.compiler.loops.pipeline import to_loops
 from fxforms.compiler.loops.printing import format_loops, summarise
-from fxforms.compiler.withholding import Withheld
+from fxforms.compiler.withholding import WithheldProgram
 from fxforms.ir.program import Program
 
 
@@ -36,7 +36,7 @@ class Explanation:
 
     @classmethod
     def of(cls, program: Program) -> Self:
-        loops = to_loops(Withheld(program).program, host_target())
+        loops = to_loops(WithheldProgram(program).program, host_target())
         steps = list(walk(loops.body))
         return cls(
             [summarise(step) for step in steps if isinstance(step, Kernel | LibraryCall)],

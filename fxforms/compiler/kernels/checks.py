@@ -4,7 +4,7 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from fxforms.compiler.library import CallSite, LibraryKernel
+from fxforms.compiler.kernels.library import CallSite, LibraryKernel
 from fxforms.compiler.llvm import vectors
 from fxforms.compiler.llvm.builder import Function, Reg, i64, literal, vector
 from fxforms.compiler.llvm.vectors import advance

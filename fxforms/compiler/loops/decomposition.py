@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Hashable, Sequence
 
-from fxforms.compiler import library
+from fxforms.compiler.kernels import library
 from fxforms.compiler.llvm import scalar_ops
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.loops import complex_parts
@@ -36,7 +36,7 @@ def library_kernel_for(
     if entry.contiguous and strides is not None and list(strides) != in_order:
         return None
     pairs = zip(node.inputs, strides or in_order, strict=True)
-    operands = tuple(library.Operand(x.shape, x.dtype, steps) for x, steps in pairs)
+    operands = tuple(library.StridedArray(x.shape, x.dtype, steps) for x, steps in pairs)
     kernel = entry.lowering(operands, [var.type for var in node.outputs], target, **node.params)
     return kernel and (kernel, (node.op, operands, frozenset(node.params.items())))
 

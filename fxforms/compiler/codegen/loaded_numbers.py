@@ -4,7 +4,7 @@ LLVM keeps floating literals in a table too, so these cost no more than literals
 """
 
 from fxforms.compiler.llvm import scalar_ops, vectors
-from fxforms.compiler.llvm.builder import Function, Module, Reg
+from fxforms.compiler.llvm.builder import Function, LlvmModule, Reg
 from fxforms.compiler.loops.ir import Element
 from fxforms.compiler.runtime.native import NUMBER_BYTES, NUMBERS
 from fxforms.core.types import DType
@@ -18,7 +18,7 @@ def load(f: Function, number: Element, dtype: DType, lanes: int = 1) -> Reg:
     return vectors.splat(f, scalar_ops.from_memory(f, loaded, dtype), lanes)
 
 
-def define_table(module: Module) -> None:
+def define_table(module: LlvmModule) -> None:
     """To be called once every number has been asked for."""
     if size := NUMBER_BYTES * len(module.loaded_numbers):
         table = f"[{size} x i8] zeroinitializer, align {NUMBER_BYTES}"

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fxforms.compiler.withholding import Withheld
+from fxforms.compiler.withholding import WithheldProgram
 from fxforms.ir.program import Atom, Const, Program
 
 _PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes, slice, range)
@@ -32,7 +32,7 @@ class Fingerprint:
     settings, are those of this process. Of a deferred constant, only the type counts.
     """
 
-    def __init__(self, withheld: Withheld) -> None:
+    def __init__(self, withheld: WithheldProgram) -> None:
         self._objects: list[object] = [*withheld.settings.values()]
         self._positions = {id(value): i for i, value in enumerate(self._objects)}
         self._deferred: dict[Const, int] = {atom: i for i, atom in enumerate(withheld.given)}

@@ -12,7 +12,7 @@ from fxforms.core.primitive import Primitive
 from fxforms.core.types import DType, Shape
 
 
-class Operand(NamedTuple):
+class StridedArray(NamedTuple):
     """A strided array. Strides count elements and may be zero or negative."""
 
     shape: Shape
@@ -48,12 +48,12 @@ Lowering: TypeAlias = Callable[..., LibraryKernel | None]
 _L = TypeVar("_L", bound=Lowering)
 
 
-class Entry(NamedTuple):
+class Registration(NamedTuple):
     lowering: Lowering
     contiguous: bool
 
 
-_REGISTRY: dict[str, Entry] = {}
+_REGISTRY: dict[str, Registration] = {}
 
 
 def library_kernel(*primitives: Primitive | str, contiguous: bool = False) -> Callable[[_L], _L]:
@@ -64,7 +64,9 @@ def library_kernel(*primitives: Primitive | str, contiguous: bool = False) -> Ca
     """
 
     def register(lowering: _L) -> _L:
-        _REGISTRY.update({str(primitive): Entry(lowering, contiguous) for primitive in primitives})
+        _REGISTRY.update(
+            {str(primitive): Registration(lowering, contiguous) for primitive in primitives}
+        )
         return lowering
 
     return register
@@ -76,6 +78,6 @@ def _import_kernels() -> None:
         importlib.import_module(f"{kernels.__name__}.{module.name}")
 
 
-def find(primitive: Primitive) -> Entry | None:
+def find(primitive: Primitive) -> Registration | None:
     _import_kernels()
     return _REGISTRY.get(primitive.name)

@@ -4,17 +4,18 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from fxforms.compiler.llvm import loaded_numbers, scalar_ops, transposes, vectors
-from fxforms.compiler.llvm.accumulators import Accumulator, accumulator
+from fxforms.compiler.codegen import loaded_numbers, row_shuffles
+from fxforms.compiler.codegen.accumulators import Accumulator, accumulator
+from fxforms.compiler.llvm import scalar_ops, vectors
 from fxforms.compiler.llvm.builder import Function, Reg, i64
 from fxforms.compiler.loops import costs
 from fxforms.compiler.loops.from_reductions import identity
 from fxforms.compiler.loops.ir import (
     STREAMED,
-    Buffer,
+    BufferKind,
     Element,
+    FlatBuffer,
     Kernel,
-    Kind,
     Nest,
     Op,
     View,
@@ -26,7 +27,7 @@ _STACK_BYTES = 8 * 1024  # for locals. The caller's whole stack may be as small 
 _PEELED_BODY = 12  # a cost up to which a second copy of a reduction's body beats masking it
 
 
-_WRITABLE: tuple[Kind, ...] = ("temporary", "port", "output", "local")
+_WRITABLE: tuple[BufferKind, ...] = ("temporary", "port", "output", "local")
 
 
 class Pointer(NamedTuple):
@@ -48,11 +49,11 @@ def _local_lanes(kernel: Kernel) -> int:
     return first.lanes if first.vector_axis is not None and first.vector_axis < kernel.rank else 1
 
 
-def _locals(kernel: Kernel) -> list[Buffer]:
+def _locals(kernel: Kernel) -> list[FlatBuffer]:
     return [buffer for buffer in dict.fromkeys(kernel.writes) if buffer.kind == "local"]
 
 
-def _room_for(local: Buffer, kernel: Kernel) -> int:
+def _room_for(local: FlatBuffer, kernel: Kernel) -> int:
     size = local.nbytes * _local_lanes(kernel)
     return size + -size % ALIGNMENT
 
@@ -66,7 +67,7 @@ def worker_bytes(kernel: Kernel) -> int:
 def emit_kernel(
     f: Function,
     kernel: Kernel,
-    pointers: Mapping[Buffer, Pointer],
+    pointers: Mapping[FlatBuffer, Pointer],
     task: Reg | None,
     scratch: Reg | None = None,
 ) -> None:
@@ -87,7 +88,7 @@ class _Emitter:
         self,
         f: Function,
         kernel: Kernel,
-        pointers: Mapping[Buffer, Pointer],
+        pointers: Mapping[FlatBuffer, Pointer],
         task: Reg | None,
         scratch: Reg | None,
     ) -> None:
@@ -134,9 +135,9 @@ class _Emitter:
         if outside.strides[rank] != 1 or inside.strides[rank] != 1:
             return False
         first, stride, count = self._address(outer, rank - 1)
-        rows = transposes.Rows(stride, nest.shape[rank], count, nest.lanes, outer.dtype)
+        rows = row_shuffles.RowLayout(stride, nest.shape[rank], count, nest.lanes, outer.dtype)
         if rows.can_transpose:
-            transposes.transpose(self.f, rows, first, self._address(inner, rank - 1)[0], inwards)
+            row_shuffles.transpose(self.f, rows, first, self._address(inner, rank - 1)[0], inwards)
         return rows.can_transpose
 
     def _own_loops(self, nest: Nest, depth: int) -> None:

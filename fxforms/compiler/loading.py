@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fxforms.compiler.llvm.builder import Module
+from fxforms.compiler.fingerprint import Fingerprint, UnrecognisableError
+from fxforms.compiler.llvm.builder import LlvmModule
 from fxforms.compiler.llvm.target import host_target
 from fxforms.compiler.runtime import cache, engine, float_mode, startup
-from fxforms.compiler.runtime.fingerprint import Fingerprint, UnrecognisableError
 from fxforms.compiler.runtime.native import Lowered, NativeFunction
-from fxforms.compiler.withholding import Withheld
+from fxforms.compiler.withholding import WithheldProgram
 from fxforms.core.errors import UnsupportedError
 from fxforms.ir.deferred import Deferred, program_for
 from fxforms.ir.executor import evaluate
@@ -34,18 +34,18 @@ class _Compiled(NamedTuple):
     positions: list[int]  # of each number in its array
 
 
-def _compile(lowered: Lowered, withheld: Withheld) -> _Compiled:
+def _compile(lowered: Lowered, withheld: WithheldProgram) -> _Compiled:
     arrays = [*lowered.constants, *(array for array, _ in lowered.numbers)]
     wanted = [array if isinstance(array, Deferred) else Const(array) for array in arrays]
     return _Compiled(
         engine.runnable_code(lowered.module),
-        lowered._replace(module=Module(lowered.module.target), constants=(), numbers=()),
+        lowered._replace(module=LlvmModule(lowered.module.target), constants=(), numbers=()),
         program_for(wanted, withheld.given),
         [position for _, position in lowered.numbers],
     )
 
 
-def _with_data(compiled: _Compiled, withheld: Withheld) -> Lowered | None:
+def _with_data(compiled: _Compiled, withheld: WithheldProgram) -> Lowered | None:
     """What the code needs, unless computing its constants from these values raises."""
     try:
         with np.errstate(all="ignore"):
@@ -70,7 +70,9 @@ def _without_collections() -> Iterator[None]:
             gc.enable()
 
 
-def _stored_or_compiled(withheld: Withheld, lower: Callable[[Program], Lowered]) -> _Compiled:
+def _stored_or_compiled(
+    withheld: WithheldProgram, lower: Callable[[Program], Lowered]
+) -> _Compiled:
     fingerprint = None
     with _without_collections(), contextlib.suppress(UnrecognisableError):
         if withheld.is_storable and cache.is_on():
@@ -102,7 +104,7 @@ def load_program(program: Program, lower: Callable[[Program], Lowered]) -> Nativ
 
 
 def _load(program: Program, lower: Callable[[Program], Lowered]) -> NativeFunction:
-    withheld = Withheld(program)
+    withheld = WithheldProgram(program)
     compiled = _stored_or_compiled(withheld, lower)
     if (lowered := _with_data(compiled, withheld)) is None:
         # The error belongs to the call, and only if that reaches the op. Code that is compiled
