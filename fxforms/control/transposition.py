@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
+from fxforms.control.while_loop import while_loop
 from fxforms.core.errors import UnsupportedError
 from fxforms.core.levels import Interpreter
 from fxforms.core.primitive import Primitive
@@ -29,13 +30,30 @@ class _Watching(Reverse):
     """Reverse mode that notes whether it met an op that may not be linear."""
 
     is_plainly_linear = True
+    has_while_loop = False
+    tests = 0  # how many values were made on which Python may have branched or looped
     process_pointwise = Interpreter.process_pointwise
+
+    def note_concrete_read(self) -> None:
+        self.tests += 1
+        self.is_plainly_linear = False
 
     def process(self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
         ours = [type(arg) is ReverseTracer and arg.interpreter is self for arg in args]
-        if any(ours) and _may_bend(primitive, ours, params):
-            self.is_plainly_linear = False
-        return super().process(primitive, args, params)
+        out = super().process(primitive, args, params)
+        if any(ours):
+            if not primitive.multiple and not is_inexact(out):
+                self.note_concrete_read()
+            self.has_while_loop |= _has_while_loop(primitive, params)
+            if _may_bend(primitive, ours, params):
+                self.is_plainly_linear = False
+        return out
+
+
+def _has_while_loop(primitive: Primitive, params: dict[str, Any]) -> bool:
+    programs = [value for value in params.values() if isinstance(value, Program)]
+    nodes = [] if "rule" in params else [node for program in programs for node in program.nodes]
+    return primitive is while_loop or any(_has_while_loop(n.primitive, n.params) for n in nodes)
 
 
 def _may_bend(primitive: Primitive, varied: Sequence[bool], params: dict[str, Any]) -> bool:
@@ -66,25 +84,26 @@ def transpose(
 ) -> tuple[list[Value], Callable[[Sequence[Value | None]], list[Value | None]]]:
     """The results of `rule` at zero, and its transpose, which raises `refusal` if there is none."""
 
-    def at(point: list[Value]) -> tuple[list[Value], Tape, bool]:
+    def at(point: list[Value]) -> tuple[list[Value], Tape, _Watching]:
         interpreter = _Watching("vjp", lasting=False)
         outs, tape = record(rule, point, [*map(bool, needed)], interpreter=interpreter)
-        return outs, tape, interpreter.is_plainly_linear
+        return outs, tape, interpreter
 
-    def probed(size: float) -> Tape:
-        return at([_probe(type, size * is_inexact(type)) for type in types])[1]
-
-    outs, tape, is_plainly_linear = at([*map(ops.zeros, types)])
-    probes = [] if is_plainly_linear else [probed(_SMALL), probed(1.0)]
+    outs, tape, at_zero = at([*map(ops.zeros, types)])
+    probes, iterates = [], at_zero.has_while_loop
+    for scale in () if at_zero.is_plainly_linear else (_SMALL, 1.0):
+        _, probe, seen = at([_probe(type, scale * is_inexact(type)) for type in types])
+        probes.append(probe)
+        iterates |= seen.tests != at_zero.tests
 
     def transposed(seeds: Sequence[Value | None]) -> list[Value | None]:
         shares, *elsewhere = ([*map(dense, pull(seeds))] for pull in (tape, *probes))
         if not elsewhere:
             return shares
         near, far = elsewhere
-        change = [
-            add_terms([a, None if b is None else -b]) for a, b in zip(shares, near, strict=True)
-        ]
+        # A loose tolerance is met at once near zero too, so a loop is compared further out.
+        compared = zip(shares, far if iterates else near, strict=True)
+        change = [add_terms([a, None if b is None else -b]) for a, b in compared]
         size = _length(shares)
         # Clipping changes no slope near zero, and makes none steeper further out.
         holds = (_length(change) <= _TOLERANCE * size) & (_length(far) <= (1 + _TOLERANCE) * size)

@@ -91,6 +91,9 @@ class Interpreter:
         """`process`, for an interpreter that has a quicker way with these ops to override."""
         return self.process(primitive, (x,) if y is None else (x, y), {})
 
+    def note_concrete_read(self) -> None:
+        """Python has read one of this level's tracers as a plain array, and may branch on it."""
+
     def capture(self, value: Value, born: int) -> Value:
         """The value of an older tensor, made at time `born`, as a tracer of this interpreter."""
         raise NotImplementedError
@@ -182,5 +185,6 @@ def concrete(value: Value, use: str, advice: str) -> Value:
             + advice
         )
     while isinstance(value, Tracer):
+        value.interpreter.note_concrete_read()
         value = value.primal()
     return value

@@ -34,13 +34,21 @@ def two_guarded_steps(b):
     return cg_step(cg_step((0 * b, b, b), 1e-30), 1e-30)[0]
 
 
-def fixed_point(b):
+def fixed_point(b, tolerance=1e-12):
     """It takes a step before it tests, so its derivative at zero is not even zero."""
 
     def step(state):
         return state[1], state[1] + 0.4 * (b - A @ state[1])
 
-    return fx.while_loop(lambda s: np.max(abs(s[1] - s[0])) > 1e-12, step, (0 * b, 0.4 * b))[1]
+    return fx.while_loop(lambda s: np.max(abs(s[1] - s[0])) > tolerance, step, (0 * b, 0.4 * b))[1]
+
+
+def loose_fixed_point(b):
+    return fixed_point(b, 1e-2)
+
+
+def unless_zero(b):
+    return fx.cond(np.any(b), lambda b: np.linalg.solve(A, b), np.zeros_like, b)
 
 
 def with_backward(solver):
@@ -58,7 +66,7 @@ def loss_of(solve):
     return lambda b: np.sum(solve(b) ** 2)
 
 
-@pytest.mark.parametrize("solver", [staged, two_guarded_steps, fixed_point])
+@pytest.mark.parametrize("solver", [staged, two_guarded_steps, fixed_point, unless_zero])
 @in_every_mode
 def test_the_other_mode_is_refused(solver, mode):
     loss = loss_of(with_backward(solver))
@@ -74,6 +82,24 @@ def test_a_python_loop_is_refused(tolerance):
     solve = with_backward(lambda g: in_python(g, tolerance))
     with pytest.raises(UnsupportedError, match="forward mode"):
         fx.jvp(solve, (B,), (B,))
+
+
+@in_every_mode
+def test_a_loose_tolerance_is_refused(mode):
+    with pytest.raises(UnsupportedError, match="iterates until a tolerance"):
+        mode(fx.jacfwd(with_backward(loose_fixed_point)))(B)
+
+
+@pytest.mark.parametrize(
+    "solver",
+    [
+        lambda g: np.linalg.solve(A, g) if g[0] or g[1] else 0 * g,
+        lambda g: sum((np.linalg.inv(A)[i] * g[i] for i in np.flatnonzero(g)), 0 * g),
+    ],
+)
+def test_a_rule_that_skips_zeros_is_refused(solver):
+    with pytest.raises(UnsupportedError, match="forward mode"):
+        fx.jvp(with_backward(solver), (B,), (B,))
 
 
 @in_every_mode
