@@ -22,6 +22,7 @@ from fxforms.control.flags import (
 )
 from fxforms.control.halves import ConnectedPullback
 from fxforms.control.layouts import layout_of, pack, row_form, stacked_form, unpack
+from fxforms.control.retracing import program_of, replay
 from fxforms.control.reverse_step import loop_halves, reverse_step
 from fxforms.control.stepping import hoisted, loop_stepper, stepper
 from fxforms.core.masking import PASSES
@@ -31,6 +32,9 @@ from fxforms.ir.program import Program
 from fxforms.ir.structure import per_program
 from fxforms.ops.cotangents import Cotangent
 from fxforms.ops.families import with_batch
+
+# With more steps than this, a constant's cotangent is added up in more precision.
+_PLAIN_STEPS, _PLAIN_HALF_STEPS = 1 << 14, 8
 
 
 def _scan(
@@ -144,6 +148,10 @@ def _vjp(
     num_carry: int,
     reverse: bool,
 ) -> tuple[list[Value], Pullback]:
+    if widened := _long_totals(body, needed[:num_consts], length):
+        # The tape narrows each total again, to fit the constant that it belongs to.
+        args = tuple(_replaced(args, widened, [_widened(args[i]) for i in widened]))
+        body = _narrowing(body, widened)
     split = loop_halves(body, needed, num_consts, num_carry, "work")
     # The constants, xs and ys are at hand. A carry that is saved has to become one more of the ys.
     old = tuple(i for i in split.saved_inputs if num_consts <= i < num_consts + num_carry)
@@ -188,6 +196,42 @@ def _vjp(
     # With no steps, even a carry that the body overwrites keeps its derivative.
     own = outs[: len(body.outputs)]
     return own, ConnectedPullback(pullback, split.connected) if length else pullback
+
+
+def _long_totals(body: Program, needed: Needs, length: int) -> tuple[int, ...]:
+    """The constants whose cotangents are sums of too many steps for their own precision.
+
+    One that is only indexed is left out: converting it would cost each step its whole size.
+    """
+    consts = {
+        var: i
+        for i, (var, need) in enumerate(zip(body.inputs, needed, strict=False))
+        if need and ops.wider_dtype(var.dtype) != var.dtype
+        if length > (_PLAIN_HALF_STEPS if var.dtype == np.float16 else _PLAIN_STEPS)
+    }
+    if not consts:
+        return ()
+    uses = [
+        n for n in body.nodes if n.primitive.family == "elementwise" or n.primitive is ops.contract
+    ]
+    return tuple(sorted({consts[atom] for node in uses for atom in node.inputs if atom in consts}))
+
+
+def _widened(x: Value) -> Value:
+    return ops.astype(x, ops.wider_dtype(x.dtype))
+
+
+@per_program
+def _narrowing(body: Program, positions: tuple[int, ...]) -> Program:
+    """`body`, taking the inputs at `positions` in more precision."""
+    types = body.input_types
+    wide = [ArrayType(types[i].shape, ops.wider_dtype(types[i].dtype)) for i in positions]
+
+    def run(values: list[Value]) -> list[Value]:
+        narrow = [ops.astype(values[i], types[i].dtype) for i in positions]
+        return replay(body, _replaced(values, positions, narrow))
+
+    return program_of(run, _replaced(types, positions, wide))
 
 
 def _replaced(

@@ -15,8 +15,9 @@ from fxforms.core.levels import Tracer
 from fxforms.core.masking import USES_ROWS, Masking, Need
 from fxforms.core.primitive import Batch, MultiPrimitive, Primitive, Pullback
 from fxforms.core.types import ArrayType, Shape, Value
-from fxforms.ops.cotangents import Cotangent, Masked
+from fxforms.ops.cotangents import Cotangent, Masked, fit
 from fxforms.ops.families import add_terms, check_one_dtype
+from fxforms.ops.summation import LONG_PRODUCT, accurate_matmul
 
 
 @functools.lru_cache(maxsize=4096)
@@ -88,6 +89,8 @@ def _plan(subscripts: str, x_shape: Shape, y_shape: Shape) -> Callable[[Value, V
     shape, axes = [sizes[label] for label in order], [order.index(label) for label in out]
     in_order = axes == sorted(axes)
     matmul = _writing_to_pool(np.matmul, tuple(map(extent, [*stack, rows, columns])))
+    if extent(summed) > LONG_PRODUCT and out and 1 in (extent(rows), extent(columns)):
+        matmul = accurate_matmul
 
     def multiply_matrices(x: Value, y: Value) -> Value:
         product = matmul(_packed(as_left(x)), _packed(as_right(y))).reshape(shape)
@@ -143,6 +146,9 @@ def _pull_masked(g: Masked, other: Value, size: int, position: int, subscripts: 
     varying = {label: n for label, n in zip(out, mask.shape, strict=True) if n != 1}
     fits_own, fits_other = (set(varying) <= set(labels) for labels in (own, others))
 
+    if not fits_own and set(own) <= set(out) and (not fits_other or len(others) == len(out)):
+        return _pull_through_outer_product(g, other, own, others, out)
+
     def mask_for(labels: str) -> Value:
         order = [list(varying).index(label) for label in labels if label in varying]
         arranged = ops.permute(ops.reshape_to(mask, tuple(varying.values())), order)
@@ -158,12 +164,23 @@ def _pull_masked(g: Masked, other: Value, size: int, position: int, subscripts: 
     return Masked(mask_for(own), share, clean) if fits_own else share
 
 
+def _pull_through_outer_product(
+    g: Masked, other: Value, own: str, others: str, out: str
+) -> Cotangent:
+    """With no sum in it, a product is elementwise, so any mask passes."""
+    with np.errstate(all="ignore"):
+        terms = contract(g.value, other, subscripts=f"{out},{others}->{out}")
+    order = [out.index(label) for label in out if label not in own] + [*map(out.index, own)]
+    share = Masked(ops.permute(g.aligned_mask(), order), ops.permute(terms, order))
+    return fit(share, share.value.shape[len(out) - len(own) :], terms.dtype)
+
+
 @functools.lru_cache(maxsize=4096)
 def _masking(subscripts: str) -> Masking:
     """Comparing a product of matrices gives a mask that could not pass, so none is asked for."""
     left, right, out = map(set, parse_subscripts(subscripts))
-    has_vector = out <= left or out <= right
-    return USES_ROWS if has_vector else replace(USES_ROWS, inherits=Need.INDEX_MASK)
+    passes = out <= left or out <= right or left <= out
+    return USES_ROWS if passes else replace(USES_ROWS, inherits=Need.INDEX_MASK)
 
 
 def _transposed_product(g: Value, other: Value, position: int, subscripts: str) -> Value:

@@ -11,6 +11,9 @@ from fxforms.core.types import ArrayType, Value
 from fxforms.ops.cotangents import Cotangent, Masked
 from fxforms.ops.families import add_terms, all_with_batch, linear, per_argument
 
+# The gradient of a running sum with more terms than this is added up in more precision.
+_PLAIN_TERMS, _PLAIN_HALF_TERMS = 1 << 12, 8
+
 
 def flip(x: Value) -> Value:
     """`x` with its last axis reversed."""
@@ -27,7 +30,9 @@ def shift_in(x: Value, fill: int) -> Value:
 
 
 def _sum_backwards(g: Value) -> Value:
-    return flip(cumsum(flip(g)))
+    is_long = g.shape[-1] > (_PLAIN_HALF_TERMS if g.dtype == np.float16 else _PLAIN_TERMS)
+    terms = ops.astype(g, ops.wider_dtype(g.dtype)) if is_long else g
+    return ops.astype(flip(cumsum(flip(terms))), g.dtype)
 
 
 def _up_to_last_read(g: Masked) -> Value:

@@ -223,13 +223,21 @@ def _add_gathered(g: Value, indices: Sequence[Value], total: Value, donate: bool
     reads, places = math.prod(indexed_shape((), indices)), math.prod(total.shape[: len(indices)])
     wide = ops.wider_dtype(g.dtype)
     if g.dtype == np.float16:
-        repeats = reads > _PLAIN_HALF_READS
+        repeats = reads > _PLAIN_HALF_READS and _most_repeats(indices, total) > _PLAIN_HALF_READS
     else:
         repeats = reads > _CROWDED * max(places, 4) or _PLAIN_READS < reads > places // _CROWDED
     if wide == g.dtype or not repeats:
         return scatter(total, g, *indices, mode="add", donate=donate)
     total = scatter(ops.astype(total, wide), ops.astype(g, wide), *indices, mode="add", donate=True)
     return ops.astype(total, g.dtype)
+
+
+def _most_repeats(indices: Sequence[Value], x: Value) -> int:
+    """The most times that the indices may read one place of `x`."""
+    if any(isinstance(index, Tracer) for index in indices):
+        return math.prod(indexed_shape((), indices))
+    places = np.ravel_multi_index(tuple(indices), x.shape[: len(indices)], mode="wrap")
+    return int(np.unique_counts(places).counts.max())
 
 
 def _gathered_places(mask: Value, x: ArrayType, indices: Sequence[Value]) -> Buffer:

@@ -14,6 +14,8 @@ from fxforms.core.types import Array, DType, Shape, Value
 
 _PLAIN_TERMS = 64  # the most to add one after another, except in float16
 _BLOCK = 32  # terms
+LONG_PRODUCT = 1 << 14  # the most terms to leave to one call of BLAS with a vector
+_PRODUCT_BLOCK = 1 << 10  # terms
 
 
 @functools.cache
@@ -51,6 +53,19 @@ def accurate_sum(x: Value, *, axes: Shape) -> Value:
     if any(x.shape[axis] > 1 for axis in inner):
         return accurate_sum(np.add.reduce(x, inner, keepdims=True), axes=axes)
     return accurate_sum(_sums_of_blocks(x, sequential[0]), axes=axes)
+
+
+def accurate_matmul(x: Array, y: Array) -> Value:
+    """`x @ y`, for equal stacks of matrices with a long inner axis, a block of terms at a time.
+
+    BLAS does that itself for two matrices, but adds a vector's terms in turn if they lie apart.
+    """
+    if x.dtype.char not in "fF":
+        return x @ y
+    count, left = divmod(x.shape[-1], _PRODUCT_BLOCK)
+    rows = x[..., left:].reshape(*x.shape[:-1], count, _PRODUCT_BLOCK).swapaxes(-2, -3)
+    columns = y[..., left:, :].reshape(*y.shape[:-2], count, _PRODUCT_BLOCK, y.shape[-1])
+    return accurate_sum(rows @ columns, axes=(x.ndim - 2,)) + x[..., :left] @ y[..., :left, :]
 
 
 def _sums_of_blocks(x: Array, axis: int) -> Array:

@@ -42,6 +42,40 @@ def test_vmap_over_the_inner_axis(reduce, dtype, rows, compile):
     assert_accurate(found, exact, reduce(x[:2, 0]).dtype)
 
 
+WEIGHTED = {
+    "cumsum": lambda b, w: np.cumsum(np.concatenate([b[None], 0 * w[1:]]), 0) * w,
+    "scan": lambda b, w: fx.scan(lambda carry, row: (carry, row * b), 0.0, w)[1],
+    "product in a scan": lambda b, w: fx.scan(lambda carry, row: (carry, row @ b), 0.0, w)[1],
+}
+
+
+@pytest.mark.parametrize("use", WEIGHTED.values(), ids=WEIGHTED)
+@pytest.mark.parametrize(("dtype", "rows"), [(np.float16, 3000), (np.float32, 17_000)])
+@in_every_mode
+def test_the_gradient_of_what_many_steps_use(use, dtype, rows, mode):
+    weights = np.full((rows, 2), 0.1, dtype)
+    gradient = fx.grad(lambda b: np.sum(use(b, weights)))
+    assert_accurate(mode(gradient)(np.ones(2, dtype)), float(dtype(0.1)) * rows, dtype)
+
+
+@pytest.mark.parametrize("rows", [1 << 20, 10**6])
+def test_long_products_with_a_vector(rows):
+    x, ones = np.full((rows, 2), 0.1, np.float32), np.ones(rows, np.float32)
+    for found in (
+        fx.grad(lambda w: np.sum(x @ w))(ones[:2]),
+        fx.vmap(lambda column: column @ ones, 1)(x),
+        fx.vmap(np.dot, 1)(x, np.ones_like(x)),
+    ):
+        # Each block of terms is left to BLAS, which may add them in turn.
+        assert found.dtype == np.float32
+        np.testing.assert_allclose(found, float(x[0, 0]) * rows, rtol=1e-4)
+
+
+def test_a_few_distinct_reads_do_not_widen_a_whole_table():
+    graph = fx.make_fx(fx.grad(lambda x: x[np.arange(10)].sum()))(np.ones(100, np.float16))
+    assert not any(var.dtype == np.float64 for node in graph.nodes for var in node.outputs)
+
+
 def test_a_mean_of_more_terms_than_float32_can_count():
     ones = np.broadcast_to(np.float32(1), (3 * 10**7, 2))
     assert fx.vmap(np.mean, 1)(ones).tolist() == [1, 1]
