@@ -112,6 +112,33 @@ def test_an_unread_matrix_of_a_stack(f, run):
         assert not found[1:].any()
 
 
+OF_TWO_STACKS = {
+    "inv": lambda a, b: la.inv(a) @ b,
+    "det": lambda a, b: la.det(a) * la.det(b),
+    "expm": lambda a, b: fs.expm(a) + fs.expm(b),
+    "solve": la.solve,
+    "solve_triangular": fs.solve_triangular,
+    "cho_solve": lambda a, b: fs.cho_solve((a, False), b),
+    "solve with one vector": lambda a, b: la.solve(a, b[0, 0]),
+}
+
+
+@pytest.mark.parametrize("size", [2, 4])
+@pytest.mark.parametrize("f", OF_TWO_STACKS.values(), ids=OF_TWO_STACKS)
+def test_an_unread_matrix_that_overflows_or_holds_nan(f, size, run):
+    def first(pair):
+        return np.sum(f(pair[0], pair[1])[0] ** 2)
+
+    good = normal((2, 1, size, size))
+    pair = np.concatenate([good, good * 1e-310, good * np.nan], axis=1)
+    alone = fx.grad(first)(good)
+    with np.errstate(all="ignore"):
+        in_both_modes = run(gradients(first))(pair)
+    for found in in_both_modes:
+        assert_allclose(found[:, :1], alone, 1e-9, 1e-10)
+        assert not found[:, 1:].any()
+
+
 @pytest.mark.parametrize("name", ["eigh", "eig", "svd", "qr"])
 def test_an_unread_matrix_of_a_stack_to_second_order(name):
     stack = np.stack([with_eigenvalues([1, 2, 4]), np.zeros((3, 3)), np.eye(3, k=1)])

@@ -12,10 +12,12 @@ from fxforms.ops.families import all_with_batch
 from fxforms.ops.linalg.derivatives import may_hold
 from fxforms.ops.linalg.matrices import as_column, as_row, largest_size, reciprocal_where
 
+NOISE_STEPS = 16
+
 
 def noise_floor(w: Value) -> Value:
     """How far rounding may move any of the values: a few steps at the size of the largest."""
-    return largest_size(w) * (16 * float(np.finfo(w.dtype).eps))
+    return largest_size(w) * (NOISE_STEPS * float(np.finfo(w.dtype).eps))
 
 
 def relative_tolerance(dtype: DType) -> float:
@@ -23,9 +25,9 @@ def relative_tolerance(dtype: DType) -> float:
     return math.pow(np.finfo(dtype).eps, 0.75)
 
 
-def rounding_reach(w: Value) -> Value:
+def rounding_reach(w: Value, noise: Value) -> Value:
     """For each value, the distance within which another counts as a repeat of it."""
-    return noise_floor(w) + ops.absolute(w) * relative_tolerance(w.dtype)
+    return noise + ops.absolute(w) * relative_tolerance(w.dtype)
 
 
 def within_reach(w: Value, reach: Value) -> Value:
@@ -62,9 +64,9 @@ class Clusters:
         self.same = ops.equal(as_row(labels), as_column(labels))
 
     @classmethod
-    def of_sorted(cls, w: Value) -> "Clusters":
+    def of_sorted(cls, w: Value, noise: Value) -> "Clusters":
         """Among real values in order, only neighbours need comparing."""
-        apart = ops.greater(ops.absolute(w - ops.shift_in(w, 0)), rounding_reach(w))
+        apart = ops.greater(ops.absolute(w - ops.shift_in(w, 0)), rounding_reach(w, noise))
         starts = apart | (np.arange(w.shape[-1]) == 0)
         if may_hold(~starts):
             return cls(ops.cumsum(ops.astype(starts, np.dtype(np.int32))))

@@ -124,8 +124,9 @@ class _GeneralEigen(Spectrum, kind="eig"):
     @functools.cached_property
     def _defective(self) -> Value:
         """For each matrix, whether a repeated value has parallel vectors: slopes are infinite."""
-        w, v = self.constants
-        repeats = within_reach(w, rounding_reach(w)) & ~diagonal_mask(w.shape[-1])
+        w, v, noise = self.constants
+        reach = rounding_reach(w, ops.minimum(noise, noise_floor(w)))
+        repeats = within_reach(w, reach) & ~diagonal_mask(w.shape[-1])
         if not may_hold(repeats):
             return np.zeros(w.shape[:-1], bool)
         return any_entry(repeats & ops.greater(ops.absolute(product(adjoint(v), v)), _PARALLEL))
@@ -149,11 +150,10 @@ class _GeneralEigen(Spectrum, kind="eig"):
 
     @functools.cached_property
     def clusters(self) -> Clusters:
-        w = self.constants[0]
-        # The values of a badly scaled matrix are far more accurate than their conditions suggest.
+        w, _, noise = self.constants
+        # First-order bounds are far too large near a defective matrix.
         furthest = largest_size(w) * float(np.finfo(w.dtype).eps) ** 0.25
-        magnified = ops.minimum(noise_floor(w) * self._conditions, furthest)
-        return Clusters(cluster_labels(w, rounding_reach(w) + magnified))
+        return Clusters(cluster_labels(w, rounding_reach(w, ops.minimum(noise, furthest))))
 
     @functools.cached_property
     def _nearly_defective(self) -> Value:
@@ -197,7 +197,7 @@ class _GeneralEigen(Spectrum, kind="eig"):
         return [diagonal(rotated), dv + v * rescaled]
 
     def adjoint(self, gs: Sequence[Value]) -> Value:
-        (gw, gv), v = gs, self._basis
+        (gw, gv, _), v = gs, self._basis
         terms = [None if gw is None else diagonal_matrix(gw)]
         if gv is not None:
             overlap = ops.conj(gv) * v

@@ -36,6 +36,11 @@ class Factors:
         self.is_moving = may_be_differentiated(a)
         self.factors = self.differentiable() if self.is_moving else constants
 
+    @classmethod
+    def constants_from(cls, a: Value, factors: Sequence[Value], **options: bool) -> Sequence[Value]:
+        """The factors of a constant matrix, then whatever else the derivatives need to know."""
+        return factors
+
     def differentiable(self) -> Sequence[Value]:
         outs: list[Value] = known_factors(self.a, *self.constants, kind=self.kind, **self.options)
         return outs
@@ -99,7 +104,8 @@ def _known_jvp(
     tangents: Sequence[Value], a: Value, *constants: Value, kind: str, **options: bool
 ) -> tuple[Any, Any]:
     factors = Factors.kinds[kind](a, constants, **options)
-    return factors.factors, factors.pushforward(tangents[0], len(constants))
+    moved = factors.pushforward(tangents[0], len(constants))
+    return factors.factors, moved + [None] * (len(constants) - len(moved))
 
 
 def _known_vjp(
@@ -152,8 +158,10 @@ def factorisation(
     """
 
     def factorise(a: Value, params: dict[str, Any]) -> tuple[Factors, int]:
-        constants = primitive(ops.stop_gradient(a), **{**params, **all_factors})
+        fixed = ops.stop_gradient(a)
+        factors = primitive(fixed, **{**params, **all_factors})
         options = {key: value for key, value in params.items() if key not in all_factors}
+        constants = kind.constants_from(fixed, factors, **options)
         return kind(a, constants, **options), len(infer(a, **params))
 
     def jvp(tangents: Sequence[Value], a: Value, **params: Any) -> tuple[Any, Any]:

@@ -50,14 +50,11 @@ class _PseudoInverse(Factors, kind="pinv"):
 
 
 class _TwoEigenspaces(HermitianEigen, kind="eigenspaces"):
-    """Eigenvectors in just two clusters, which a third constant labels."""
+    """Eigenvectors in just two clusters, whose labels take the place of the noise."""
 
     @functools.cached_property
     def clusters(self) -> Clusters:
         return Clusters(self.constants[2])
-
-    def pushforward(self, da: Value, wanted: int) -> list[Value]:
-        return [*super().pushforward(da, wanted), None]
 
 
 def pinv(a: Value, cutoff: Value) -> Value:

@@ -25,6 +25,7 @@ from fxforms.ops.linalg.matrices import (
     half_triangle,
     hermitian_part,
     product,
+    reciprocal_where,
     transposed,
     triangle,
     triangle_mask,
@@ -41,6 +42,23 @@ def _resized(x: Value, rows: int, columns: int) -> Value:
             padding = ops.full(ops.resized(x.shape, axis, size - x.shape[axis]), 0, x.dtype)
             x = ops.concatenate(x, padding, axis=axis)
     return x
+
+
+def _dependent_columns(a: Value, q: Value, r: Value) -> Value:
+    """Which entries on the diagonal of the square `r` may be nothing but rounding."""
+    sizes, tolerance = ops.absolute(r), relative_tolerance(r.dtype)
+    scales = ops.reduce_max(sizes, axes=(r.ndim - 2,))
+    small = ops.less_equal(diagonal(sizes), scales * tolerance)
+    if not may_hold(small):
+        return small
+    # With rows of very different sizes, an entry that is small for its column can be accurate. Its
+    # error comes from the rows that its column of q meets, in the columns of `a` up to its own.
+    a, q = (_resized(x, a.shape[-2], r.shape[-1]) for x in (a, q))
+    steps = ops.absolute(product(adjoint(q), a) - r) / float(np.finfo(r.dtype).eps)
+    errors = (product(transposed(ops.absolute(q)), ops.absolute(a)) + steps) * tolerance
+    relative = errors * as_row(reciprocal_where(ops.greater(scales, 0), scales))
+    noise = ops.reduce_max(triangle(relative, lower=True), axes=(r.ndim - 1,))
+    return small & ~ops.greater(diagonal(sizes), scales * noise)
 
 
 class _FullRank(Factors, kind="qr"):
@@ -82,9 +100,7 @@ class _AnyRank(Factors):
         q, r = constants
         self._count = count = min(a.shape[-2:])
         square = _resized(r, count, count)
-        sizes = ops.absolute(square)
-        floors = ops.reduce_max(sizes, axes=(a.ndim - 2,)) * relative_tolerance(a.dtype)
-        dependent = as_column(ops.less_equal(diagonal(sizes), floors))
+        dependent = as_column(_dependent_columns(ops.stop_gradient(a), q, square))
         self._past_rank = ops.reduce_any(
             dependent & triangle_mask(count, False, False), axes=(a.ndim - 2,)
         )

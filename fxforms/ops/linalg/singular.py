@@ -14,7 +14,6 @@ from fxforms import ops
 from fxforms.core.types import Array, ArrayType, Value
 from fxforms.ops.families import add_terms
 from fxforms.ops.linalg.bases import Basis
-from fxforms.ops.linalg.clusters import noise_floor
 from fxforms.ops.linalg.derivatives import may_hold, solve_sylvester
 from fxforms.ops.linalg.factors import factorisation
 from fxforms.ops.linalg.matrices import (
@@ -41,7 +40,7 @@ class _Singular(Spectrum, kind="svd"):
 
     def __init__(self, a: Value, constants: Sequence[Value], **options: bool) -> None:
         super().__init__(a, constants, **options)
-        s, u, v = self.factors
+        s, u, v, _ = self.factors
         self._is_wide, self._is_square = u.shape[-2] < v.shape[-2], u.shape[-2] == v.shape[-2]
         long, self._v = self._swapped(u, v)
         self._basis = Basis(long, s.shape[-1])
@@ -55,8 +54,7 @@ class _Singular(Spectrum, kind="svd"):
 
     @functools.cached_property
     def _zero(self) -> Value:
-        s = self.constants[0]
-        tiny = ops.less_equal(s, noise_floor(s))
+        tiny = ops.less_equal(self.constants[0], self.constants[-1])
         return self.clusters.any(as_row(tiny)) if may_hold(tiny) else tiny
 
     @functools.cached_property
@@ -117,7 +115,7 @@ class _Singular(Spectrum, kind="svd"):
         return [ds, *self._swapped(self._basis.complete_tangent(du), dv)]
 
     def adjoint(self, gs: Sequence[Value]) -> Value:
-        to_s, (gu, gv) = gs[0], self._swapped(*gs[1:])
+        to_s, (gu, gv) = gs[0], self._swapped(*gs[1:3])
         terms = [None if to_s is None else self._u * as_row(to_s)]
         if gu is not None or gv is not None:
             gu = ops.zeros(self._u) if gu is None else self._basis.thin_cotangent(gu)
@@ -157,12 +155,16 @@ class _Singular(Spectrum, kind="svd"):
         # A smooth function is even in a singular value, so at zero all of a change is a spread.
         return ops.where(self._zero, x, super().centred(x))
 
+    def resolving(self, g: Value) -> Value:
+        # At tiny singular values the curvature g / s outweighs whatever is lost in differences.
+        return g
+
     def ranks(self) -> Value:
         return super().ranks()[::-1]
 
     @staticmethod
     def block_rows(*constants: Value) -> int:
-        s, u, v = constants
+        s, u, v, _ = constants
         return int(s.shape[-1] + max(u.shape[-2], v.shape[-2]))
 
     def block(self, da: Value) -> Value:

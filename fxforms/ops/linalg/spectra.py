@@ -28,7 +28,7 @@ from fxforms.core.primitive import Pullback
 from fxforms.core.types import Value
 from fxforms.ops.cotangents import Cotangent, dense
 from fxforms.ops.families import add_terms
-from fxforms.ops.linalg.clusters import Clusters, relative_tolerance
+from fxforms.ops.linalg.clusters import Clusters, noise_floor, relative_tolerance, within_reach
 from fxforms.ops.linalg.derivatives import (
     NEAR_REPEATS,
     is_differentiated,
@@ -37,6 +37,7 @@ from fxforms.ops.linalg.derivatives import (
 )
 from fxforms.ops.linalg.factors import Factors, derivative_carrier
 from fxforms.ops.linalg.matrices import (
+    as_column,
     as_row,
     diagonal,
     join_rows,
@@ -44,14 +45,23 @@ from fxforms.ops.linalg.matrices import (
     reciprocal_where,
     sum_rows,
 )
+from fxforms.ops.linalg.noise import value_noise
+from fxforms.ops.undefined import undefined_in
 
 
 class Spectrum(Factors):
-    """Factors that start with the values. The vectors do not turn within a cluster of repeats."""
+    """Factors that start with the values. The vectors do not turn within a cluster of repeats.
+
+    The last constant is the noise in each value.
+    """
+
+    @classmethod
+    def constants_from(cls, a: Value, factors: Sequence[Value], **options: bool) -> Sequence[Value]:
+        return [*factors, value_noise(a, *factors, kind=cls.kind, **options)]
 
     @functools.cached_property
     def clusters(self) -> Clusters:
-        return Clusters.of_sorted(self.constants[0])
+        return Clusters.of_sorted(self.constants[0], self.constants[-1])
 
     @property
     def tied(self) -> Value:
@@ -94,7 +104,29 @@ class Spectrum(Factors):
                 dw = with_nan_slope(dw, w, self.tied)
         return [w, *vectors], [dw, *moved]
 
+    def resolving(self, g: Value) -> Value:
+        """The gradient in the values, with NaN slopes where it cannot tell two of them apart.
+
+        Tiny values can be distinct although `exp` of them is not, and then g[i] - g[j] has lost its
+        digits. That is harmless only if the two do not move apart either, as in a plain sum.
+        """
+        w = self.constants[0]
+        close = within_reach(w, ops.broadcast_to(noise_floor(w), w.shape)) & ~self.clusters.same
+        if not may_hold(close):
+            return g
+        differences, limit = as_row(g) - as_column(g), as_row(ops.absolute(g))
+        lost = close & ops.less(ops.absolute(differences), limit * relative_tolerance(w.dtype))
+        return undefined_in(g, ops.where(lost, differences, 0), (g.ndim,))
+
     def reverse(self) -> tuple[Sequence[Value], Pullback]:
+        outs, transpose = self._probed_reverse()
+        if not self.is_moving:
+            return outs, transpose
+        return outs, lambda gs: transpose(
+            [gs[0] if gs[0] is None else self.resolving(gs[0]), *gs[1:]]
+        )
+
+    def _probed_reverse(self) -> tuple[Sequence[Value], Pullback]:
         if not (self.is_moving and may_hold(self.tied)):
             return super().reverse()
         w, channel = probed_values(self.a, self.factors[0], *self.constants, kind=self.kind)
