@@ -7,7 +7,8 @@ import numpy as np
 
 # Vectors have 2 to 64 lanes, and a product's tiles have 4 to 64 rows or columns.
 SHORT_SIZES = [1, 2, 3, 4, 5, 7, 8, 9]
-SIZES = [*SHORT_SIZES, 3, 5, 15, 16, 17, 31, 32, 33, 63, 65, 127, 129, 257, 1001]
+RAGGED_SIZES = [3, 5, 7, 15, 17, 31, 33]
+SIZES = [*SHORT_SIZES, *RAGGED_SIZES, 16, 32, 63, 65, 127, 129, 257, 1001]
 # Long enough for reductions to be cut into chunks, and for kernels to be shared among threads.
 LONG_SIZES = [4099, 40_003, 131_072, 400_009]
 

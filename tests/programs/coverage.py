@@ -39,9 +39,8 @@ def example_node(primitive):
 def cases_with(primitive):
     """Cases whose results depend on `primitive`."""
     for name, modes, _ in _uses_of(primitive):
-        # Any derivatives will do at first, but they may leave out what has no derivative itself.
-        for attempt, taken in enumerate([modes or None, *[modes] * 5]):
-            case = draw_case(f"{primitive.name} {name} {attempt}", survey.ROWS[name], taken)
+        for attempt in range(5):
+            case = draw_case(f"{primitive.name} {name} {attempt}", survey.ROWS[name], modes)
             if primitive in case.primitives():
                 yield case
 

@@ -120,9 +120,9 @@ class Draft:
             self.values = run(self.lines, {k: x.array() for k, x in self.inputs.items()})
         return False
 
-    def listing(self):
-        """The program. A value that another line reads is seldom returned, so that they fuse."""
-        read = {name for line in self.lines for name in line.operands}
+    def listing(self, shown):
+        """The program. Unless `shown`, what a line reads is seldom returned, so that lines fuse."""
+        read = {name for line in self.lines for name in line.operands} - set(shown)
         made = [name for line in self.lines for name in line.results]
         outputs = [n for n in made if n not in read or (n in self.pool and self.chance(0.15))]
         return Listing(self.inputs, tuple(self.lines), tuple(outputs))

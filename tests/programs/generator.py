@@ -13,11 +13,13 @@ from tests.programs import feeding, survey
 from tests.programs.control import CONTROL
 from tests.programs.draft import Draft
 from tests.programs.listing import run
-from tests.programs.operands import draw_operands, fed, resized
+from tests.programs.operands import draw_operands, fed, resized, whole_tensors
 from tests.programs.views_and_writes import VIEWS, WRITES
 from tests.samples import real
 
 _ATTEMPTS = 4  # at each step
+# A program that is drawn for a short row opens with that row, as often as these allow.
+_MOST_OPENINGS, _OPENING_NODES = 4, 12
 # A file of the table is drawn first, and then a row of it. These files' rows fuse with others.
 _FILE_WEIGHTS = {"elementwise": 6, "reductions": 5, "products": 2, "indexing": 2}
 _NAMES = {row: name for name, row in survey.ROWS.items()}
@@ -67,6 +69,19 @@ def _call(draft, row, operands):
 def _add_row(draft, row=None):
     row = row or _draw_row(draft)
     draft.offer(_call(draft, row, draw_operands(draft, row)))
+
+
+def _add_sums(draft, names):
+    """Real programs end in a sum, and an op's code is different when it is fused into one."""
+    for name in names:
+        if np.size(draft.values[name]) > 1:
+            draft.apply("sum", np.sum, name)
+
+
+def _add_summed_row(draft, row):
+    results = _call(draft, row, whole_tensors(draft, row))
+    draft.offer(results)
+    _add_sums(draft, results)
 
 
 def _add_plain_row(draft, row):
@@ -145,12 +160,18 @@ def draw_program(rng, style, row):
     def add_step():
         _try_step(draft, *(draft.pick(_STEPS) if draft.pool else (_add_row,)))
 
+    for _ in range(min(_MOST_OPENINGS, _OPENING_NODES // max(len(survey.nodes_of(row)), 1))):
+        _try_step(draft, _add_summed_row, row)
+    draft.rows = draft.rows[:1]  # the openings leave the later steps their share of ops
     for _ in range(rng.integers(3)):
         add_step()
     if not _try_step(draft, _add_row, row):
         _add_plain_row(draft, row)
+    shown = draft.lines[-1].results if draft.chance(0.7) else ()
     add_step()
     for _ in range(rng.integers(1, 8)):
         if _nodes_left(draft) > 0:
             add_step()
-    return draft.listing(), draft.rows
+    if draft.chance(0.3):
+        draft.attempt(_add_sums, draft.pool[-1:])
+    return draft.listing(shown), draft.rows

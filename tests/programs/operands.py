@@ -151,6 +151,19 @@ def _of_other_row(draft, row, source):
             yield _any_operand(draft, arg, shape, dtype, wild=False)
 
 
+def whole_tensors(draft, row):
+    """Operands that are read straight from memory, with no other op between."""
+    if survey.is_elementwise(row):
+        is_short = draft.chance(0.6)  # so that one or two vectors cover it
+        shapes = [(draft.pick(arrays.RAGGED_SIZES),) if is_short else _draw_shape(draft)]
+        shapes *= len(row.args)
+    else:
+        sizes = _draw_sizes(draft, row, {})
+        shapes = [tuple(sizes.get(size, size) for size in arg.shape) for arg in row.args]
+    triples = zip(row.args, shapes, _draw_dtypes(draft, row), strict=True)
+    return [draft.tensor(_drawing(draft, *triple)) for triple in triples]
+
+
 def draw_operands(draft, row):
     """Their names. One is made from a recent result, if there is any."""
     source = draft.recent() if draft.pool else None
