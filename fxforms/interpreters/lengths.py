@@ -36,12 +36,12 @@ _SQUARES: dict[Primitive, Callable[..., Value]] = {
     ops.root: lambda total: total,
 }
 _MOVES = {ops.reshape, ops.transpose, ops.broadcast, ops.take_slice, ops.gather, ops.cast, ops.copy}
-_SCALINGS = {ops.multiply, ops.divide, ops.negative}
+_SCALINGS = {ops.multiply, ops.divide, ops.negative, ops.add, ops.subtract, ops.where}
 _USES = frozenset({*_SQUARES, *_MOVES, *_SCALINGS, ops.square, ops.power, ops.contract})
 
 
 class Length(NamedTuple):
-    """A tracer is some length, to which `scalings` were applied in turn.
+    """A tracer is some length, to which `scalings` were applied in turn, plus perhaps a shift.
 
     `square()` gives that length's smooth square where the length is zero, and 0 elsewhere.
     """
@@ -75,21 +75,19 @@ def follow(
     """`out`, the result of this op: marked if it is a length, and corrected if it is the square."""
     if not isinstance(out.value, Tracer):
         return out  # no level below could take a second derivative
-    if primitive in _SQUARES:
-        value, square = out.value, functools.partial(_SQUARES[primitive], *args)
-        _mark(out, lambda: ops.where(ops.equal(value, 0), square(), 0), args)
-        return out
     lengths, steps = _lengths_among(args, out.interpreter)
-    if not steps:
-        return out
-    with np.errstate(all="ignore"):
-        correction = _correction(primitive, args, params, lengths)
-    if correction is not None:
-        corrected = out + ops.astype(correction, out.dtype)
-        corrected.value = out.value  # which the levels below have corrected for themselves
-        return corrected
-    if steps <= _MOST_STEPS:
-        out.length = _carried(primitive, args, params, lengths, steps)
+    value = out.value
+    if steps:
+        with np.errstate(all="ignore"):
+            correction = _correction(primitive, args, params, lengths, value)
+        if correction is not None:
+            out = out + ops.astype(correction, out.dtype)
+            out.value = value  # which the levels below have corrected for themselves
+        elif steps <= _MOST_STEPS:
+            out.length = _carried(primitive, args, params, lengths, steps)
+    if primitive in _SQUARES:
+        square = functools.partial(_SQUARES[primitive], *args)
+        _mark(out, lambda: ops.where(ops.equal(value, 0), square(), 0), args)
     return out
 
 
@@ -115,10 +113,18 @@ def _mark(out: Differentiated, square: Callable[[], Value], args: Sequence[Value
 def follow_call(
     primitive: Primitive, args: Sequence[Value], params: dict[str, Any], outs: list[Value]
 ) -> list[Value]:
-    """`outs`, the results of an op with several, marked if it called a program that made lengths.
-
-    If one is squared, the program is run again op by op, which finds the smooth square.
+    """`outs`, the results of an op with several, marked if it joins lengths or calls a program
+    that makes them. If one of the latter is squared, the program is run again op by op.
     """
+    if primitive is ops.concatenation and isinstance(outs[0], Differentiated):
+        lengths, steps = _lengths_among(args, outs[0].interpreter)
+
+        def joined() -> Value:
+            pairs = zip(map(_square_of, lengths), args, strict=True)
+            parts = (ops.broadcast_to(ops.astype(x, arg.dtype), arg.shape) for x, arg in pairs)
+            return ops.concatenate(*parts, **params)
+
+        outs[0].length = Length(joined, (), steps) if 0 < steps <= _MOST_STEPS else None
     program, decompose = _called(params), primitive.decompose
     if program is None or decompose is None or program.has_effects:
         return outs
@@ -159,14 +165,22 @@ def _product(first: Length, second: Length) -> Value:
     return functools.reduce(lambda value, scale: scale(value), scalings, first.square())
 
 
+def _square_of(length: Length | None) -> Value:
+    return _product(length, length) if length else np.False_  # a zero that widens no dtype
+
+
 def _correction(
     primitive: Primitive,
     args: Sequence[Value],
     params: dict[str, Any],
     lengths: Sequence[Length | None],
+    value: Value,
 ) -> Value | None:
     """What the op's derivatives lack, if it multiplies a length by itself."""
     first, last = lengths[0], lengths[-1]
+    if primitive is ops.hypot:
+        squares = _square_of(first) + _square_of(last)
+        return squares / ops.where(ops.equal(value, 0), np.inf, 2 * value)
     if first is None:
         return None
     if primitive is ops.power:
@@ -174,16 +188,21 @@ def _correction(
         if isinstance(exponent, Tracer) or not np.equal(exponent, 2).any():
             return None
         return ops.where(np.equal(exponent, 2), _product(first, first), 0)
-    if last is None or first.square is not last.square:
+    if last is None or primitive not in (ops.multiply, ops.square, ops.contract):
         return None
-    if primitive in (ops.multiply, ops.square):
-        return _product(first, last)
     if primitive is ops.contract:
         left, right, _ = ops.parse_subscripts(params["subscripts"])
-        if left == right and args[0].shape == args[1].shape:
-            terms = ops.astype(_product(first, last), args[0].dtype)
-            return primitive(terms, ops.full(terms.shape, 1, terms.dtype), **params)
-    return None
+        if left != right or args[0].shape != args[1].shape:
+            return None
+    terms = _product(first, last)
+    if first.square is not last.square:
+        # They may be one length computed twice. If they are not, no Hessian is the true one.
+        both_zero = ops.equal(args[0], 0) & ops.equal(args[1], 0)
+        terms = ops.where(both_zero, 0.5 * (terms + _product(last, first)), 0)
+    if primitive is not ops.contract:
+        return terms
+    terms = ops.broadcast_to(ops.astype(terms, args[0].dtype), args[0].shape)
+    return primitive(terms, ops.full(terms.shape, 1, terms.dtype), **params)
 
 
 def _carried(
@@ -194,10 +213,8 @@ def _carried(
     steps: int,
 ) -> Length | None:
     """The length that the op's result is, if it only moves or scales one."""
-    position = 1 if primitive is ops.multiply and lengths[0] is None else 0
-    length, others = lengths[position], [*args[:position], *args[position + 1 :]]
-    if length is None:
-        return None
+    position, length = next((i, length) for i, length in enumerate(lengths) if length)
+    others = [*args[:position], *args[position + 1 :]]
     if primitive in _MOVES:
         shape = args[0].shape
 
@@ -205,7 +222,13 @@ def _carried(
             return primitive(ops.broadcast_to(_product(length, length), shape), *others, **params)
 
         return Length(moved, (), steps)
-    if primitive in _SCALINGS:
-        scalings = (*length.scalings, lambda value: primitive(value, *others))
-        return Length(length.square, scalings, steps)
-    return None
+    if primitive not in _SCALINGS or (primitive is ops.divide and position):
+        return None
+    if primitive is ops.where:
+        return Length(lambda: primitive(args[0], *map(_square_of, lengths[1:])), (), steps)
+    if primitive in (ops.add, ops.subtract):
+        if all(lengths):
+            return None
+        shift = (ops.negative,) if primitive is ops.subtract and position else ()
+        return Length(length.square, length.scalings + shift, steps)
+    return Length(length.square, (*length.scalings, lambda x: primitive(x, *others)), steps)

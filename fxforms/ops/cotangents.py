@@ -18,7 +18,7 @@ Cotangent: TypeAlias = Any
 Part: TypeAlias = Callable[[Value, bool], Value]
 
 EVERYWHERE = np.True_  # the mask of a cotangent whose elements all count
-BOOL = np.dtype(bool)
+BOOL, _HALF, _SINGLE = np.dtype(bool), np.dtype(np.float16), np.dtype(np.float32)
 _WORTH_REUSING_BYTES = 1 << 16  # a sum this large takes further terms in place
 
 
@@ -85,7 +85,7 @@ class Buffer:
         if type(cotangent) is Buffer:
             return cotangent
         if type(cotangent) is not Masked:
-            return cls(type_of(cotangent), cotangent)
+            return cls(type_of(value := dense(cotangent)), value)
         reads = cls.of(cotangent.aligned_mask())
         return cls(type_of(cotangent.value), cotangent.dense(), reads=reads)
 
@@ -123,7 +123,16 @@ class Buffer:
         return self.array
 
 
-STRUCTURED = frozenset({Masked, Buffer})
+class HalfSum(NamedTuple):
+    """A sum of float16 cotangents, held in float32. In float16 it would stop growing at 2048."""
+
+    total: Value
+
+    def dense(self) -> Value:
+        return ops.astype(self.total, _HALF)
+
+
+STRUCTURED = frozenset({Masked, Buffer, HalfSum})
 
 
 def _broadcast_size(m: int, n: int) -> int:
@@ -150,7 +159,7 @@ def masked(mask: Value, value: Value) -> Cotangent:
 def settled(cotangent: Cotangent) -> Cotangent:
     """`cotangent` with its parts added up: `None`, a plain value or a `Masked`."""
     if type(cotangent) is not Buffer:
-        return cotangent
+        return cotangent.dense() if type(cotangent) is HalfSum else cotangent
     if cotangent.reads is None:
         return cotangent.dense()
     return masked(cotangent.reads.dense(), cotangent.dense())
@@ -176,7 +185,9 @@ def mask_of_rows(cotangent: Cotangent, axes: Shape) -> Value | None:
 def with_mask(cotangent: Cotangent) -> Masked | Buffer:
     """`cotangent` with a mask for a pullback to narrow, even if all of its elements count."""
     if type(cotangent) is not Buffer:
-        return cotangent if type(cotangent) is Masked else Masked(EVERYWHERE, cotangent, True)
+        return (
+            cotangent if type(cotangent) is Masked else Masked(EVERYWHERE, dense(cotangent), True)
+        )
     if cotangent.reads is None:
         cotangent.reads = Buffer.of(ops.reshape_to(EVERYWHERE, (1,) * cotangent.type.ndim))
     return cotangent
@@ -185,9 +196,13 @@ def with_mask(cotangent: Cotangent) -> Masked | Buffer:
 def accumulate(total: Cotangent, share: Cotangent) -> Cotangent:
     """The sum of two cotangents of one type. It may reuse either."""
     if type(total) not in STRUCTURED and type(share) not in STRUCTURED:
+        if total.dtype is _HALF:
+            return HalfSum(ops.astype(total, _SINGLE) + share)
         total = total + share
         is_large = type(total) is np.ndarray and total.nbytes >= _WORTH_REUSING_BYTES
         return Buffer(type_of(total), total, owned=True) if is_large else total
+    if type(total) is HalfSum:
+        return HalfSum(total.total + dense(share))
     if type(total) is Buffer:
         return total.absorb(Buffer.of(share))
     if type(share) is Buffer:
@@ -202,7 +217,7 @@ def accumulate(total: Cotangent, share: Cotangent) -> Cotangent:
 
 def fit(cotangent: Cotangent, shape: Shape, dtype: DType) -> Cotangent:
     """Undo broadcasting and promotion: `cotangent` for an operand of this shape and dtype."""
-    if type(cotangent) is Buffer:
+    if type(cotangent) is Buffer or type(cotangent) is HalfSum:
         return cotangent
     if type(cotangent) is not Masked:
         return ops.astype(ops.sum_to_size(cotangent, shape), dtype)

@@ -137,21 +137,21 @@ def _concatenate_vjp(needed: Sequence[int], *parts: Value, axis: int) -> tuple[A
         masks = [mask] * len(sizes) if is_shared else split(mask, sizes=sizes, axis=axis)
         return [*map(masked, masks, shares)]
 
-    return _concatenate(*parts, axis=axis), pullback
+    return concatenation(*parts, axis=axis), pullback
 
 
 # It has a list of one result so that one `split` gives the cotangents of all its many operands.
-_concatenate: MultiPrimitive = MultiPrimitive(
+concatenation: MultiPrimitive = MultiPrimitive(
     "concatenate",
     lambda *parts, axis: [np.concatenate(parts, axis)],
     lambda *parts, axis: [_infer_concatenate(*parts, axis=axis)],
     batch=lambda batch, *parts, axis: (
-        _concatenate(*all_with_batch(batch, parts), axis=axis + 1),
+        concatenation(*all_with_batch(batch, parts), axis=axis + 1),
         [True],
     ),
     jvp=lambda tangents, *parts, axis: (
-        _concatenate(*parts, axis=axis),
-        _concatenate(*map(or_zeros, tangents, parts), axis=axis),
+        concatenation(*parts, axis=axis),
+        concatenation(*map(or_zeros, tangents, parts), axis=axis),
     ),
     vjp=_concatenate_vjp,
     masking=PASSES,
@@ -160,7 +160,7 @@ _concatenate: MultiPrimitive = MultiPrimitive(
 
 def concatenate(*parts: Value, axis: int) -> Value:
     """Values of one dtype, joined along `axis`."""
-    return _concatenate(*parts, axis=axis)[0]
+    return concatenation(*parts, axis=axis)[0]
 
 
 def _split(x: Value, *, sizes: Shape, axis: int) -> list[Value]:

@@ -21,6 +21,20 @@ SQUARES = {
     "std": (lambda x: np.std(x) ** 2, np.var),
     "nanstd": (lambda x: np.nanstd(x, 0) ** 2, lambda x: np.var(x, 0)),
     "product": (lambda x: 0.5 * (r := norm(x)) * r, lambda x: 0.5 * np.sum(x * x)),
+    "computed twice": (lambda x: norm(x[0] - 0) * 3 * norm(x[0]), lambda x: 3 * x[0] @ x[0]),
+    "shifted": (
+        lambda x: (0.0 - norm(x[0])) ** 2 + (abs(x) + 0) ** 2,
+        lambda x: x[0] @ x[0] + x * x,
+    ),
+    "stacked": (
+        lambda x: np.stack([norm(x[0]), x[1, 0]]) ** 2,
+        lambda x: x[0] @ x[0] + x[1, 0] ** 2,
+    ),
+    "chosen": (
+        lambda x: np.where([True, False], abs(x), 2 * abs(x)) ** 2,
+        lambda x: x * x * [1, 4],
+    ),
+    "hypot.reduce": (lambda x: np.hypot.reduce(x.ravel()) ** 2, lambda x: np.sum(x * x)),
     "dot": (lambda x: (r := norm(x, axis=0)) @ r, lambda x: np.sum(x * x)),
     "scaled": (
         lambda x: np.exp(-((norm(x[0]) / np.exp(x[1])) ** 2)),

@@ -76,6 +76,19 @@ def test_a_few_distinct_reads_do_not_widen_a_whole_table():
     assert not any(var.dtype == np.float64 for node in graph.nodes for var in node.outputs)
 
 
+def test_the_gradient_of_a_half_that_is_used_many_times():
+    rows = np.ones((3000, 2), np.float16)
+
+    def looped(b):
+        return np.stack([row * b for row in rows]).sum()
+
+    def chunked(b):
+        return fx.vmap(lambda row: row * b, chunk_size=1)(rows).sum()
+
+    for f in (looped, chunked):
+        assert_accurate(fx.grad(f)(np.zeros(2, np.float16)), 3000, np.float16)
+
+
 def test_a_mean_of_more_terms_than_float32_can_count():
     ones = np.broadcast_to(np.float32(1), (3 * 10**7, 2))
     assert fx.vmap(np.mean, 1)(ones).tolist() == [1, 1]
