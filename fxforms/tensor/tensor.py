@@ -240,7 +240,7 @@ class Tensor(Handle):
 
     def sum_to_size(self, *shape: int | Sequence[int]) -> Any:
         """Undo a broadcast from `shape`, by summing over the axes that it stretched."""
-        target, value = tuple(map(operator.index, np.ravel(shape))), self._read()  # type: ignore[arg-type]
+        target, value = tuple(map(operator.index, np.ravel(shape))), self._read()
         if not ops.broadcasts_to(target, value.shape):
             raise TransformError(
                 f"sum_to_size: the shape {target} must broadcast to that of the array, "
