@@ -9,7 +9,7 @@ import os
 
 import pytest
 
-from fxforms.core.levels import PRIMITIVES
+from fxforms.core.primitive import PRIMITIVES
 from tests.programs.cases import draw_case, shrunk
 from tests.programs.coverage import cases_with, cases_with_rules_of
 from tests.programs.survey import ROWS

@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 
 import fxforms as fx
 from fxforms.core.errors import ConcretizationError
-from fxforms.core.levels import PRIMITIVES
-from fxforms.core.primitive import MultiPrimitive, Pointwise, Primitive
+from fxforms.core.primitive import PRIMITIVES, MultiPrimitive, Pointwise, Primitive
 from fxforms.tensor.handle import Kind
 from fxforms.tensor.tensor import FUNCTIONS
 from fxforms.testing import _assert_same, check_grads, check_jit, check_vmap

@@ -84,7 +84,7 @@ def _agree(first: Value, second: Value) -> bool:
     return np.allclose(x, y, rtol=0, atol=tolerance * scale, equal_nan=True)
 
 
-def _calling_python(name: str, effects: Effect) -> MultiPrimitive:
+def _calling_python(name: str, effects: Effect, **rules: Any) -> MultiPrimitive:
     def batch(
         batch: Batch, *args: Value, function: FlatFunction, types: tuple[ArrayType, ...]
     ) -> tuple[list[Value], list[bool]]:
@@ -99,6 +99,7 @@ def _calling_python(name: str, effects: Effect) -> MultiPrimitive:
         lambda *args, function, types: list(types),
         batch,
         effects=effects,
+        **rules,
     )
     return primitive
 
@@ -139,6 +140,5 @@ def _vjp(
     return outs, pullback
 
 
-opaque = _calling_python("opaque", Effect.CALLS_PYTHON | Effect.CAN_FAIL)
-opaque.jvp, opaque.vjp = _jvp, _vjp
+opaque = _calling_python("opaque", Effect.CALLS_PYTHON | Effect.CAN_FAIL, jvp=_jvp, vjp=_vjp)
 debug_print = _calling_python("debug_print", Effect.PRINTS)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 from fxforms.core.errors import ConcretizationError, EscapedValueError
 from fxforms.core.interrupts import call_with
-from fxforms.core.types import DType, FlatFunction, Shape, Value
+from fxforms.core.types import DType, FlatFunction, Params, Shape, Value
 
 if TYPE_CHECKING:
     from fxforms.core.primitive import Pointwise, Primitive
@@ -23,20 +23,17 @@ Result = TypeVar("Result")
 # What a function may do that its ops don't show: depend on how an array lies in memory, ask whether
 # one is writable, or have NumPy put tensors in an object array.
 Observation: TypeAlias = Literal["layout", "writable", "object array"]
+# Debugging code that dispatch calls in place of `Interpreter.process`, which it calls in turn.
+Monitor: TypeAlias = Callable[["Interpreter", "Primitive", Sequence[Value], Params], Any]
 
 # Levels are read off one clock, so they also tell whether a tensor is older than a transform.
 tick = itertools.count(1).__next__
 
-# Every primitive, by name. Tracers find their operators here, as ops/ is a layer above.
-PRIMITIVES: dict[str, Primitive] = {}
-
 _live: ContextVar[tuple[Interpreter, ...]] = ContextVar("fxforms_interpreters", default=())
 # As `live_interpreters`, but quicker, and it may end with some that have finished.
 inherited_interpreters = _live.get
-# A debugging aid's chance to instrument each interpreter as it starts.
-monitor: ContextVar[Callable[[Interpreter], None] | None] = ContextVar(
-    "fxforms_monitor", default=None
-)
+# The monitor of the interpreters that start from now on.
+active_monitor: ContextVar[Monitor | None] = ContextVar("fxforms_monitor", default=None)
 
 
 def live_interpreters() -> tuple[Interpreter, ...]:
@@ -61,6 +58,8 @@ class Interpreter:
         self.name = name
         self.level = tick()
         self.live = False
+        self.monitor: Monitor | None = None
+        self.direct = False  # live and not monitored: the one test that ordinary dispatch makes
         self.outer = outer = live_interpreters()
         # The innermost interpreter, this one included, that isolates, and the same that captures.
         self.barrier: Interpreter | None = outer[-1].barrier if outer else None
@@ -69,17 +68,16 @@ class Interpreter:
     def run(self, f: Callable[..., Result], *args: Any) -> Result:
         """Call `f` with this level live. A `with` block could be left open by Ctrl-C."""
         try:
-            self.live = True
+            self.monitor = active_monitor.get()
+            self.live, self.direct = True, self.monitor is None
             if self.isolates:
                 self.barrier = self
             if self.captures:
                 self.capturer = self
-            if (instrument := monitor.get()) is not None:
-                instrument(self)
             _live.set((*self.outer, self))
             return f(*args)
         finally:
-            self.live = False
+            self.live = self.direct = False
             self.barrier = self.capturer = None
             _live.set(self.outer)
 
@@ -117,14 +115,11 @@ def observed() -> frozenset[Observation]:
     return live[-1].observed if live else frozenset()
 
 
-def _operator(name: str, reflected: bool = False) -> Any:
-    if reflected:
-        return lambda self, other: PRIMITIVES[name].__call__(other, self)
-    return lambda self, other=None: PRIMITIVES[name].__call__(self, other)
-
-
 class Tracer:
-    """An immutable value that belongs to one interpreter. Rules see tracers; users never do."""
+    """An immutable value that belongs to one interpreter. Rules see tracers; users never do.
+
+    Its operators call primitives, so they are added a layer up, in `ops/tracer_operators.py`.
+    """
 
     __slots__ = ("dtype", "interpreter", "shape")
     interpreter: Interpreter
@@ -146,19 +141,6 @@ class Tracer:
     def wrapped(self) -> Value | None:
         """What holds this value's elements on the levels below, unless they are yet to be known."""
         return self.primal()
-
-    # These let a rule read the same for tracers as for arrays.
-    __array_ufunc__ = None
-    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
-    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
-    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", reflected=True)
-    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", reflected=True)
-    __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", reflected=True)
-    __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", reflected=True)
-    __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", reflected=True)
-    __lt__, __le__ = _operator("less"), _operator("less_equal")
-    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
-    __neg__, __invert__ = _operator("negative"), _operator("invert")
 
     def __bool__(self) -> bool:
         raise TypeError("a rule may not branch on a tracer")

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 from fxforms.core.levels import (
-    PRIMITIVES,
     Interpreter,
     Tracer,
     live_interpreters,
@@ -18,6 +17,8 @@ from fxforms.core.types import DType, Value
 Rule: TypeAlias = Callable[..., Any]
 Pullback: TypeAlias = Callable[[Any], Any]
 Family: TypeAlias = Literal["elementwise", "rearrange", "reduction", "update", "call", "other"]
+
+PRIMITIVES: dict[str, "Primitive"] = {}  # every primitive, by name
 
 
 class Effect(enum.Flag):
@@ -98,8 +99,10 @@ class Primitive:
                 top = arg.interpreter
         if top is None:
             return self.impl(*args, **params)
-        if top.live:
+        if top.direct:
             return top.process(self, args, params)
+        if top.live and top.monitor:
+            return top.monitor(top, self, args, params)
         return self(*map(without_dead_levels, args), **params)
 
     def has_side_effects(self, params: dict[str, Any]) -> bool:
@@ -125,9 +128,9 @@ class Pointwise(Primitive):
             top = y.interpreter
         if top is None:
             return self.impl(x) if y is None else self.impl(x, y)
-        if top.live:
+        if top.direct:
             return top.process_pointwise(self, x, y)
-        return self(without_dead_levels(x), without_dead_levels(y))
+        return super().__call__(x) if y is None else super().__call__(x, y)
 
 
 @dataclass(eq=False, repr=False)
@@ -153,7 +156,7 @@ class MultiPrimitive(Primitive):
         top = _innermost(values)
         if top is None:
             return self.impl(*values, **params)
-        return top.run_below(top.process, self, values, params)
+        return top.run_below(top.monitor or type(top).process, top, self, values, params)
 
 
 def _innermost(values: Sequence[Value]) -> Interpreter | None:

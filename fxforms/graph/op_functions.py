@@ -11,7 +11,7 @@ from fxforms.boundary.trees import (
     numeric_result,
 )
 from fxforms.core.errors import TransformError
-from fxforms.core.levels import PRIMITIVES
+from fxforms.core.primitive import PRIMITIVES
 from fxforms.core.types import PYTHON_SCALARS, ArrayType, Value
 from fxforms.interpreters.tracing import trace
 from fxforms.ir.program import Program

@@ -9,7 +9,7 @@ from fxforms.boundary.trees import (
 )
 from fxforms.boundary.unification import as_type, fits
 from fxforms.core.errors import TransformError
-from fxforms.core.levels import PRIMITIVES
+from fxforms.core.primitive import PRIMITIVES
 from fxforms.core.types import Value
 from fxforms.interpreters.tracing import as_traced, trace
 from fxforms.ir.passes import in_subprograms, remove_dead_code

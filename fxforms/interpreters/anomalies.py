@@ -1,23 +1,25 @@
-"""Finding the op at which a NaN first appears, by instrumenting interpreters as they start."""
+"""Finding the op at which a NaN first appears, by monitoring each op and each pullback."""
 
+import functools
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from types import FrameType, MethodType
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from fxforms.core.errors import TransformError
 from fxforms.core.interrupts import call_with
-from fxforms.core.levels import Interpreter, Tracer, monitor
+from fxforms.core.levels import Interpreter, Tracer, active_monitor
 from fxforms.core.primitive import Primitive
-from fxforms.core.types import FlatFunction, Value
+from fxforms.core.types import FlatFunction, Params, Value
 from fxforms.interpreters.forward import ForwardTracer
-from fxforms.interpreters.reverse import Junction, Result, Reverse, TapeNode
+from fxforms.interpreters.reverse import Entry, Result, Reverse, TapeNode
 from fxforms.ops.cotangents import Cotangent, dense
+from fxforms.ops.tracer_operators import OperatorTracer
 
 _LIBRARIES = tuple(
     os.path.dirname(path) + os.sep for path in (os.path.dirname(__file__), np.__file__)
@@ -38,50 +40,39 @@ def detect_anomaly() -> Iterator[None]:
     The error names the op and your line. Every value is checked and `jit` does not compile, so this
     is slow. A NaN that is already among an op's operands is not reported.
     """
-    token = monitor.set(_instrument)
+    token = active_monitor.set(_check_op)
     try:
         yield
     finally:
-        monitor.reset(token)
+        active_monitor.reset(token)
 
 
-def _instrument(interpreter: Interpreter) -> None:
-    process = interpreter.process
-
-    def checked(primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
-        tape = interpreter.tape if isinstance(interpreter, Reverse) else []
-        recorded, place = len(tape), _users_line()
-        arrived = _any_nan(args)  # asked first, since an update may reuse its operand's memory
-        out = process(primitive, args, params)
-        where = f"at {place}. {primitive.nan_cause}".rstrip()
-        if not (arrived or _pulling.get()) and _any_nan(out if primitive.multiple else [out]):
-            raise AnomalyError(f"{interpreter.name}: {primitive.name} made a NaN, {where}")
-        if len(tape) > recorded:
-            message = f"{interpreter.name}: the backward pass of {primitive.name} made a NaN"
-            entry: Any = _WatchedEntry(tape[-1], f"{message}, for the op {where}")
-            tape[-1] = entry
-        return out
-
-    vars(interpreter)["process"] = checked
-    vars(interpreter)["process_pointwise"] = MethodType(Interpreter.process_pointwise, interpreter)
+def _check_op(
+    interpreter: Interpreter, primitive: Primitive, args: Sequence[Value], params: Params
+) -> Any:
+    tape = interpreter.tape if isinstance(interpreter, Reverse) else []
+    recorded, where = len(tape), f"at {_users_line()}. {primitive.nan_cause}".rstrip()
+    had_nan = _any_nan(args)  # asked first, since an update may reuse its operand's memory
+    out = interpreter.process(primitive, args, params)
+    if not (had_nan or _pulling.get()) and _any_nan(out if primitive.multiple else [out]):
+        raise AnomalyError(f"{interpreter.name}: {primitive.name} made a NaN, {where}")
+    if isinstance(interpreter, Reverse) and len(tape) > recorded:
+        message = f"{interpreter.name}: the backward pass of {primitive.name} made a NaN"
+        check = functools.partial(_check_pull, tape[-1], f"{message}, for the op {where}")
+        interpreter.pull_monitors[tape[-1]] = check
+    return out
 
 
-class _WatchedEntry:
-    def __init__(self, entry: Result | Junction, message: str) -> None:
-        self._entry = entry
-        self._message = message
-
-    def pull(self, pending: dict[TapeNode, Cotangent]) -> None:
-        entry = self._entry
-        results: list[TapeNode]
-        if isinstance(entry, Result):
-            results, sources = [entry], [source for source, _ in entry.edges]
-        else:
-            results, sources = list(entry.results), [source for _, source in entry.sources]
-        arrived = _any_nan(dense(pending.get(node)) for node in (*results, *sources))
-        call_with(_pulling, True, entry.pull, pending)
-        if not arrived and _any_nan(dense(pending.get(node)) for node in sources):
-            raise AnomalyError(self._message)
+def _check_pull(entry: Entry, message: str, pending: dict[TapeNode, Cotangent]) -> None:
+    results: Sequence[TapeNode]
+    if isinstance(entry, Result):
+        results, sources = [entry], [source for source, _ in entry.edges]
+    else:
+        results, sources = entry.results, [source for _, source in entry.sources]
+    had_nan = _any_nan(dense(pending.get(node)) for node in (*results, *sources))
+    call_with(_pulling, True, entry.pull, pending)
+    if not had_nan and _any_nan(dense(pending.get(node)) for node in sources):
+        raise AnomalyError(message)
 
 
 def _any_nan(values: Iterable[Value]) -> bool:
@@ -104,7 +95,7 @@ def _users_line() -> str:
     return f"{frame.f_code.co_filename}, line {frame.f_lineno}, in {frame.f_code.co_name}"
 
 
-class _PlainTracer(Tracer):
+class _PlainTracer(OperatorTracer):
     __slots__ = ("value",)
 
     def __init__(self, interpreter: Interpreter, value: Value) -> None:
@@ -116,7 +107,7 @@ class _PlainTracer(Tracer):
 
 
 class _Passing(Interpreter):
-    """Changes nothing, and is there to be instrumented."""
+    """Changes nothing. It is there so that ops on plain values reach the monitor."""
 
     def process(self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
         values = [x.value if type(x) is _PlainTracer and x.interpreter is self else x for x in args]

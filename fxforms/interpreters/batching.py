@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fxforms.core.levels import Interpreter, Tracer, live_results
+from fxforms.core.levels import Interpreter, live_results
 from fxforms.core.primitive import Batch, Pointwise, Primitive
 from fxforms.core.types import FlatFunction, Value, type_of
 from fxforms.ops.families import pad_sample_rank
+from fxforms.ops.tracer_operators import OperatorTracer
 
 
-class BatchTracer(Tracer):
+class BatchTracer(OperatorTracer):
     __slots__ = ("samples",)
 
     def __init__(self, interpreter: "Batching", samples: Value) -> None:

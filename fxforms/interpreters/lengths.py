@@ -21,6 +21,7 @@ from fxforms.core.primitive import Primitive
 from fxforms.core.types import Value, is_complex
 from fxforms.ir.program import Atom, Program
 from fxforms.ir.structure import per_program
+from fxforms.ops.tracer_operators import OperatorTracer
 
 # How many ops may lie between a length and its square. Each keeps its operands alive.
 _MOST_STEPS = 8
@@ -57,7 +58,7 @@ class Differentiating(Interpreter):
     followed = frozenset(_SQUARES)  # and more, once there is a length to follow
 
 
-class Differentiated(Tracer):
+class Differentiated(OperatorTracer):
     """A tracer that has one value, and a derivative."""
 
     __slots__ = ("length", "value")

@@ -1,7 +1,7 @@
 """Reverse mode: record a pullback for each op on a tape, then walk the tape backwards."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from numpy import ndarray
 
@@ -130,6 +130,11 @@ class Junction:
                 source.receive(shares[position], pending)
 
 
+Entry: TypeAlias = Result | Junction
+# Debugging code that the backward pass calls in place of an entry's `pull`, which it calls in turn.
+PullMonitors: TypeAlias = dict[Entry, Callable[[dict[TapeNode, Cotangent]], None]]
+
+
 class ReverseTracer(lengths.Differentiated):
     __slots__ = ("node",)
 
@@ -144,7 +149,8 @@ class ReverseTracer(lengths.Differentiated):
 class Reverse(lengths.Differentiating):
     def __init__(self, name: str, lasting: bool) -> None:
         Interpreter.__init__(self, name)
-        self.tape: list[Result | Junction] = []
+        self.tape: list[Entry] = []
+        self.pull_monitors: PullMonitors = {}
         self.lasting = lasting  # the tape outlives the call that made it
         self.final_checks: list[Callable[[], None]] = []
 
@@ -236,10 +242,12 @@ class Tape:
 
     def __init__(
         self,
-        entries: list[Result | Junction],
+        entries: list[Entry],
         inputs: Sequence[TapeNode | None],
         outputs: Sequence[TapeNode | None],
+        monitors: PullMonitors,
     ) -> None:
+        self._monitors = monitors
         self._entries = entries
         self._inputs = inputs
         self._outputs = outputs
@@ -259,9 +267,13 @@ class Tape:
             if node is not None:
                 node.receive(cotangents[position], pending)
         entries = self._entries if last_use else self._entries.copy()
+        monitors = self._monitors
         while entries:
             entry = entries.pop()
-            entry.pull(pending)
+            if monitors and entry in monitors:
+                monitors[entry](pending)
+            else:
+                entry.pull(pending)
             if last_use and type(entry) is Result:
                 entry.edges = ()
         return [*map(pending.get, self._inputs)]
@@ -291,5 +303,6 @@ def record(
     for check in interpreter.final_checks:
         check()
     # An escaped tracer keeps its interpreter alive, but should not keep the whole tape.
-    entries, interpreter.tape = interpreter.tape, []
-    return outs, Tape(entries, inputs, outputs)
+    tape = Tape(interpreter.tape, inputs, outputs, interpreter.pull_monitors)
+    interpreter.tape, interpreter.pull_monitors = [], {}
+    return outs, tape

@@ -20,9 +20,10 @@ from fxforms.core.types import (
     same_bits,
 )
 from fxforms.ir.program import Atom, Const, Node, Program, Var, make_node
+from fxforms.ops.tracer_operators import OperatorTracer
 
 
-class ProgramTracer(Tracer):
+class ProgramTracer(OperatorTracer):
     __slots__ = ("atom",)
 
     def __init__(self, interpreter: "Tracing", atom: Atom) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fxforms.core.foreign import is_foreign_array
-from fxforms.core.levels import PRIMITIVES
+from fxforms.core.primitive import PRIMITIVES
 from fxforms.core.types import PYTHON_SCALARS
 from fxforms.numpy._promotion import with_short_cut
 from fxforms.numpy._registry import store

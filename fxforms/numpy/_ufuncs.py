@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fxforms.core.levels import PRIMITIVES
+from fxforms.core.primitive import PRIMITIVES
 from fxforms.core.types import PYTHON_SCALARS, DType, shape_of
 from fxforms.numpy._promotion import elementwise_function
 from fxforms.numpy._registry import Function, name_of, run_untraced, store, unsupported_argument

@@ -13,26 +13,26 @@ from fxforms.core.types import ArrayType, DType, Value, is_complex, shape_of
 from fxforms.ops.cotangents import Cotangent, Masked
 from fxforms.ops.families import common_dtype, elementwise, resolve_floating
 
+_REAL_NUMBERS = frozenset({float, np.float32, np.float64})
+
+
+def _masking_of_product(x: Value, y: Value) -> Masking:
+    """A product with a finite constant cannot turn zeros into NaN."""
+    number = x if type(x) in _REAL_NUMBERS else y
+    return KEEPS_ZEROS if type(number) in _REAL_NUMBERS and math.isfinite(number) else SCALES
+
+
 add = elementwise(np.add, lambda g: g, lambda g: g, masking=KEEPS_ZEROS)
 subtract = elementwise(np.subtract, lambda g: g, lambda g: -g, masking=KEEPS_ZEROS)
 negative = elementwise(np.negative, lambda g: -g, masking=KEEPS_ZEROS)
-multiply = elementwise(np.multiply, lambda g, y: g * y, lambda g, x: g * x)
+multiply = elementwise(
+    np.multiply, lambda g, y: g * y, lambda g, x: g * x, refine_masking=_masking_of_product
+)
 divide = elementwise(np.divide, lambda g, y: g / y, lambda g, out, y: -g * (out / y))
 reciprocal = elementwise(np.reciprocal, lambda g, out: -g * out * out)
 square: Primitive = elementwise(np.square, lambda g, x: g * (2 * x))
 sqrt: Primitive = elementwise(np.sqrt, lambda g, out: g / (2 * out))
 cbrt = elementwise(np.cbrt, lambda g, out: g / (3 * out * out))
-
-
-_REAL_NUMBERS = frozenset({float, np.float32, np.float64})
-
-
-def _masking_of_product(x: Value, y: Value) -> Masking:
-    number = x if type(x) in _REAL_NUMBERS else y
-    return KEEPS_ZEROS if type(number) in _REAL_NUMBERS and math.isfinite(number) else SCALES
-
-
-multiply.refine_masking = _masking_of_product
 
 
 def _power_by_base(g: Value, x: Value, y: Value) -> Value:
@@ -48,8 +48,8 @@ power = elementwise(
     np.power,
     _power_by_base,
     lambda g, out, x: g * out * ops.log(ops.where(ops.equal(x, 0), 1, x)),
+    effects=Effect.CAN_FAIL,  # for a negative power of an integer
 )
-power.effects = Effect.CAN_FAIL  # for a negative power of an integer
 
 floor = elementwise(np.floor)
 ceil = elementwise(np.ceil)

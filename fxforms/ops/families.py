@@ -28,12 +28,14 @@ def elementwise(
     jvp: Rule | None = None,
     decompose: Rule | None = None,
     masking: Masking = SCALES,
+    **fields: Any,
 ) -> Primitive:
     """An op that broadcasts and promotes like a ufunc, which `impl` is unless `resolve` is given.
 
     There is one partial per operand, or none at all. It multiplies its first parameter, a tangent
     or a cotangent, by the derivative, or returns `None` for zero. Its other parameters are named
     from `out`, `x`, `y` and `z` (the result and the operands), and only those are saved for it.
+    `fields` are further fields of the `Primitive`.
     """
     resolver = functools.cache(resolve or functools.partial(_resolve_ufunc, impl))
     prepared: list[tuple[Any, Any]] = [
@@ -69,6 +71,7 @@ def elementwise(
         family="elementwise",
         resolve=resolver,
         masking=masking,
+        **fields,
     )
     return primitive
 

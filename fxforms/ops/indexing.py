@@ -126,7 +126,14 @@ def _update_slice_batch(
     )
 
 
-def _update(name: str, impl: Rule, infer_part: Rule, batch: Rule, read_back: Rule) -> Primitive:
+def _update(
+    name: str,
+    impl: Rule,
+    infer_part: Rule,
+    batch: Rule,
+    read_back: Rule,
+    effects: Effect = Effect.NONE,
+) -> Primitive:
     """An op `(x, new, *where)` that sets part of `x` to `new`, or adds `new` to it.
 
     `new` has exactly that part's shape, and the dtype of `x`. `read_back(g, *where, mode)` picks
@@ -174,7 +181,9 @@ def _update(name: str, impl: Rule, infer_part: Rule, batch: Rule, read_back: Rul
         reads = g.reads and clear_part(g.reads.widened(g.type.shape), shape, *where, **p)
         return SparseSum(g.type, cleared, owned=True, reads=reads)
 
-    primitive = Primitive(name, impl, infer, batch, jvp, vjp, family="update", masking=INDEXES)
+    primitive = Primitive(
+        name, impl, infer, batch, jvp, vjp, family="update", masking=INDEXES, effects=effects
+    )
     return primitive
 
 
@@ -324,5 +333,6 @@ def _read_back_scattered(g: Value, *indices: Value, mode: Mode) -> Value:
     return ops.where(survives, picked, g.dtype.type(0))
 
 
-scatter = _update("scatter", _scatter, _infer_gather, _scatter_batch, _read_back_scattered)
-scatter.effects = Effect.CAN_FAIL
+scatter = _update(
+    "scatter", _scatter, _infer_gather, _scatter_batch, _read_back_scattered, Effect.CAN_FAIL
+)

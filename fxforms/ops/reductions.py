@@ -2,12 +2,13 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from fxforms import ops
-from fxforms.core.masking import PASSES, SELECTS, STOPS, USES, Masking
+from fxforms.core.masking import PASSES, SELECTS, USES, Masking
 from fxforms.core.primitive import Primitive, Pullback, Rule
 from fxforms.core.types import ArrayType, Shape, Value
 from fxforms.ops.accurate_sums import accurate_sum
@@ -35,10 +36,6 @@ def _restore_masked(g: Masked, shape: Shape, axes: Shape) -> Masked:
     return Masked(mask, _restore_axes(g.value, shape, axes), g.clean)
 
 
-def _impl(ufunc: np.ufunc) -> Rule:
-    return lambda x, *, axes: ufunc.reduce(x, axes, x.dtype.type)
-
-
 def _infer(ufunc: np.ufunc) -> Rule:
     def infer(x: ArrayType, *, axes: Shape) -> ArrayType:
         if list(axes) != [axis for axis in range(x.ndim) if axis in axes]:
@@ -57,33 +54,29 @@ def _past_batch(axes: Shape) -> Shape:
     return tuple(axis + 1 for axis in axes)
 
 
-def _reduction(
-    name: str,
-    ufunc: np.ufunc,
-    scale: Callable[[Cotangent, Value, Value, Shape], Cotangent] | None = None,
-    masking: Masking = STOPS,
-) -> Primitive:
-    """`scale(g, out, x, axes)` multiplies `g` by the derivative with respect to each element."""
-
-    def pullback(g: Cotangent, out: Value, x: Value, *, axes: Shape) -> Cotangent:
-        assert scale is not None
-        restore = _restore_masked if type(g) is Masked else _restore_axes
-        return scale(restore(g, x.shape, axes), out, x, axes)
-
+def _reduction(name: str, ufunc: np.ufunc, impl: Rule | None = None, **fields: Any) -> Primitive:
     primitive = Primitive(
         name,
-        _impl(ufunc),
+        impl or (lambda x, *, axes: ufunc.reduce(x, axes, x.dtype.type)),
         _infer(ufunc),
         batch=lambda batch, x, *, axes: primitive(x, axes=_past_batch(axes)),
         family="reduction",
-        masking=masking,
+        **fields,
     )
-    if scale is not None:
-        primitive.jvp = lambda tangents, out, x, *, axes: reduce_sum(
-            scale(tangents[0], out, x, axes), axes=axes
-        )
-        primitive.vjp = per_argument(pullback)
     return primitive
+
+
+def _nonlinear_reduction(name: str, ufunc: np.ufunc, scale: Rule, masking: Masking) -> Primitive:
+    """`scale(g, out, x, axes)` multiplies `g` by the derivative with respect to each element."""
+
+    def jvp(tangents: Sequence[Value], out: Value, x: Value, *, axes: Shape) -> Value:
+        return reduce_sum(scale(tangents[0], out, x, axes), axes=axes)
+
+    def pullback(g: Cotangent, out: Value, x: Value, *, axes: Shape) -> Cotangent:
+        restore = _restore_masked if type(g) is Masked else _restore_axes
+        return scale(restore(g, x.shape, axes), out, x, axes)
+
+    return _reduction(name, ufunc, jvp=jvp, vjp=per_argument(pullback), masking=masking)
 
 
 def _share_among_extremes(g: Cotangent, out: Value, x: Value, axes: Shape) -> Cotangent:
@@ -119,13 +112,17 @@ def _sum_vjp(position: int, out: Value, x: Value, *, axes: Shape) -> Pullback:
     return pullback
 
 
-reduce_sum: Primitive = _reduction("reduce_sum", np.add, masking=PASSES)
-reduce_sum.impl = accurate_sum
-reduce_sum.jvp = lambda tangents, out, x, *, axes: reduce_sum(tangents[0], axes=axes)
-reduce_sum.vjp = _sum_vjp
-reduce_prod = _reduction("reduce_prod", np.multiply, _scale_by_other_factors, USES)
-reduce_max = _reduction("reduce_max", np.maximum, _share_among_extremes, SELECTS)
-reduce_min = _reduction("reduce_min", np.minimum, _share_among_extremes, SELECTS)
+reduce_sum: Primitive = _reduction(
+    "reduce_sum",
+    np.add,
+    accurate_sum,
+    jvp=lambda tangents, out, x, *, axes: reduce_sum(tangents[0], axes=axes),
+    vjp=_sum_vjp,
+    masking=PASSES,
+)
+reduce_prod = _nonlinear_reduction("reduce_prod", np.multiply, _scale_by_other_factors, USES)
+reduce_max = _nonlinear_reduction("reduce_max", np.maximum, _share_among_extremes, SELECTS)
+reduce_min = _nonlinear_reduction("reduce_min", np.minimum, _share_among_extremes, SELECTS)
 reduce_any = _reduction("reduce_any", np.logical_or)
 reduce_all = _reduction("reduce_all", np.logical_and)
 

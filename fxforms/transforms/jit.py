@@ -20,7 +20,7 @@ from fxforms.control.call import compiled
 from fxforms.core import forking
 from fxforms.core.errors import TransformError
 from fxforms.core.foreign import is_foreign_array
-from fxforms.core.levels import live_interpreters, monitor
+from fxforms.core.levels import active_monitor, live_interpreters
 from fxforms.core.pytree import flatten
 from fxforms.interpreters.anomalies import run_monitored
 from fxforms.ir.program import Program
@@ -130,7 +130,7 @@ class Jitted(Wrapper):
         return frozenset(keys)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if monitor.get() is not None:
+        if active_monitor.get() is not None:
             call = self.stage(args, kwargs)
             return call.finish(run_monitored(call, call.values, self._name))
         if not live_interpreters():

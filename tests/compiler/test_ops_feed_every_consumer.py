@@ -10,7 +10,7 @@ import zlib
 import numpy as np
 import pytest
 
-from fxforms.core.levels import PRIMITIVES
+from fxforms.core.primitive import PRIMITIVES
 from tests.compiler.guarded import TARGETS
 from tests.programs.consumers import CONSUMERS
 from tests.programs.coverage import example_node

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence
 
 from fxforms import ops
 from fxforms.compiler.rewrites.overflow_guards import REGROUPED_LABELS, terms_of_sums
-from fxforms.core.levels import PRIMITIVES
+from fxforms.core.primitive import PRIMITIVES
 from fxforms.ir.passes import in_subprograms
 from fxforms.ir.program import Atom, Node, Program, Var, make_node
 from fxforms.ir.simplify import simplify

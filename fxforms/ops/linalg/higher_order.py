@@ -68,9 +68,9 @@ with_slope = elementwise(
     name="with_slope",
     resolve=_resolve_each,
     decompose=_first_operand,
+    decompose_drops_derivatives=True,
+    nan_cause=NEAR_REPEATS,
 )
-with_slope.decompose_drops_derivatives = True
-with_slope.nan_cause = NEAR_REPEATS
 
 
 def with_derivative_of(source: Value, value: Value) -> Value:
