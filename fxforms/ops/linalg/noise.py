@@ -14,7 +14,7 @@ from fxforms.core.types import Array, ArrayType
 from fxforms.ops.families import all_with_batch
 from fxforms.ops.linalg.clusters import NOISE_STEPS, noise_floor
 from fxforms.ops.linalg.matrices import adjoint, real_dtype, triangle_mask
-from fxforms.ops.linalg.solves import inv
+from fxforms.ops.linalg.solve_inv import inv
 
 
 def _measured(a: Array, w: Array, right: Array, image: Array, left: Array) -> Array:
