@@ -8,6 +8,7 @@ from fxforms.boundary.trees import is_numeric
 from fxforms.core.errors import MutationError, TransformError
 from fxforms.core.levels import Interpreter
 from fxforms.core.primitive import Primitive
+from fxforms.core.pytree import Tree
 from fxforms.core.types import Value, type_of
 from fxforms.tensor.convert import value_of
 from fxforms.tensor.handle import Refusal
@@ -30,7 +31,7 @@ def no_writes(name: str, what: str = "an argument") -> Refusal:
     )
 
 
-def pair(name: str, result: Any, who: str, meaning: str) -> tuple[Any, Any]:
+def pair(name: str, result: Tree, who: str, meaning: str) -> tuple[Tree, Tree]:
     if not (isinstance(result, tuple | list) and len(result) == 2):
         found = f"{len(result)} items" if isinstance(result, tuple | list) else "one value"
         raise TransformError(
@@ -39,7 +40,7 @@ def pair(name: str, result: Any, who: str, meaning: str) -> tuple[Any, Any]:
     return result[0], result[1]
 
 
-def truth(name: str, what: str, pred: Any) -> Value:
+def truth(name: str, what: str, pred: object) -> Value:
     """The boolean that Python's `if` would make of one number."""
     value = value_of(pred, saved=False) if is_numeric(pred) else None
     if value is None or value.size != 1:

@@ -8,7 +8,7 @@ import numpy as np
 
 from fxforms.boundary.errors import call_user
 from fxforms.boundary.export import Exporter
-from fxforms.boundary.naming import argument_name
+from fxforms.boundary.naming import Function, argument_name
 from fxforms.boundary.overlaps import find_overlap, overlaps_itself
 from fxforms.boundary.trees import FlatTree, Slot, Taker
 from fxforms.core.errors import MutationError
@@ -93,7 +93,7 @@ class FlatCall:
     def __init__(
         self,
         name: str,
-        f: Callable[..., Any],
+        f: Function,
         args: Sequence[Tree],
         kwargs: Mapping[str, Tree],
         taker_for: Callable[[Key], Taker | None],

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any
+from typing import TypeVar
 
 from fxforms.boundary.bodies import Isolated
 from fxforms.boundary.frozen_draws import warning_of_draws
@@ -20,14 +20,16 @@ from fxforms.tensor.byte_order import note_swapped
 from fxforms.tensor.convert import own_array
 from fxforms.tensor.layout import unknown_unless_flat
 
+State = TypeVar("State")  # a carry, as the user's pytree
 # From the carry and some further values, to the next carry and some further values.
 Body = Callable[[Tree, list[Value]], tuple[Tree, list[Value]]]
 
 
-def traced_or_stepwise(traced: Callable[[], Any], stepwise: Callable[[], Any]) -> Any:
-    """A body that needs actual values is run step by step, unless a trace would unroll that.
+def traced_or_stepwise(traced: Callable[[], State], stepwise: Callable[[], State]) -> State:
+    """Run a loop by tracing its body, or in Python if the body needs actual values.
 
-    So a function works when called plainly, though it indexes an argument that is then an ndarray.
+    A body that indexes a plain ndarray by its counter cannot be traced, yet should work in a plain
+    call. Inside a trace the error stands, since running in Python would unroll the loop.
     """
     try:
         return traced()

@@ -1,7 +1,6 @@
 """Running a batch a few samples at a time, to bound the memory that it takes."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from fxforms.core.types import ArrayType, FlatFunction, Value
 from fxforms.interpreters.batching import run_batched
 
 
-def check_chunk_size(name: str, chunk_size: Any) -> None:
+def check_chunk_size(name: str, chunk_size: int | None) -> None:
     is_int = isinstance(chunk_size, int | np.integer) and not isinstance(chunk_size, bool)
     if chunk_size is not None and not (is_int and chunk_size > 0):
         raise TransformError(

@@ -10,8 +10,14 @@ from fxforms import ops
 from fxforms.boundary.call import FlatCall, Input, Key, take_array
 from fxforms.boundary.errors import field_advice
 from fxforms.boundary.export import Exporter
-from fxforms.boundary.naming import argument_name
-from fxforms.boundary.trees import FlatTree, Taker, is_numeric, numeric_result, strong
+from fxforms.boundary.naming import Function, argument_name
+from fxforms.boundary.trees import (
+    MUST_RETURN_NUMBERS,
+    FlatTree,
+    Taker,
+    is_numeric,
+    strong,
+)
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import Tree, TreeSpec, flatten_like, leaf_paths
 from fxforms.core.types import ArrayType, Value, type_of
@@ -24,7 +30,7 @@ from fxforms.tensor.snapshots import may_change
 Argnums = int | tuple[int, ...]
 
 
-def check_argnums(name: str, argnums: Any) -> tuple[int, ...]:
+def check_argnums(name: str, argnums: object) -> tuple[int, ...]:
     """`argnums` as a tuple, once it is known to be an int or a tuple of ints."""
     if not isinstance(argnums, int | np.integer | tuple):
         raise TransformError(
@@ -56,7 +62,7 @@ class DifferentiatedCall(FlatCall):
     def __init__(
         self,
         name: str,
-        f: Callable[..., Any],
+        f: Function,
         args: Sequence[Tree],
         kwargs: Mapping[str, Tree],
         argnums: Sequence[int],
@@ -102,8 +108,10 @@ class DifferentiatedCall(FlatCall):
                 f"{self.name}: with has_aux=True the function must return a pair (output, aux), "
                 f"but it returned {result!r:.60}."
             )
-        advice = "Return anything else as aux, with has_aux=True."
-        tree = numeric_result(self.name, result[0] if self.has_aux else result, values, advice)
+        tree = FlatTree(result[0] if self.has_aux else result, values)
+        if len(tree.slots) < len(tree.leaves):
+            advice = "Return anything else as aux, with has_aux=True."
+            tree.require_numeric(f"{self.name}: {MUST_RETURN_NUMBERS}", advice=advice)
         if self.has_aux:
             self.aux = FlatTree(result[1], values)
         return tree
@@ -158,7 +166,7 @@ class DifferentiatedCall(FlatCall):
             leaves.append(exporter.leaf(values[position], strong(input.kind)))
         return self.by_argument(leaves)
 
-    def tangent_values(self, tangents: Any) -> list[Value]:
+    def tangent_values(self, tangents: object) -> list[Value]:
         """The leaves of one tangent for each argument, checked against the primals."""
         if not isinstance(tangents, tuple | list) or len(tangents) != len(self.args):
             raise TransformError(
@@ -182,6 +190,8 @@ def _conjugated(cotangent: Value | None) -> Value | None:
 
 
 def _gradient(cotangent: Cotangent, primal: Input) -> Value:
+    if type(cotangent) is np.ndarray and cotangent.dtype.kind == "f":
+        return cotangent
     return ops.zeros(primal.value) if cotangent is None else ops.conj(dense(cotangent))
 
 

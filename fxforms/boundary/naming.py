@@ -3,12 +3,15 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeAlias, TypeVar
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+from fxforms.core.pytree import Tree
+
+Function: TypeAlias = Callable[..., Tree]  # a user's function, from pytrees to a pytree
+Wrapped = TypeVar("Wrapped", bound=Function)
 
 
-def label(transform: str, f: Any) -> str:
+def label(transform: str, f: object) -> str:
     """How errors name a transformed function, such as `vmap(grad(loss))`."""
     if not callable(f):
         raise TypeError(
@@ -21,18 +24,18 @@ def label(transform: str, f: Any) -> str:
     return f"{transform}({inner})"
 
 
-def dressed_as(f: Any, name: str) -> Callable[[Function], Function]:
+def named_after(f: Function, name: str) -> Callable[[Wrapped], Wrapped]:
     """A decorator that gives a transformed function the name, docstring and signature of `f`."""
 
-    def dress(wrapper: Function) -> Function:
+    def rename(wrapper: Wrapped) -> Wrapped:
         functools.update_wrapper(wrapper, f, updated=())
         vars(wrapper)["_transform_label"] = name
         return wrapper
 
-    return dress
+    return rename
 
 
-def positional_names(f: Any) -> list[str]:
+def positional_names(f: Function) -> list[str]:
     """The names of the parameters that `f` takes by position, as far as they can be found."""
     try:
         parameters = inspect.signature(f).parameters.values()
@@ -41,7 +44,7 @@ def positional_names(f: Any) -> list[str]:
     return [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
 
 
-def argument_name(f: Any, key: int | str) -> str:
+def argument_name(f: Function, key: int | str) -> str:
     return name_among(positional_names(f), key)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 import optree
 
 from fxforms.boundary.call import Key
-from fxforms.boundary.signature import StagedCall, Trace
+from fxforms.boundary.signature import Trace, TracedCall
 from fxforms.compiler.runtime import patterns
 from fxforms.compiler.runtime.native import NativeFunction
 from fxforms.compiler.runtime.patterns import Pattern
@@ -34,7 +34,7 @@ class _UnmatchableError(Exception):
     """Some argument could change its signature in a way that a pattern would miss."""
 
 
-def make_shortcut(call: StagedCall, trace: Trace, executable: NativeFunction) -> Shortcut | None:
+def make_shortcut(call: TracedCall, trace: Trace, executable: NativeFunction) -> Shortcut | None:
     # Where layouts matter, patterns accept only C-contiguous arrays, whose layout is None.
     if trace.written or any(layout is not None for layout in trace.layouts or ()):
         return None
@@ -65,7 +65,7 @@ def make_shortcut(call: StagedCall, trace: Trace, executable: NativeFunction) ->
 class _Matcher:
     """Makes the patterns for one call, visiting its leaves in the order that flattening does."""
 
-    def __init__(self, call: StagedCall, any_layout: bool) -> None:
+    def __init__(self, call: TracedCall, any_layout: bool) -> None:
         self._call = call
         self._any_layout = any_layout
         self._slots = {(input.key, input.position): slot for slot, input in enumerate(call.inputs)}

@@ -3,14 +3,13 @@
 import dataclasses
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any
 
 import numpy as np
 
 from fxforms.boundary.call import FlatCall, Input, Key, is_array
 from fxforms.boundary.errors import REGISTER_ADVICE
 from fxforms.boundary.frozen_draws import warning_of_draws
-from fxforms.boundary.naming import argument_name
+from fxforms.boundary.naming import Function, argument_name
 from fxforms.boundary.trees import FlatTree, hidden_tensors, is_numeric
 from fxforms.core.errors import TransformError, UnsupportedError
 from fxforms.core.foreign import offers_array
@@ -85,13 +84,13 @@ def _take_traced(leaf: object, values: list[Value]) -> Input | None:
     return Input(leaf, values) if is_taken else None
 
 
-class StagedCall(FlatCall):
+class TracedCall(FlatCall):
     """A call whose arrays, NumPy scalars and Python floats are inputs. The rest is static."""
 
     def __init__(
         self,
         name: str,
-        f: Callable[..., Any],
+        f: Function,
         args: Sequence[Tree],
         kwargs: Mapping[str, Tree],
         static: Collection[Key] = (),

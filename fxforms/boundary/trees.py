@@ -13,8 +13,17 @@ import numpy as np
 from fxforms.boundary.errors import leaf_advice
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import without_dead_levels
-from fxforms.core.pytree import Tree, exact_key, flatten, flatten_like, leaf_paths, structure_key
-from fxforms.core.types import PYTHON_SCALARS, ArrayType, DType, Shape, Value
+from fxforms.core.pytree import (
+    LEAF,
+    LEAF_TYPES,
+    Tree,
+    exact_key,
+    flatten,
+    flatten_like,
+    leaf_paths,
+    structure_key,
+)
+from fxforms.core.types import PYTHON_SCALARS, Array, ArrayType, DType, Shape, Value
 from fxforms.tensor.byte_order import is_swapped, set_order
 from fxforms.tensor.convert import (
     NUMERIC_KINDS,
@@ -28,6 +37,8 @@ from fxforms.tensor.convert import (
 from fxforms.tensor.handle import Kind, Refusal
 from fxforms.tensor.layout import Layout
 from fxforms.tensor.tensor import Tensor
+
+Numeric: TypeAlias = Tensor | Array | np.generic | complex  # a leaf that a transform can trace
 
 MUST_RETURN_NUMBERS = "the function must return arrays or numbers, in any containers"
 _NUMPY_TYPES = np.ndarray, np.generic
@@ -56,7 +67,7 @@ def hidden_tensors(leaf: Any) -> list[Tensor]:
 
 
 def strong(kind: Kind) -> Kind:
-    """The kind of a derivative, or of a sample: never a Python scalar."""
+    """The kind that a derivative of such a value has: an array or a NumPy scalar."""
     return kind if kind is _ARRAY else Kind.SCALAR
 
 
@@ -104,15 +115,15 @@ def slot_of(leaf: object, value: Value) -> Slot:
 def take_result(leaf: Any, values: list[Value]) -> Slot | None:
     """Takes arrays and numbers. A plain array is copied, since its maker may still write to it."""
     if type(leaf) is Tensor:
-        value = leaf._read()
-    elif is_numeric(leaf):
-        value = value_of(leaf, saved=False)
-        value = value.copy() if type(value) is np.ndarray else value
-    else:
+        values.append(value := leaf._read())
+        kind, layout, swapped, _ = leaf._traits()
+        return Slot(value.shape, value.dtype, kind, layout, swapped)
+    if not is_numeric(leaf):
         if hasattr(type(leaf), "__array_function__") and not isinstance(leaf, np.ndarray):
             np.asarray(leaf)  # x[mask] under vmap or jit raises its own explanation here
         return None
-    values.append(value)
+    value = value_of(leaf, saved=False)
+    values.append(value.copy() if type(value) is np.ndarray else value)
     return slot_of(leaf, value)
 
 
@@ -132,7 +143,8 @@ class FlatTree:
 
     def __init__(self, tree: Tree, values: list[Value], take: Taker = take_result) -> None:
         """Take `tree` apart, and append the values of the leaves that are taken to `values`."""
-        self.leaves, self.spec = flatten(tree)  # with `None` in the place of each slot
+        # The leaves have `None` in the place of each slot. Most trees are a single leaf.
+        self.leaves, self.spec = ([tree], LEAF) if type(tree) in LEAF_TYPES else flatten(tree)
         self.slots: list[Slot] = []
         for position, leaf in enumerate(self.leaves):
             if slot := take(leaf, values):
@@ -199,10 +211,9 @@ class FlatTree:
             )
 
 
-def numeric_result(name: str, result: Tree, values: list[Value], advice: str = "") -> FlatTree:
+def numeric_result(name: str, result: Tree, values: list[Value]) -> FlatTree:
     tree = FlatTree(result, values)
-    if len(tree.slots) < len(tree.leaves):
-        tree.require_numeric(f"{name}: {MUST_RETURN_NUMBERS}", advice=advice)
+    tree.require_numeric(f"{name}: {MUST_RETURN_NUMBERS}")
     return tree
 
 

@@ -7,9 +7,8 @@ import types
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeAlias, TypeVar, overload
 
-from fxforms.boundary.naming import dressed_as
+from fxforms.boundary.naming import Function, Wrapped, named_after
 
-Function: TypeAlias = Callable[..., Any]
 # A transform, its arguments and its keywords. All are tuples, since pickle fills a mutable object
 # only after its contents, which is too late for a function that refers to its own wrapper.
 Recipe: TypeAlias = tuple[Function, tuple[object, ...], tuple[tuple[str, object], ...]]
@@ -57,7 +56,7 @@ class Transformed(Wrapper, functools.partial[Any]):
 
 def wrapper_of(f: Function, name: str) -> Callable[[Function], Transformed]:
     """A decorator that makes a closure stand for `f`, with its name, docstring and signature."""
-    return lambda closure: dressed_as(f, name)(Transformed(closure))
+    return lambda closure: named_after(f, name)(Transformed(closure))
 
 
 def name_to_pickle(wrapper: object) -> str | None:
@@ -86,6 +85,13 @@ class Transform(Protocol[Options, Result]):
     def __call__(self, **options: object) -> Callable[[Function], Result]: ...
 
 
+class SignatureKeepingTransform(Protocol[Options]):
+    @overload
+    def __call__(self, f: Wrapped, *args: Options.args, **kwargs: Options.kwargs) -> Wrapped: ...
+    @overload
+    def __call__(self, **options: object) -> Callable[[Wrapped], Wrapped]: ...
+
+
 def transform(make: Callable[Concatenate[Function, Options], Result]) -> Transform[Options, Result]:
     """Declare a function that takes `f` and options, and returns a `Wrapper` of `f`.
 
@@ -99,3 +105,10 @@ def transform(make: Callable[Concatenate[Function, Options], Result]) -> Transfo
         return pickled_as(make(*args, **kwargs), (apply, args, tuple(kwargs.items())))
 
     return apply  # type: ignore[return-value]
+
+
+def signature_keeping_transform(
+    make: Callable[Concatenate[Function, Options], Function],
+) -> SignatureKeepingTransform[Options]:
+    """`transform`, for one whose result a type checker may take to be just like `f`."""
+    return transform(make)  # type: ignore[arg-type]

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self, SupportsIndex
 
 from fxforms.boundary.export import Exporter
-from fxforms.boundary.naming import dressed_as, label
+from fxforms.boundary.naming import label, named_after
 from fxforms.boundary.trees import (
     FlatTree,
     take_operand,
@@ -62,7 +62,7 @@ class _Custom:
         self._f = f
         self._name = label(type(self).__name__, f)
         self._rules: tuple[Callable[..., Any], ...] = ()
-        dressed_as(f, self._name)(self)
+        named_after(f, self._name)(self)
 
     def _define(self, *rules: Callable[..., Any]) -> Self:
         for rule in rules:

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 from fxforms.boundary.naming import label
-from fxforms.boundary.signature import StagedCall, depend_on
+from fxforms.boundary.signature import depend_on
 from fxforms.boundary.wrappers import transform, wrapper_of
 from fxforms.graph.graph import Graph
 from fxforms.graph.interface import Interface
 from fxforms.graph.rewriting import Table, check_table, decomposed
 from fxforms.ir.structure import all_nodes
-from fxforms.transforms.jit import Jitted
+from fxforms.transforms.jit import traced_call
 
 
 @transform
@@ -28,7 +28,7 @@ def make_fx(
 
     @wrapper_of(f, name)
     def traced(*args: Any, **kwargs: Any) -> Graph:
-        call = f.stage(args, kwargs) if isinstance(f, Jitted) else StagedCall(name, f, args, kwargs)
+        call = traced_call(name, f, args, kwargs)
         trace = call.trace()
         for key, guard in trace.guards.items():
             depend_on(key, guard)

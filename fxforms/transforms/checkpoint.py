@@ -1,27 +1,26 @@
 """Trading memory for time: recompute a function's intermediate values in the backward pass."""
 
 import warnings
-from collections.abc import Callable
-from typing import Any
 
 from fxforms.boundary.bodies import no_writes
 from fxforms.boundary.errors import call_user
 from fxforms.boundary.export import Exporter
-from fxforms.boundary.naming import label
+from fxforms.boundary.naming import Function, label
 from fxforms.boundary.trees import (
     FlatTree,
     take_operand,
 )
-from fxforms.boundary.wrappers import transform, wrapper_of
+from fxforms.boundary.wrappers import signature_keeping_transform, wrapper_of
 from fxforms.control.call import checkpoint as checkpoint_program
 from fxforms.core.errors import ConcretizationError
+from fxforms.core.pytree import Tree
 from fxforms.core.types import Value, type_of
 from fxforms.interpreters.tracing import trace
 from fxforms.ir.passes import remove_dead_code
 
 
-@transform
-def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
+@signature_keeping_transform
+def checkpoint(f: Function) -> Function:
     """`f`, such that reverse mode saves only its arguments and closure, and runs it again.
 
     Random draws and opaque calls are saved, not repeated. `f` is traced at each call, and may not
@@ -30,7 +29,7 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
     name = label("checkpoint", f)
 
     @wrapper_of(f, name)
-    def recomputed(*args: Any, **kwargs: Any) -> Any:
+    def recomputed(*args: Tree, **kwargs: Tree) -> Tree:
         values: list[Value] = []
         arguments = FlatTree((args, kwargs), values, take_operand)
         results: list[FlatTree] = []

@@ -1,14 +1,14 @@
 """A branch on a value that may be traced."""
 
 from collections.abc import Callable
-from typing import Any
 
 from fxforms.boundary.bodies import Isolated, truth
 from fxforms.boundary.errors import call_user
 from fxforms.boundary.export import Exporter
-from fxforms.boundary.naming import label
+from fxforms.boundary.naming import Function, label
 from fxforms.boundary.trees import (
     FlatTree,
+    Numeric,
     matched_result,
     numeric_result,
     take_operand,
@@ -24,9 +24,7 @@ from fxforms.program_transforms.retrace import share_closures
 from fxforms.tensor.convert import own_array
 
 
-def cond(
-    pred: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Tree
-) -> Any:
+def cond(pred: Numeric, if_true: Function, if_false: Function, *operands: Tree) -> Tree:
     """`if_true(*operands) if pred else if_false(*operands)`, also where `pred` is traced.
 
     Under `jit` and `vmap` both functions are traced, and must return the same structure, shapes and
@@ -39,7 +37,7 @@ def cond(
     arguments = FlatTree(tree_map(own_array, operands), values, take_operand)
     results: list[FlatTree] = []
 
-    def flat(name: str, f: Callable[..., Any]) -> Callable[[list[Value]], list[Value]]:
+    def flat(name: str, f: Function) -> Callable[[list[Value]], list[Value]]:
         def branch(inputs: list[Value]) -> list[Value]:
             result = call_user(name, f, *arguments.tensors(inputs))
             outs: list[Value] = []

@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
-from fxforms.boundary.naming import label
-from fxforms.boundary.signature import StagedCall
+from fxforms.boundary.naming import Function, label
 from fxforms.boundary.wrappers import transform, wrapper_of
 from fxforms.core import forking
+from fxforms.core.pytree import Tree
 from fxforms.ir.program import Program
-from fxforms.transforms.jit import Jitted
+from fxforms.transforms.jit import traced_call
 
 
 @transform
-def make_loopnest(f: Callable[..., Any]) -> Callable[..., Any]:
+def make_loopnest(f: Function) -> Callable[..., object]:
     """The function that gives, for arguments to `f`, the fused loop nests that `jit` would run."""
 
     def describe(program: Program) -> Any:
@@ -24,7 +24,7 @@ def make_loopnest(f: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @transform
-def explain(f: Callable[..., Any]) -> Callable[..., Any]:
+def explain(f: Function) -> Function:
     """The function that gives, for arguments to `f`, a printable account of its compiled form.
 
     The account has `kernels`, `numpy_calls` (the ops that stay with NumPy) and `bytes_planned`.
@@ -38,10 +38,10 @@ def explain(f: Callable[..., Any]) -> Callable[..., Any]:
     return _inspector(label("explain", f), f, describe)
 
 
-def _inspector(name: str, f: Any, describe: Callable[[Program], Any]) -> Callable[..., Any]:
+def _inspector(name: str, f: Function, describe: Callable[[Program], Any]) -> Function:
     @wrapper_of(f, name)
-    def inspect(*args: Any, **kwargs: Any) -> Any:
-        call = f.stage(args, kwargs) if isinstance(f, Jitted) else StagedCall(name, f, args, kwargs)
+    def inspect(*args: Tree, **kwargs: Tree) -> Tree:
+        call = traced_call(name, f, args, kwargs)
         program = call.trace().program
         with forking.compiling:
             return describe(program)

@@ -1,21 +1,20 @@
 """Gradients of scalar functions."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from fxforms.boundary.differentiated_call import Argnums, DifferentiatedCall, check_argnums
 from fxforms.boundary.export import Exporter
-from fxforms.boundary.naming import label
+from fxforms.boundary.naming import Function, label
 from fxforms.boundary.wrappers import transform, wrapper_of
 from fxforms.core.errors import TransformError
-from fxforms.core.pytree import describe
+from fxforms.core.pytree import Tree, describe
 from fxforms.core.types import Value, type_of
 from fxforms.interpreters.tracing import as_traced
 from fxforms.tensor.handle import Kind
 
 
 @transform
-def grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
+def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """The function that gives the gradient of `f`, which must return one real number.
 
     The gradient has the structure, shapes and dtypes of the argument at position `argnums`, and is
@@ -27,39 +26,35 @@ def grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> 
 
 
 @transform
-def value_and_grad(
-    f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
-) -> Callable[..., Any]:
+def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """Like `grad`, giving `(value, gradient)`, or `((value, aux), gradient)` with `has_aux`."""
     return _gradient("value_and_grad", f, argnums, has_aux, lambda g, value: (value, g))
 
 
 @transform
-def grad_and_value(
-    f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
-) -> Callable[..., Any]:
+def grad_and_value(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """Like `grad`, giving `(gradient, value)`, or `(gradient, (value, aux))` with `has_aux`."""
     return _gradient("grad_and_value", f, argnums, has_aux, lambda g, value: (g, value))
 
 
 def _gradient(
     transform_name: str,
-    f: Callable[..., Any],
+    f: Function,
     argnums: Argnums,
     has_aux: bool,
-    arrange: Callable[[Any, Any], Any] | None,
-) -> Callable[..., Any]:
+    arrange: Callable[[Tree, Tree], Tree] | None,
+) -> Function:
     """`arrange(gradient, value)` makes the result. Without it, the gradient is all of that."""
     name = label(transform_name, f)
     chosen = check_argnums(name, argnums)
 
     @wrapper_of(f, name)
-    def gradient(*args: Any, **kwargs: Any) -> Any:
+    def gradient(*args: Tree, **kwargs: Tree) -> Tree:
         call = DifferentiatedCall(name, f, args, kwargs, chosen, has_aux)
         outs, pull_back = call.record()
         out = _sole_scalar(call, outs)
         exporter = Exporter(call.values)
-        # Staged, or the first steps back would run while tracing and leave large constants.
+        # A plain seed would run the first pullbacks while tracing, and leave large constants.
         seed = as_traced(out.dtype.type(1))
         gradients = call.export_gradients(exporter, pull_back([seed], last_use=True))
         result = gradients if isinstance(argnums, tuple) else gradients[0]

@@ -10,10 +10,11 @@ from fxforms import ops
 from fxforms.boundary.chunking import check_chunk_size, run_in_chunks
 from fxforms.boundary.differentiated_call import Argnums, DifferentiatedCall, check_argnums
 from fxforms.boundary.export import Exporter
-from fxforms.boundary.naming import label
+from fxforms.boundary.naming import Function, label
 from fxforms.boundary.wrappers import transform, wrapper_of
 from fxforms.core.errors import TransformError
 from fxforms.core.primitive import Batch
+from fxforms.core.pytree import Tree
 from fxforms.core.types import ArrayType, Value, is_complex, type_of
 from fxforms.interpreters.tracing import as_traced
 from fxforms.ops.families import with_batch
@@ -24,12 +25,12 @@ Method = Callable[[DifferentiatedCall, int | None], tuple[Sequence[Value], list[
 
 @transform
 def jacrev(
-    f: Callable[..., Any],
+    f: Function,
     argnums: Argnums = 0,
     *,
     has_aux: bool = False,
     chunk_size: int | None = None,
-) -> Callable[..., Any]:
+) -> Function:
     """The function that gives the Jacobian of `f` by reverse mode, which suits few outputs.
 
     The result is the output's tree, with the input's tree at each leaf. Each block has the output's
@@ -41,18 +42,18 @@ def jacrev(
 
 @transform
 def jacfwd(
-    f: Callable[..., Any],
+    f: Function,
     argnums: Argnums = 0,
     *,
     has_aux: bool = False,
     chunk_size: int | None = None,
-) -> Callable[..., Any]:
+) -> Function:
     """Like `jacrev`, but by forward mode, which suits few inputs."""
     return _jacobian(label("jacfwd", f), _by_columns, f, argnums, has_aux, chunk_size)
 
 
 @transform
-def hessian(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
+def hessian(f: Function, argnums: Argnums = 0) -> Function:
     """The function that gives the second derivatives of `f`: `jacfwd(jacrev(f))`."""
     return jacfwd(jacrev(f, argnums), argnums)
 
@@ -60,16 +61,16 @@ def hessian(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
 def _jacobian(
     name: str,
     method: Method,
-    f: Callable[..., Any],
+    f: Function,
     argnums: Argnums,
     has_aux: bool,
     chunk_size: int | None,
-) -> Callable[..., Any]:
+) -> Function:
     chosen = check_argnums(name, argnums)
     check_chunk_size(name, chunk_size)
 
     @wrapper_of(f, name)
-    def jacobian(*args: Any, **kwargs: Any) -> Any:
+    def jacobian(*args: Tree, **kwargs: Tree) -> Tree:
         call = DifferentiatedCall(name, f, args, kwargs, chosen, has_aux)
         outs, blocks = method(call, chunk_size)
         exporter = Exporter(call.values)

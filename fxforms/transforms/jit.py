@@ -6,26 +6,28 @@ import os
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from fxforms.boundary.call import Key
-from fxforms.boundary.naming import argument_name, dressed_as, label, positional_names
-from fxforms.boundary.signature import StagedCall, Trace
-from fxforms.boundary.wrappers import Wrapper, transform
+from fxforms.boundary.naming import Function, argument_name, label, named_after, positional_names
+from fxforms.boundary.signature import Trace, TracedCall
+from fxforms.boundary.wrappers import Wrapper, signature_keeping_transform
 from fxforms.control.call import call as call_program
 from fxforms.control.call import compiled
 from fxforms.core import forking
 from fxforms.core.errors import TransformError
 from fxforms.core.foreign import is_foreign_array
 from fxforms.core.levels import active_monitor, live_interpreters
-from fxforms.core.pytree import flatten
+from fxforms.core.pytree import Tree, flatten
 from fxforms.interpreters.anomalies import run_monitored
 from fxforms.ir.program import Program
 from fxforms.tensor import byte_order
 from fxforms.tensor.tensor import Tensor
+
+Item = TypeVar("Item", int, str)
 
 _CACHED_TRACES = 256
 _RETRACES_BEFORE_WARNING = 8
@@ -43,12 +45,12 @@ if os.name == "posix":
     os.register_at_fork(after_in_child=_replace_lock)
 
 
-@transform
+@signature_keeping_transform
 def jit(
-    f: Callable[..., Any],
+    f: Function,
     static_argnums: int | Iterable[int] = (),
     static_argnames: str | Iterable[str] = (),
-) -> Callable[..., Any]:
+) -> Function:
     """The function that runs `f` as native code.
 
     `f` is traced and compiled once for each signature. Arrays, NumPy scalars and Python floats are
@@ -73,15 +75,15 @@ class _Entry:
     examined: bool = False  # for whether it can have a shortcut
 
 
-def _is_plain(call: StagedCall) -> bool:
+def _is_plain(call: TracedCall) -> bool:
     return not live_interpreters() and not any(type(i.leaf) is Tensor for i in call.inputs)
 
 
-def _as_tuple(items: Any) -> tuple[Any, ...]:
+def _as_tuple(items: Item | Iterable[Item]) -> tuple[Item, ...]:
     return tuple(items) if isinstance(items, Iterable) and not isinstance(items, str) else (items,)
 
 
-def _takes_keyword(f: Any, name: str) -> bool:
+def _takes_keyword(f: Function, name: str) -> bool:
     try:
         parameters = inspect.signature(f).parameters
     except (TypeError, ValueError):
@@ -89,10 +91,19 @@ def _takes_keyword(f: Any, name: str) -> bool:
     return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
 
+def traced_call(
+    name: str, f: Function, args: Sequence[Tree], kwargs: Mapping[str, Tree]
+) -> TracedCall:
+    """A call of `f` that is ready to be traced. A jitted function keeps its static arguments."""
+    if isinstance(f, Jitted):
+        return f.traced_call(args, kwargs)
+    return TracedCall(name, f, args, kwargs)
+
+
 class Jitted(Wrapper):
     def __init__(
         self,
-        f: Callable[..., Any],
+        f: Function,
         static_argnums: int | Iterable[int],
         static_argnames: str | Iterable[str],
     ) -> None:
@@ -105,7 +116,7 @@ class Jitted(Wrapper):
         self._shortcuts: tuple[Callable[[Any, Any], Any], ...] = ()
         self._latest: dict[Key, Hashable] = {}
         self._retraces: Counter[Key] | None = Counter()
-        dressed_as(f, self._name)(self)
+        named_after(f, self._name)(self)
 
     def _static_keys(self) -> frozenset[Key]:
         """The static arguments, by position and by keyword, as they may be passed either way."""
@@ -129,15 +140,15 @@ class Jitted(Wrapper):
                 keys.update(both)
         return frozenset(keys)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: Tree, **kwargs: Tree) -> Tree:
         if active_monitor.get() is not None:
-            call = self.stage(args, kwargs)
+            call = self.traced_call(args, kwargs)
             return call.finish(run_monitored(call, call.values, self._name))
         if not live_interpreters():
             for shortcut in self._shortcuts:
                 if (result := shortcut(args, kwargs)) is not NotImplemented:
                     return result
-        call = self.stage(args, kwargs)
+        call = self.traced_call(args, kwargs)
         entry = self._entry_for(call)
         trace = entry.trace
         outs = call_program(
@@ -147,17 +158,17 @@ class Jitted(Wrapper):
             self._add_shortcut(entry, call)
         return trace.finish(call, outs)
 
-    def stage(self, args: Any, kwargs: Any) -> StagedCall:
+    def traced_call(self, args: Sequence[Tree], kwargs: Mapping[str, Tree]) -> TracedCall:
         static = self._static
         if args and self._is_method_of(args[0]) and is_foreign_array(args[0]):
             # It offers an array, but the method needs its attributes.
             static |= {0} if flatten(args[0])[1].is_leaf() else set()
-        return StagedCall(self._name, self._f, args, kwargs, static)
+        return TracedCall(self._name, self._f, args, kwargs, static)
 
     def _is_method_of(self, instance: object) -> bool:
         return getattr(type(instance), getattr(self, "__name__", ""), None) is self
 
-    def _entry_for(self, call: StagedCall) -> _Entry:
+    def _entry_for(self, call: TracedCall) -> _Entry:
         signature = call.signature()
         key = tuple(signature.items()), byte_order.in_doubt()
         with _lock:
@@ -176,7 +187,7 @@ class Jitted(Wrapper):
                 self._list_shortcuts()
         return entry
 
-    def _add_shortcut(self, entry: _Entry, call: StagedCall) -> None:
+    def _add_shortcut(self, entry: _Entry, call: TracedCall) -> None:
         with forking.compiling:
             from fxforms.boundary.native_entry import make_shortcut
 

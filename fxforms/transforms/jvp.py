@@ -1,6 +1,6 @@
 """Jacobian-vector products."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from fxforms import ops
 from fxforms.boundary.differentiated_call import DifferentiatedCall
 from fxforms.boundary.export import Exporter
-from fxforms.boundary.naming import label
+from fxforms.boundary.naming import Function, label
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import Tree
 from fxforms.core.types import is_inexact, type_of
@@ -17,7 +17,7 @@ from fxforms.ops.cotangents import dense
 from fxforms.transforms.grad import grad
 
 
-def _call(name: str, f: Callable[..., Any], primals: Any, has_aux: bool) -> DifferentiatedCall:
+def _call(name: str, f: Function, primals: Any, has_aux: bool) -> DifferentiatedCall:
     if not isinstance(primals, tuple | list):
         raise TransformError(
             f"{name}: primals must be a tuple of arguments, but got {type(primals).__name__}. "
@@ -27,12 +27,12 @@ def _call(name: str, f: Callable[..., Any], primals: Any, has_aux: bool) -> Diff
 
 
 def jvp(
-    f: Callable[..., Any],
+    f: Function,
     primals: Sequence[Tree],
     tangents: Sequence[Tree],
     *,
     has_aux: bool = False,
-) -> tuple[Any, ...]:
+) -> tuple[Tree, ...]:
     """Run `f(*primals)` and its derivative along `tangents`, which are shaped like the primals.
 
     It returns `(out, tangent)`, or `(out, tangent, aux)` with `has_aux`.
@@ -47,7 +47,7 @@ def jvp(
     return (*pair, aux) if has_aux else pair
 
 
-def linearize(f: Callable[..., Any], *primals: Tree) -> tuple[Any, Callable[..., Any]]:
+def linearize(f: Function, *primals: Tree) -> tuple[Tree, Function]:
     """Run `f(*primals)` once, and return `(out, jvp_fn)`.
 
     `jvp_fn(*tangents)` gives what `jvp` would for those tangents, without running `f` again.
@@ -70,7 +70,7 @@ def linearize(f: Callable[..., Any], *primals: Tree) -> tuple[Any, Callable[...,
     return out, jvp_fn
 
 
-def hvp(f: Callable[..., Any], primals: Sequence[Tree], tangents: Sequence[Tree]) -> Any:
+def hvp(f: Function, primals: Sequence[Tree], tangents: Sequence[Tree]) -> Tree:
     """The Hessian of scalar `f` at `primals`, times `tangents`: a tuple of a tree per primal."""
     count = len(primals) if isinstance(primals, tuple | list) else 1
     return jvp(grad(f, tuple(range(count))), primals, tangents)[1]

@@ -2,15 +2,14 @@
 
 import functools
 import string
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from fxforms.boundary.errors import call_user
 from fxforms.boundary.export import Exporter
-from fxforms.boundary.naming import label
+from fxforms.boundary.naming import Function, label
 from fxforms.boundary.trees import (
     FlatTree,
     matched_result,
@@ -31,7 +30,7 @@ _own_copy = functools.partial(np.array, order="C")  # which the user's code is f
 
 
 @transform
-def opaque(f: Callable[..., Any], out_like: Callable[..., Any] | None = None) -> Callable[..., Any]:
+def opaque(f: Function, out_like: Function | None = None) -> Function:
     """`f` as one node, which transforms do not look into, and which runs at every call.
 
     `f` gets plain arrays, so it may use any Python or C code. `out_like(*args)` returns arrays that
@@ -45,7 +44,7 @@ def opaque(f: Callable[..., Any], out_like: Callable[..., Any] | None = None) ->
         label("opaque", out_like)
 
     @wrapper_of(f, name)
-    def called(*args: Any, **kwargs: Any) -> Any:
+    def called(*args: Tree, **kwargs: Tree) -> Tree:
         values: list[Value] = []
         arguments = FlatTree((args, kwargs), values, take_operand)
         results: list[FlatTree] = []
@@ -75,7 +74,7 @@ class _Function:
     """A user's function as a flat one, whose results are checked."""
 
     name: str
-    f: Callable[..., Any]
+    f: Function
     arguments: FlatTree
     result: FlatTree
 
@@ -124,7 +123,7 @@ class _Function:
         return self.name
 
 
-def debug_print(*args: Any, **kwargs: Any) -> None:
+def debug_print(*args: object, **kwargs: object) -> None:
     """Print values when the code runs: at every call under `jit`, for each sample under `vmap`.
 
     If the first argument is a string with `{}` fields, the rest fill them, as in `str.format`.
@@ -140,7 +139,7 @@ def debug_print(*args: Any, **kwargs: Any) -> None:
     primitives.debug_print(*values, function=function, types=())
 
 
-def _is_template(args: Sequence[Any]) -> bool:
+def _is_template(args: Sequence[object]) -> bool:
     if not args or not isinstance(args[0], str):
         return False
     try:

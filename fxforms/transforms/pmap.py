@@ -15,7 +15,7 @@ import numpy as np
 
 from fxforms.boundary.bodies import no_writes
 from fxforms.boundary.chunking import check_chunk_size, run_in_chunks
-from fxforms.boundary.naming import label
+from fxforms.boundary.naming import Function, label
 from fxforms.boundary.trees import (
     FlatTree,
 )
@@ -36,13 +36,13 @@ _KEPT_FUNCTIONS = 16
 
 @transform
 def pmap(
-    f: Callable[..., Any],
+    f: Function,
     in_dims: Tree = 0,
     out_dims: Tree = 0,
     *,
     executor: Executor,
     chunk_size: int | None = None,
-) -> Callable[..., Any]:
+) -> Function:
     """What `vmap(f, in_dims, out_dims)` gives, with chunks of the batch run by `executor`.
 
     A chunk has `chunk_size` samples; by default there is one chunk for each core that this process
@@ -59,7 +59,7 @@ def pmap(
         )
 
     @wrapper_of(f, name)
-    def mapped(*args: Any, **kwargs: Any) -> Any:
+    def mapped(*args: Tree, **kwargs: Tree) -> Tree:
         call, batch = _mapped_call(name, f, args, kwargs, in_dims)
         if live_interpreters() or contains_tensor(tree_leaves((args, kwargs))):
             return call.finish_batch(
@@ -154,7 +154,7 @@ class _Chunk(NamedTuple):
 
 def _mapped_call(
     name: str,
-    f: Callable[..., Any],
+    f: Function,
     args: Sequence[Tree],
     kwargs: Mapping[str, Tree],
     in_dims: Tree,

@@ -2,13 +2,13 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import SupportsIndex
 
 import numpy as np
 
 from fxforms import ops
 from fxforms.boundary.bodies import no_writes, pair
-from fxforms.boundary.carry import Carry, traced_or_stepwise
+from fxforms.boundary.carry import Carry, State, traced_or_stepwise
 from fxforms.boundary.errors import call_user, leaf_advice
 from fxforms.boundary.export import Exporter
 from fxforms.boundary.naming import label
@@ -33,12 +33,12 @@ _LIST_ADVICE = "A list is a container: convert it with np.array to loop over it.
 
 
 def scan(
-    f: Callable[[Any, Any], tuple[Any, Any]],
-    init: Tree,
+    f: Callable[[State, Tree], tuple[State, Tree]],
+    init: State,
     xs: Tree = None,
     length: int | None = None,
     reverse: bool = False,
-) -> tuple[Any, Any]:
+) -> tuple[State, Tree]:
     """Run `carry, y = f(carry, x)` for each row `x` of `xs`. Return the last carry and stacked ys.
 
     `init`, `xs` and `y` are pytrees. Without `xs`, `x` is `None`, and `length` is the number of
@@ -75,7 +75,7 @@ def scan(
         ]
         return state, ys
 
-    def traced() -> tuple[Any, Any]:
+    def traced() -> tuple[State, Tree]:
         body, closure = carry.trace_body(step, rows.types)
         operands, count = [*closure, *carry.values, *arrays], len(carry.tree.types)
         sizes = {"length": steps, "num_consts": len(closure), "num_carry": count}
@@ -83,7 +83,7 @@ def scan(
         exporter = Exporter(operands)
         return exporter.tree(carry.tree, outs[:count]), exporter.tree(found[0], outs[count:])
 
-    def stepwise() -> tuple[Any, Any]:
+    def stepwise() -> tuple[State, Tree]:
         direction = -1 if reverse else 1
         each = ([ops.slice_axis(x, 0, i) for x in arrays] for i in range(steps)[::direction])
         ys = [carry.advance(step, row) for row in each][::direction]
@@ -91,8 +91,7 @@ def scan(
         return exporter.tree(carry.tree, carry.values, copy=True), exporter.tree(found[0], stacked)
 
     # With no step to run, only a trace can tell what the ys are like.
-    result: tuple[Any, Any] = traced_or_stepwise(traced, stepwise if steps else traced)
-    return result
+    return traced_or_stepwise(traced, stepwise if steps else traced)
 
 
 def _take_rows(leaf: object, arrays: list[Value]) -> Slot | None:
@@ -116,7 +115,7 @@ def _stacked(rows: Sequence[Value]) -> Value:
     return ops.stack([ops.astype(row, dtype) for row in rows])
 
 
-def _length(name: str, length: Any, arrays: Sequence[Value], rows: FlatTree) -> int:
+def _length(name: str, length: int | None, arrays: Sequence[Value], rows: FlatTree) -> int:
     if length is None and not arrays:
         raise TransformError(f"{name}: give xs or length, to say how many steps there are.")
     if is_abstract(length):
@@ -138,7 +137,7 @@ def _length(name: str, length: Any, arrays: Sequence[Value], rows: FlatTree) -> 
     return steps
 
 
-def whole_number(name: str, what: str, number: Any) -> int:
+def whole_number(name: str, what: str, number: SupportsIndex) -> int:
     try:
         return operator.index(number)
     except TypeError:

@@ -1,11 +1,12 @@
-"""Small functions on the values inside a transform."""
+"""`stop_gradient`, `sum_to_size` and `dlevel`, which act on the values inside a transform."""
 
-from typing import Any
+from collections.abc import Sequence
 
 from fxforms import ops
 from fxforms.boundary.call import is_array
 from fxforms.boundary.errors import REGISTER_ADVICE
 from fxforms.boundary.trees import (
+    Numeric,
     hidden_tensors,
 )
 from fxforms.core.errors import TransformError
@@ -17,7 +18,7 @@ from fxforms.tensor.tensor import Tensor
 def stop_gradient(x: Tree) -> Tree:
     """A copy of `x` that every derivative treats as a constant. `x` may be a pytree."""
 
-    def constant(leaf: Any) -> Any:
+    def constant(leaf: Tree) -> Tree:
         if not is_array(leaf):
             if any(map(is_traced, hidden_tensors(leaf))):
                 raise TransformError(
@@ -34,12 +35,12 @@ def stop_gradient(x: Tree) -> Tree:
     return tree_map(constant, x)
 
 
-def sum_to_size(x: Any, *shape: Any) -> Any:
+def sum_to_size(x: Numeric, *shape: int | Sequence[int]) -> Tree:
     """`x` summed over the axes along which `shape` broadcasts to its own, undoing a broadcast."""
     return as_tensor(x).sum_to_size(*shape)
 
 
-def dlevel(x: Any) -> int:
+def dlevel(x: object) -> int:
     """How many transforms deep `x` is traced: 0 for a plain value, and -1 for an escaped one."""
     tracer = x._tracer() if type(x) is Tensor else None
     if tracer is None:

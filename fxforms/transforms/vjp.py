@@ -1,16 +1,13 @@
 """Vector-Jacobian products."""
 
-from collections.abc import Callable
-from typing import Any
-
 from fxforms.boundary.differentiated_call import DifferentiatedCall, vector_values
 from fxforms.boundary.export import Exporter
-from fxforms.boundary.naming import label
+from fxforms.boundary.naming import Function, label
 from fxforms.core.pytree import Tree
 from fxforms.core.types import type_of
 
 
-def vjp(f: Callable[..., Any], *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
+def vjp(f: Function, *primals: Tree, has_aux: bool = False) -> tuple[Tree, ...]:
     """Run `f(*primals)`, and return `(out, vjp_fn)`, or `(out, vjp_fn, aux)` with `has_aux`.
 
     `vjp_fn(cotangent)` takes a tree shaped like `out` and returns a tuple with one gradient for

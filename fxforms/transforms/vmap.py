@@ -1,7 +1,7 @@
 """Running a function of one sample on a whole batch."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from fxforms import ops
 from fxforms.boundary.call import FlatCall, Input, is_array, take_array
 from fxforms.boundary.chunking import check_chunk_size, run_in_chunks
 from fxforms.boundary.errors import leaf_advice
-from fxforms.boundary.naming import argument_name, label
+from fxforms.boundary.naming import Function, argument_name, label
 from fxforms.boundary.trees import (
     MUST_RETURN_NUMBERS,
     Taker,
@@ -34,13 +34,13 @@ _SHARING_ADVICE = (
 
 @transform
 def vmap(
-    f: Callable[..., Any],
+    f: Function,
     in_dims: Tree = 0,
     out_dims: Tree = 0,
     randomness: str = "error",
     *,
     chunk_size: int | None = None,
-) -> Callable[..., Any]:
+) -> Function:
     """The function that gives what a loop of `f` over an axis would, stacked, without the loop.
 
     `in_dims` is the axis to map over: one for all positional arguments, or a tuple with one entry
@@ -60,7 +60,7 @@ def vmap(
         )
 
     @wrapper_of(f, name)
-    def mapped(*args: Any, **kwargs: Any) -> Any:
+    def mapped(*args: Tree, **kwargs: Tree) -> Tree:
         call = MappedCall(name, f, args, kwargs, in_dims)
         batch = Batch(call.size, call.mapped, randomness)
         try:
@@ -89,7 +89,7 @@ class MappedCall(FlatCall):
     """A call whose inputs have an axis each, or `None`, and look like a sample to the function."""
 
     def __init__(
-        self, name: str, f: Callable[..., Any], args: Sequence[Tree], kwargs: Any, in_dims: Tree
+        self, name: str, f: Function, args: Sequence[Tree], kwargs: Any, in_dims: Tree
     ) -> None:
         is_shared = in_dims is None or isinstance(in_dims, int | np.integer)
         if not is_shared and (not isinstance(in_dims, tuple | list) or len(in_dims) != len(args)):

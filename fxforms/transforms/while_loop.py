@@ -1,16 +1,17 @@
 """Loops whose number of steps may depend on traced values."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import SupportsIndex, cast
 
 import numpy as np
 
 from fxforms import ops
 from fxforms.boundary.bodies import Isolated, truth
-from fxforms.boundary.carry import Carry, traced_or_stepwise
+from fxforms.boundary.carry import Carry, State, traced_or_stepwise
 from fxforms.boundary.errors import call_user
 from fxforms.boundary.export import Exporter
 from fxforms.boundary.naming import label
+from fxforms.boundary.trees import Numeric
 from fxforms.control.scan import scan as scan_program
 from fxforms.control.while_loop import repeat
 from fxforms.control.while_loop import while_loop as while_program
@@ -27,7 +28,9 @@ from fxforms.tensor.tensor import Tensor
 from fxforms.transforms.scan import whole_number
 
 
-def while_loop(cond: Callable[[Any], Any], body: Callable[[Any], Any], init: Tree) -> Any:
+def while_loop(
+    cond: Callable[[State], Numeric], body: Callable[[State], State], init: State
+) -> State:
     """Run `carry = body(carry)` for as long as `cond(carry)` holds, and return the last carry.
 
     Both functions are traced once, and the carry is treated as in `scan`. Under `vmap` each sample
@@ -43,7 +46,7 @@ def while_loop(cond: Callable[[Any], Any], body: Callable[[Any], Any], init: Tre
     def step(state: Tree, _: list[Value]) -> tuple[Tree, list[Value]]:
         return call_user(name, body, state), []
 
-    def traced() -> Any:
+    def traced() -> Tree:
         stepped = carry.trace_body(step, ())
         tested = trace(holds, carry.tree.types, name, captures=True)
         (test, program), closure = share_closures(tested, stepped)
@@ -53,7 +56,7 @@ def while_loop(cond: Callable[[Any], Any], body: Callable[[Any], Any], init: Tre
         )
         return Exporter(operands).tree(carry.tree, outs)
 
-    def stepwise() -> Any:
+    def stepwise() -> Tree:
         while True:
             (more,) = Isolated(name).run(holds, carry.values)
             if abstract_level(more):
@@ -62,10 +65,12 @@ def while_loop(cond: Callable[[Any], Any], body: Callable[[Any], Any], init: Tre
                 return Exporter().tree(carry.tree, carry.values, copy=True)
             carry.advance(step, [])
 
-    return traced_or_stepwise(traced, stepwise)
+    return cast(State, traced_or_stepwise(traced, stepwise))
 
 
-def fori_loop(lo: Any, hi: Any, body: Callable[[Any, Any], Any], init: Tree) -> Any:
+def fori_loop(
+    lo: SupportsIndex, hi: SupportsIndex, body: Callable[[Tensor, State], State], init: State
+) -> State:
     """Run `carry = body(i, carry)` for `i` in `range(lo, hi)`, and return the last carry.
 
     It is a `scan` when the bounds are known while tracing, and otherwise a `while_loop`. `i` is
@@ -79,7 +84,7 @@ def fori_loop(lo: Any, hi: Any, body: Callable[[Any, Any], Any], init: Tree) -> 
     def step(state: Tree, counter: list[Value]) -> tuple[Tree, list[Value]]:
         return call_user(name, body, Tensor(counter[0], Kind.WEAK), state), [counter[0] + 1]
 
-    def traced() -> Any:
+    def traced() -> Tree:
         program, closure = carry.trace_body(step, [type_of(start)])
         operands, count = [*closure, *carry.values, start], len(program.outputs)
         if known:
@@ -97,15 +102,15 @@ def fori_loop(lo: Any, hi: Any, body: Callable[[Any, Any], Any], init: Tree) -> 
             )
         return Exporter(operands).tree(carry.tree, outs[:-1])
 
-    def stepwise() -> Any:
+    def stepwise() -> Tree:
         for i in range(start, stop):
             carry.advance(step, [np.int64(i)])
         return Exporter().tree(carry.tree, carry.values, copy=True)
 
-    return traced_or_stepwise(traced, stepwise) if known else traced()
+    return cast(State, traced_or_stepwise(traced, stepwise) if known else traced())
 
 
-def _bound(name: str, what: str, bound: Any) -> Value:
+def _bound(name: str, what: str, bound: SupportsIndex) -> Value:
     if not is_abstract(bound):
         return np.int64(whole_number(name, what, bound))
     value = value_of(bound)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fxforms.boundary.signature import StagedCall
+from fxforms.boundary.signature import TracedCall
 from fxforms.compiler.rewrites import optimize
 from fxforms.ir.executor import evaluate
 from fxforms.ir.structure import all_nodes
@@ -14,7 +14,7 @@ def random(*shape, dtype=np.float64, seed=0):
 
 def rewritten(f, *args, run=optimize, rtol=1e-12):
     """The program of `f` after the pass, which must give what it gave before."""
-    call = StagedCall("test", f, args, {})
+    call = TracedCall("test", f, args, {})
     before = call.trace().program
     after = run(before)
     with np.errstate(all="ignore"):

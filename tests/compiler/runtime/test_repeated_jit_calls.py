@@ -59,7 +59,7 @@ def test_each_signature_finds_its_own_code_without_the_general_path(monkeypatch)
     jitted = fx.jit(describe)
     first = [repr(jitted(*args, **kwargs)) for args, kwargs in CALLS]
     assert first == [repr(describe(*args, **kwargs)) for args, kwargs in CALLS]
-    monkeypatch.setattr(jit, "StagedCall", None)
+    monkeypatch.setattr(jit, "TracedCall", None)
     assert [repr(jitted(*args, **kwargs)) for args, kwargs in CALLS] == first
 
 
