@@ -68,7 +68,7 @@ FAULTS = {
         "compiler/loops/inline.py", "use.position >= deadline", "use.position > deadline"
     ),
     "zero-minus-x-becomes-x": Fault(
-        "ir/simplify.py", '"subtract": (0.0, False)', '"subtract": (0.0, True)'
+        "ir/simplify.py", "ops.subtract: (0.0, False)", "ops.subtract: (0.0, True)"
     ),
     "tangent-of-a-recurrence-starts-from-one": Fault(
         "ops/cumulative.py", "tangents[0] * shift_in(out, 0)", "tangents[0] * shift_in(out, 1)"

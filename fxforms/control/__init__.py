@@ -1,1 +1,1 @@
-"""Primitives that hold programs or functions. Their rules transform what they hold."""
+"""Primitives that hold code to run: programs for calls, branches and loops, or Python."""

@@ -7,15 +7,20 @@ from fxforms.core.masking import PASSES
 from fxforms.core.primitive import Batch, MultiPrimitive, Pullback, Rule
 from fxforms.core.types import Value
 from fxforms.ir.executor import evaluate
-from fxforms.ir.flags import Flags, Needs, deinterleave, interleave, present
+from fxforms.ir.flags import Flags, Needs, WithTangents, deinterleave, interleave, present
 from fxforms.ir.passes import narrowed_node, with_inputs, with_outputs
 from fxforms.ir.program import Node, Program, ProgramPrimitive
 from fxforms.ir.structure import per_program
 from fxforms.ops.cotangents import Cotangent
-from fxforms.program_transforms.cotangent_forms import layout_of, pack, unpack
-from fxforms.program_transforms.derived import batched, with_tangents
+from fxforms.program_transforms.batch import (
+    batched,
+)
+from fxforms.program_transforms.cotangent_forms import forms_of, pack, unpack
+from fxforms.program_transforms.differentiate import (
+    with_tangents,
+)
 from fxforms.program_transforms.retrace import replay
-from fxforms.program_transforms.split import ConnectedPullback, Saving, halves
+from fxforms.program_transforms.split import ConnectedPullback, Saving, split_forward_backward
 
 
 def _narrow(node: Node, used: Flags) -> Node:
@@ -23,31 +28,40 @@ def _narrow(node: Node, used: Flags) -> Node:
     return narrowed_node(node, read, used, program=with_inputs(program, read))
 
 
-def _calling(
+def _call_primitive(
     name: str, impl: Rule, saving: Saving = "work", run_backward: Rule | None = None
 ) -> ProgramPrimitive:
-    """An op that stays itself under every transform, holding the transformed program."""
+    """An op whose rules apply the same op to the transformed program.
 
-    def batch(batch: Batch, *args: Value, program: Program, **params: Any) -> tuple[Any, Flags]:
+    `run_backward`, if given, runs the backward program in the op's place.
+    """
+
+    def batch(
+        batch: Batch, *args: Value, program: Program, **params: Any
+    ) -> tuple[list[Value], Flags]:
         program, mapped = batched(program, batch)
         return primitive(*args, program=program, **params), mapped
 
-    def jvp(tangents: Sequence[Value], *args: Value, program: Program, **params: Any) -> Any:
+    def jvp(
+        tangents: Sequence[Value], *args: Value, program: Program, **params: Any
+    ) -> WithTangents:
         program, found = with_tangents(program, present(tangents))
         outs = primitive(*interleave(args, tangents), program=program, **params)
         return deinterleave(outs, found)
 
-    def vjp(needed: Needs, *args: Value, program: Program, **params: Any) -> tuple[Any, Pullback]:
-        split = halves(program, needed, saving)
+    def vjp(
+        needed: Needs, *args: Value, program: Program, **params: Any
+    ) -> tuple[list[Value], Pullback]:
+        split = split_forward_backward(program, needed, saving)
         outs = primitive(*args, program=split.forward, **params)
-        saved = split.saved(args, outs)
+        residuals = split.residuals(args, outs)
 
         def pullback(cotangents: Sequence[Cotangent]) -> list[Cotangent]:
-            layout = split.relevant(layout_of(cotangents))
-            if not any(present(layout)):
+            forms = split.relevant(forms_of(cotangents))
+            if not any(present(forms)):
                 return [None] * len(needed)
-            backward, found = split.backward(layout)
-            operands = [*pack(cotangents, layout, program.output_types), *saved]
+            backward, found = split.backward(forms)
+            operands = [*pack(cotangents, forms, program.output_types), *residuals]
             shares = (run_backward or primitive)(*operands, program=backward, **params)
             return unpack(iter(shares), found)
 
@@ -77,11 +91,11 @@ def _evaluate(*args: Value, program: Program) -> list[Value]:
     return evaluate(program, args)
 
 
-def _barrier_jvp(tangents: Sequence[Value], *args: Value) -> Any:
+def _barrier_jvp(tangents: Sequence[Value], *args: Value) -> WithTangents:
     return deinterleave(barrier(*interleave(args, tangents)), present(tangents))
 
 
-def _barrier_vjp(needed: Needs, *args: Value) -> tuple[Any, Pullback]:
+def _barrier_vjp(needed: Needs, *args: Value) -> tuple[list[Value], Pullback]:
     return barrier(*args), lambda cotangents: cotangents
 
 
@@ -97,8 +111,10 @@ barrier: MultiPrimitive = MultiPrimitive(
     masking=PASSES,
 )
 
-call = _calling("call", lambda *args, program, compiler: list(compiled(program, compiler)(*args)))
-checkpoint = _calling(
+call = _call_primitive(
+    "call", lambda *args, program, compiler: list(compiled(program, compiler)(*args))
+)
+checkpoint = _call_primitive(
     "checkpoint", _evaluate, "effects", lambda *args, program: replay(program, barrier(*args))
 )
-differentiable = _calling("differentiable", _evaluate)
+differentiable = _call_primitive("differentiable", _evaluate)

@@ -1,30 +1,48 @@
 """`cond(pred, *operands, if_true, if_false)`: run one of two programs of the same type."""
 
+import functools
 from collections.abc import Sequence
-from typing import Any
 
 from fxforms import ops
-from fxforms.control.samples import one_by_one, only_calls_python, select, stand_in
+from fxforms.control.scan import scan_over_samples
 from fxforms.core.primitive import Batch, Pullback
 from fxforms.core.types import FlatFunction, Value, type_of
 from fxforms.interpreters.tracing import trace
-from fxforms.ir.flags import Flags, Needs, deinterleave, either, interleave, parts, present
+from fxforms.ir.flags import (
+    Flags,
+    Needs,
+    WithTangents,
+    deinterleave,
+    either,
+    interleave,
+    parts,
+    present,
+)
 from fxforms.ir.passes import narrowed_node, with_inputs, with_outputs
 from fxforms.ir.program import Node, Program, ProgramPrimitive
-from fxforms.ir.python_code import stepper
+from fxforms.ir.python_code import python_function
 from fxforms.ir.structure import per_program
 from fxforms.ops.cotangents import Cotangent
+from fxforms.program_transforms.batch import (
+    batched,
+    fill_inactive,
+    must_run_by_sample,
+    stacked,
+    where_active,
+)
 from fxforms.program_transforms.cotangent_forms import (
-    Layout,
+    Forms,
     flat_types,
-    join,
-    layout_of,
+    forms_of,
+    join_forms,
     pack,
     unpack,
 )
-from fxforms.program_transforms.derived import batched, stacked, with_tangents
+from fxforms.program_transforms.differentiate import (
+    with_tangents,
+)
 from fxforms.program_transforms.retrace import program_of, replay, share_closures
-from fxforms.program_transforms.split import ConnectedPullback, Halves, halves
+from fxforms.program_transforms.split import ConnectedPullback, Split, split_forward_backward
 
 
 def branch(
@@ -46,20 +64,18 @@ def _batch(
         first, second = (batched(program, inner, mapped)[0] for program in (if_true, if_false))
         return cond(pred, *operands, if_true=first, if_false=second), mapped
     mapped = (True,) * len(if_true.outputs)
-    if batch.size == 0 or only_calls_python(if_true, if_false):
-        args = [pred, *operands]
-        return one_by_one(
-            lambda a: cond(*a, if_true=if_true, if_false=if_false), batch, args
-        ), mapped
+    if must_run_by_sample(batch, if_true, if_false):
+        run = functools.partial(cond, if_true=if_true, if_false=if_false)
+        return scan_over_samples(lambda sample: run(*sample), batch, [pred, *operands]), mapped
 
-    def run_for(active: Value, program: Program) -> Any:
-        run, skip = _for_active_samples(program, inner)
+    def run_for(active: Value, program: Program) -> list[Value]:
+        take, skip = _for_active_samples(program, inner)
         return cond(
-            ops.reduce_any(active, axes=(0,)), active, *operands, if_true=run, if_false=skip
+            ops.reduce_any(active, axes=(0,)), active, *operands, if_true=take, if_false=skip
         )
 
     pairs = zip(run_for(pred, if_true), run_for(~pred, if_false), strict=True)
-    return [select(pred, *pair) for pair in pairs], mapped
+    return [where_active(pred, *pair) for pair in pairs], mapped
 
 
 @per_program
@@ -68,14 +84,16 @@ def _for_active_samples(program: Program, batch: Batch) -> tuple[Program, Progra
     whole, _ = batched(program, batch, (True,) * len(program.outputs))
     types = [stacked(type_of(True), batch.size), *whole.input_types]
     return (
-        program_of(lambda args: replay(whole, stand_in(args[0], args[1:], batch.mapped)), types),
+        program_of(
+            lambda args: replay(whole, fill_inactive(args[0], args[1:], batch.mapped)), types
+        ),
         program_of(lambda args: [*map(ops.zeros, whole.output_types)], types),
     )
 
 
 def _jvp(
     tangents: Sequence[Value], pred: Value, *operands: Value, if_true: Program, if_false: Program
-) -> Any:
+) -> WithTangents:
     given = present(tangents[1:])
     found = either(with_tangents(if_true, given)[1], with_tangents(if_false, given)[1])
     first, second = (with_tangents(program, given, found)[0] for program in (if_true, if_false))
@@ -85,8 +103,8 @@ def _jvp(
 
 @per_program
 def _forward_branches(if_true: Program, if_false: Program, needed: Needs) -> list[Program]:
-    """Each gives the outputs, then what the first saves and what the second does, or zeros."""
-    forwards = [halves(program, needed).forward for program in (if_true, if_false)]
+    """Each gives the outputs, then the residuals of both branches, with zeros for the other's."""
+    forwards = [split_forward_backward(program, needed).forward for program in (if_true, if_false)]
     count = len(if_true.outputs)
 
     def padded(taken: int) -> Program:
@@ -102,42 +120,48 @@ def _forward_branches(if_true: Program, if_false: Program, needed: Needs) -> lis
 
 @per_program
 def _backward_branches(
-    if_true: Program, if_false: Program, needed: Needs, layout: Layout
-) -> tuple[list[Program], Layout]:
-    """Each takes the cotangents, then what the first saved and what the second did."""
-    backwards = [halves(program, needed).backward(layout) for program in (if_true, if_false)]
-    shared = tuple(map(join, backwards[0][1], backwards[1][1]))
-    count = len(flat_types(layout, if_true.output_types))
+    if_true: Program, if_false: Program, needed: Needs, forms: Forms
+) -> tuple[list[Program], Forms]:
+    """Each takes the cotangents, then the residuals of both branches. They give the same forms."""
+    backwards = [
+        split_forward_backward(program, needed).backward(forms) for program in (if_true, if_false)
+    ]
+    shared = tuple(map(join_forms, backwards[0][1], backwards[1][1]))
+    count = len(flat_types(forms, if_true.output_types))
     first_types, second_types = (backward.input_types for backward, _ in backwards)
 
-    def conformed(taken: int) -> Program:
+    def with_shared_forms(taken: int) -> Program:
         def run(args: list[Value]) -> list[Value]:
-            cotangents, *saved = parts(args, count, len(first_types) - count)
+            cotangents, *residuals = parts(args, count, len(first_types) - count)
             backward, found = backwards[taken]
-            shares = unpack(iter(replay(backward, cotangents + saved[taken])), found)
+            shares = unpack(iter(replay(backward, cotangents + residuals[taken])), found)
             return pack(shares, shared, if_true.input_types)
 
         return program_of(run, first_types + second_types[count:])
 
-    return [conformed(0), conformed(1)], shared
+    return [with_shared_forms(0), with_shared_forms(1)], shared
 
 
 def _vjp(
     needed: Needs, pred: Value, *operands: Value, if_true: Program, if_false: Program
 ) -> tuple[list[Value], Pullback]:
     needed, count = needed[1:], len(if_true.outputs)
-    splits: list[Halves] = [halves(program, needed) for program in (if_true, if_false)]
+    splits: list[Split] = [
+        split_forward_backward(program, needed) for program in (if_true, if_false)
+    ]
     first, second = _forward_branches(if_true, if_false, needed)
     results = cond(pred, *operands, if_true=first, if_false=second)
     outs, *extras = parts(results, count, len(splits[0].forward.outputs) - count)
     pairs = zip(splits, extras, strict=True)
-    saved = [value for split, extra in pairs for value in split.saved(operands, outs + extra)]
+    residuals = [
+        value for split, extra in pairs for value in split.residuals(operands, outs + extra)
+    ]
 
     def pullback(cotangents: Sequence[Cotangent]) -> list[Cotangent]:
-        layout = layout_of(cotangents)
-        (first, second), found = _backward_branches(if_true, if_false, needed, layout)
-        packed = pack(cotangents, layout, if_true.output_types)
-        shares = cond(pred, *packed, *saved, if_true=first, if_false=second)
+        forms = forms_of(cotangents)
+        (first, second), found = _backward_branches(if_true, if_false, needed, forms)
+        packed = pack(cotangents, forms, if_true.output_types)
+        shares = cond(pred, *packed, *residuals, if_true=first, if_false=second)
         return [None, *unpack(iter(shares), found)]
 
     connected = either(splits[0].connected, splits[1].connected)
@@ -153,7 +177,9 @@ def _narrow(node: Node, used: Flags) -> Node:
 
 cond: ProgramPrimitive = ProgramPrimitive(
     "cond",
-    lambda pred, *operands, if_true, if_false: stepper(if_true if pred else if_false)(*operands),
+    lambda pred, *operands, if_true, if_false: python_function(if_true if pred else if_false)(
+        *operands
+    ),
     lambda *types, if_true, if_false: if_true.output_types,
     _batch,
     _jvp,

@@ -17,13 +17,17 @@ from fxforms.core.primitive import Batch, Effect, MultiPrimitive, Pullback
 from fxforms.core.types import ArrayType, FlatFunction, Value, is_inexact, type_of
 from fxforms.interpreters.forward import push_forward
 from fxforms.interpreters.reverse import record
-from fxforms.ir.flags import Flags, Needs, chosen, parts, present, spread
+from fxforms.ir.flags import Flags, Needs, WithTangents, chosen, parts, present, spread
 from fxforms.ops.cotangents import Cotangent, dense
-from fxforms.program_transforms.derived import stacked
+from fxforms.program_transforms.batch import (
+    stacked,
+)
 
 
 @dataclass(frozen=True, eq=False)
 class _EachSample:
+    """`function` of each sample in turn, with the results stacked."""
+
     function: FlatFunction
     batch: Batch
     types: tuple[ArrayType, ...]
@@ -44,7 +48,11 @@ class _EachSample:
 
 @dataclass(frozen=True, eq=False)
 class _Derivative:
-    """Runs the function again, on its arguments, its first results and the `given` derivatives."""
+    """The JVP or the VJP of `function`, which it finds by running that again.
+
+    It takes the arguments, the results of the first run to check against, and then the tangents or
+    the cotangents.
+    """
 
     function: FlatFunction
     differentiated: Flags  # for each argument
@@ -84,7 +92,7 @@ def _agree(first: Value, second: Value) -> bool:
     return np.allclose(x, y, rtol=0, atol=tolerance * scale, equal_nan=True)
 
 
-def _calling_python(name: str, effects: Effect, **rules: Any) -> MultiPrimitive:
+def _python_primitive(name: str, effects: Effect, **rules: Any) -> MultiPrimitive:
     def batch(
         batch: Batch, *args: Value, function: FlatFunction, types: tuple[ArrayType, ...]
     ) -> tuple[list[Value], list[bool]]:
@@ -106,7 +114,7 @@ def _calling_python(name: str, effects: Effect, **rules: Any) -> MultiPrimitive:
 
 def _jvp(
     tangents: Sequence[Value], *args: Value, function: FlatFunction, types: tuple[ArrayType, ...]
-) -> Any:
+) -> WithTangents:
     outs, inexact = opaque(*args, function=function, types=types), tuple(map(is_inexact, types))
     if not any(inexact):
         return outs, [None] * len(outs)
@@ -140,5 +148,5 @@ def _vjp(
     return outs, pullback
 
 
-opaque = _calling_python("opaque", Effect.CALLS_PYTHON | Effect.CAN_FAIL, jvp=_jvp, vjp=_vjp)
-debug_print = _calling_python("debug_print", Effect.PRINTS)
+opaque = _python_primitive("opaque", Effect.CALLS_PYTHON | Effect.CAN_FAIL, jvp=_jvp, vjp=_vjp)
+debug_print = _python_primitive("debug_print", Effect.PRINTS)

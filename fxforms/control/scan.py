@@ -12,10 +12,12 @@ import numpy as np
 from fxforms import ops
 from fxforms.core.masking import PASSES
 from fxforms.core.primitive import Batch, Pullback
-from fxforms.core.types import ArrayType, Value
+from fxforms.core.types import ArrayType, FlatFunction, Value, type_of
 from fxforms.ir.flags import (
     Flags,
     Needs,
+    WithTangents,
+    chosen,
     deinterleave,
     fixed_point,
     interleave,
@@ -24,21 +26,28 @@ from fxforms.ir.flags import (
 )
 from fxforms.ir.passes import narrowed_node, with_inputs, with_outputs
 from fxforms.ir.program import Node, Program, ProgramPrimitive
-from fxforms.ir.python_code import hoisted, loop_stepper, stepper
+from fxforms.ir.python_code import python_function, python_loop_body, split_off_invariants
 from fxforms.ir.structure import per_program
 from fxforms.ops.cotangents import Cotangent
-from fxforms.ops.families import with_batch
+from fxforms.program_transforms.batch import (
+    batched_body,
+    stacked,
+    with_mapped,
+)
 from fxforms.program_transforms.cotangent_forms import (
-    layout_of,
+    forms_of,
     pack,
     row_form,
     stacked_form,
     unpack,
 )
-from fxforms.program_transforms.derived import batched, instantiated, stacked, with_tangents
+from fxforms.program_transforms.differentiate import (
+    body_with_tangents,
+    instantiate_zeros,
+)
 from fxforms.program_transforms.retrace import program_of, replay
-from fxforms.program_transforms.reverse_loop import loop_halves, reverse_step
 from fxforms.program_transforms.split import ConnectedPullback
+from fxforms.program_transforms.split_loop import backward_step, split_loop_body
 
 # With more steps than this, a constant's cotangent is added up in more precision.
 _PLAIN_STEPS, _PLAIN_HALF_STEPS = 1 << 14, 8
@@ -51,9 +60,9 @@ def _scan(
     ys = [np.empty(*stacked(type, length)) for type in body.output_types[num_carry:]]
     if length == 0:
         return carry + ys
-    once, body = hoisted(body, num_consts)
-    consts = stepper(once)(*consts)
-    step, carry = loop_stepper(body, len(consts), carry)
+    once, body = split_off_invariants(body, num_consts)
+    consts = python_function(once)(*consts)
+    step, carry = python_loop_body(body, len(consts), carry)
     slots = list(enumerate(ys, num_carry))
     for i in reversed(range(length)) if reverse else range(length):
         outs = step(*consts, *carry, *[x[i] for x in xs])
@@ -63,56 +72,46 @@ def _scan(
     return carry + ys
 
 
-def _infer(*types: ArrayType, body: Program, length: int, num_carry: int, **_: Any) -> Any:
+def _infer(
+    *types: ArrayType, body: Program, length: int, num_carry: int, **_: object
+) -> list[ArrayType]:
     carry, ys = parts(body.output_types, num_carry)
     return carry + [stacked(y, length) for y in ys]
 
 
-def batched_body(
-    body: Program, batch: Batch, num_consts: int, num_carry: int
-) -> tuple[Program, Batch, Flags]:
-    """A loop's body for a batch, the batch that it takes, and which of its outputs are mapped."""
-    consts, carry, xs = parts(batch.mapped, num_consts, num_carry)
+def scan_over_samples(f: FlatFunction, batch: Batch, args: Sequence[Value]) -> list[Value]:
+    """`f` of each sample in turn."""
+    unmapped = [not flag for flag in batch.mapped]
+    shared, rows = chosen(args, unmapped), chosen(args, batch.mapped)
 
-    def taking(carry: Flags) -> Batch:
-        return batch._replace(mapped=(*consts, *carry, *xs))
+    def one_sample(values: list[Value]) -> Sequence[Value]:
+        common, own = map(iter, parts(values, len(shared)))
+        return f([next(own if is_mapped else common) for is_mapped in batch.mapped])
 
-    settled = fixed_point(lambda carry: batched(body, taking(carry))[1][:num_carry], carry)
-    forced = settled + (False,) * (len(body.outputs) - num_carry)
-    program, mapped = batched(body, taking(settled), forced)
-    return program, taking(settled), mapped
-
-
-def widen(args: Sequence[Value], given: Batch, wanted: Batch) -> list[Value]:
-    """`args`, repeated for each sample where `wanted` maps one that `given` does not."""
-    triples = zip(args, given.mapped, wanted.mapped, strict=True)
-    return [with_batch(arg, has, given.size) if needs else arg for arg, has, needs in triples]
+    types = [*map(type_of, shared), *(ArrayType(x.shape[1:], x.dtype) for x in rows)]
+    sizes = {"length": batch.size, "num_consts": len(shared), "num_carry": 0}
+    outs: list[Value] = scan(
+        *shared, *rows, body=program_of(one_sample, types), **sizes, reverse=False
+    )
+    return outs
 
 
 def _batch(
     batch: Batch, *args: Value, body: Program, num_consts: int, num_carry: int, **params: Any
 ) -> tuple[list[Value], Flags]:
     def swap_rows(values: Sequence[Value], mapped: Flags, start: int) -> list[Value]:
+        """The xs and ys have the steps as axis 0 inside the scan, and the batch outside it."""
         pairs = enumerate(zip(values, mapped, strict=True))
         return [ops.moveaxis(x, 0, 1) if flag and i >= start else x for i, (x, flag) in pairs]
 
     body, inner, mapped = batched_body(body, batch, num_consts, num_carry)
-    operands = swap_rows(widen(args, batch, inner), inner.mapped, num_consts + num_carry)
+    operands = swap_rows(
+        with_mapped(args, batch.mapped, inner.mapped, batch.size),
+        inner.mapped,
+        num_consts + num_carry,
+    )
     outs = scan(*operands, body=body, num_consts=num_consts, num_carry=num_carry, **params)
     return swap_rows(outs, mapped, num_carry), mapped
-
-
-def body_with_tangents(
-    body: Program, given: Flags, num_consts: int, num_carry: int
-) -> tuple[Program, Flags, Flags]:
-    """A loop's body with tangents, and which of its inputs and of its outputs have one."""
-    consts, carry, xs = parts(given, num_consts, num_carry)
-    settled = fixed_point(lambda c: with_tangents(body, (*consts, *c, *xs))[1][:num_carry], carry)
-    given = (*consts, *settled, *xs)
-    program, found = with_tangents(
-        body, given, settled + (False,) * (len(body.outputs) - num_carry)
-    )
-    return program, given, found
 
 
 def _jvp(
@@ -122,10 +121,10 @@ def _jvp(
     num_consts: int,
     num_carry: int,
     **params: Any,
-) -> Any:
+) -> WithTangents:
     body, given, found = body_with_tangents(body, present(tangents), num_consts, num_carry)
     outs = scan(
-        *interleave(args, instantiated(tangents, args, given)),
+        *interleave(args, instantiate_zeros(tangents, args, given)),
         body=body,
         num_consts=num_consts + sum(given[:num_consts]),
         num_carry=num_carry + sum(found[:num_carry]),
@@ -135,7 +134,9 @@ def _jvp(
 
 
 @per_program
-def _also_giving(program: Program, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> Program:
+def _with_extra_outputs(
+    program: Program, inputs: tuple[int, ...], outputs: tuple[int, ...]
+) -> Program:
     extra = [*(program.inputs[i] for i in inputs), *(program.outputs[i] for i in outputs)]
     return Program(program.inputs, program.nodes, (*program.outputs, *extra))
 
@@ -159,21 +160,23 @@ def _vjp(
         # The tape narrows each total again, to fit the constant that it belongs to.
         args = tuple(_replaced(args, widened, [_widened(args[i]) for i in widened]))
         body = _narrowing(body, widened)
-    split = loop_halves(body, needed, num_consts, num_carry, "work")
-    # The constants, xs and ys are at hand. A carry that is saved has to become one more of the ys.
+    split = split_loop_body(body, needed, num_consts, num_carry, "work")
+    # The constants, xs and ys are at hand. A carry that is a residual must be stacked as a y too.
     old = tuple(i for i in split.saved_inputs if num_consts <= i < num_consts + num_carry)
     new = tuple(i for i in split.saved_outputs if i < num_carry)
     results = scan(
         *args,
-        body=_also_giving(split.forward, old, new),
+        body=_with_extra_outputs(split.forward, old, new),
         length=length,
         num_consts=num_consts,
         num_carry=num_carry,
         reverse=reverse,
     )
     outs, old_rows, new_rows = parts(results, len(split.forward.outputs), len(old))
-    saved = split.saved(_replaced(args, old, old_rows), _replaced(outs, new, new_rows))
-    saved_consts, saved_rows = parts(saved, sum(i < num_consts for i in split.saved_inputs))
+    residuals = split.residuals(_replaced(args, old, old_rows), _replaced(outs, new, new_rows))
+    const_residuals, row_residuals = parts(
+        residuals, sum(i < num_consts for i in split.saved_inputs)
+    )
     state_types, x_types = parts(body.input_types, num_consts + num_carry)
     y_types = [stacked(type, length) for type in body.output_types[num_carry:]]
 
@@ -181,20 +184,20 @@ def _vjp(
         last, ys = parts(cotangents, num_carry)
         if length == 0:
             return [None] * num_consts + last + [None] * len(x_types)
-        layout = split.relevant(layout_of(cotangents))
-        y_layout = tuple(map(row_form, layout[num_carry:], (type.ndim for type in y_types)))
-        last_layout = layout[:num_carry]
-        step = reverse_step(split, num_consts, last_layout, y_layout)
+        forms = split.relevant(forms_of(cotangents))
+        y_forms = tuple(map(row_form, forms[num_carry:], (type.ndim for type in y_types)))
+        last_forms = forms[:num_carry]
+        step = backward_step(split, num_consts, last_forms, y_forms)
         state = pack([None] * num_consts + last, step.state, state_types)
-        rows = pack(ys, tuple(stacked_form(form, length) for form in y_layout), y_types)
+        rows = pack(ys, tuple(stacked_form(form, length) for form in y_forms), y_types)
         shares = scan(
-            *saved_consts,
+            *const_residuals,
             *state,
             *rows,
-            *saved_rows,
-            body=_consts_first(step.program, len(state) + len(rows), len(saved_consts)),
+            *row_residuals,
+            body=_consts_first(step.program, len(state) + len(rows), len(const_residuals)),
             length=length,
-            num_consts=len(saved_consts),
+            num_consts=len(const_residuals),
             num_carry=len(state),
             reverse=not reverse,
         )

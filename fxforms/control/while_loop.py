@@ -8,8 +8,7 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.control.cond import branch
-from fxforms.control.samples import one_by_one, only_calls_python, select, stand_in
-from fxforms.control.scan import batched_body, body_with_tangents, narrowed_body, scan, widen
+from fxforms.control.scan import narrowed_body, scan, scan_over_samples
 from fxforms.core.errors import UnsupportedError
 from fxforms.core.levels import abstract_level, concrete, live_interpreters
 from fxforms.core.masking import USES
@@ -21,6 +20,7 @@ from fxforms.ir.executor import evaluate
 from fxforms.ir.flags import (
     Flags,
     Needs,
+    WithTangents,
     chosen,
     deinterleave,
     either,
@@ -36,14 +36,22 @@ from fxforms.ir.passes import (
     with_outputs,
 )
 from fxforms.ir.program import Node, Program, ProgramPrimitive, Var
-from fxforms.ir.python_code import loop_stepper, stepper
+from fxforms.ir.python_code import python_function, python_loop_body
 from fxforms.ir.structure import per_program
 from fxforms.ops.cotangents import Cotangent
 from fxforms.ops.families import with_batch
-from fxforms.program_transforms.cotangent_forms import layout_of, pack, unpack
-from fxforms.program_transforms.derived import batched, instantiated
+from fxforms.program_transforms.batch import (
+    batched,
+    batched_body,
+    fill_inactive,
+    must_run_by_sample,
+    where_active,
+    with_mapped,
+)
+from fxforms.program_transforms.cotangent_forms import forms_of, pack, unpack
+from fxforms.program_transforms.differentiate import body_with_tangents, instantiate_zeros
 from fxforms.program_transforms.retrace import replay, share_closures
-from fxforms.program_transforms.reverse_loop import loop_halves, reverse_step
+from fxforms.program_transforms.split_loop import backward_step, split_loop_body
 
 # How many past carries the backward pass holds at once. They suffice for 2 ** 31 steps.
 _SLOTS = 32
@@ -65,8 +73,8 @@ def repeat(
 
 def _while_loop(*args: Value, test: Program, body: Program, num_consts: int) -> list[Value]:
     consts, carry = parts(args, num_consts)
-    holds = stepper(test)
-    step, carry = loop_stepper(body, num_consts, carry)
+    holds = python_function(test)
+    step, carry = python_loop_body(body, num_consts, carry)
     while holds(*consts, *carry)[0]:
         carry = step(*consts, *carry)
     return carry
@@ -79,22 +87,25 @@ def _batch(
     together, inner, mapped = batched_body(body, batch, num_consts, num_carry)
     shared_test, (disagree,) = batched(test, inner)
     if not disagree:
-        operands = widen(args, batch, inner)
+        operands = with_mapped(args, batch.mapped, inner.mapped, batch.size)
         return while_loop(*operands, test=shared_test, body=together, num_consts=num_consts), mapped
     mapped = (True,) * num_carry
-    if batch.size == 0 or only_calls_python(test, body):
+    if must_run_by_sample(batch, test, body):
         run = functools.partial(while_loop, test=test, body=body, num_consts=num_consts)
-        return one_by_one(lambda sample: run(*sample), batch, args), mapped
+        return scan_over_samples(lambda sample: run(*sample), batch, args), mapped
     inner = batch._replace(mapped=batch.mapped[:num_consts] + mapped)
     test, body = batched(test, inner, (True,))[0], batched(body, inner, mapped)[0]
-    consts, carry = parts(widen(args, batch, inner), num_consts)
+    consts, carry = parts(with_mapped(args, batch.mapped, inner.mapped, batch.size), num_consts)
 
     def step(state: list[Value]) -> list[Value]:
         active, *old = state
-        operands = stand_in(active, consts + old, inner.mapped)
+        operands = fill_inactive(active, consts + old, inner.mapped)
         new = replay(body, operands)
         (holds,) = replay(test, operands[:num_consts] + new)
-        return [active & holds, *(select(active, *pair) for pair in zip(new, old, strict=True))]
+        return [
+            active & holds,
+            *(where_active(active, *pair) for pair in zip(new, old, strict=True)),
+        ]
 
     start = evaluate(test, consts + carry) + carry
     return repeat(lambda state: ops.reduce_any(state[0], axes=(0,)), step, start)[1:], mapped
@@ -108,10 +119,10 @@ def _ignoring_tangents(test: Program, given: Flags) -> Program:
 
 def _jvp(
     tangents: Sequence[Value], *args: Value, test: Program, body: Program, num_consts: int
-) -> Any:
+) -> WithTangents:
     body, given, found = body_with_tangents(body, present(tangents), num_consts, len(body.outputs))
     outs = while_loop(
-        *interleave(args, instantiated(tangents, args, given)),
+        *interleave(args, instantiate_zeros(tangents, args, given)),
         test=_ignoring_tangents(test, given),
         body=body,
         num_consts=num_consts + sum(given[:num_consts]),
@@ -119,7 +130,9 @@ def _jvp(
     return deinterleave(outs, found)
 
 
-def _counting(args: Sequence[Value], test: Program, body: Program, num_consts: int) -> list[Value]:
+def _run_counting_steps(
+    args: Sequence[Value], test: Program, body: Program, num_consts: int
+) -> list[Value]:
     """The number of steps that the loop takes, and then its results."""
     consts, carry = parts(args, num_consts)
     return repeat(
@@ -129,7 +142,9 @@ def _counting(args: Sequence[Value], test: Program, body: Program, num_consts: i
     )
 
 
-def _vjp(needed: Needs, *args: Value, test: Program, body: Program, num_consts: int) -> Any:
+def _vjp(
+    needed: Needs, *args: Value, test: Program, body: Program, num_consts: int
+) -> tuple[list[Value], Pullback]:
     effects = test.has_side_effects or body.has_side_effects
     isolated = any(interpreter.isolates for interpreter in live_interpreters())
     if any(map(abstract_level, args)) or (effects and isolated):
@@ -145,7 +160,7 @@ def _vjp(needed: Needs, *args: Value, test: Program, body: Program, num_consts: 
         return carry
 
     def scanned(values: list[Value]) -> Any:
-        length = int(_counting(actual(values), test, body, num_consts)[0])
+        length = int(_run_counting_steps(actual(values), test, body, num_consts)[0])
         sizes = {"num_consts": num_consts, "num_carry": len(body.outputs)}
         return scan(*values, body=body, length=length, reverse=False, **sizes)
 
@@ -156,28 +171,30 @@ def _vjp(needed: Needs, *args: Value, test: Program, body: Program, num_consts: 
 def _vjp_by_checkpoints(
     needed: Needs, args: Sequence[Value], test: Program, body: Program, num_consts: int
 ) -> tuple[list[Value], Pullback]:
-    steps, *outs = _counting(args, test, body, num_consts)
+    """The rule for when the number of steps is unknown, so that residuals cannot be stacked."""
+    steps, *outs = _run_counting_steps(args, test, body, num_consts)
     consts, first = parts(args, num_consts)
-    quiet = remove_dead_code(body, keep_side_effects=False) if body.has_side_effects else body
+    # The steps run again for their values only, so what they print must not be printed again.
+    repeatable = remove_dead_code(body, keep_side_effects=False) if body.has_side_effects else body
 
     def pullback(cotangents: Sequence[Cotangent]) -> list[Cotangent]:
-        if Effect.DRAWS in quiet.effects:
+        if Effect.DRAWS in repeatable.effects:
             raise UnsupportedError(
                 "the gradient of a while_loop under jit or vmap runs its steps again, but "
                 "fresh_keys would give other values then. Carry a key through the loop "
                 "for random draws, or use scan, which saves what each step computed."
             )
-        split = loop_halves(quiet, needed, num_consts, len(first), "nothing")
+        split = split_loop_body(repeatable, needed, num_consts, len(first), "nothing")
         # With no steps, even a carry that the body overwrites passes its cotangent on.
         wanted = split.needed[num_consts:]
-        last = layout_of(spread(chosen(cotangents, wanted), wanted))
-        step = reverse_step(split, num_consts, last, ())
+        last = forms_of(spread(chosen(cotangents, wanted), wanted))
+        step = backward_step(split, num_consts, last, ())
         state = pack([None] * num_consts + list(cotangents), step.state, body.input_types)
         state = _walk_backwards(
             steps,
-            lambda carry: replay(quiet, consts + carry),
+            lambda carry: replay(repeatable, consts + carry),
             first,
-            lambda carry, state: replay(step.program, state + split.saved(consts + carry, ())),
+            lambda carry, state: replay(step.program, state + split.residuals(consts + carry, ())),
             state,
         )
         return unpack(iter(state), step.state)
@@ -245,7 +262,7 @@ def _most_steps_batch(batch: Batch, steps: Value) -> tuple[list[Value], list[boo
 
 
 # A number of steps, or under `vmap` the largest in the batch. With it, all the samples use the same
-# slots of the stack at the same time, and no step has to select between whole stacks.
+# slots of the stack at the same time, and no step has to where_active between whole stacks.
 most_steps: MultiPrimitive = MultiPrimitive(
     "most_steps",
     lambda steps: [steps],

@@ -1,4 +1,4 @@
-"""Functions that bring their own derivative.
+"""`custom_vjp` and `custom_jvp`, and how a call of one is carried out.
 
 Directly under eager differentiation the rule simply runs, on actual values. Under a trace, or
 where closed-over tensors are involved, it is traced, and what it closes over becomes operands.
@@ -7,7 +7,7 @@ where closed-over tensors are involved, it is traced, and what it closes over be
 import inspect
 import types
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self, SupportsIndex
+from typing import Any, Self, SupportsIndex
 
 from fxforms.boundary.export import Exporter
 from fxforms.boundary.naming import label, named_after
@@ -16,12 +16,12 @@ from fxforms.boundary.trees import (
     take_operand,
 )
 from fxforms.boundary.wrappers import name_to_pickle
-from fxforms.core.errors import TransformError
-from fxforms.core.levels import Interpreter, live_interpreters
+from fxforms.core.levels import live_interpreters
 from fxforms.core.pytree import tree_leaves
 from fxforms.core.types import Value
-from fxforms.custom_rules.primitive import JvpRule, VjpRule, custom_rule
-from fxforms.custom_rules.tracing import call_staged
+from fxforms.custom_rules.primitive import custom_rule
+from fxforms.custom_rules.rules import EagerRule, UsesClosure
+from fxforms.custom_rules.tracing import call_traced
 from fxforms.custom_rules.user_rules import RuleCall
 from fxforms.interpreters.batching import Batching
 from fxforms.interpreters.tracing import Tracing
@@ -30,32 +30,7 @@ from fxforms.tensor.convert import contains_tensor
 from fxforms.tensor.tensor import Tensor
 
 
-class _UsesClosure(Exception):
-    """A rule that was run directly met a tensor that it closes over."""
-
-
-class _Direct(NamedTuple):
-    """A rule run by the interpreter `top`. Its results must belong to the levels below that."""
-
-    rule: VjpRule | JvpRule
-    top: Interpreter
-
-    def jvp(self, *args: Any) -> Any:
-        outs, tangents = self.top.run_below(self.rule.jvp, *args)
-        self._check([*outs, *tangents])
-        return outs, tangents
-
-    def vjp(self, *args: Any) -> Any:
-        outs, pullback = self.top.run_below(self.rule.vjp, *args)
-        self._check(outs)
-        return outs, pullback
-
-    def _check(self, values: Sequence[Value]) -> None:
-        if any(found.level >= self.top.level for value in values for found in levels_of(value)):
-            raise _UsesClosure
-
-
-class _Custom:
+class _FunctionWithRule:
     _definer: str
 
     def __init__(self, f: Callable[..., Any]) -> None:
@@ -70,14 +45,6 @@ class _Custom:
         self._rules = rules
         return self
 
-    def _flat_rule(self, call: RuleCall) -> VjpRule | JvpRule:
-        if not self._rules:
-            raise TransformError(
-                f"{self._name} is being differentiated, but has no rule yet. Give it one with "
-                f"{self._definer}."
-            )
-        return call.vjp_rule(*self._rules) if len(self._rules) == 2 else call.jvp_rule(*self._rules)
-
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not contains_tensor(tree_leaves((args, kwargs))):
             return self._f(*args, **kwargs)
@@ -89,20 +56,21 @@ class _Custom:
         if all(isinstance(found, Batching) for found in levels):
             return self._f(*args, **kwargs)  # no derivative can come through the arguments
         top = max(levels, key=lambda found: found.level)
+        # A trace must keep the rule for later, and a `vmap` inside the derivative must batch it.
         if not any(
             isinstance(found, Tracing) or (isinstance(found, Batching) and found.level >= top.level)
             for found in (*levels, *live_interpreters())
         ):
-            call = RuleCall(self._name, self._f, arguments, kwargs)
+            call = RuleCall(self._name, self._f, self._rules, self._definer, arguments, kwargs)
             try:
-                rule = _Direct(self._flat_rule(call), top)
+                rule = EagerRule(call.flat_rule(), top)
                 return _export(call, custom_rule(*values, program=None, rule=rule, num_closed=0))
-            except _UsesClosure:
+            except UsesClosure:
                 pass
-        call = RuleCall(self._name, self._f, arguments, kwargs)
-        return _export(call, call_staged(call, values, self._rules, self._flat_rule))
+        call = RuleCall(self._name, self._f, self._rules, self._definer, arguments, kwargs)
+        return _export(call, call_traced(call, values))
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
@@ -122,7 +90,9 @@ def _export(call: RuleCall, outs: Sequence[Value]) -> Any:
     return result
 
 
-def _by_position(f: Any, args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def _by_position(
+    f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
     try:
         signature = inspect.signature(f)
     except ValueError:
@@ -131,7 +101,7 @@ def _by_position(f: Any, args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[
     return bound.args, bound.kwargs
 
 
-class custom_vjp(_Custom):
+class custom_vjp(_FunctionWithRule):
     """`f`, with the reverse-mode rule that `defvjp` gives it. Forward mode transposes that rule.
 
     The rule gives the derivative with respect to the positional arguments. For tensors that `f`
@@ -149,7 +119,7 @@ class custom_vjp(_Custom):
         return self._define(forward, backward)
 
 
-class custom_jvp(_Custom):
+class custom_jvp(_FunctionWithRule):
     """`f`, with the forward-mode rule that `defjvp` gives it. Reverse mode transposes that rule.
 
     The rule gives the derivative with respect to the positional arguments. For tensors that `f`

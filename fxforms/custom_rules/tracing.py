@@ -6,48 +6,47 @@ back to it, and the rules of other functions inside it wait until a higher deriv
 unless those functions close over tensors.
 """
 
+import contextlib
 import functools
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import NoReturn, TypeAlias
 
 from fxforms.core.errors import EscapedValueError, UnsupportedError
 from fxforms.core.interrupts import call_with
 from fxforms.core.levels import Interpreter, live_interpreters
 from fxforms.core.pytree import exact_key
 from fxforms.core.types import ArrayType, Value, type_of
-from fxforms.custom_rules.primitive import (
-    JvpRule,
-    StagedRule,
-    TracedJvp,
-    TracedVjp,
-    VjpRule,
-    custom_rule,
-)
+from fxforms.custom_rules.primitive import custom_rule
+from fxforms.custom_rules.rules import JvpRule, LazyRule, TracedJvp, TracedRule, TracedVjp, VjpRule
 from fxforms.custom_rules.user_rules import RuleCall
-from fxforms.interpreters.tracing import ProgramTracer, Tracing, trace
-from fxforms.ir.flags import chosen, parts, present
+from fxforms.interpreters.tracing import Tracing, trace
+from fxforms.ir.flags import Flags, parts, present
 from fxforms.ir.passes import remove_dead_code
-from fxforms.ir.program import Program, Var
-from fxforms.ir.structure import renamed, same_program
+from fxforms.ir.program import Program
+from fxforms.ir.structure import same_program
+from fxforms.program_transforms.joint import BackwardPass, trace_joint
 from fxforms.program_transforms.retrace import share_closures
 from fxforms.tensor.convert import value_of
 from fxforms.tensor.tensor import Tensor
 
-Traced = tuple[Program, list[Value]]
-FlatRule = Callable[[RuleCall], VjpRule | JvpRule]
+# A program, and the outer values that it takes first.
+Closed: TypeAlias = tuple[Program, list[Value]]
 
-# How deep in each other's rules those functions are followed. A family of them may never end.
+# Rules that use functions with closures are traced at the call down to this depth, and no further:
+# each rule of a family of functions may use the next, without end.
 _DEPTH_WITH_CLOSURE = 4
 
 
 @dataclass
-class _Staged:
+class _TracedFunction:
+    """What `custom_rule` needs besides the arguments."""
+
     program: Program
     closure: list[Value]
-    rule: StagedRule
+    rule: LazyRule
     used_by_its_rule: bool = False
 
     def __post_init__(self) -> None:
@@ -59,46 +58,112 @@ class _Staged:
 
 
 # The calls whose rules are being traced, by signature.
-_open: ContextVar[tuple[tuple[Any, _Staged], ...]] = ContextVar("fxforms_open_rules", default=())
-# For each outermost trace, the calls in it that close over no tracer.
-_finished: weakref.WeakKeyDictionary[Interpreter, dict[Hashable, _Staged]]
+_in_progress: ContextVar[tuple[tuple[Hashable, _TracedFunction], ...]]
+_in_progress = ContextVar("fxforms_open_rules", default=())
+# For each outermost trace, the calls in it that close over no tracer, by signature.
+_finished: weakref.WeakKeyDictionary[Interpreter, dict[Hashable, _TracedFunction]]
 _finished = weakref.WeakKeyDictionary()
 
 
-def call_staged(
-    call: RuleCall, values: list[Value], identity: Hashable, flat_rule: FlatRule
-) -> list[Value]:
-    """Apply `custom_rule` to `values`. Calls with one `identity` have the same rule functions."""
-    types = [*map(type_of, values)]
-    primal = trace(call.primal, types, call.name, captures=True)
-    primal = remove_dead_code(primal[0]), primal[1]
-    key = _signature(call, identity, types)
-    staged = dict(_open.get()).get(key) if key else None
-    if staged is not None and {*map(id, primal[1])} <= {*map(id, staged.closure_here())}:
-        staged.used_by_its_rule = True
-    elif len(_open.get()) >= (_DEPTH_WITH_CLOSURE if primal[1] else 1):
-        staged = _Staged(*primal, StagedRule(call.name, _no_rule_yet))
-        staged.rule.define(functools.partial(_trace_late, call, types, flat_rule, key, staged))
-    else:
-        outermost = next((i for i in live_interpreters() if isinstance(i, Tracing)), None)
-        known = {} if key is None or outermost is None else _finished.setdefault(outermost, {})
-        staged = known.get(key)
-        if staged is None or primal[1] or not same_program(staged.program, primal[0]):
-            staged = _trace_now(call, types, flat_rule, key, primal)
-            if not staged.closure:
-                known[key] = staged
-    params = {"program": staged.program, "rule": staged.rule, "num_closed": len(staged.closure)}
-    outs: list[Value] = custom_rule(*staged.closure_here(), *values, **params)
+def call_traced(call: RuleCall, values: list[Value]) -> list[Value]:
+    """Trace the function and its rule, and apply `custom_rule` to `values`."""
+    traced = _CallTracer(call, [*map(type_of, values)]).function()
+    params = {"program": traced.program, "rule": traced.rule, "num_closed": len(traced.closure)}
+    outs: list[Value] = custom_rule(*traced.closure_here(), *values, **params)
     return outs
 
 
-def _signature(call: RuleCall, identity: Hashable, types: Sequence[ArrayType]) -> Hashable | None:
-    try:
-        key = identity, call.arguments.key(), tuple(types), exact_key(tuple(call.kwargs.items()))
-        hash(key)
-    except TypeError:
-        return None
-    return key
+class _CallTracer:
+    def __init__(self, call: RuleCall, types: list[ArrayType]) -> None:
+        self.call, self.types = call, types
+        self.signature: Hashable = None  # stays so if an argument cannot be hashed
+        with contextlib.suppress(TypeError):
+            keywords = exact_key(tuple(call.kwargs.items()))
+            hash(key := (call.rules, call.arguments.key(), tuple(types), keywords))
+            self.signature = key
+
+    def function(self) -> _TracedFunction:
+        program, closure = trace(self.call.primal, self.types, self.call.name, captures=True)
+        program, key = remove_dead_code(program), self.signature
+        traced = dict(_in_progress.get()).get(key) if key else None
+        if traced is not None and {*map(id, closure)} <= {*map(id, traced.closure_here())}:
+            traced.used_by_its_rule = True
+            return traced
+        if len(_in_progress.get()) >= (_DEPTH_WITH_CLOSURE if closure else 1):
+            traced = self._without_rule(program, closure)
+            traced.rule.source = functools.partial(self._rule_within_closure, traced)
+            return traced
+        outermost = next((i for i in live_interpreters() if isinstance(i, Tracing)), None)
+        known = {} if key is None or outermost is None else _finished.setdefault(outermost, {})
+        traced = known.get(key)
+        if traced is None or closure or not same_program(traced.program, program):
+            traced = self._with_rule(program, closure)
+            if not traced.closure:
+                known[key] = traced
+        return traced
+
+    def _without_rule(self, program: Program, closure: list[Value]) -> _TracedFunction:
+        return _TracedFunction(program, closure, LazyRule(self.call.name, _no_rule_yet))
+
+    def _with_rule(self, program: Program, closure: list[Value]) -> _TracedFunction:
+        traced = self._without_rule(program, closure)
+        try:
+            rule, (program, closure) = self._rule(traced)
+            if len(closure) > len(traced.closure) and traced.used_by_its_rule:
+                # The rule's calls of its own function must pass on the whole closure.
+                traced = self._without_rule(program, closure)
+                rule = self._rule_within_closure(traced)
+        except Exception as error:
+            # The function may never be differentiated, and until then its rule does not matter.
+            traced.rule.source = functools.partial(_raise, error)
+            return traced
+        traced.rule.source = rule
+        return _TracedFunction(program, closure, traced.rule)
+
+    def _rule_within_closure(self, traced: _TracedFunction) -> TracedRule:
+        """The rule, when it is too late to add to the closure that the function's node takes."""
+        refusal = UnsupportedError(
+            f"{self.call.name} is used inside another rule, and its own rule closes over a traced "
+            f"value. To take this higher derivative, pass that value to it as an argument."
+        )
+        try:
+            rule, (_, closure) = self._rule(traced)
+        except EscapedValueError as error:
+            raise refusal from error
+        if len(closure) > len(traced.closure):
+            raise refusal
+        return rule
+
+    def _rule(self, traced: _TracedFunction) -> tuple[TracedRule, Closed]:
+        """The rule's programs, and the function's with the closure that they now share."""
+        rule, primal = self.call.flat_rule(), (traced.program, traced.closure)
+        run = functools.partial(_trace_rule, self.call.name, rule, self.types, primal)
+        return call_with(_in_progress, (*_in_progress.get(), (self.signature, traced)), run)
+
+
+def _trace_rule(
+    name: str, rule: VjpRule | JvpRule, types: list[ArrayType], primal: Closed
+) -> tuple[TracedRule, Closed]:
+    if isinstance(rule, JvpRule):
+        push = trace(lambda xs: rule.push(*parts(xs, len(types))), types * 2, name, captures=True)
+        (program, pushing), closure = share_closures(primal, push)
+        return TracedJvp(remove_dead_code(pushing)), (program, closure)
+
+    def forward_pass(args: list[Value]) -> tuple[list[Value], BackwardPass[Flags]]:
+        outs, backward = rule.forward(args)
+
+        def backward_pass(cotangents: list[Value]) -> tuple[list[Value], Flags]:
+            shares = backward(cotangents)
+            return [share for share in shares if share is not None], present(shares)
+
+        return outs, backward_pass
+
+    joint = trace_joint(forward_pass, types, name=name, captures=True)
+    residuals, _ = joint.residuals()
+    (program, forward), closure = share_closures(
+        primal, (joint.cut_forward(residuals), joint.closure)
+    )
+    return TracedVjp(forward, joint.cut_backward(residuals), joint.aux), (program, closure)
 
 
 def _no_rule_yet() -> NoReturn:
@@ -110,85 +175,3 @@ def _no_rule_yet() -> NoReturn:
 
 def _raise(error: Exception) -> NoReturn:
     raise error
-
-
-def _trace_now(
-    call: RuleCall, types: list[ArrayType], flat_rule: FlatRule, key: Hashable, primal: Traced
-) -> _Staged:
-    staged = _Staged(*primal, StagedRule(call.name, _no_rule_yet))
-    try:
-        traced, primal = _trace_rule(call, types, flat_rule, key, staged)
-        if len(primal[1]) > len(staged.closure) and staged.used_by_its_rule:
-            # The rule's calls of its own function must pass on the whole closure.
-            staged = _Staged(*primal, StagedRule(call.name, _no_rule_yet))
-            traced = _trace_late(call, types, flat_rule, key, staged)
-    except Exception as error:
-        # The function may never be differentiated, and until then its rule does not matter.
-        staged.rule.define(functools.partial(_raise, error))
-        return staged
-    staged.rule.define(traced)
-    return _Staged(*primal, staged.rule)
-
-
-def _trace_late(
-    call: RuleCall, types: list[ArrayType], flat_rule: FlatRule, key: Hashable, staged: _Staged
-) -> TracedVjp | TracedJvp:
-    refusal = UnsupportedError(
-        f"{call.name} is used inside another rule, and its own rule closes over a traced value. To "
-        f"take this higher derivative, pass that value to it as an argument."
-    )
-    try:
-        traced, (_, closure) = _trace_rule(call, types, flat_rule, key, staged)
-    except EscapedValueError as error:
-        raise refusal from error
-    if len(closure) > len(staged.closure):
-        raise refusal
-    return traced
-
-
-def _trace_rule(
-    call: RuleCall, types: list[ArrayType], flat_rule: FlatRule, key: Hashable, staged: _Staged
-) -> tuple[TracedVjp | TracedJvp, Traced]:
-    """The rule's programs, and the function's with the closure that they now share."""
-    rule, primal = flat_rule(call), (staged.program, staged.closure)
-
-    def traced() -> tuple[TracedVjp | TracedJvp, Traced]:
-        if isinstance(rule, VjpRule):
-            return _trace_vjp(call.name, rule, types, primal)
-
-        def both(values: list[Value]) -> list[Value]:
-            outs, tangents = rule.push(*parts(values, len(types)))
-            return outs + tangents
-
-        pushed = trace(both, types + types, call.name, captures=True)
-        (program, pushed_program), closure = share_closures(primal, pushed)
-        return TracedJvp(remove_dead_code(pushed_program)), (program, closure)
-
-    return call_with(_open, (*_open.get(), (key, staged)), traced)
-
-
-def _trace_vjp(
-    name: str, rule: VjpRule, types: list[ArrayType], primal: Traced
-) -> tuple[TracedVjp, Traced]:
-    """Both functions go into one trace, which is then cut, so `ctx` may be any object."""
-    inputs, tracing = tuple(map(Var, types)), Tracing(name, captures=True)
-
-    def both_ways() -> tuple[Any, ...]:
-        outs, pull = rule.forward([ProgramTracer(tracing, var) for var in inputs])
-        outputs, count = tuple(map(tracing.atom, outs)), len(tracing.nodes)
-        cotangents = tuple(Var(atom.type) for atom in outputs)
-        shares = pull([ProgramTracer(tracing, var) for var in cotangents])
-        results = tuple(map(tracing.atom, chosen(shares, present(shares))))
-        return outputs, count, cotangents, present(shares), results
-
-    outputs, count, cotangents, has_share, results = tracing.run(both_ways)
-    captured = list(tracing.closure.values())
-    first, later = tuple(tracing.nodes[:count]), tuple(tracing.nodes[count:])
-    later = remove_dead_code(Program((), later, results)).nodes
-    read = {*results, *(atom for node in later for atom in node.inputs)}
-    saved = tuple(v for v in (*inputs, *(v for node in first for v in node.outputs)) if v in read)
-    outer, values = tuple(var for _, var in captured), [value for value, _ in captured]
-    forward = remove_dead_code(Program(outer + inputs, first, outputs + saved))
-    backward = renamed(Program(outer + saved + cotangents, later, results))
-    (program, *halves), closure = share_closures(primal, (forward, values), (backward, values))
-    return TracedVjp(halves[0], halves[1], has_share), (program, closure)

@@ -15,9 +15,9 @@ from fxforms.control.while_loop import while_loop
 from fxforms.core.errors import UnsupportedError
 from fxforms.core.levels import Interpreter
 from fxforms.core.primitive import Primitive
-from fxforms.core.types import ArrayType, FlatFunction, Value, is_inexact
+from fxforms.core.types import ArrayType, FlatFunction, Params, Value, is_inexact
 from fxforms.interpreters.reverse import Reverse, ReverseTracer, Tape, record
-from fxforms.ir.program import Program
+from fxforms.ir.program import Program, ProgramPrimitive
 from fxforms.ops.checks import check
 from fxforms.ops.cotangents import dense
 from fxforms.ops.families import add_terms
@@ -26,7 +26,7 @@ _SMALL = 1e-3  # above a solver's tolerance, and below a bound to clip at
 _TOLERANCE = 1e-2
 
 
-class _Watching(Reverse):
+class _LinearityWatcher(Reverse):
     """Reverse mode that notes whether it met an op that may not be linear."""
 
     is_plainly_linear = True
@@ -38,31 +38,32 @@ class _Watching(Reverse):
         self.tests += 1
         self.is_plainly_linear = False
 
-    def process(self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
+    def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
         ours = [type(arg) is ReverseTracer and arg.interpreter is self for arg in args]
         out = super().process(primitive, args, params)
         if any(ours):
             if not primitive.multiple and not is_inexact(out):
                 self.note_concrete_read()
             self.has_while_loop |= _has_while_loop(primitive, params)
-            if _may_bend(primitive, ours, params):
+            if _may_be_nonlinear(primitive, ours, params):
                 self.is_plainly_linear = False
         return out
 
 
-def _has_while_loop(primitive: Primitive, params: dict[str, Any]) -> bool:
+def _has_while_loop(primitive: Primitive, params: Params) -> bool:
     programs = [value for value in params.values() if isinstance(value, Program)]
     nodes = [] if "rule" in params else [node for program in programs for node in program.nodes]
     return primitive is while_loop or any(_has_while_loop(n.primitive, n.params) for n in nodes)
 
 
-def _may_bend(primitive: Primitive, varied: Sequence[bool], params: dict[str, Any]) -> bool:
+def _may_be_nonlinear(primitive: Primitive, varied: Sequence[bool], params: Params) -> bool:
     """Whether the op compares, divides by or loops over its `varied` operands, as a solver does."""
     if primitive in (ops.multiply, ops.divide):
         return varied[1] and (varied[0] or primitive is ops.divide)
     if primitive.family == "elementwise":
         return primitive.masking.carry != "keep" or primitive.masking.starts is not None
-    holds_program = any(isinstance(value, Program) for value in params.values())
+    # A call of a function with a rule of its own is trusted, whatever its program does.
+    holds_program = isinstance(primitive, ProgramPrimitive)
     return primitive.vjp is None or (holds_program and "rule" not in params)
 
 
@@ -73,7 +74,7 @@ def _probe(type: ArrayType, size: float) -> Value:
     )
 
 
-def _length(values: Sequence[Value | None]) -> Value:
+def _l1_norm(values: Sequence[Value | None]) -> Value:
     sizes = [ops.absolute(x) for x in values if x is not None and x.size]
     wide = [ops.astype(x, np.dtype(np.float64)) for x in sizes]
     return add_terms([np.float64(0), *(ops.reduce_sum(x, axes=(*range(x.ndim),)) for x in wide)])
@@ -84,8 +85,8 @@ def transpose(
 ) -> tuple[list[Value], Callable[[Sequence[Value | None]], list[Value | None]]]:
     """The results of `rule` at zero, and its transpose, which raises `refusal` if there is none."""
 
-    def at(point: list[Value]) -> tuple[list[Value], Tape, _Watching]:
-        interpreter = _Watching("vjp", lasting=False)
+    def at(point: list[Value]) -> tuple[list[Value], Tape, _LinearityWatcher]:
+        interpreter = _LinearityWatcher("vjp", lasting=False)
         outs, tape = record(rule, point, [*map(bool, needed)], interpreter=interpreter)
         return outs, tape, interpreter
 
@@ -104,10 +105,10 @@ def transpose(
         # A loose tolerance is met at once near zero too, so a loop is compared further out.
         compared = zip(shares, far if iterates else near, strict=True)
         change = [add_terms([a, None if b is None else -b]) for a, b in compared]
-        size = _length(shares)
+        size = _l1_norm(shares)
         # Clipping changes no slope near zero, and makes none steeper further out.
-        holds = (_length(change) <= _TOLERANCE * size) & (_length(far) <= (1 + _TOLERANCE) * size)
-        holds = holds | ~ops.isfinite(size)  # which shows by itself
+        holds = (_l1_norm(change) <= _TOLERANCE * size) & (_l1_norm(far) <= (1 + _TOLERANCE) * size)
+        holds = holds | ~ops.isfinite(size)  # a NaN or an infinity needs no error to be noticed
         pairs = zip(shares, types, needed, strict=True)
         return [
             check(ops.or_zeros(share, type), holds, error=UnsupportedError, message=refusal)

@@ -24,7 +24,7 @@ from fxforms.core.errors import TransformError
 from fxforms.core.levels import Tracer, live_interpreters
 from fxforms.core.pytree import Tree, describe, flatten, leaf_paths
 from fxforms.core.types import PYTHON_SCALARS, ArrayType, Value, is_inexact, type_of
-from fxforms.custom_rules.primitive import Backward, JvpRule, VjpRule
+from fxforms.custom_rules.rules import Backward, JvpRule, VjpRule
 from fxforms.tensor.convert import value_of
 
 
@@ -34,15 +34,25 @@ class RuleCall:
 
     name: str
     f: Callable[..., Any]
+    rules: tuple[Callable[..., Any], ...]  # what `defvjp` or `defjvp` was given, if anything
+    definer: str  # which of those two the function has
     arguments: FlatTree
     kwargs: dict[str, Any]
-    # Those of whichever ran first, the function or its rule. The other must agree.
+    # The result of whichever ran first, the function or its rule. The other must agree with it.
     result: FlatTree | None = None
 
     def primal(self, values: list[Value]) -> list[Value]:
         return self._outputs(call_user(self.name, self.f, *self._args(values), **self.kwargs), "f")
 
-    def vjp_rule(self, forward: Callable[..., Any], backward: Callable[..., Any]) -> VjpRule:
+    def flat_rule(self) -> VjpRule | JvpRule:
+        if not self.rules:
+            raise TransformError(
+                f"{self.name} is being differentiated, but has no rule yet. Give it one with "
+                f"{self.definer}."
+            )
+        return self._vjp_rule(*self.rules) if len(self.rules) == 2 else self._jvp_rule(*self.rules)
+
+    def _vjp_rule(self, forward: Callable[..., Any], backward: Callable[..., Any]) -> VjpRule:
         def flat_forward(values: list[Value]) -> tuple[list[Value], Backward]:
             result = call_user(self.name, forward, *self._args(values), **self.kwargs)
             out, ctx = pair(self.name, result, "forward", "(output, ctx)")
@@ -57,8 +67,8 @@ class RuleCall:
 
         return VjpRule(flat_forward)
 
-    def jvp_rule(self, rule: Callable[..., Any]) -> JvpRule:
-        def push(values: list[Value], tangents: list[Value]) -> tuple[list[Value], list[Value]]:
+    def _jvp_rule(self, rule: Callable[..., Any]) -> JvpRule:
+        def push(values: list[Value], tangents: list[Value]) -> list[Value]:
             leaves = [*map(Exporter(tangents).leaf, tangents, self.arguments.kinds)]
             pairs = zip(self.arguments.leaves, self.arguments.filled(leaves), strict=True)
             given = self.arguments.spec.unflatten(
@@ -70,10 +80,10 @@ class RuleCall:
             assert like is not None
             found = self._leaves_like(like.spec, tangent, "the rule's tangent", "the output")
             fitted = [
-                self._fitted(leaf, type, f"the rule's tangent{path}", "the output")
+                self._checked_derivative(leaf, type, f"the rule's tangent{path}", "the output")
                 for leaf, type, path in zip(found, like.types, like.paths(), strict=True)
             ]
-            return outs, [*map(ops.or_zeros, fitted, outs)]
+            return [*outs, *map(ops.or_zeros, fitted, outs)]
 
         return JvpRule(push)
 
@@ -127,14 +137,17 @@ class RuleCall:
             found_leaves = self._leaves_like(spec, share, f"backward's gradient for {name}", name)
             leaves += zip(found_leaves, (name + path for path in leaf_paths(spec)), strict=True)
         fitted = [
-            self._fitted(
+            self._checked_derivative(
                 leaves[i][0], type, f"backward's gradient for {leaves[i][1]}", leaves[i][1]
             )
             for i, type in zip((slot.position for slot in self.arguments.slots), types, strict=True)
         ]
         return [None if share is None else ops.conj(share) for share in fitted]
 
-    def _fitted(self, leaf: Any, like: ArrayType, what: str, owner: str) -> Value | None:
+    def _checked_derivative(
+        self, leaf: Any, like: ArrayType, what: str, owner: str
+    ) -> Value | None:
+        """The derivative `leaf` as a value of the type `like`, or `None` for zero."""
         if leaf is None or not is_inexact(like):
             return None
         if not is_numeric(leaf):

@@ -15,9 +15,10 @@ from fxforms.interpreters.reverse import Tape
 from fxforms.ir.flags import Flags, chosen, parts, present, spread
 from fxforms.ir.passes import remove_dead_code
 from fxforms.ir.program import Program
+from fxforms.ir.structure import atoms_read
 from fxforms.ops.cotangents import dense
-from fxforms.program_transforms.cotangent_forms import Layout, layout_of
-from fxforms.program_transforms.split import halves
+from fxforms.program_transforms.cotangent_forms import Forms, forms_of
+from fxforms.program_transforms.split import split_forward_backward
 from fxforms.tensor.handle import Kind
 
 
@@ -81,16 +82,17 @@ def differentiate(graph: Graph, requires_grad: Sequence[bool] | None = None) -> 
 def _gradient(graph: Graph, needed: Flags, wanted: set[int]) -> Gradient:
     program, hidden, real = graph._program, len(graph._closure), len(graph.outputs)
     seeded = tuple(i in wanted for i in range(len(program.outputs)))
-    split = halves(program, (False,) * hidden + needed, "work", 0, seeded)
+    split = split_forward_backward(program, (False,) * hidden + needed, "work", 0, seeded)
 
     # The tape transposes. Conjugating on both sides makes that the adjoint, as in `vjp`.
-    def pull(tape: Tape, cotangents: list[Value]) -> tuple[list[Value], Layout]:
+    def pull(tape: Tape, cotangents: list[Value]) -> tuple[list[Value], Forms]:
         shares = tape(spread(map(ops.conj, cotangents), seeded))
-        return [ops.conj(dense(g)) for g in chosen(shares, present(shares))], layout_of(shares)
+        return [ops.conj(dense(g)) for g in chosen(shares, present(shares))], forms_of(shares)
 
-    backward, found = split.cut("adjoint", chosen(program.output_types, seeded), pull)
+    backward, found = split.trace_backward("adjoint", chosen(program.output_types, seeded), pull)
     backward = remove_dead_code(backward, narrow=True)
-    read = {*backward.outputs, *(atom for node in backward.nodes for atom in node.inputs)}
+    # Each of these maps a flat index to the input of `backward` for it, if that is still read.
+    read = atoms_read(backward)
     cotangents, inputs, outputs = (
         {index: var for index, var in zip(indices, variables, strict=True) if var in read}
         for indices, variables in zip(

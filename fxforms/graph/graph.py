@@ -19,7 +19,7 @@ from fxforms.program_transforms.retrace import replay
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Graph:
-    """What `make_fx` recorded. It is called like the function, on the same shapes and dtypes.
+    """What `make_fx` traced. It is called like the function, on the same shapes and dtypes.
 
     `str(graph)` is Python source that defines an equivalent function. A graph never changes:
     the passes in `fxforms.graph` return new ones.
@@ -79,7 +79,7 @@ class Graph:
         return f'<pre><code class="language-python">{html.escape(str(self))}</code></pre>'
 
 
-def check_graph(name: str, graph: Any) -> None:
+def check_graph(name: str, graph: object) -> None:
     if not isinstance(graph, Graph):
         raise TypeError(
             f"{name} takes a Graph, but got {type(graph).__name__}. Make one: make_fx(f)(*args)."

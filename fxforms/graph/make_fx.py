@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from fxforms import ops
 from fxforms.boundary.naming import label
 from fxforms.boundary.signature import depend_on
 from fxforms.boundary.wrappers import transform, wrapper_of
@@ -34,7 +35,9 @@ def make_fx(
             depend_on(key, guard)
         program = trace.program
         # Layout decides only whether a reshape is a view.
-        layouts = trace.layouts if any(n.op == "reshape" for n in all_nodes(program)) else None
+        layouts = (
+            trace.layouts if any(n.primitive is ops.reshape for n in all_nodes(program)) else None
+        )
         if decomposition_table:
             program = decomposed(name, program, decomposition_table)
         return Graph(program, Interface.of_call(call, layouts), trace.closure)

@@ -10,6 +10,7 @@ from fxforms.boundary.export import Exporter
 from fxforms.boundary.trees import (
     numeric_result,
 )
+from fxforms.control.while_loop import most_steps
 from fxforms.core.errors import TransformError
 from fxforms.core.primitive import PRIMITIVES
 from fxforms.core.types import PYTHON_SCALARS, ArrayType, Value
@@ -46,13 +47,14 @@ class _Ops:
 
 ops = _Ops()
 
-# The ops of control/ also decompose, for the compiler, but that would change their derivatives.
+# Calls and `most_steps` decompose only for the compiler: that would change how they transform.
 decomposition_table: dict[str, Callable[..., Any]] = {
     op: functools.partial(_on_tensors, op, True)
     for op, primitive in PRIMITIVES.items()
     if primitive.decompose
     and not primitive.decompose_drops_derivatives
-    and not primitive.decompose.__module__.startswith("fxforms.control.")
+    and primitive.family != "call"
+    and primitive is not most_steps
 }
 
 

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 from fxforms.boundary.naming import label
+from fxforms.core.types import Value
 from fxforms.graph.graph import Graph, check_graph
 from fxforms.graph.op_functions import decomposition_table
-from fxforms.graph.rewriting import Table, by_rule, check_table, decomposed, replaced
+from fxforms.graph.rewriting import Table, apply_rule, check_table, decomposed, replaced
 from fxforms.graph.slicing import slice_regions
 from fxforms.ir import passes
-from fxforms.ir.program import Program
+from fxforms.ir.program import Node, Program
 from fxforms.ir.simplify import simplify as simplify_program
 
 
@@ -61,8 +62,8 @@ def rewrite(graph: Graph, rule: Callable[..., Any]) -> Graph:
     """
     name = label("rewrite", rule)
 
-    def replace(node: Any, operands: list[Any]) -> Any:
-        return by_rule(name, node, operands, functools.partial(rule, node))
+    def replace(node: Node, operands: list[Value]) -> list[Value] | None:
+        return apply_rule(name, node, operands, functools.partial(rule, node))
 
     return _apply("rewrite", graph, lambda program: replaced(name, program, replace))
 

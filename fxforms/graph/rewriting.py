@@ -10,11 +10,11 @@ from fxforms.boundary.trees import (
 from fxforms.boundary.unification import as_type, fits
 from fxforms.core.errors import TransformError
 from fxforms.core.primitive import PRIMITIVES
-from fxforms.core.types import Value
+from fxforms.core.types import FlatFunction, Value
 from fxforms.interpreters.tracing import as_traced, trace
 from fxforms.ir.passes import in_subprograms, remove_dead_code
 from fxforms.ir.program import Atom, Const, Node, Program
-from fxforms.program_transforms.retrace import recorded, replay
+from fxforms.program_transforms.retrace import replay, traced_if_plain
 from fxforms.tensor.convert import result_tensor
 
 Table = Mapping[str, Callable[..., Any]]
@@ -22,7 +22,7 @@ Table = Mapping[str, Callable[..., Any]]
 Replacer = Callable[[Node, list[Value]], Sequence[Value] | None]
 
 
-def _traced(name: str, f: Callable[[list[Value]], Any], like: Sequence[Atom]) -> Program:
+def _traced(name: str, f: FlatFunction, like: Sequence[Atom]) -> Program:
     program, closure = trace(f, [atom.type for atom in like], name, captures=True)
     if closure:
         raise TransformError(
@@ -30,6 +30,11 @@ def _traced(name: str, f: Callable[[list[Value]], Any], like: Sequence[Atom]) ->
             f"plain arrays."
         )
     return remove_dead_code(program)
+
+
+def _apply_node(node: Node, operands: list[Value]) -> list[Value]:
+    result = node.primitive(*operands, **node.params)
+    return list(result) if node.primitive.multiple else [result]
 
 
 def replaced(name: str, program: Program, replace: Replacer) -> Program:
@@ -45,16 +50,16 @@ def replaced(name: str, program: Program, replace: Replacer) -> Program:
             node = in_subprograms(original, lambda held: replaced(name, held, replace))
             operands = [*map(read, node.inputs)]
             outs = replace(node, operands)
-            if outs is None:
-                result = node.primitive(*operands, **node.params)
-                outs = result if node.primitive.multiple else [result]
+            outs = _apply_node(node, operands) if outs is None else outs
             values.update(zip(node.outputs, outs, strict=True))
         return [*map(read, program.outputs)]
 
     return _traced(name, rebuild, program.inputs)
 
 
-def by_rule(name: str, node: Node, operands: list[Value], rule: Callable[..., Any]) -> Any:
+def apply_rule(
+    name: str, node: Node, operands: list[Value], rule: Callable[..., Any]
+) -> list[Value] | None:
     """The values that `rule(*tensors)` gives for the results of `node`, or `None`."""
     result = call_user(name, rule, *map(result_tensor, operands))
     if result is None:
@@ -68,10 +73,12 @@ def by_rule(name: str, node: Node, operands: list[Value], rule: Callable[..., An
             f"{name}: the rule for a {node.op} node must return {wanted}, as the node does, but it "
             f"returned {got or 'nothing'}. Convert with astype or np.broadcast_to."
         )
-    return [as_type(recorded(out), var.type) for out, var in zip(outs, node.outputs, strict=True)]
+    return [
+        as_type(traced_if_plain(out), var.type) for out, var in zip(outs, node.outputs, strict=True)
+    ]
 
 
-def check_table(name: str, table: Any) -> None:
+def check_table(name: str, table: object) -> None:
     if not isinstance(table, Mapping):
         raise TypeError(
             f"{name}: a decomposition table maps the names of ops to functions, but got "
@@ -93,12 +100,11 @@ def decomposed(name: str, program: Program, table: Table) -> Program:
         if node.op not in table:
             return None
 
-        def expand(values: list[Value]) -> Any:
-            outs = by_rule(name, node, values, lambda *args: table[node.op](*args, **node.params))
-            if outs is None:
-                result = node.primitive(*values, **node.params)
-                return result if node.primitive.multiple else [result]
-            return outs
+        def expand(values: list[Value]) -> list[Value]:
+            outs = apply_rule(
+                name, node, values, lambda *args: table[node.op](*args, **node.params)
+            )
+            return _apply_node(node, values) if outs is None else outs
 
         rest = {op: rule for op, rule in table.items() if op != node.op}
         return replay(decomposed(name, _traced(name, expand, node.inputs), rest), operands)

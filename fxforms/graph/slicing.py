@@ -6,18 +6,18 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from fxforms.control.call import differentiable
+from fxforms.control.cond import cond
+from fxforms.control.scan import scan
+from fxforms.control.while_loop import while_loop
 from fxforms.core.types import is_inexact
 from fxforms.ir.program import Atom, Node, Program, Var
-from fxforms.ir.structure import all_nodes, renamed
-
-_CONTROL_FLOW = ("cond", "scan", "while_loop")
+from fxforms.ir.structure import all_nodes, with_fresh_variables
 
 
-def _stands_apart(node: Node) -> bool:
-    inner = (inner for _, held in node.subprograms() for inner in all_nodes(held))
-    return node.has_side_effects or any(
-        n.op in _CONTROL_FLOW for n in itertools.chain([node], inner)
-    )
+def _is_boundary(node: Node) -> bool:
+    """Whether `node` stays outside every region: it has side effects, or holds control flow."""
+    nodes = [node, *(inner for _, held in node.subprograms() for inner in all_nodes(held))]
+    return node.has_side_effects or any(n.primitive in (cond, scan, while_loop) for n in nodes)
 
 
 class _Groups:
@@ -30,9 +30,8 @@ class _Groups:
             {producers[a] for a in node.inputs if isinstance(a, Var) and a in producers}
             for node in nodes
         ]
-        for first, second in itertools.pairwise(
-            i for i, n in enumerate(nodes) if n.has_side_effects
-        ):
+        ordered = [i for i, node in enumerate(nodes) if node.has_side_effects]
+        for first, second in itertools.pairwise(ordered):
             self.before[second].add(first)
 
     def find(self, i: int) -> int:
@@ -64,16 +63,16 @@ class _Groups:
         return False
 
 
-def _grouped(program: Program, apart: list[bool]) -> _Groups:
+def _grouped(program: Program, boundary: list[bool]) -> _Groups:
     groups = _Groups(program.nodes)
-    stages: list[int] = []  # how many nodes that stand apart lie on the way to each
-    sharing: dict[Var, dict[int, int]] = defaultdict(dict)  # a user of the value in each stage
+    depths: list[int] = []  # how many boundary nodes lie on the way to each
+    sharing: dict[Var, dict[int, int]] = defaultdict(dict)  # a user of the value at each depth
     for i, node in enumerate(program.nodes):
-        stages.append(max((stages[j] + apart[j] for j in groups.before[i]), default=0))
-        # No path leaves a stage and comes back, so within one, merging cannot make a cycle.
-        for atom in () if apart[i] else (*node.inputs, *node.outputs):
+        depths.append(max((depths[j] + boundary[j] for j in groups.before[i]), default=0))
+        # Depth never falls along a path, so at one depth merging cannot make a cycle.
+        for atom in () if boundary[i] else (*node.inputs, *node.outputs):
             if isinstance(atom, Var):
-                groups.merge(i, sharing[atom].setdefault(stages[i], i))
+                groups.merge(i, sharing[atom].setdefault(depths[i], i))
     merging = True
     while merging:
         merging = False
@@ -120,8 +119,8 @@ def _carrying_derivatives(program: Program) -> set[Node]:
 
 def slice_regions(program: Program) -> Program:
     """`program` with each maximal connected region replaced by one `differentiable` node."""
-    apart = [*map(_stands_apart, program.nodes)]
-    groups = _grouped(program, apart)
+    boundary = [*map(_is_boundary, program.nodes)]
+    groups = _grouped(program, boundary)
     members: dict[int, list[Node]] = defaultdict(list)
     readers: dict[Atom, set[int]] = defaultdict(set, {atom: {-1} for atom in program.outputs})
     for i, node in enumerate(program.nodes):
@@ -131,13 +130,13 @@ def slice_regions(program: Program) -> Program:
     active, nodes = _carrying_derivatives(program), []
     for group in _in_running_order(groups, members):
         inside = members[group]
-        if apart[group] or active.isdisjoint(inside):
+        if boundary[group] or active.isdisjoint(inside):
             nodes += inside
             continue
         made = dict.fromkeys(var for node in inside for var in node.outputs)
         read = dict.fromkeys(atom for node in inside for atom in node.inputs)
         inputs = tuple(atom for atom in read if isinstance(atom, Var) and atom not in made)
         outputs = tuple(var for var in made if readers[var] - {group})
-        region = renamed(Program(inputs, tuple(inside), outputs))
+        region = with_fresh_variables(Program(inputs, tuple(inside), outputs))
         nodes.append(Node(differentiable, inputs, {"program": region}, outputs))
     return Program(program.inputs, tuple(nodes), program.outputs)

@@ -1,1 +1,1 @@
-"""Programs: flat, pure, strictly typed records of primitives, with their passes and executor."""
+"""Programs: flat, pure, strictly typed lists of primitive calls, with their passes and executor."""

@@ -1,12 +1,13 @@
 """Lists of operands, and the flags that pick some of them out."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 from fxforms.core.types import Value
 
 Flags: TypeAlias = tuple[bool, ...]
 Needs: TypeAlias = tuple[int, ...]  # a `Need` for each operand, which serves as a flag too
+WithTangents: TypeAlias = tuple[list[Value], list[Value | None]]  # `None` stands for zero
 Flag = TypeVar("Flag", bound=int)
 Item = TypeVar("Item")
 
@@ -30,11 +31,13 @@ def spread(items: Iterable[Item], flags: Iterable[int]) -> list[Item | None]:
     return [next(remaining) if flag else None for flag in flags]
 
 
-def present(items: Iterable[Any]) -> Flags:
+def present(items: Iterable[object]) -> Flags:
+    """Which of `items` are not `None`."""
     return tuple(item is not None for item in items)
 
 
 def either(first: Iterable[Flag], second: Iterable[Flag]) -> tuple[Flag, ...]:
+    """The elementwise `or`, which for two `Need`s is the greater."""
     return tuple(max(a, b) for a, b in zip(first, second, strict=True))
 
 
@@ -49,12 +52,16 @@ def fixed_point(
 
 
 def interleave(values: Sequence[Item], tangents: Sequence[Item | None]) -> list[Item]:
-    """Each value, followed by its tangent if it has one. Runs of operands stay together so."""
+    """Each value, followed by its tangent if it has one.
+
+    In this order a loop's constants still come before its carry, and its carry before its xs.
+    """
     pairs = zip(values, tangents, strict=True)
     return [item for pair in pairs for item in pair if item is not None]
 
 
-def deinterleave(items: Sequence[Value], flags: Flags) -> tuple[list[Value], list[Value | None]]:
+def deinterleave(items: Sequence[Value], flags: Flags) -> WithTangents:
+    """The inverse of `interleave`, given which values have a tangent."""
     remaining = iter(items)
     pairs = [(next(remaining), next(remaining) if flag else None) for flag in flags]
     return [value for value, _ in pairs], [tangent for _, tangent in pairs]

@@ -6,32 +6,34 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fxforms import ops
+from fxforms.core.primitive import Primitive
 from fxforms.core.types import Value
 from fxforms.ir.flags import Flags
 from fxforms.ir.program import Atom, Const, Node, Program, Var
 from fxforms.ir.structure import per_program
 
-Step: TypeAlias = Callable[..., list[Value]]
+ArrayFunction: TypeAlias = Callable[..., list[Value]]
 
 # A smaller value is not worth a statement to free it early.
 _FREED_BYTES = 4096
 
 # On NumPy's scalars, an operator is several times faster than its ufunc.
-_OPERATORS: dict[str, Callable[..., Any]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "less": operator.lt,
-    "less_equal": operator.le,
-    "greater": operator.gt,
-    "greater_equal": operator.ge,
+_OPERATORS: dict[Primitive, Callable[..., Any]] = {
+    ops.add: operator.add,
+    ops.subtract: operator.sub,
+    ops.multiply: operator.mul,
+    ops.less: operator.lt,
+    ops.less_equal: operator.le,
+    ops.greater: operator.gt,
+    ops.greater_equal: operator.ge,
 }
 
 
 def _implementation(node: Node) -> Callable[..., Any]:
     # Narrower integers are left to the ufuncs, which wrap round without a warning.
     if all(not a.shape and a.dtype in (np.float64, np.float32, np.int64) for a in node.inputs):
-        return _OPERATORS.get(node.op, node.primitive.impl)
+        return _OPERATORS.get(node.primitive, node.primitive.impl)
     return node.primitive.impl
 
 
@@ -39,11 +41,11 @@ def _makes_new_memory(node: Node) -> bool:
     return (
         isinstance(node.primitive.impl, np.ufunc)
         or node.primitive.family in ("update", "reduction")
-        or node.op in ("gather", "contract", "copy", "cast", "where")
+        or node.primitive in (ops.gather, ops.contract, ops.copy, ops.cast, ops.where)
     )
 
 
-def _memory(program: Program) -> dict[Atom, set[Atom]]:
+def _memory_roots(program: Program) -> dict[Atom, set[Atom]]:
     """For each variable, the atoms whose memory it may lie in."""
     roots: dict[Atom, set[Atom]] = {var: {var} for var in program.inputs}
     for node in program.nodes:
@@ -62,7 +64,7 @@ def _in_place(program: Program, owned: Sequence[Var]) -> set[Node]:
     updates = _updates(program)
     if not updates:
         return set()
-    roots = _memory(program)
+    roots = _memory_roots(program)
     last_seen: dict[Atom, Node | None] = {}
     for node in program.nodes:
         last_seen.update((root, node) for atom in node.inputs for root in roots.get(atom, ()))
@@ -78,18 +80,23 @@ def _in_place(program: Program, owned: Sequence[Var]) -> set[Node]:
 
 
 @per_program
-def stepper(program: Program, owned: tuple[Var, ...] = ()) -> Step:
+def python_function(program: Program, owned: tuple[Var, ...] = ()) -> ArrayFunction:
     """`program` as a function of arrays. It may overwrite the `owned` inputs."""
     names: dict[Atom, str] = {}
     scope: dict[str, Any] = {}
 
-    def hold(value: Any) -> str:
+    def global_name(value: object) -> str:
         scope[name := f"k{len(scope)}"] = value
         return name
 
     def listed(atoms: Sequence[Atom]) -> str:
         return "".join(
-            (hold(a.value) if isinstance(a, Const) else names.setdefault(a, f"v{len(names)}")) + ","
+            (
+                global_name(a.value)
+                if isinstance(a, Const)
+                else names.setdefault(a, f"v{len(names)}")
+            )
+            + ","
             for a in atoms
         )
 
@@ -97,15 +104,16 @@ def stepper(program: Program, owned: tuple[Var, ...] = ()) -> Step:
     lines = [f"def step({listed(program.inputs)}):"]
     for node, dying in zip(program.nodes, program.last_uses, strict=True):
         params = {**node.params, "donate": True} if node in in_place else node.params
-        keywords = "".join(f"{name}={hold(value)}," for name, value in params.items())
+        keywords = "".join(f"{name}={global_name(value)}," for name, value in params.items())
         results = listed(node.outputs)
         target = f"[{results}]" if node.primitive.multiple else results[:-1]
-        lines.append(f" {target} = {hold(_implementation(node))}({listed(node.inputs)}{keywords})")
+        function = global_name(_implementation(node))
+        lines.append(f" {target} = {function}({listed(node.inputs)}{keywords})")
         if large := [var for var in dying if var.type.nbytes >= _FREED_BYTES]:
             lines.append(f" del {listed(large)}")
     lines.append(f" return [{listed(program.outputs)}]")
     exec(compile("\n".join(lines), "<fxforms program>", "exec"), scope)
-    step: Step = scope.pop("step")
+    step: ArrayFunction = scope.pop("step")
     return step
 
 
@@ -113,25 +121,27 @@ def stepper(program: Program, owned: tuple[Var, ...] = ()) -> Step:
 def _owned_carries(body: Program, num_consts: int, num_carry: int) -> Flags:
     """The carries that each step leaves in writable memory of their own."""
     fresh = {node.outputs[0] for node in _updates(body)}
-    roots = _memory(body) if fresh else {}
+    roots = _memory_roots(body) if fresh else {}
     return tuple(
         out in fresh and sum(out in roots.get(atom, ()) for atom in body.outputs) == 1
         for out in body.outputs[:num_carry]
     )
 
 
-def loop_stepper(
+def python_loop_body(
     body: Program, num_consts: int, carry: Sequence[Value]
-) -> tuple[Step, list[Value]]:
+) -> tuple[ArrayFunction, list[Value]]:
     """A loop's body, and a first carry for it, such that writing one slot costs only that slot."""
     owned = _owned_carries(body, num_consts, len(carry))
     variables = tuple(body.inputs[num_consts + i] for i, flag in enumerate(owned) if flag)
     pairs = zip(carry, owned, strict=True)
-    return stepper(body, variables), [np.array(c, order="C") if flag else c for c, flag in pairs]
+    return python_function(body, variables), [
+        np.array(c, order="C") if flag else c for c, flag in pairs
+    ]
 
 
 @per_program
-def hoisted(body: Program, num_consts: int) -> tuple[Program, Program]:
+def split_off_invariants(body: Program, num_consts: int) -> tuple[Program, Program]:
     """The program that does once what is the same in every step, and the body that remains.
 
     The first takes the loop's constants, and gives the constants of the second.
@@ -140,9 +150,8 @@ def hoisted(body: Program, num_consts: int) -> tuple[Program, Program]:
     invariant: set[Atom] = set(consts)
     once, each = [], []
     for node in body.nodes:
-        if node.has_side_effects or any(
-            isinstance(a, Var) and a not in invariant for a in node.inputs
-        ):
+        varies = any(isinstance(a, Var) and a not in invariant for a in node.inputs)
+        if varies or node.has_side_effects:
             each.append(node)
         else:
             once.append(node)

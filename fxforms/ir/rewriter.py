@@ -26,23 +26,25 @@ Replacement: TypeAlias = Atom | Sequence[Atom] | None
 _DEEPEST_NESTING = 50
 
 
-class Rule(NamedTuple):
+class RewriteRule(NamedTuple):
     targets: tuple[Primitive | Family, ...]
     apply: Callable[[Rewriter, Node], Replacement]
 
 
-def rule(*targets: Primitive | Family) -> Callable[[Callable[[Rewriter, Node], Replacement]], Rule]:
-    return functools.partial(Rule, targets)
+def rule(
+    *targets: Primitive | Family,
+) -> Callable[[Callable[[Rewriter, Node], Replacement]], RewriteRule]:
+    return functools.partial(RewriteRule, targets)
 
 
 class RuleSet:
     """A pass that tries rules in order. It also folds constants and merges repeated work."""
 
-    def __init__(self, *rules: Rule) -> None:
+    def __init__(self, *rules: RewriteRule) -> None:
         self.rules = rules
-        self._by_primitive: dict[Primitive, list[Rule]] = {}
+        self._by_primitive: dict[Primitive, list[RewriteRule]] = {}
 
-    def for_primitive(self, primitive: Primitive) -> list[Rule]:
+    def for_primitive(self, primitive: Primitive) -> list[RewriteRule]:
         if primitive not in self._by_primitive:
             keys = {primitive, primitive.family}
             self._by_primitive[primitive] = [r for r in self.rules if keys.intersection(r.targets)]

@@ -1,7 +1,7 @@
 """Walking, copying and comparing whole programs, and remembering what was made from one."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, TypeVar, cast
 
 from fxforms.ir.program import Atom, Node, Program, Var
@@ -17,15 +17,19 @@ def all_nodes(program: Program) -> Iterator[Node]:
             yield from all_nodes(held)
 
 
+def variables(program: Program) -> list[Var]:
+    """The inputs of `program`, and then the results of its nodes."""
+    return [*program.inputs, *(var for node in program.nodes for var in node.outputs)]
+
+
 def atoms_read(program: Program) -> set[Atom]:
     """The outputs of `program` and the operands of its nodes."""
     return {*program.outputs, *(atom for node in program.nodes for atom in node.inputs)}
 
 
-def renamed(program: Program) -> Program:
+def with_fresh_variables(program: Program) -> Program:
     """The same program with variables of its own."""
-    old = [*program.inputs, *(var for node in program.nodes for var in node.outputs)]
-    new: dict[Atom, Var] = {var: Var(var.type) for var in old}
+    new: dict[Atom, Var] = {var: Var(var.type) for var in variables(program)}
 
     def each(atoms: Iterable[Atom]) -> Any:
         return tuple(new.get(atom, atom) for atom in atoms)
@@ -37,11 +41,10 @@ def renamed(program: Program) -> Program:
 def same_program(first: Program, second: Program) -> bool:
     """Whether two programs are surely the same but for their variables."""
 
-    def outline(program: Program) -> list[Any]:
-        variables = [*program.inputs, *(var for node in program.nodes for var in node.outputs)]
-        numbers = {var: number for number, var in enumerate(variables)}
+    def outline(program: Program) -> list[object]:
+        numbers = {var: number for number, var in enumerate(variables(program))}
 
-        def keys(atoms: Iterable[Atom]) -> list[Any]:
+        def keys(atoms: Iterable[Atom]) -> list[object]:
             return [
                 (a.type, numbers[a] if isinstance(a, Var) else a.value.tobytes()) for a in atoms
             ]
@@ -52,17 +55,19 @@ def same_program(first: Program, second: Program) -> bool:
     return outline(first) == outline(second)
 
 
-class _Cache(dict[Any, Any]):
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Cache, ()
+class _DerivedCache(dict[Hashable, object]):
+    """Pickles as empty, since its keys are functions and its values may be native code."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _DerivedCache, ()
 
 
 def per_program(derive: Function) -> Function:
     """Cache `derive(program, *keys)` on the program, so that the result lives as long as it."""
 
     @functools.wraps(derive)
-    def cached(program: Program, *keys: Any) -> Any:
-        cache = vars(program).setdefault("_derived", _Cache())
+    def cached(program: Program, *keys: Hashable) -> object:
+        cache = vars(program).setdefault("_derived", _DerivedCache())
         if (key := (derive, *keys)) not in cache:
             cache[key] = derive(program, *keys)
         return cache[key]

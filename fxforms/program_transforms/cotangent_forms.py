@@ -7,81 +7,87 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.core.types import ArrayType, Shape, Value
+from fxforms.ir.rearrangements import padded
 from fxforms.ops.cotangents import Cotangent, Masked, dense, settled
 
 _BOOL = np.dtype(bool)
 
 
-class Form(NamedTuple):
-    """What is static about a cotangent that is not zero."""
+class CotangentForm(NamedTuple):
+    """What is static about a cotangent that is not zero: its mask's shape, and `Masked.clean`."""
 
     mask: Shape | None = None
     clean: bool = True
 
 
-Layout: TypeAlias = tuple[Form | None, ...]
-DENSE = Form()
+Forms: TypeAlias = tuple[CotangentForm | None, ...]  # `None` is the form of zero
+DENSE = CotangentForm()
 
 
-def layout_of(cotangents: Sequence[Cotangent]) -> Layout:
+def forms_of(cotangents: Sequence[Cotangent]) -> Forms:
     return tuple(
-        Form(g.mask.shape, g.clean) if isinstance(g, Masked) else None if g is None else DENSE
+        CotangentForm(g.mask.shape, g.clean)
+        if isinstance(g, Masked)
+        else None
+        if g is None
+        else DENSE
         for g in map(settled, cotangents)
     )
 
 
-def join(first: Form | None, second: Form | None) -> Form | None:
+def join_forms(first: CotangentForm | None, second: CotangentForm | None) -> CotangentForm | None:
     """A form that can hold a cotangent of either form. Zero is a mask that is all false."""
     if first == second:
         return first
-    return Form(np.broadcast_shapes(*((form and form.mask) or () for form in (first, second))))
+    return CotangentForm(
+        np.broadcast_shapes(*((form and form.mask) or () for form in (first, second)))
+    )
 
 
-def row_form(form: Form | None, ndim: int) -> Form | None:
+def row_form(form: CotangentForm | None, ndim: int) -> CotangentForm | None:
     """The form of one row of a cotangent that has `ndim` axes."""
     if form is None or form.mask is None:
         return form
-    return Form(_padded(form.mask, ndim)[1:], form.clean)
+    return CotangentForm(padded(form.mask, ndim)[1:], form.clean)
 
 
-def stacked_form(form: Form | None, length: int) -> Form | None:
+def stacked_form(form: CotangentForm | None, length: int) -> CotangentForm | None:
     """The form of `length` rows. That of a row must come from `row_form`."""
-    return form if form is None or form.mask is None else Form((length, *form.mask), form.clean)
+    return (
+        form
+        if form is None or form.mask is None
+        else CotangentForm((length, *form.mask), form.clean)
+    )
 
 
-def _padded(shape: Shape, ndim: int) -> Shape:
-    return (1,) * (ndim - len(shape)) + shape
-
-
-def flat_types(layout: Layout, types: Sequence[ArrayType]) -> list[ArrayType]:
+def flat_types(forms: Forms, types: Sequence[ArrayType]) -> list[ArrayType]:
+    """The types of the values that `pack` gives."""
     flat = []
-    for form, type in zip(layout, types, strict=True):
+    for form, type in zip(forms, types, strict=True):
         if form is not None:
             flat += [type] if form.mask is None else [ArrayType(form.mask, _BOOL), type]
     return flat
 
 
-def pack(
-    cotangents: Sequence[Cotangent], layout: Layout, types: Sequence[ArrayType]
-) -> list[Value]:
+def pack(cotangents: Sequence[Cotangent], forms: Forms, types: Sequence[ArrayType]) -> list[Value]:
     """The values that stand for `cotangents`. A mask that its form cannot hold is applied."""
     flat = []
-    for g, form, type in zip(map(settled, cotangents), layout, types, strict=True):
+    for g, form, type in zip(map(settled, cotangents), forms, types, strict=True):
         if form is None:
             continue
         if form.mask is not None:
             fits = isinstance(g, Masked) and ops.broadcasts_to(g.mask.shape, form.mask)
             mask = g.mask if fits else np.bool_(g is not None)
             flat.append(ops.broadcast_to(mask, form.mask))
-        unevaluated = isinstance(g, Masked) and not form.clean
-        flat.append(g.value if unevaluated else ops.or_zeros(dense(g), type))
+        skips_masking = isinstance(g, Masked) and not form.clean
+        flat.append(g.value if skips_masking else ops.or_zeros(dense(g), type))
     return flat
 
 
-def unpack(values: Iterator[Value], layout: Layout) -> list[Cotangent]:
+def unpack(values: Iterator[Value], forms: Forms) -> list[Cotangent]:
     """The cotangents at the front of `values`, which is advanced past them."""
 
-    def take(form: Form) -> Cotangent:
+    def take(form: CotangentForm) -> Cotangent:
         return next(values) if form.mask is None else Masked(next(values), next(values), form.clean)
 
-    return [None if form is None else take(form) for form in layout]
+    return [None if form is None else take(form) for form in forms]

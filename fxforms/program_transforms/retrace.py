@@ -12,8 +12,8 @@ from fxforms.ir.program import Const, Node, Program, Var
 from fxforms.ir.structure import per_program
 
 
-def recorded(value: Value) -> Value:
-    """`value`, such that a running trace records ops on it even if it is plain."""
+def traced_if_plain(value: Value) -> Value:
+    """`value`, such that ops on it enter the running trace even if it is a plain array."""
     return value if isinstance(value, Tracer) else as_traced(value)
 
 
@@ -26,10 +26,11 @@ def levels_of(value: Value) -> Iterator[Interpreter]:
 
 
 def replay(program: Program, args: Sequence[Value]) -> list[Value]:
-    """`evaluate`, except that a trace which sees one argument records all the nodes.
+    """`evaluate`, except that all the nodes enter a running trace if any argument belongs to it.
 
-    Those that read only constants and outer values may be large, or may raise in a branch that is
-    never taken. A trace that sees no argument is left out: it may lie above the running rule.
+    Otherwise the nodes that read only constants and outer values would run at once, though they
+    may be large, or may raise in a branch that is never taken. A trace that no argument belongs to
+    is left out: its level may lie above that of the interpreter whose rule is running.
     """
     tracing = next((i for i in reversed(live_interpreters()) if isinstance(i, Tracing)), None)
     if tracing is None or (args and not any(tracing in levels_of(arg) for arg in args)):
@@ -45,6 +46,7 @@ def replay(program: Program, args: Sequence[Value]) -> list[Value]:
 
 @per_program
 def _with_constants_as_inputs(program: Program) -> tuple[Program, list[Value]]:
+    """`program` where each node of constants reads a new input, and the values of those inputs."""
     constants: dict[Var, Value] = {}
     nodes = []
     for node in program.nodes:

@@ -24,7 +24,7 @@ from fxforms.control.scan import scan as scan_program
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import Tree
 from fxforms.core.types import Value
-from fxforms.program_transforms.retrace import recorded
+from fxforms.program_transforms.retrace import traced_if_plain
 from fxforms.tensor.convert import is_abstract, own_array, value_of
 from fxforms.tensor.handle import Kind
 from fxforms.tensor.layout import strided
@@ -79,7 +79,9 @@ def scan(
         body, closure = carry.trace_body(step, rows.types)
         operands, count = [*closure, *carry.values, *arrays], len(carry.tree.types)
         sizes = {"length": steps, "num_consts": len(closure), "num_carry": count}
-        outs = scan_program(*map(recorded, operands), body=body, **sizes, reverse=bool(reverse))
+        outs = scan_program(
+            *map(traced_if_plain, operands), body=body, **sizes, reverse=bool(reverse)
+        )
         exporter = Exporter(operands)
         return exporter.tree(carry.tree, outs[:count]), exporter.tree(found[0], outs[count:])
 

@@ -21,7 +21,7 @@ from fxforms.core.pytree import Tree
 from fxforms.core.types import Value, type_of
 from fxforms.interpreters.tracing import trace
 from fxforms.ir.passes import remove_dead_code
-from fxforms.program_transforms.retrace import recorded, replay, share_closures
+from fxforms.program_transforms.retrace import replay, share_closures, traced_if_plain
 from fxforms.tensor.convert import is_abstract, value_of
 from fxforms.tensor.handle import Kind
 from fxforms.tensor.tensor import Tensor
@@ -52,7 +52,7 @@ def while_loop(
         (test, program), closure = share_closures(tested, stepped)
         operands, test = closure + carry.values, remove_dead_code(test)
         outs = while_program(
-            *map(recorded, operands), test=test, body=program, num_consts=len(closure)
+            *map(traced_if_plain, operands), test=test, body=program, num_consts=len(closure)
         )
         return Exporter(operands).tree(carry.tree, outs)
 
@@ -90,7 +90,7 @@ def fori_loop(
         if known:
             sizes = {"length": max(int(stop) - int(start), 0), "num_carry": count}
             outs = scan_program(
-                *map(recorded, operands),
+                *map(traced_if_plain, operands),
                 body=program,
                 num_consts=len(closure),
                 **sizes,

@@ -1,0 +1,94 @@
+"""Batching a program, also where the samples disagree about whether it should run."""
+
+import functools
+from collections.abc import Sequence
+
+from fxforms import ops
+from fxforms.core.primitive import Batch, Effect
+from fxforms.core.types import ArrayType, Value
+from fxforms.interpreters.batching import run_batched
+from fxforms.ir.flags import Flags, either, fixed_point, parts
+from fxforms.ir.program import Program
+from fxforms.ir.structure import per_program
+from fxforms.ops.families import pad_sample_rank, with_batch
+from fxforms.program_transforms.retrace import program_of, replay
+
+
+def stacked(type: ArrayType, size: int) -> ArrayType:
+    return ArrayType((size, *type.shape), type.dtype)
+
+
+def with_mapped(values: Sequence[Value], mapped: Flags, wanted: Flags, size: int) -> list[Value]:
+    """`values`, where those that are `wanted` mapped but are not are repeated for each sample."""
+    triples = zip(values, mapped, wanted, strict=True)
+    return [with_batch(value, has, size) if needs else value for value, has, needs in triples]
+
+
+@per_program
+def batched(program: Program, batch: Batch, forced: Flags | None = None) -> tuple[Program, Flags]:
+    """`program` for a batch, and which outputs are mapped. The `forced` ones always are."""
+    if forced is not None:
+        natural, mapped = batched(program, batch)
+        wanted = either(mapped, forced)
+        if wanted == mapped:
+            return natural, mapped
+
+        def repeat_outputs(args: list[Value]) -> list[Value]:
+            return with_mapped(replay(natural, args), mapped, wanted, batch.size)
+
+        return program_of(repeat_outputs, natural.input_types), wanted
+    found: list[bool] = []
+
+    def run(args: list[Value]) -> list[Value]:
+        outs, found[:] = run_batched(functools.partial(replay, program), args, batch)
+        return outs
+
+    pairs = zip(program.input_types, batch.mapped, strict=True)
+    types = [stacked(type, batch.size) if is_mapped else type for type, is_mapped in pairs]
+    return program_of(run, types), tuple(found)
+
+
+def batched_body(
+    body: Program, batch: Batch, num_consts: int, num_carry: int
+) -> tuple[Program, Batch, Flags]:
+    """A loop's body for a batch, the batch that it takes, and which of its outputs are mapped.
+
+    A carry is mapped from the start if any step would make it so.
+    """
+    consts, carry, xs = parts(batch.mapped, num_consts, num_carry)
+
+    def with_carry(carry: Flags) -> Batch:
+        return batch._replace(mapped=(*consts, *carry, *xs))
+
+    settled = fixed_point(lambda carry: batched(body, with_carry(carry))[1][:num_carry], carry)
+    forced = settled + (False,) * (len(body.outputs) - num_carry)
+    program, mapped = batched(body, with_carry(settled), forced)
+    return program, with_carry(settled), mapped
+
+
+# Where the samples disagree about a branch or a loop's test, the program runs for the whole batch,
+# and only the results of the active samples, which should have run it, are kept.
+
+
+def where_active(active: Value, new: Value, old: Value) -> Value:
+    """`new` for the active samples, and `old` for the others."""
+    return ops.where(pad_sample_rank(active, new.ndim - 1), new, old)
+
+
+def fill_inactive(active: Value, values: Sequence[Value], mapped: Flags) -> list[Value]:
+    """`values`, where inactive samples repeat an active one, and so raise nothing of their own."""
+    first = ops.argmax(active)
+    return [
+        where_active(active, x, ops.gather(ops.stop_gradient(x), first)) if is_mapped else x
+        for x, is_mapped in zip(values, mapped, strict=True)
+    ]
+
+
+def must_run_by_sample(batch: Batch, *programs: Program) -> bool:
+    """Whether `fill_inactive` won't do: there is no sample to repeat, or a repeat would be seen.
+
+    Programs that draw stay batched all the same, so that they obey `vmap`'s `randomness`.
+    """
+    effects = [program.effects for program in programs]
+    seen = any(found & (Effect.PRINTS | Effect.CALLS_PYTHON) for found in effects)
+    return batch.size == 0 or (seen and not any(Effect.DRAWS in found for found in effects))

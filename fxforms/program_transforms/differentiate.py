@@ -1,0 +1,67 @@
+"""Differentiating a program in forward mode. Each value is followed by its tangent, if any."""
+
+import functools
+from collections.abc import Sequence
+
+from fxforms import ops
+from fxforms.core.types import Value
+from fxforms.interpreters.forward import push_forward
+from fxforms.ir.flags import (
+    Flags,
+    chosen,
+    deinterleave,
+    either,
+    fixed_point,
+    interleave,
+    parts,
+    present,
+    spread,
+)
+from fxforms.ir.program import Program
+from fxforms.ir.structure import per_program
+from fxforms.program_transforms.retrace import program_of, replay
+
+
+def instantiate_zeros(
+    tangents: Sequence[Value | None], values: Sequence[Value], flags: Flags
+) -> list[Value | None]:
+    """`tangents`, with actual zeros where `flags` asks for one that is missing."""
+    triples = zip(tangents, values, flags, strict=True)
+    return [ops.or_zeros(tangent, value) if flag else tangent for tangent, value, flag in triples]
+
+
+@per_program
+def with_tangents(
+    program: Program, given: Flags, forced: Flags | None = None
+) -> tuple[Program, Flags]:
+    """`program` with tangents for the `given` inputs, and which outputs have one.
+
+    The `forced` outputs always do.
+    """
+    if forced is not None:
+        natural = with_tangents(program, given)
+        if either(natural[1], forced) == natural[1]:
+            return natural
+    found: list[bool] = []
+
+    def run(args: list[Value]) -> list[Value]:
+        outs, tangents = push_forward(
+            functools.partial(replay, program), *deinterleave(args, given)
+        )
+        tangents = instantiate_zeros(tangents, outs, forced) if forced else tangents
+        found[:] = present(tangents)
+        return interleave(outs, tangents)
+
+    types = program.input_types
+    return program_of(run, interleave(types, spread(chosen(types, given), given))), tuple(found)
+
+
+def body_with_tangents(
+    body: Program, given: Flags, num_consts: int, num_carry: int
+) -> tuple[Program, Flags, Flags]:
+    """A loop's body with tangents, and which of its inputs and of its outputs have one."""
+    consts, carry, xs = parts(given, num_consts, num_carry)
+    settled = fixed_point(lambda c: with_tangents(body, (*consts, *c, *xs))[1][:num_carry], carry)
+    given, forced = (*consts, *settled, *xs), settled + (False,) * (len(body.outputs) - num_carry)
+    program, found = with_tangents(body, given, forced)
+    return program, given, found
