@@ -36,8 +36,8 @@ FAULTS = {
     ),
     "integer-maximum-starts-at-zero": Fault(
         "compiler/loops/from_reductions.py",
-        'np.iinfo(dtype).min if combiner == "maximum"',
-        '0 if combiner == "maximum"',
+        "np.iinfo(dtype).min if combiner is ops.maximum",
+        "0 if combiner is ops.maximum",
     ),
     "last-chunk-loses-an-odd-element": Fault(
         "compiler/loops/chunks.py",

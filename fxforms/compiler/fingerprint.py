@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 
 from fxforms.compiler.withholding import WithheldProgram
+from fxforms.core.primitive import Effect, Primitive
 from fxforms.ir.program import Atom, Const, Program
 
 _PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes, slice, range)
-# Parameters that are Python objects, but that the generated code doesn't depend on: they are only
-# for transforms, or are called when the code runs.
-_HANDED_THROUGH = {
-    ("call", "compiler"),
-    ("custom_rule", "rule"),
-    ("opaque", "function"),
-    ("debug_print", "function"),
-}
+_RUNS_PYTHON = Effect.CALLS_PYTHON | Effect.PRINTS
+
+
+def _code_ignores(primitive: Primitive, parameter: str) -> bool:
+    """Whether this is a Python object that only transforms use, or that the code calls back."""
+    if parameter == "function":
+        return bool(primitive.effects & _RUNS_PYTHON)
+    return primitive.family == "call" and parameter in ("compiler", "rule")
 
 
 class UnrecognisableError(Exception):
@@ -80,7 +81,7 @@ class Fingerprint:
         for i, node in enumerate(program.nodes):
             params = [
                 f"{key}=@{self._position(value)}"
-                if (node.op, key) in _HANDED_THROUGH and value is not None
+                if value is not None and _code_ignores(node.primitive, key)
                 else f"{key}={self._of_parameter(value)}"
                 for key, value in node.params.items()
             ]

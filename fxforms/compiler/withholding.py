@@ -19,9 +19,9 @@ from fxforms.ir.rewriter import repeats_one_number
 _LARGEST_PLAIN = 10
 _LARGEST_STORED_DIVISOR = 1024
 _SHORTEST_RANGE = 4  # any two indices are evenly spaced, and three may be so by chance
-_FIRST_INDEX_OPERAND = {"gather": 1, "scatter": 2, "unit_rows": 0}
+_FIRST_INDEX_OPERAND = {ops.gather: 1, ops.scatter: 2, ops.unit_rows: 0}
 # On integers, these are several times as quick if the code holds their second operand.
-_DIVISIONS_AND_POWERS = ("floor_divide", "remainder", "fmod", "power")
+_DIVISIONS_AND_POWERS = (ops.floor_divide, ops.remainder, ops.fmod, ops.power)
 
 
 def _is_plain(number: Value) -> bool:
@@ -97,9 +97,13 @@ class WithheldProgram:
     def _stays(self, node: Node, position: int, constant: Const) -> bool:
         """Whether the code for this operand of `node` would be much slower without its value."""
         if constant.shape:
-            first = _FIRST_INDEX_OPERAND.get(node.op)
+            first = _FIRST_INDEX_OPERAND.get(node.primitive)
             return first is not None and position >= first and _is_range(constant.value)
-        if position == 1 and node.op in _DIVISIONS_AND_POWERS and constant.dtype.kind in "iu":
+        if (
+            position == 1
+            and node.primitive in _DIVISIONS_AND_POWERS
+            and constant.dtype.kind in "iu"
+        ):
             is_small = abs(int(constant.value)) <= _LARGEST_STORED_DIVISOR
             self.is_storable &= is_small or _is_plain(constant.value)
             return True

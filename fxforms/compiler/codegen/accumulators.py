@@ -2,9 +2,12 @@
 
 import numpy as np
 
+from fxforms import ops
 from fxforms.compiler.llvm import scalar_ops, vectors
 from fxforms.compiler.llvm.builder import Function, Reg, split_type
+from fxforms.compiler.llvm.maths.lanes import constant
 from fxforms.compiler.loops.from_reductions import identity
+from fxforms.core.primitive import Primitive
 from fxforms.core.types import DType
 
 # The most terms that one lane adds plainly. NumPy's pairwise sum is about as accurate.
@@ -17,9 +20,9 @@ class Accumulator:
 
     most_in_subtotal = 0
 
-    def __init__(self, f: Function, combiner: str, dtype: DType, lanes: int) -> None:
+    def __init__(self, f: Function, combiner: Primitive, dtype: DType, lanes: int) -> None:
         self.f, self.combiner, self.dtype, self.lanes = f, combiner, dtype, lanes
-        self.neutral = scalar_ops.constant(identity(combiner, dtype), dtype, lanes)
+        self.neutral = constant(identity(combiner, dtype), dtype, lanes)
 
     def gains_from_subtotals(self, terms: int) -> bool:
         """Whether so many terms are better combined plainly first."""
@@ -78,9 +81,11 @@ class _Compensated(Accumulator):
         return super().finish([f.binary("fadd", total, errors)], across_lanes)
 
 
-def accumulator(f: Function, combiner: str, dtype: DType, lanes: int, terms: int) -> Accumulator:
+def accumulator(
+    f: Function, combiner: Primitive, dtype: DType, lanes: int, terms: int
+) -> Accumulator:
     """For a reduction in which each lane meets this many terms."""
-    if combiner != "add" or terms <= _PLAIN_TERMS.get(dtype, terms):
+    if combiner is not ops.add or terms <= _PLAIN_TERMS.get(dtype, terms):
         return Accumulator(f, combiner, dtype, lanes)
     kind = _Widened if dtype == np.float32 else _Compensated
     return kind(f, combiner, np.dtype(np.float64), lanes)

@@ -4,14 +4,20 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from fxforms import ops
 from fxforms.compiler.codegen import loaded_numbers, row_shuffles
 from fxforms.compiler.codegen.accumulators import Accumulator, accumulator
 from fxforms.compiler.llvm import scalar_ops, vectors
 from fxforms.compiler.llvm.builder import Function, Reg, i64
+from fxforms.compiler.llvm.maths.lanes import constant
 from fxforms.compiler.loops import costs
 from fxforms.compiler.loops.from_reductions import identity
 from fxforms.compiler.loops.ir import (
-    STREAMED,
+    ACCUMULATE,
+    CONSTANT,
+    INDEX,
+    LOAD,
+    STORE,
     BufferKind,
     Element,
     FlatBuffer,
@@ -22,6 +28,7 @@ from fxforms.compiler.loops.ir import (
     updates,
 )
 from fxforms.core.buffers import ALIGNMENT
+from fxforms.core.primitive import Primitive
 
 _STACK_BYTES = 8 * 1024  # for locals. The caller's whole stack may be as small as 128 KiB.
 _PEELED_BODY = 12  # a cost up to which a second copy of a reduction's body beats masking it
@@ -73,13 +80,13 @@ def emit_kernel(
 ) -> None:
     """Run all of `kernel`, or the part of it that is one task. `scratch` has its `worker_bytes`."""
     _Emitter(f, kernel, pointers, task, scratch).shared_loops(0)
-    if any(op.name == "store" and op.detail for nest in kernel.nests for op in nest.ops):
+    if any(op.streamed for nest in kernel.nests for op in nest.ops):
         vectors.end_streaming(f)
 
 
 def _counts(nests: Sequence[Nest], axis: int) -> bool:
     """Whether a reduction would count twice a point that is repeated along this axis."""
-    accumulates = any(op.name == "accumulate" for nest in nests for op in nest.ops)
+    accumulates = any(op.opcode is ACCUMULATE for nest in nests for op in nest.ops)
     return accumulates or axis in nests[0].serial
 
 
@@ -126,7 +133,7 @@ class _Emitter:
         rank, accesses = self.kernel.rank, nest.accesses()
         if self.local_lanes == 1 or len(nest.shape) != rank + 1 or nest.vector_axis != rank - 1:
             return False
-        if [op.name for op in nest.ops] != ["load", "store"]:
+        if [op.opcode for op in nest.ops] != [LOAD, STORE]:
             return False
         inwards = accesses[1][1].buffer.kind == "local"
         (outer, outside), (inner, inside) = accesses if inwards else accesses[::-1]
@@ -154,7 +161,7 @@ class _Emitter:
         }
         reductions = [op for op in nest.ops if op.reduces] if starts else list(nested)
         for op in reductions:
-            self.accumulators[op] = accumulator(self.f, op.detail, op.dtype, nest.lanes, terms)
+            self.accumulators[op] = accumulator(self.f, op.combiner, op.dtype, nest.lanes, terms)
             self.states[op] = self.accumulators[op].start()
         self._loop([nest], depth, lambda: self._own_loops(nest, depth + 1))
         across_lanes = starts and nest.vector_axis is not None and nest.vector_axis >= depth
@@ -255,11 +262,11 @@ class _Emitter:
             if along is not None and not bits >> along & 1:
                 along = None
             lanes = 1 if along is None else nest.lanes
-            if op.name == "constant":
+            if op.opcode is CONSTANT:
                 self.values[op] = self._operand(op, 1)
-            elif op.name == "index":
+            elif op.opcode is INDEX:
                 self.values[op] = self._index(op, along)
-            elif op.name == "load":
+            elif op.opcode is LOAD:
                 self.values[op] = self._load(op, along)
             elif op in self.states:
                 term = self._operand(op.args[0], lanes)
@@ -272,26 +279,27 @@ class _Emitter:
                 self.values[op] = self._compute(op, [self._operand(arg, lanes) for arg in op.args])
 
     def _compute(self, op: Op, operands: list[Reg]) -> Reg:
+        assert isinstance(op.opcode, Primitive)
         dtypes = [arg.dtype for arg in op.args]
-        if op.name == "make_complex":
+        if op.opcode is ops.make_complex:
             return vectors.make_complex(self.f, operands[0], operands[1], op.dtype)
         if dtypes[0].kind == "c":
-            return vectors.complex_part(self.f, operands[0], op.dtype, op.name == "imag")
-        return scalar_ops.emit(self.f, op.name, operands, dtypes, op.dtype)
+            return vectors.complex_part(self.f, operands[0], op.dtype, op.opcode is ops.imag)
+        return scalar_ops.emit(self.f, op.opcode, operands, dtypes, op.dtype)
 
     def _operand(self, op: Op, lanes: int) -> Reg:
-        if isinstance(op.detail, Element):
-            return loaded_numbers.load(self.f, op.detail, op.dtype, lanes)
-        if op.name == "constant":
-            return scalar_ops.constant(op.detail, op.dtype, lanes)
+        if isinstance(op.value, Element):
+            return loaded_numbers.load(self.f, op.value, op.dtype, lanes)
+        if op.value is not None:
+            return constant(op.value, op.dtype, lanes)
         return vectors.splat(self.f, self.values[op], lanes)
 
     def _only_new(self, reduction: Op, term: Reg) -> Reg:
         lanes, _, new = self.vector
         if new is None:
             return term
-        neutral = identity(reduction.detail, reduction.dtype)
-        return self.f.select(new, term, scalar_ops.constant(neutral, reduction.dtype, lanes))
+        neutral = identity(reduction.combiner, reduction.dtype)
+        return self.f.select(new, term, constant(neutral, reduction.dtype, lanes))
 
     def _position(self, view: View, offset: int = 0, scale: int = 1) -> Reg | int:
         total: Reg | None = None
@@ -326,7 +334,7 @@ class _Emitter:
         if along is None:
             return address, 0, 1
         lanes, stride = self.vector.lanes, view.strides[along]
-        if scale > 1 or (op.name == "accumulate" and not stride):
+        if scale > 1 or (op.opcode is ACCUMULATE and not stride):
             return address, 1, lanes
         if address.type != "ptr" and stride:
             steps = vectors.constants("i64", range(0, lanes * stride, stride))
@@ -343,12 +351,12 @@ class _Emitter:
         return scalar_ops.from_memory(self.f, loaded, op.dtype)
 
     def _store(self, op: Op, value: Reg, along: int | None) -> None:
-        if op.name == "accumulate":
+        if op.opcode is ACCUMULATE:
             terms = [self._load(op, along), value if along is None else self._only_new(op, value)]
-            value = scalar_ops.emit(self.f, op.detail, terms, [op.dtype] * 2, op.dtype)
+            value = scalar_ops.emit(self.f, op.combiner, terms, [op.dtype] * 2, op.dtype)
         address, stride, count = self._address(op, along)
         value = scalar_ops.to_memory(self.f, value, op.dtype)
-        if op.detail == STREAMED:
+        if op.streamed:
             vectors.stream(self.f, value, address, op.dtype)
         elif address.type == "ptr":
             vectors.store(self.f, value, address, op.dtype, stride, count)

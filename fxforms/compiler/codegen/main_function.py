@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from fxforms.compiler.llvm.builder import Function, LlvmModule, Reg, i64
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.llvm.vectors import advance, element_type
 from fxforms.compiler.loops.ir import (
+    INDEX,
     Block,
     Control,
     FlatBuffer,
@@ -22,6 +22,7 @@ from fxforms.compiler.loops.ir import (
     LibraryCall,
     LoopProgram,
     NumpyCall,
+    Op,
     View,
 )
 from fxforms.compiler.loops.memory import plan_memory
@@ -29,7 +30,7 @@ from fxforms.compiler.runtime import services
 from fxforms.compiler.runtime.native import Callback, Lowered
 from fxforms.core.buffers import ALIGNMENT
 from fxforms.core.primitive import Primitive
-from fxforms.core.types import Array, ArrayType
+from fxforms.core.types import Array, ArrayType, Value
 
 _INLINED_WORK = 200  # inside a loop, a call would cost much of what a smaller step does
 _FEW_STEPS = 8
@@ -70,7 +71,7 @@ def _work(block: Block) -> int:
     return min(total, _UNBOUNDED_WORK)
 
 
-def _run_numpy(primitive: Primitive, params: dict[str, Any], *arrays: Array) -> Sequence[Any]:
+def _run_numpy(primitive: Primitive, params: dict[str, object], *arrays: Array) -> Sequence[Value]:
     # What has effects runs the user's code, whose warnings are the user's to handle.
     with np.errstate(all=None if primitive.has_side_effects(params) else "ignore"):
         result = primitive.impl(*arrays, **params)
@@ -222,7 +223,7 @@ class _Main:
 def _signature(kernel: Kernel) -> tuple[dict[FlatBuffer, int], Hashable]:
     """The element of each buffer that the kernel is handed, and all else that its code says."""
     bases: dict[FlatBuffer, int] = {}
-    numbers: dict[Any, int] = {}
+    numbers: dict[FlatBuffer | Op, int] = {}
     parts: list[Hashable] = [kernel.rank, kernel.pieces, kernel.ragged_axis, kernel.surplus]
     for nest in kernel.nests:
         parts.append((nest.shape, nest.vector_axis, nest.lanes))
@@ -230,11 +231,13 @@ def _signature(kernel: Kernel) -> tuple[dict[FlatBuffer, int], Hashable]:
             place = None
             if op.view:
                 buffer, offset, strides = op.view
-                if buffer.kind != "local" and op.name != "index":
+                if buffer.kind != "local" and op.opcode is not INDEX:
                     offset -= bases.setdefault(buffer, offset)
                 place = numbers.setdefault(buffer, len(numbers)), buffer in bases, offset, strides
             args = (numbers[arg] for arg in op.args)
-            parts.append((op.name, op.dtype, op.detail_key, place, *args))
+            parts.append(
+                (op.opcode, op.dtype, op.combiner, op.value_key, op.streamed, place, *args)
+            )
             numbers[op] = len(numbers)
     return bases, tuple(parts)
 

@@ -9,9 +9,10 @@ from fxforms.compiler.kernels.library import CallSite, LibraryKernel, StridedArr
 from fxforms.compiler.llvm import scalar_ops, vectors
 from fxforms.compiler.llvm.builder import Function, Reg
 from fxforms.compiler.llvm.target import Target
+from fxforms.core.primitive import Primitive
 from fxforms.core.types import ArrayType
 
-# `step(apply, previous, *elements)`, where `apply(name, x, y)` emits an elementwise primitive.
+# `step(apply, previous, *elements)`, where `apply(primitive, x, y)` emits an elementwise primitive.
 _Recurrence = Callable[..., Reg]
 
 
@@ -36,12 +37,12 @@ def _lower(
             vectors.store(f, scalar_ops.to_memory(f, value, dtype), address, dtype, 0, 1)
             return value
 
-        def apply(name: str, x: Reg, y: Reg) -> Reg:
-            return scalar_ops.emit(f, name, [x, y], [dtype, dtype], dtype)
+        def apply(primitive: Primitive, x: Reg, y: Reg) -> Reg:
+            return scalar_ops.emit(f, primitive, [x, y], [dtype, dtype], dtype)
 
         with f.loop(0, size, shape[-1]) as (row, _):
             first = write(read(site.operands[-1], row), row)
-            start, stop = f.binary("add", row, 1), f.binary("add", row, shape[-1])
+            start, stop = f.binary(ops.add, row, 1), f.binary(ops.add, row, shape[-1])
             with f.loop(start, stop, carried=[first]) as (index, state):
                 elements = [read(pointer, index) for pointer in site.operands]
                 state[0] = write(step(apply, state[0], *elements), index)
@@ -49,10 +50,10 @@ def _lower(
     return LibraryKernel(emit, work=4 * size)
 
 
-_RECURRENCES: dict[str, _Recurrence] = {
-    ops.cumsum.name: lambda apply, total, x: apply("add", total, x),
-    ops.cumprod.name: lambda apply, total, x: apply("multiply", total, x),
-    ops.recurrence.name: lambda apply, last, a, b: apply("add", b, apply("multiply", a, last)),
+_RECURRENCES: dict[Primitive, _Recurrence] = {
+    ops.cumsum: lambda apply, total, x: apply(ops.add, total, x),
+    ops.cumprod: lambda apply, total, x: apply(ops.multiply, total, x),
+    ops.recurrence: lambda apply, last, a, b: apply(ops.add, b, apply(ops.multiply, a, last)),
 }
-for _name, _step in _RECURRENCES.items():
-    library_kernel(_name, contiguous=True)(functools.partial(_lower, _step))
+for _primitive, _step in _RECURRENCES.items():
+    library_kernel(_primitive, contiguous=True)(functools.partial(_lower, _step))

@@ -22,7 +22,7 @@ def _lower(
         key, first = f.op("i64", f"load i64, {state}"), random_stream.advance(f, state, i64(count))
         with f.loop(0, count) as (i, _):
             pair = [key, f.binary("add", first, i)]
-            fresh = scalar_ops.emit(f, random_bits.name, pair, [KEY_DTYPE] * 2, KEY_DTYPE)
+            fresh = scalar_ops.emit(f, random_bits, pair, [KEY_DTYPE] * 2, KEY_DTYPE)
             f.do(f"store {fresh}, {vectors.advance(f, site.results[0], i, 'i64')}")
 
     return LibraryKernel(emit, work=100 * count)

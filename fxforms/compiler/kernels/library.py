@@ -53,10 +53,10 @@ class Registration(NamedTuple):
     contiguous: bool
 
 
-_REGISTRY: dict[str, Registration] = {}
+_REGISTRY: dict[Primitive, Registration] = {}
 
 
-def library_kernel(*primitives: Primitive | str, contiguous: bool = False) -> Callable[[_L], _L]:
+def library_kernel(*primitives: Primitive, contiguous: bool = False) -> Callable[[_L], _L]:
     """Register a lowering. With `contiguous`, its operands are first copied to C order if need be.
 
     It is asked only about ops whose results hold at least one element. If it declines strided
@@ -64,9 +64,7 @@ def library_kernel(*primitives: Primitive | str, contiguous: bool = False) -> Ca
     """
 
     def register(lowering: _L) -> _L:
-        _REGISTRY.update(
-            {str(primitive): Registration(lowering, contiguous) for primitive in primitives}
-        )
+        _REGISTRY.update(dict.fromkeys(primitives, Registration(lowering, contiguous)))
         return lowering
 
     return register
@@ -80,4 +78,4 @@ def _import_kernels() -> None:
 
 def find(primitive: Primitive) -> Registration | None:
     _import_kernels()
-    return _REGISTRY.get(primitive.name)
+    return _REGISTRY.get(primitive)

@@ -11,6 +11,7 @@ from fxforms.compiler.llvm.builder import Function, Reg, i64
 from fxforms.compiler.llvm.maths.lanes import Lanes, where
 from fxforms.compiler.llvm.target import Target
 from fxforms.core.types import ArrayType, DType
+from fxforms.ops.sorting import argsort
 
 _POSITION: DType = np.dtype(np.int64)
 
@@ -45,7 +46,7 @@ def _merge_runs(
             heads[:] = (left + 1 - step).reg, (right + step).reg
 
 
-@library_kernel("argsort", contiguous=True)
+@library_kernel(argsort, contiguous=True)
 def _lower(
     operands: Sequence[StridedArray],
     results: Sequence[ArrayType],

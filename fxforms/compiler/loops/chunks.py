@@ -9,7 +9,16 @@ from collections.abc import Sequence
 
 from fxforms.compiler.loops import costs, strides
 from fxforms.compiler.loops.from_reductions import identity
-from fxforms.compiler.loops.ir import FlatBuffer, Kernel, Nest, Op, View
+from fxforms.compiler.loops.ir import (
+    ACCUMULATE,
+    CONSTANT,
+    REDUCE,
+    FlatBuffer,
+    Kernel,
+    Nest,
+    Op,
+    View,
+)
 from fxforms.compiler.loops.scope import load, store
 
 PARTIAL_BYTES = 32 * 1024  # of running results, so that they stay in the nearest cache
@@ -44,12 +53,12 @@ def chunk(kernel: Kernel) -> list[Kernel]:
     if size < 2 or n // size < 2:
         return [kernel]
     _split_off_chunks(kernel, rank, size)
-    return [kernel, *(_to_partials(nest, op, 1) for op in nest.ops if op.name == "reduce")]
+    return [kernel, *(_to_partials(nest, op, 1) for op in nest.ops if op.opcode is REDUCE)]
 
 
 def _chunk_rows(kernel: Kernel) -> list[Kernel]:
     first, (rows,) = kernel.nests[0], kernel.shape
-    spanning = [(nest, op) for nest in kernel.nests for op in nest.ops if op.name == "accumulate"]
+    spanning = [(nest, op) for nest in kernel.nests for op in nest.ops if op.opcode is ACCUMULATE]
     lanes = first.lanes if first.vector_axis == 0 else 1
     terms = rows // lanes // costs.task_count(kernel.work)
     terms = min(max(terms, _FEWEST_TERMS), _MOST_TERMS)
@@ -82,7 +91,7 @@ def _to_partials(nest: Nest, op: Op, lanes: int) -> Kernel:
     parts = strides.whole(FlatBuffer(op.dtype, math.prod(shape)), shape)
     term = load(parts)
     into = op.view._replace(strides=(0, *(op.view.strides[axis] for axis in kept), 0))
-    total = Nest(shape, [term, Op("reduce", op.dtype, (term,), into, op.detail)])
+    total = Nest(shape, [term, Op(REDUCE, op.dtype, (term,), into, op.combiner)])
     steps = dict(zip((0, *kept), parts.strides, strict=False))
     op.view = View(parts.buffer, 0, tuple(steps.get(axis, 0) for axis in range(len(nest.shape))))
     return Kernel([strides.collapse(total)], 0)
@@ -91,5 +100,5 @@ def _to_partials(nest: Nest, op: Op, lanes: int) -> Kernel:
 def _starter(op: Op) -> Kernel:
     assert op.view
     shape = (op.view.buffer.size,)
-    neutral = Op("constant", op.dtype, detail=identity(op.detail, op.dtype))
+    neutral = Op(CONSTANT, op.dtype, value=identity(op.combiner, op.dtype))
     return Kernel([Nest(shape, [neutral, store(neutral, strides.whole(op.view.buffer, shape))])], 1)

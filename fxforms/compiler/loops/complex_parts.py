@@ -5,15 +5,16 @@ Kernels can only take a complex number apart and put one together. Ops with bran
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fxforms import ops
+from fxforms.core.primitive import Primitive
 from fxforms.core.types import DType, Value, is_complex
 from fxforms.ir.program import Node
 
-PART_OPS = ("real", "imag", "make_complex")
+PART_OPS = (ops.real, ops.imag, ops.make_complex)
 _DTYPES = np.dtype(np.complex64), np.dtype(np.complex128)
 _NEAR_OVERFLOW = 80  # beyond this, exp(x) may overflow where exp(x) * cos(y) does not
 
@@ -54,10 +55,10 @@ def _where(condition: Value, x: _Parts, y: _Parts) -> _Parts:
     return _Parts(ops.where(condition, x.re, y.re), ops.where(condition, x.im, y.im))
 
 
-def _cast(x: Any, *, dtype: DType) -> Any:
-    if dtype.kind == "b":
+def _cast(x: Value | _Parts, *, dtype: DType) -> Value | _Parts:
+    if isinstance(x, _Parts) and dtype.kind == "b":
         return ops.not_equal(x.re, 0) | ops.not_equal(x.im, 0)
-    if dtype.kind != "c":
+    if isinstance(x, _Parts) and dtype.kind != "c":
         return ops.astype(x.re, dtype)
     part = np.finfo(dtype).dtype
     parts = x if isinstance(x, _Parts) else (x, part.type(0))
@@ -68,21 +69,21 @@ def _each_part(op: Callable[..., Value]) -> Callable[..., _Parts]:
     return lambda *xs, **params: _Parts(*(op(*parts, **params) for parts in zip(*xs, strict=True)))
 
 
-_RULES: dict[str, Callable[..., Any]] = {
-    **{op.name: _each_part(op) for op in (ops.add, ops.subtract, ops.negative, ops.reduce_sum)},
-    "multiply": _multiply,
-    "square": lambda x: _multiply(x, x),
-    "divide": _divide,
-    "exp": _exp,
-    "conjugate": lambda x: _Parts(x.re, -x.im),
-    "absolute": lambda x: ops.hypot(*x),
-    "where": _where,
-    "cast": _cast,
-    "equal": lambda x, y: ops.equal(x.re, y.re) & ops.equal(x.im, y.im),
-    "not_equal": lambda x, y: ops.not_equal(x.re, y.re) | ops.not_equal(x.im, y.im),
-    "isnan": lambda x: ops.isnan(x.re) | ops.isnan(x.im),
-    "isinf": lambda x: ops.isinf(x.re) | ops.isinf(x.im),
-    "isfinite": lambda x: ops.isfinite(x.re) & ops.isfinite(x.im),
+_RULES: dict[Primitive, Callable[..., Value | _Parts]] = {
+    **{op: _each_part(op) for op in (ops.add, ops.subtract, ops.negative, ops.reduce_sum)},
+    ops.multiply: _multiply,
+    ops.square: lambda x: _multiply(x, x),
+    ops.divide: _divide,
+    ops.exp: _exp,
+    ops.conjugate: lambda x: _Parts(x.re, -x.im),
+    ops.absolute: lambda x: ops.hypot(*x),
+    ops.where: _where,
+    ops.cast: _cast,
+    ops.equal: lambda x, y: ops.equal(x.re, y.re) & ops.equal(x.im, y.im),
+    ops.not_equal: lambda x, y: ops.not_equal(x.re, y.re) | ops.not_equal(x.im, y.im),
+    ops.isnan: lambda x: ops.isnan(x.re) | ops.isnan(x.im),
+    ops.isinf: lambda x: ops.isinf(x.re) | ops.isinf(x.im),
+    ops.isfinite: lambda x: ops.isfinite(x.re) & ops.isfinite(x.im),
 }
 
 
@@ -92,11 +93,11 @@ def has_complex(node: Node) -> bool:
 
 def by_parts(node: Node) -> Callable[..., Value] | None:
     """A decomposition of `node`, if it has complex operands or a complex result, and a rule."""
-    rule = _RULES.get(node.op)
+    rule = _RULES.get(node.primitive)
     if rule is None or not has_complex(node):
         return None
 
-    def decompose(*args: Value, **params: Any) -> Value:
+    def decompose(*args: Value, **params: object) -> Value:
         operands = [_Parts(ops.real(x), ops.imag(x)) if is_complex(x) else x for x in args]
         result = rule(*operands, **params)
         return ops.make_complex(*result) if isinstance(result, _Parts) else result

@@ -2,9 +2,17 @@
 
 import math
 
+from fxforms import ops
 from fxforms.compiler.llvm import scalar_ops
 from fxforms.compiler.llvm.vectors import SHUFFLED_STRIDE
-from fxforms.compiler.loops.ir import FlatBuffer, Nest, Op
+from fxforms.compiler.loops.ir import (
+    ACCUMULATE,
+    INDEX,
+    FlatBuffer,
+    Nest,
+    Op,
+    Opcode,
+)
 
 _ACROSS_LANES = 10  # combining the lanes of a vector
 _LOOP_ENTRY = 2
@@ -17,9 +25,9 @@ def task_count(work: int) -> int:
 
 
 def arithmetic_cost(op: Op) -> int:
-    if op.view or op.name in ("constant", "copy", "make_complex"):
+    if isinstance(op.opcode, Opcode) or op.opcode is ops.make_complex:
         return 0
-    return scalar_ops.cost(op.name, op.dtype)
+    return scalar_ops.cost(op.opcode, op.dtype)
 
 
 def body_cost(nest: Nest) -> int:
@@ -72,12 +80,12 @@ def nest_cost(
 
 def _access_cost(op: Op, axes: dict[Op, int], along: int, rank: int, lanes: int) -> int:
     assert op.view
-    if op.name == "accumulate":
+    if op.opcode is ACCUMULATE:
         return 3  # its buffer is yet to be laid out
     stride = abs(op.view.strides[along])
     if op.shift and axes[op.shift] >> along & 1:
         stride = SHUFFLED_STRIDE + 1
-    if stride == 1 or op.name == "index" or (op.view.buffer.kind == "local" and along < rank):
+    if stride == 1 or op.opcode is INDEX or (op.view.buffer.kind == "local" and along < rank):
         return 1
     if op.writes:
         return 2 * lanes

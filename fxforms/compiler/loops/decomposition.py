@@ -18,11 +18,11 @@ from fxforms.ir.simplify import simplify
 def is_native_elementwise(node: Node) -> bool:
     if node.primitive.family != "elementwise":
         return False
-    if node.op in complex_parts.PART_OPS and complex_parts.has_complex(node):
+    if node.primitive in complex_parts.PART_OPS and complex_parts.has_complex(node):
         return True
     known = [x.value if type(x) is Const and not x.shape else None for x in node.inputs]
     dtypes = [x.dtype for x in node.inputs]
-    return scalar_ops.can_lower(node.op, dtypes, node.outputs[0].dtype, known)
+    return scalar_ops.can_lower(node.primitive, dtypes, node.outputs[0].dtype, known)
 
 
 def library_kernel_for(
@@ -38,7 +38,7 @@ def library_kernel_for(
     pairs = zip(node.inputs, strides or in_order, strict=True)
     operands = tuple(library.StridedArray(x.shape, x.dtype, steps) for x, steps in pairs)
     kernel = entry.lowering(operands, [var.type for var in node.outputs], target, **node.params)
-    return kernel and (kernel, (node.op, operands, frozenset(node.params.items())))
+    return kernel and (kernel, (node.primitive, operands, frozenset(node.params.items())))
 
 
 def decompose_unlowered(program: Program, target: Target) -> Program:
@@ -71,7 +71,7 @@ def decompose_unlowered(program: Program, target: Target) -> Program:
 
 
 def _replacement(node: Node, target: Target) -> Program | None:
-    if node.op in ("call", "checkpoint", "differentiable", "custom_rule"):
+    if node.primitive.family == "call":
         called: Program = node.params["program"]
         return called
     decompose = complex_parts.by_parts(node) or node.primitive.decompose

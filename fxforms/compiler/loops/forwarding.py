@@ -3,7 +3,19 @@
 from collections import defaultdict
 from collections.abc import Hashable
 
-from fxforms.compiler.loops.ir import Block, FlatBuffer, LoopProgram, Nest, Op, View, walk
+from fxforms import ops
+from fxforms.compiler.loops.ir import (
+    INDEX,
+    LOAD,
+    STORE,
+    Block,
+    FlatBuffer,
+    LoopProgram,
+    Nest,
+    Op,
+    View,
+    walk,
+)
 
 
 def forward_stores(program: LoopProgram) -> None:
@@ -28,18 +40,18 @@ def _reuse_values(nest: Nest) -> None:
     for op in nest.ops:
         op.args = tuple([same.get(arg, arg) for arg in op.args])
         view, first = op.view, op
-        if op.name == "copy":
+        if op.opcode is ops.copy:
             first = op.args[0]
-        elif op.name in ("real", "imag") and op.args[0].name == "make_complex":
-            first = op.args[0].args[op.name == "imag"]
-        elif view is None or op.name == "index":
-            first = computed.setdefault((op.name, op.dtype, op.args, view, op.detail_key), op)
+        elif op.opcode in (ops.real, ops.imag) and op.args[0].opcode is ops.make_complex:
+            first = op.args[0].args[op.opcode is ops.imag]
+        elif view is None or op.opcode is INDEX:
+            first = computed.setdefault((op.opcode, op.dtype, op.args, view, op.value_key), op)
         elif op.writes:
             known = in_memory[view.buffer]
             # At any one point, views that differ only in offset are different elements.
             if op.shift or any(other.strides != view.strides for other in known):
                 known.clear()
-            if op.name == "store" and not op.shift:
+            if op.opcode is STORE and not op.shift:
                 known[view] = op.args[0]
         elif not op.shift:
             first = in_memory[view.buffer].setdefault(view, op)
@@ -65,6 +77,6 @@ def _drop_unused(nest: Nest, read: set[FlatBuffer]) -> None:
             used.add(op)
         if op in used:
             used.update(op.args)
-            if op.view and op.name == "load":
+            if op.view and op.opcode is LOAD:
                 overwritten[op.view.buffer].clear()
     nest.ops = [op for op in nest.ops if op in used]

@@ -62,7 +62,7 @@ def barrier(scope: Scope, node: Node) -> None:
         scope.bind(var, scope.view(x)) for x, var in zip(node.inputs, node.outputs, strict=True)
     ]
     nothing = LibraryKernel(lambda f, site: None, work=0)
-    scope.steps.append(LibraryCall(views, views, node.op, nothing, (node.op, len(views))))
+    scope.steps.append(LibraryCall(views, views, node.op, nothing, (node.primitive, len(views))))
 
 
 def cond(scope: Scope, node: Node) -> None:

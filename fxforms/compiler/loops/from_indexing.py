@@ -7,14 +7,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fxforms import ops
 from fxforms.compiler.kernels.checks import index_check
 from fxforms.compiler.loops import strides
-from fxforms.compiler.loops.ir import LibraryCall, Op, View
+from fxforms.compiler.loops.ir import (
+    CONSTANT,
+    LibraryCall,
+    Op,
+    View,
+)
 from fxforms.compiler.loops.scope import Scope, load, store
 from fxforms.core.types import Array, Shape
 from fxforms.ir.deferred import Deferred, defer
 from fxforms.ir.program import Atom, Const, Node
-from fxforms.ops import bitwise_and, greater_equal, less, remainder
 from fxforms.ops.checks import check
 from fxforms.ops.indexing import indexed_shape
 
@@ -23,10 +28,10 @@ _INTP = np.dtype(np.intp)
 
 def gather(scope: Scope, node: Node) -> None:
     (x, *indices), (out,) = node.inputs, node.outputs
-    view, ops = _locate(scope, scope.view(x), x.shape, indices)
-    if ops or not out.type.size:
-        value = load(view, *ops[-1:])
-        scope.add_nest(out.shape, [*ops, value, store(value, scope.result(out))])
+    view, body = _locate(scope, scope.view(x), x.shape, indices)
+    if body or not out.type.size:
+        value = load(view, *body[-1:])
+        scope.add_nest(out.shape, [*body, value, store(value, scope.result(out))])
     else:
         scope.bind(out, view)
 
@@ -34,12 +39,12 @@ def gather(scope: Scope, node: Node) -> None:
 def scatter(scope: Scope, node: Node) -> None:
     x, _, *indices = node.inputs
     whole = scope.bind(node.outputs[0], scope.writable(node, 0))
-    view, ops = _locate(scope, whole, x.shape, indices)
-    if not ops and any(
+    view, body = _locate(scope, whole, x.shape, indices)
+    if not body and any(
         n > 1 and not s for n, s in zip(node.inputs[1].shape, view.strides, strict=True)
     ):
-        ops = [Op("constant", _INTP, detail=np.intp(0))]  # repeated writes must stay in order
-    _write(scope, node, view, ops)
+        body = [Op(CONSTANT, _INTP, value=np.intp(0))]  # repeated writes must stay in order
+    _write(scope, node, view, body)
 
 
 def update_slice(scope: Scope, node: Node) -> None:
@@ -49,11 +54,11 @@ def update_slice(scope: Scope, node: Node) -> None:
 
 def _write(scope: Scope, node: Node, view: View, shift_ops: list[Op]) -> None:
     new, shift = node.inputs[1], shift_ops[-1:]
-    ops = [*shift_ops, load(scope.view(new))]
+    body = [*shift_ops, load(scope.view(new))]
     if node.params["mode"] == "add":
         old = load(view, *shift)
-        ops += [old, Op("add", new.dtype, (old, ops[-1]))]
-    scope.add_nest(new.shape, [*ops, store(ops[-1], view, *shift)])
+        body += [old, Op(ops.add, new.dtype, (old, body[-1]))]
+    scope.add_nest(new.shape, [*body, store(body[-1], view, *shift)])
 
 
 def _locate(
@@ -63,7 +68,7 @@ def _locate(
     picked = indexed_shape((), indices)
     trailing = array.strides[len(indices) :]
     offset, leading = array.offset, [0] * len(picked)
-    ops: list[Op] = []
+    body: list[Op] = []
     for axis, index in enumerate(indices if 0 not in picked else ()):
         size, stride = shape[axis], array.strides[axis]
         known = _in_range(scope, index, size)
@@ -75,11 +80,11 @@ def _locate(
         place = _checked(scope, index, size, axis) if known is None else scope.view(Const(known))
         place = strides.broadcast(place, len(picked))
         value = load(place._replace(strides=place.strides + (0,) * len(trailing)))
-        scale, so_far = Op("constant", _INTP, detail=np.intp(stride)), ops[-1:]
-        ops += [value, scale, Op("multiply", _INTP, (value, scale))]
+        scale, so_far = Op(CONSTANT, _INTP, value=np.intp(stride)), body[-1:]
+        body += [value, scale, Op(ops.multiply, _INTP, (value, scale))]
         if so_far:
-            ops.append(Op("add", _INTP, (*so_far, ops[-1])))
-    return View(array.buffer, offset, (*leading, *trailing)), ops
+            body.append(Op(ops.add, _INTP, (*so_far, body[-1])))
+    return View(array.buffer, offset, (*leading, *trailing)), body
 
 
 def _in_range(scope: Scope, index: Atom, size: int) -> Array | None:
@@ -104,9 +109,9 @@ def _even_step(index: Array) -> int | None:
 def _checked_when_loaded(index: Deferred, size: int) -> Deferred:
     """The index with no negative element. If it is out of range, the code will not be used."""
     low, high = Const(np.intp(-size)), Const(np.intp(size))
-    above, below = defer(greater_equal, index, low), defer(less, index, high)
-    valid = defer(check, index, defer(bitwise_and, above, below), error=IndexError, message="")
-    return defer(remainder, valid, high)
+    above, below = defer(ops.greater_equal, index, low), defer(ops.less, index, high)
+    valid = defer(check, index, defer(ops.bitwise_and, above, below), error=IndexError, message="")
+    return defer(ops.remainder, valid, high)
 
 
 def _checked(scope: Scope, index: Atom, size: int, axis: int) -> View:

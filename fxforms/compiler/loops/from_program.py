@@ -5,14 +5,28 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fxforms import ops
 from fxforms.compiler.kernels.checks import all_true_check
 from fxforms.compiler.llvm import scalar_ops
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.loops import from_control, from_indexing, from_reductions, strides
 from fxforms.compiler.loops.decomposition import is_native_elementwise, library_kernel_for
-from fxforms.compiler.loops.ir import FlatBuffer, LibraryCall, LoopProgram, NumpyCall, Op, View
+from fxforms.compiler.loops.ir import (
+    FlatBuffer,
+    LibraryCall,
+    LoopProgram,
+    NumpyCall,
+    Op,
+    View,
+)
 from fxforms.compiler.loops.scope import Compilation, Scope, load, position_along, store
+from fxforms.control.call import barrier
+from fxforms.control.cond import cond
+from fxforms.control.scan import scan
+from fxforms.control.while_loop import while_loop
+from fxforms.core.primitive import Primitive
 from fxforms.ir.program import Node, Program
+from fxforms.ops.checks import check
 
 
 def lower_program(program: Program, target: Target) -> LoopProgram:
@@ -26,16 +40,16 @@ def lower_program(program: Program, target: Target) -> LoopProgram:
 
 def _lower_node(scope: Scope, node: Node) -> None:
     # An empty result needs no work, but its indices or its check may still be wrong.
-    may_raise = node.op in ("gather", "scatter", "check") or node.has_side_effects
+    may_raise = node.primitive in (ops.gather, ops.scatter, check) or node.has_side_effects
     if not may_raise and not any(var.type.size for var in node.outputs):
         for var in node.outputs:
             scope.result(var)
-    elif node.op in _MOVES:
-        _MOVES[node.op](scope, node)
-    elif node.op in _ARITHMETIC and _has_native_types(node):
-        _ARITHMETIC[node.op](scope, node)
-    elif node.op in _UPDATES and (node.params["mode"] == "set" or _has_native_types(node)):
-        _UPDATES[node.op](scope, node)
+    elif node.primitive in _MOVES:
+        _MOVES[node.primitive](scope, node)
+    elif node.primitive in _ARITHMETIC and _has_native_types(node):
+        _ARITHMETIC[node.primitive](scope, node)
+    elif node.primitive in _UPDATES and (node.params["mode"] == "set" or _has_native_types(node)):
+        _UPDATES[node.primitive](scope, node)
     elif is_native_elementwise(node):
         _elementwise(scope, node)
     elif not _library_call(scope, node):
@@ -64,7 +78,7 @@ def _library_call(scope: Scope, node: Node) -> bool:
 def _elementwise(scope: Scope, node: Node) -> None:
     (out,) = node.outputs
     args = [load(strides.broadcast(scope.view(atom), len(out.shape))) for atom in node.inputs]
-    value = Op(node.op, out.dtype, tuple(args))
+    value = Op(node.primitive, out.dtype, tuple(args))
     scope.add_nest(out.shape, [*args, value, store(value, scope.result(out))])
 
 
@@ -77,10 +91,10 @@ def _unit_rows(scope: Scope, node: Node) -> None:
     (out,) = node.outputs
     rows = scope.view(node.inputs[0])
     row = load(rows._replace(strides=(*rows.strides, 0)))
-    wide = Op("cast", np.dtype(np.intp), (row,))
+    wide = Op(ops.cast, np.dtype(np.intp), (row,))
     column = position_along(len(out.shape) - 1, len(out.shape))
-    match = Op("equal", np.dtype(bool), (wide, column))
-    value = Op("cast", out.dtype, (match,))
+    match = Op(ops.equal, np.dtype(bool), (wide, column))
+    value = Op(ops.cast, out.dtype, (match,))
     scope.add_nest(out.shape, [row, wide, column, match, value, store(value, scope.result(out))])
 
 
@@ -93,7 +107,7 @@ def _broadcast(scope: Scope, node: Node) -> None:
 def _check(scope: Scope, node: Node) -> None:
     x, valid = node.inputs
     scope.bind(node.outputs[0], scope.view(x))
-    key = node.op, valid.type.size, node.params["error"], node.params["message"]
+    key = node.primitive, valid.type.size, node.params["error"], node.params["message"]
     scope.steps.append(
         LibraryCall([scope.contiguous(valid)], [], node.op, all_true_check(*key[1:]), key)
     )
@@ -139,30 +153,30 @@ def _concatenate(scope: Scope, node: Node) -> None:
         scope.copy(scope.view(atom), part, atom.shape)
 
 
-_Lowerings = dict[str, Callable[[Scope, Node], None]]
+_Lowerings = dict[Primitive, Callable[[Scope, Node], None]]
 
 # These only move elements, so any dtype will do.
 _MOVES: _Lowerings = {
-    **dict.fromkeys(["broadcast", "copy", "stop_gradient"], _broadcast),
-    "check": _check,
-    "transpose": _transpose,
-    "reshape": _reshape,
-    "take_slice": _take_slice,
-    "split": _split,
-    "concatenate": _concatenate,
-    "gather": from_indexing.gather,
-    "scan": from_control.scan,
-    "while_loop": from_control.while_loop,
-    "barrier": from_control.barrier,
-    "cond": from_control.cond,
+    **dict.fromkeys([ops.broadcast, ops.copy, ops.stop_gradient], _broadcast),
+    check: _check,
+    ops.transpose: _transpose,
+    ops.reshape: _reshape,
+    ops.take_slice: _take_slice,
+    ops.split: _split,
+    ops.concatenation: _concatenate,
+    ops.gather: from_indexing.gather,
+    scan: from_control.scan,
+    while_loop: from_control.while_loop,
+    barrier: from_control.barrier,
+    cond: from_control.cond,
 }
 _UPDATES: _Lowerings = {
-    "update_slice": from_indexing.update_slice,
-    "scatter": from_indexing.scatter,
+    ops.update_slice: from_indexing.update_slice,
+    ops.scatter: from_indexing.scatter,
 }
 _ARITHMETIC: _Lowerings = {
     **dict.fromkeys(from_reductions.COMBINERS, from_reductions.reduction),
-    **dict.fromkeys(["argmax", "argmin"], from_reductions.position_of_extreme),
-    "contract": _contract,
-    "unit_rows": _unit_rows,
+    **dict.fromkeys([ops.argmax, ops.argmin], from_reductions.position_of_extreme),
+    ops.contract: _contract,
+    ops.unit_rows: _unit_rows,
 }

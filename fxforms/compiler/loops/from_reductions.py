@@ -3,24 +3,25 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
+from fxforms import ops
 from fxforms.compiler.loops import strides
-from fxforms.compiler.loops.ir import Op, View
+from fxforms.compiler.loops.ir import CONSTANT, REDUCE, Op, View
 from fxforms.compiler.loops.scope import Scope, load, position_along, store
-from fxforms.core.types import ArrayType, DType, Shape
+from fxforms.core.primitive import Primitive
+from fxforms.core.types import ArrayType, Shape
 from fxforms.ir.program import Node
 from fxforms.ops.contraction import parse_subscripts
 
 COMBINERS = {
-    "reduce_sum": "add",
-    "reduce_prod": "multiply",
-    "reduce_max": "maximum",
-    "reduce_min": "minimum",
-    "reduce_any": "bitwise_or",
-    "reduce_all": "bitwise_and",
+    ops.reduce_sum: ops.add,
+    ops.reduce_prod: ops.multiply,
+    ops.reduce_max: ops.maximum,
+    ops.reduce_min: ops.minimum,
+    ops.reduce_any: ops.bitwise_or,
+    ops.reduce_all: ops.bitwise_and,
 }
 
 # So few terms are written out, which makes the reduction elementwise and lets it fuse freely.
@@ -30,14 +31,14 @@ _UNROLLED_RESULTS = 8
 _TINY_PRODUCT = 2048
 
 
-def identity(combiner: str, dtype: DType) -> Any:
+def identity(combiner: Primitive, dtype: np.dtype[np.generic]) -> np.generic:
     """The value that `combiner` ignores."""
-    if combiner not in ("maximum", "minimum"):
-        return dtype.type(combiner in ("multiply", "bitwise_and"))
+    if combiner not in (ops.maximum, ops.minimum):
+        return dtype.type(combiner in (ops.multiply, ops.bitwise_and))
     if dtype.kind in "iu":
-        return dtype.type(np.iinfo(dtype).min if combiner == "maximum" else np.iinfo(dtype).max)
+        return dtype.type(np.iinfo(dtype).min if combiner is ops.maximum else np.iinfo(dtype).max)
     low, high = (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
-    return dtype.type(low if combiner == "maximum" else high)
+    return dtype.type(low if combiner is ops.maximum else high)
 
 
 def _reduce(
@@ -45,7 +46,7 @@ def _reduce(
     out: View,
     shape: Shape,
     operands: Sequence[View],
-    combiner: str,
+    combiner: Primitive,
     term: Callable[[list[Op]], list[Op]] = lambda loads: loads,
 ) -> None:
     """Combine over the axes of `shape` that follow those of `out`.
@@ -55,20 +56,20 @@ def _reduce(
     rank, dtype = len(out.strides), out.buffer.dtype
     kept, terms = shape[:rank], math.prod(shape[rank:])
     if terms > 1 and (terms > _UNROLLED_TERMS or math.prod(kept) < _UNROLLED_RESULTS):
-        ops = term([load(view) for view in operands])
+        body = term([load(view) for view in operands])
         into = out._replace(strides=out.strides + (0,) * (len(shape) - rank))
-        scope.add_nest(shape, [*ops, Op("reduce", dtype, (ops[-1],), into, combiner)])
+        scope.add_nest(shape, [*body, Op(REDUCE, dtype, (body[-1],), into, combiner)])
         return
     # NumPy's sums start from zero, which turns a lone -0.0 into 0.0.
-    seeded = terms == 0 or (combiner == "add" and len(shape) > rank)
-    ops = [Op("constant", dtype, detail=identity(combiner, dtype))] if seeded else []
+    seeded = terms == 0 or (combiner is ops.add and len(shape) > rank)
+    body = [Op(CONSTANT, dtype, value=identity(combiner, dtype))] if seeded else []
     for index in itertools.product(*map(range, shape[rank:])):
         window: list[int | range] = [*map(range, kept), *index]
-        so_far = ops[-1:]
-        ops += term([load(strides.windowed(view, window)) for view in operands])
+        so_far = body[-1:]
+        body += term([load(strides.windowed(view, window)) for view in operands])
         if so_far:
-            ops.append(Op(combiner, dtype, (*so_far, ops[-1])))
-    scope.add_nest(kept, [*ops, store(ops[-1], out)])
+            body.append(Op(combiner, dtype, (*so_far, body[-1])))
+    scope.add_nest(kept, [*body, store(body[-1], out)])
 
 
 def reduction(scope: Scope, node: Node) -> None:
@@ -77,7 +78,7 @@ def reduction(scope: Scope, node: Node) -> None:
     view = scope.view(x)
     moved = view._replace(strides=tuple(view.strides[axis] for axis in order))
     shape = tuple(x.shape[axis] for axis in order)
-    _reduce(scope, scope.result(node.outputs[0]), shape, [moved], COMBINERS[node.op])
+    _reduce(scope, scope.result(node.outputs[0]), shape, [moved], COMBINERS[node.primitive])
 
 
 def position_of_extreme(scope: Scope, node: Node) -> None:
@@ -85,17 +86,26 @@ def position_of_extreme(scope: Scope, node: Node) -> None:
     (x,), (out,) = node.inputs, node.outputs
     view, ndim, boolean = scope.view(x), len(x.shape), np.dtype(bool)
     extreme = scope.temporary(ArrayType(out.shape, x.dtype))
-    _reduce(scope, extreme, x.shape, [view], "maximum" if node.op == "argmax" else "minimum")
+    _reduce(
+        scope,
+        extreme,
+        x.shape,
+        [view],
+        ops.maximum if node.primitive is ops.argmax else ops.minimum,
+    )
     positions = scope.temporary(ArrayType(x.shape, out.dtype))
     value, best = load(view), load(extreme._replace(strides=(*extreme.strides, 0)))
-    equal, unordered = Op("equal", boolean, (value, best)), Op("not_equal", boolean, (value, value))
-    found = Op("bitwise_or", boolean, (equal, unordered))
+    equal, unordered = (
+        Op(ops.equal, boolean, (value, best)),
+        Op(ops.not_equal, boolean, (value, value)),
+    )
+    found = Op(ops.bitwise_or, boolean, (equal, unordered))
     here = position_along(ndim - 1, ndim)
-    beyond = Op("constant", out.dtype, detail=out.dtype.type(x.shape[-1]))
-    chosen = Op("where", out.dtype, (found, here, beyond))
-    ops = [value, best, equal, unordered, found, here, beyond, chosen, store(chosen, positions)]
-    scope.add_nest(x.shape, ops)
-    _reduce(scope, scope.result(out), x.shape, [positions], "minimum")
+    beyond = Op(CONSTANT, out.dtype, value=out.dtype.type(x.shape[-1]))
+    chosen = Op(ops.where, out.dtype, (found, here, beyond))
+    body = [value, best, equal, unordered, found, here, beyond, chosen, store(chosen, positions)]
+    scope.add_nest(x.shape, body)
+    _reduce(scope, scope.result(out), x.shape, [positions], ops.minimum)
 
 
 def _label_sizes(node: Node) -> dict[str, int]:
@@ -125,7 +135,7 @@ def contract(scope: Scope, node: Node) -> None:
         operands.append(view._replace(strides=tuple(by_label.get(label, 0) for label in labels)))
 
     def product(loads: list[Op]) -> list[Op]:
-        return [*loads, Op("multiply", out.dtype, tuple(loads))]
+        return [*loads, Op(ops.multiply, out.dtype, tuple(loads))]
 
     shape = tuple(sizes[label] for label in labels)
-    _reduce(scope, scope.result(out), shape, operands, "add", product)
+    _reduce(scope, scope.result(out), shape, operands, ops.add, product)

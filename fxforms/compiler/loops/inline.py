@@ -4,9 +4,19 @@ import math
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from fxforms import ops
 from fxforms.compiler.loops import strides
 from fxforms.compiler.loops.costs import arithmetic_cost
-from fxforms.compiler.loops.ir import Block, FlatBuffer, LoopProgram, Nest, Op, View
+from fxforms.compiler.loops.ir import (
+    LOAD,
+    STORE,
+    Block,
+    FlatBuffer,
+    LoopProgram,
+    Nest,
+    Op,
+    View,
+)
 
 _MAX_OPS = 400  # in one nest
 _MAX_COPIES = 8  # of one nest's ops
@@ -33,9 +43,9 @@ def _inline(block: Block, producers: dict[FlatBuffer, Nest]) -> Block:
     in_memory: set[FlatBuffer] = set()
     next_write: dict[FlatBuffer, int] = {}
 
-    def note_loads(position: int, nest: Nest, ops: list[Op]) -> None:
-        for op in ops:
-            if op.view and op.name == "load":
+    def note_loads(position: int, nest: Nest, body: list[Op]) -> None:
+        for op in body:
+            if op.view and op.opcode is LOAD:
                 if op.args:
                     in_memory.add(op.view.buffer)
                 else:
@@ -62,7 +72,7 @@ def _inline(block: Block, producers: dict[FlatBuffer, Nest]) -> Block:
                 return False
             same = [use for use in pending if use.nest is reader and use.load.view == load.view]
             for use in same:
-                use.load.name, use.load.args, use.load.view = "copy", (added[-1],), None
+                use.load.opcode, use.load.args, use.load.view = ops.copy, (added[-1],), None
             pending = [use for use in pending if use.load.view]
             reader.ops += reversed(added)
             note_loads(position, reader, added)
@@ -93,7 +103,7 @@ def _producers(block: Block, writers: Counter[FlatBuffer]) -> dict[FlatBuffer, N
     for step in block:
         if isinstance(step, Nest):
             last = step.ops[-1]
-            if last.view and last.name == "store" and not last.shift:
+            if last.view and last.opcode is STORE and not last.shift:
                 buffer = last.view.buffer
                 sole = buffer.kind == "temporary" and writers[buffer] == 1
                 if sole and strides.is_whole(last.view, step.shape):
@@ -138,5 +148,5 @@ def _substitute(producer: Nest, reader: Nest, load: Op) -> list[Op] | None:
     copies: dict[Op, Op] = {}
     for op in producer.ops[:-1]:
         args = tuple([copies[arg] for arg in op.args])
-        copies[op] = Op(op.name, op.dtype, args, op.view and compose(op.view), op.detail)
+        copies[op] = Op(op.opcode, op.dtype, args, op.view and compose(op.view), value=op.value)
     return list(copies.values())

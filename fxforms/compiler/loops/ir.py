@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import enum
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from fxforms import ops
 from fxforms.compiler.kernels.library import LibraryKernel
+from fxforms.core.primitive import Primitive
 from fxforms.core.types import Array, DType, Shape
 from fxforms.ir.deferred import Deferred
 from fxforms.ir.program import Node
@@ -18,7 +21,23 @@ from fxforms.ir.program import Node
 # A port is a body's name for part of an outer buffer. A local is private to one run of a kernel.
 BufferKind: TypeAlias = Literal["input", "output", "constant", "temporary", "port", "local"]
 
-STREAMED = "streamed"
+
+class Opcode(enum.StrEnum):
+    """What an `Op` can do, besides applying an elementwise primitive to its `args`."""
+
+    CONSTANT = enum.auto()  # gives `value`
+    INDEX = enum.auto()  # gives the view's position itself
+    # A load, and a store of `args[0]`, may have one more argument, which shifts the position.
+    LOAD = enum.auto()
+    STORE = enum.auto()
+    # Stores `args[0]`, combined by `combiner` over the axes where the view's stride is zero.
+    REDUCE = enum.auto()
+    # A reduction along a kernel's shared axis, which combines with what is in memory. If that axis
+    # has the vectors, each element there is a whole vector.
+    ACCUMULATE = enum.auto()
+
+
+CONSTANT, INDEX, LOAD, STORE, REDUCE, ACCUMULATE = Opcode
 
 
 @dataclass(eq=False, slots=True)
@@ -50,38 +69,28 @@ class Element(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Op:
-    """One scalar operation, done at every point of a nest. `name` is one of:
+    """One scalar operation, done at every point of a nest."""
 
-    - an elementwise primitive, over `args`;
-    - `constant`, whose `detail` is the value, or the `Element` that it will be;
-    - `index`, which gives the view's position itself;
-    - `load`, and `store` of `args[0]`. A further argument is added to the view's position;
-    - `reduce`, which stores `args[0]` combined, by the primitive named in `detail`, over the axes
-      where the view's stride is zero;
-    - `accumulate`, a `reduce` along a kernel's shared axis, which combines with what is in memory.
-      If that axis has the vectors, each element there is a whole vector.
-
-    A `store` whose `detail` is `STREAMED` goes past the caches.
-    """
-
-    name: str
+    opcode: Opcode | Primitive
     dtype: DType
     args: tuple[Op, ...] = ()
     view: View | None = None
-    detail: Any = None
+    combiner: Primitive = ops.add  # of a reduction
+    value: np.generic | Element | None = None  # of a constant
+    streamed: bool = False  # whether a store goes past the caches
 
     @property
     def writes(self) -> bool:
-        return self.name in ("store", "reduce", "accumulate")
+        return self.opcode in (STORE, REDUCE, ACCUMULATE)
 
     @property
-    def detail_key(self) -> Hashable:
-        """Equal for details that give the same code. As numbers, 0.0 and -0.0 would be equal."""
-        return self.detail.tobytes() if isinstance(self.detail, np.generic) else self.detail
+    def value_key(self) -> Hashable:
+        """Equal for constants that give the same code. As numbers, 0.0 and -0.0 would be equal."""
+        return self.value.tobytes() if isinstance(self.value, np.generic) else self.value
 
     @property
     def reduces(self) -> bool:
-        return self.name in ("reduce", "accumulate")
+        return self.opcode in (REDUCE, ACCUMULATE)
 
     @property
     def shift(self) -> Op | None:
@@ -109,7 +118,7 @@ class Nest:
         return -(-n // self.lanes) if axis == self.vector_axis else n
 
     def accesses(self) -> list[tuple[Op, View]]:
-        return [(op, op.view) for op in self.ops if op.view and op.name != "index"]
+        return [(op, op.view) for op in self.ops if op.view and op.opcode is not INDEX]
 
     @property
     def serial(self) -> list[int]:
@@ -125,7 +134,7 @@ class Nest:
         So it is for a scatter, and for a floating product, which in another order may overflow.
         """
         return any(
-            op.detail == "multiply" and op.dtype.kind == "f"
+            op.combiner is ops.multiply and op.dtype.kind == "f"
             if op.reduces
             else op.writes and op.shift
             for op in self.ops
@@ -133,7 +142,7 @@ class Nest:
 
     @property
     def reads(self) -> list[FlatBuffer]:
-        return [op.view.buffer for op in self.ops if op.view and op.name == "load"]
+        return [op.view.buffer for op in self.ops if op.view and op.opcode is LOAD]
 
     @property
     def writes(self) -> list[FlatBuffer]:
@@ -157,7 +166,7 @@ class Kernel:
 
     @property
     def spans_rows(self) -> bool:
-        return any(op.name == "accumulate" for nest in self.nests for op in nest.ops)
+        return any(op.opcode is ACCUMULATE for nest in self.nests for op in nest.ops)
 
     @property
     def updates(self) -> bool:

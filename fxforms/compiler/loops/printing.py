@@ -4,8 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
+from fxforms import ops
 from fxforms.compiler.loops import costs
 from fxforms.compiler.loops.ir import (
+    CONSTANT,
+    INDEX,
+    LOAD,
+    STORE,
     Block,
     Control,
     FlatBuffer,
@@ -42,10 +47,10 @@ def summarise(step: Kernel | LibraryCall) -> str:
     if isinstance(step, LibraryCall):
         return step.name
     names = dict.fromkeys(
-        f"reduce {op.detail}" if op.reduces else op.name
+        f"reduce {op.combiner}" if op.reduces else str(op.opcode)
         for nest in step.nests
         for op in nest.ops
-        if op.name not in ("load", "store", "constant", "index")
+        if op.opcode not in (LOAD, STORE, CONSTANT, INDEX)
     )
     shape = max(step.nests, key=lambda nest: nest.size).shape
     return f"loops {list(shape)}: {', '.join(names) or 'copy'}"
@@ -119,8 +124,8 @@ class _Printer:
     def _by_depth(self, nest: Nest, rank: int) -> list[list[str]]:
         lines: list[list[str]] = [[] for _ in range(len(nest.shape) + 1)]
         for op, axes in costs.dependence(nest, rank).items():
-            if op.name == "constant":
-                self._values[op] = str(op.detail)
+            if op.opcode is CONSTANT:
+                self._values[op] = str(op.value)
             else:
                 lines[axes.bit_length()].append(self._statement(op))
         return lines
@@ -128,16 +133,16 @@ class _Printer:
     def _statement(self, op: Op) -> str:
         args = [self._values[arg] for arg in op.args]
         if op.view is None:
-            dtype = f", {op.dtype}" if op.name == "cast" else ""
-            value = f"{op.name}({', '.join(args)}{dtype})"
+            dtype = f", {op.dtype}" if op.opcode is ops.cast else ""
+            value = f"{op.opcode}({', '.join(args)}{dtype})"
         else:
             value = _position(op.view, args[-1] if op.shift else None)
-            if op.name != "index":
+            if op.opcode is not INDEX:
                 value = f"{self.name(op.view.buffer)}[{value}]"
         if op.writes:
             if op.reduces:
-                return f"{value} = {op.name}({op.detail}, {args[0]})"
-            return f"{value} = {args[0]}{f'  # {op.detail}' if op.detail else ''}"
+                return f"{value} = {op.opcode}({op.combiner}, {args[0]})"
+            return f"{value} = {args[0]}{'  # streamed' * op.streamed}"
         self._values[op] = self._fresh("v")
         return f"{self._values[op]} = {value}"
 

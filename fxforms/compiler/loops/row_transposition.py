@@ -10,7 +10,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from fxforms.compiler.loops import strides
-from fxforms.compiler.loops.ir import FlatBuffer, Kernel, Nest, Op, View
+from fxforms.compiler.loops.ir import ACCUMULATE, FlatBuffer, Kernel, Nest, Op, View
 from fxforms.compiler.loops.scope import load, store
 from fxforms.core.types import Shape
 
@@ -48,7 +48,7 @@ def find_rows(nests: list[Nest], rank: int) -> list[TransposableRow]:
         shared = accesses[0][2].strides[:rank]
         if shared[-1] < 2 or buffer.dtype.itemsize not in (4, 8):
             continue
-        if any(op.shift or op.name == "accumulate" for _, op, _ in accesses):
+        if any(op.shift or op.opcode is ACCUMULATE for _, op, _ in accesses):
             continue
         if any(view.strides[:rank] != shared for _, _, view in accesses):
             continue

@@ -10,7 +10,9 @@ from collections import Counter
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.loops import chunks, costs, strides
 from fxforms.compiler.loops.ir import (
-    STREAMED,
+    ACCUMULATE,
+    REDUCE,
+    STORE,
     Block,
     Control,
     FlatBuffer,
@@ -75,8 +77,8 @@ def _order_loops(kernel: Kernel) -> None:
         strides.permute(nest, shared + inner)
         nest.shared = rank
         for op in nest.ops:
-            if op.view and op.name == "reduce" and 0 in op.view.strides[:rank]:
-                op.name = "accumulate"
+            if op.view and op.opcode is REDUCE and 0 in op.view.strides[:rank]:
+                op.opcode = ACCUMULATE
 
 
 def _order_lone_nest(nest: Nest, weight: list[int]) -> int:
@@ -149,7 +151,7 @@ def _stream_large_results(kernel: Kernel) -> None:
             continue
         for op, (buffer, offset, steps) in nest.accesses():
             large = buffer.nbytes >= _STREAMED_BYTES.get(buffer.kind, math.inf)
-            if large and op.name == "store" and not op.shift and buffer not in read:
+            if large and op.opcode is STORE and not op.shift and buffer not in read:
                 aligned = not any(position % nest.lanes for position in (offset, *steps[:last]))
                 if aligned and steps[last] == 1 and nest.lanes * op.dtype.itemsize >= 16:
-                    op.detail = STREAMED
+                    op.streamed = True

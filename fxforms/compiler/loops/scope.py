@@ -7,10 +7,23 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fxforms import ops
 from fxforms.compiler.llvm import scalar_ops
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.loops import strides
-from fxforms.compiler.loops.ir import Block, BufferKind, Element, FlatBuffer, Nest, Op, View
+from fxforms.compiler.loops.ir import (
+    CONSTANT,
+    INDEX,
+    LOAD,
+    STORE,
+    Block,
+    BufferKind,
+    Element,
+    FlatBuffer,
+    Nest,
+    Op,
+    View,
+)
 from fxforms.core.types import ArrayType, Shape
 from fxforms.ir.deferred import Deferred
 from fxforms.ir.program import Atom, Const, Node, Program, Var, atom_key
@@ -88,9 +101,9 @@ class Scope:
         """A buffer of its own for a new value, as a loop or a branch needs."""
         return self.bind(var, self.temporary(var.type))
 
-    def add_nest(self, shape: Shape, ops: list[Op]) -> None:
+    def add_nest(self, shape: Shape, body: list[Op]) -> None:
         if 0 not in shape:
-            self.steps.append(strides.collapse(Nest(shape, ops)))
+            self.steps.append(strides.collapse(Nest(shape, body)))
 
     def copy(self, source: View, destination: View, shape: Shape) -> None:
         if source != destination:
@@ -160,10 +173,10 @@ def _places_in_concatenations(program: Program) -> dict[Var, tuple[Var, int]]:
     unshaped: dict[Atom, Atom] = {}
     joins = set()
     for node in program.nodes:
-        if node.op == "reshape":
+        if node.primitive is ops.reshape:
             unshaped[node.outputs[0]] = unshaped.get(node.inputs[0], node.inputs[0])
         elif (
-            node.op == "concatenate"
+            node.primitive is ops.concatenation
             and math.prod(node.outputs[0].shape[: node.params["axis"]]) == 1
         ):
             start = 0
@@ -186,19 +199,19 @@ def load(view: View, shift: Op | None = None) -> Op:
     one_element = buffer.size and not shift and not any(view.strides)
     if one_element and buffer.value is not None and scalar_ops.has_type(buffer.dtype):
         if isinstance(buffer.value, Deferred):
-            return Op("constant", buffer.dtype, detail=Element(buffer.value, view.offset))
-        return Op("constant", buffer.dtype, detail=buffer.value.flat[view.offset])
-    return Op("load", buffer.dtype, (shift,) if shift else (), view)
+            return Op(CONSTANT, buffer.dtype, value=Element(buffer.value, view.offset))
+        return Op(CONSTANT, buffer.dtype, value=buffer.value.flat[view.offset])
+    return Op(LOAD, buffer.dtype, (shift,) if shift else (), view)
 
 
 def store(value: Op, view: View, shift: Op | None = None) -> Op:
-    return Op("store", value.dtype, (value, shift) if shift else (value,), view)
+    return Op(STORE, value.dtype, (value, shift) if shift else (value,), view)
 
 
 def position_along(axis: int, ndim: int) -> Op:
     """The index of the current point along one axis of a nest."""
     unit = tuple(int(i == axis) for i in range(ndim))
-    return Op("index", _POSITIONS.dtype, view=View(_POSITIONS, 0, unit))
+    return Op(INDEX, _POSITIONS.dtype, view=View(_POSITIONS, 0, unit))
 
 
 # Stands for the integers in order, and is never read.

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from fxforms.compiler.loops import chunks, strides
-from fxforms.compiler.loops.ir import FlatBuffer, Nest, Op, View
+from fxforms.compiler.loops.ir import REDUCE, FlatBuffer, Nest, Op, View
 from fxforms.core.types import Shape
 
 # Sharing a few outer points of a large computation would leave too few tasks for the threads.
@@ -58,7 +58,7 @@ class LoopGroup:
 def _distinct(accesses: Iterable[_Access]) -> list[_Access]:
     def pattern(nest: Nest, op: Op) -> Hashable:
         assert op.view
-        spans = op.name == "reduce" and not op.view.strides[0]
+        spans = op.opcode is REDUCE and not op.view.strides[0]
         return op if spans else (nest.shape, op.view.strides, op.dtype.itemsize, op.reduces)
 
     return list({pattern(*access): access for access in accesses}.values())
@@ -86,7 +86,7 @@ def match_loops(a: LoopGroup, b: LoopGroup, whole: bool) -> AxisMatch | None:
     if len(conflicts) == _MAX_CONFLICTS:
         return None
     conflicts = [(x, y) for x, y in conflicts if _may_overlap(x, y)]
-    if any(op.shift or (whole and op.name == "reduce") for both in conflicts for _, op in both):
+    if any(op.shift or (whole and op.opcode is REDUCE) for both in conflicts for _, op in both):
         return None
     for x, y in conflicts[:1] or [(xs[-1], ys[0]) for xs, ys in common[:_LINKS_TRIED]]:
         splits, pairs = _match_axes(a, b, x, y)
@@ -155,7 +155,7 @@ def _same_points(a: LoopGroup, b: LoopGroup, splits: _Splits, pairs: _Pairs) -> 
     reduced = set()
     for side, loops in ((1, b), (0, a)):
         for nest in loops.nests:
-            if nest.ops[-1].name == "reduce":
+            if nest.ops[-1].opcode is REDUCE:
                 _, view = _after_split((nest, nest.ops[-1]), splits[side])
                 reduced.add(tuple(not view.strides[pair[side]] for pair in pairs))
         if not reduced:
@@ -180,7 +180,7 @@ class _Walk(NamedTuple):
         return any(step > narrowest for axis, step in enumerate(steps) if axis not in shared)
 
     def reduces_along(self, k: int) -> bool:
-        return self.op.name == "reduce" and not self.view.strides[self.paired[k]]
+        return self.op.opcode is REDUCE and not self.view.strides[self.paired[k]]
 
 
 def _choose_rows(a: LoopGroup, b: LoopGroup, splits: _Splits, pairs: _Pairs) -> _Pairs:

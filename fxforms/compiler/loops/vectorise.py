@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.loops import chunks, costs, row_transposition, strides
-from fxforms.compiler.loops.ir import Kernel, Nest, Op
+from fxforms.compiler.loops.ir import ACCUMULATE, Kernel, Nest, Op
 
 LOCAL_BYTES = 128 * 1024  # for one kernel, in each thread
 _LIGHT_BODY = 16  # a cost up to which a loop gains from vectors of several registers
@@ -78,7 +78,7 @@ def _has_room(kernel: Kernel, lanes: int) -> bool:
         strides.footprint(view, nest.shape)
         for nest in kernel.nests
         for op, view in nest.accesses()
-        if op.name == "accumulate"
+        if op.opcode is ACCUMULATE
     )
     return _local_bytes(kernel) * lanes <= LOCAL_BYTES and running * lanes <= chunks.PARTIAL_BYTES
 

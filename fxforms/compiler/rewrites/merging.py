@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence
 
 from fxforms import ops
 from fxforms.compiler.rewrites.overflow_guards import REGROUPED_LABELS, terms_of_sums
-from fxforms.core.primitive import PRIMITIVES
+from fxforms.core.primitive import Primitive
 from fxforms.ir.passes import in_subprograms
 from fxforms.ir.program import Atom, Node, Program, Var, make_node
 from fxforms.ir.simplify import simplify
@@ -19,7 +19,7 @@ _LEAST_TERMS = 3
 MOST_MERGED_BYTES = 8 << 20
 # With more rows than this, a product already makes full use of each element that it loads.
 _FEW_ROWS = 8
-_VIEWS = ("take_slice", "reshape", "transpose", "split")
+_VIEWS = (ops.take_slice, ops.reshape, ops.transpose, ops.split)
 
 
 def merge_contractions(program: Program) -> Program:
@@ -39,7 +39,7 @@ def _merge(program: Program) -> Program:
 
 
 def _is_large(node: Node) -> bool:
-    if node.op != "contract" or node.outputs[0].dtype.char not in "fd":
+    if node.primitive is not ops.contract or node.outputs[0].dtype.char not in "fd":
         return False
     sizes = [atom.type.size for atom in (*node.inputs, *node.outputs)]
     return min(sizes) > 0 and max(sizes) >= _LEAST_SIZE
@@ -80,13 +80,13 @@ class _Writer:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
 
-    def emit(self, op: str, *inputs: Atom, **params: object) -> Atom:
-        self.nodes.append(make_node(PRIMITIVES[op], inputs, params))
+    def emit(self, primitive: Primitive, *inputs: Atom, **params: object) -> Atom:
+        self.nodes.append(make_node(primitive, inputs, params))
         return self.nodes[-1].outputs[0]
 
     def stack(self, parts: Sequence[Atom]) -> Atom:
-        rows = [self.emit("reshape", part, shape=(1, *part.shape)) for part in parts]
-        return self.emit("concatenate", *rows, axis=0)
+        rows = [self.emit(ops.reshape, part, shape=(1, *part.shape)) for part in parts]
+        return self.emit(ops.concatenation, *rows, axis=0)
 
     def define(self, var: Var, value: Atom) -> None:
         self.nodes.append(Node(ops.reshape, (value,), {"shape": var.shape}, (var,)))
@@ -114,7 +114,7 @@ def _merge_summed(nodes: Sequence[Node], outputs: Sequence[Atom]) -> list[Node]:
             size = max(MOST_MERGED_BYTES // _operand_bytes(group[0]), 1)
             terms += [_sum_as_one(writer, group[i : i + size]) for i in range(0, len(group), size)]
         writer.define(
-            node.outputs[0], functools.reduce(functools.partial(writer.emit, "add"), terms)
+            node.outputs[0], functools.reduce(functools.partial(writer.emit, ops.add), terms)
         )
     return writer.nodes
 
@@ -123,7 +123,7 @@ def _sum_as_one(writer: _Writer, terms: Sequence[Node]) -> Atom:
     left, right, out = ops.parse_subscripts(terms[0].params["subscripts"])
     label = unused_label(terms[0], summed=True)
     stacks = [writer.stack([term.inputs[side] for term in terms]) for side in (0, 1)]
-    return writer.emit("contract", *stacks, subscripts=f"{label}{left},{label}{right}->{out}")
+    return writer.emit(ops.contract, *stacks, subscripts=f"{label}{left},{label}{right}->{out}")
 
 
 def _sharing_groups(nodes: Sequence[Node]) -> dict[Node, tuple[int, list[Node]]]:
@@ -136,7 +136,7 @@ def _sharing_groups(nodes: Sequence[Node]) -> dict[Node, tuple[int, list[Node]]]
     latest: dict[Hashable, tuple[int, list[Node]]] = {}
     groups = {}
     for position, node in enumerate(nodes):
-        ready = ready_at.get(node.inputs[0], -1) if node.op in _VIEWS else position
+        ready = ready_at.get(node.inputs[0], -1) if node.primitive in _VIEWS else position
         ready_at.update(dict.fromkeys(node.outputs, ready))
         if (side := side_of_few_rows(node)) is None:
             continue
@@ -153,7 +153,9 @@ def _sharing_groups(nodes: Sequence[Node]) -> dict[Node, tuple[int, list[Node]]]
 def _merge_sharing(nodes: Sequence[Node]) -> list[Node]:
     """`a @ w, b @ w, ...` is one contraction, which reads `w` once."""
     groups = _sharing_groups(nodes)
-    views: dict[Atom, Node] = {v: node for node in nodes if node.op in _VIEWS for v in node.outputs}
+    views: dict[Atom, Node] = {
+        v: node for node in nodes if node.primitive in _VIEWS for v in node.outputs
+    }
     writer = _Writer()
     done: set[Node] = set()
     for node in nodes:
@@ -180,7 +182,7 @@ def _contract_together(writer: _Writer, members: Sequence[Node], side: int) -> N
     operands = list(first.inputs)
     operands[side] = writer.stack([member.inputs[side] for member in members])
     labels[side] = label + labels[side]
-    products = writer.emit("contract", *operands, subscripts=f"{','.join(labels)}->{label}{out}")
+    products = writer.emit(ops.contract, *operands, subscripts=f"{','.join(labels)}->{label}{out}")
     for row, member in enumerate(members):
         window = ops.BasicIndex((row, *map(range, products.shape[1:])))
-        writer.define(member.outputs[0], writer.emit("take_slice", products, window=window))
+        writer.define(member.outputs[0], writer.emit(ops.take_slice, products, window=window))

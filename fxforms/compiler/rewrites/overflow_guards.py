@@ -34,7 +34,7 @@ def redone_unless(
 def terms_of_sums(nodes: Sequence[Node], outputs: Sequence[Atom]) -> dict[Node, list[Atom]]:
     """The terms of each tree of additions whose inner results nothing else reads, by its root."""
     uses = Counter([*outputs, *(atom for node in nodes for atom in node.inputs)])
-    adds: dict[Atom, Node] = {node.outputs[0]: node for node in nodes if node.op == "add"}
+    adds: dict[Atom, Node] = {node.outputs[0]: node for node in nodes if node.primitive is ops.add}
     trees = {}
     while adds:
         total, root = adds.popitem()  # the last first, so a root comes before its inner additions
@@ -50,7 +50,9 @@ def terms_of_sums(nodes: Sequence[Node], outputs: Sequence[Atom]) -> dict[Node, 
 
 
 def _is_regrouped(node: Node) -> bool:
-    return node.op == "contract" and any(c in REGROUPED_LABELS for c in node.params["subscripts"])
+    return node.primitive is ops.contract and any(
+        c in REGROUPED_LABELS for c in node.params["subscripts"]
+    )
 
 
 def guard_regrouped_sums(program: Program) -> Program:

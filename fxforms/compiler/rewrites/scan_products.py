@@ -70,7 +70,7 @@ def _accumulations(body: Program, totals: Sequence[Var]) -> Iterator[tuple[int, 
     sources: dict[Atom, Node] = {v: n for n in body.nodes for v in n.outputs if uses[v] == 1}
     for position, total in enumerate(totals):
         add = sources.get(body.outputs[position])
-        if add and add.op == "add" and total in add.inputs and uses[total] == 1:
+        if add and add.primitive is ops.add and total in add.inputs and uses[total] == 1:
             product = sources.get(add.inputs[add.inputs[0] is total])
             if product and has_large_result(product) and product.outputs[0].type == total.type:
                 yield position, add, product

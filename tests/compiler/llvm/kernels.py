@@ -5,8 +5,10 @@ import pytest
 
 from fxforms.compiler.llvm import scalar_ops
 from fxforms.compiler.llvm.builder import LlvmModule
+from fxforms.compiler.llvm.maths.lanes import constant
 from fxforms.compiler.llvm.target import BASELINE_X86, host_target
 from fxforms.compiler.runtime.engine import load
+from fxforms.core.primitive import PRIMITIVES
 
 # A target and a number of lanes. The baseline has no FMA and no rounding instructions.
 MACHINES = [
@@ -26,14 +28,16 @@ def add_kernel(module, symbol, name, operands, result_dtype, lanes):
 
     def read(pointer, operand, i):
         if isinstance(operand, np.generic):
-            return scalar_ops.constant(operand, operand.dtype, lanes)
+            return constant(operand, operand.dtype, lanes)
         type = scalar_ops.memory_type(operand, lanes)
         loaded = f.op(type, f"load {type}, {address(pointer, operand, i)}, align 1")
         return scalar_ops.from_memory(f, loaded, operand)
 
     with f.loop(0, count, lanes) as (i, _):
         regs = [read(*pair, i) for pair in zip(pointers, operands, strict=True)]
-        result = scalar_ops.emit(f, name, regs, [*map(np.result_type, operands)], result_dtype)
+        result = scalar_ops.emit(
+            f, PRIMITIVES[name], regs, [*map(np.result_type, operands)], result_dtype
+        )
         stored = scalar_ops.to_memory(f, result, result_dtype)
         f.do(f"store {stored}, {address(out, result_dtype, i)}, align 1")
     f.do("ret void")

@@ -5,8 +5,9 @@ import itertools
 import numpy as np
 import pytest
 
+from fxforms import ops
 from fxforms.compiler.llvm import scalar_ops
-from fxforms.core.primitive import primitive_named
+from fxforms.core.primitive import PRIMITIVES, primitive_named
 from tests.compiler.llvm.kernels import MACHINES, run_all
 
 DTYPES = [np.dtype(code) for code in "?bBhHiIlLfd"]
@@ -48,7 +49,7 @@ def check(calls, machine):
             continue
         if np.float16 not in promoted:
             constants = [x if isinstance(x, np.generic) else None for x in operands]
-            assert scalar_ops.can_lower(name, promoted[:-1], want.dtype, constants)
+            assert scalar_ops.can_lower(PRIMITIVES[name], promoted[:-1], want.dtype, constants)
             accepted.append((name, operands, want.dtype))
             expected.append(want)
     assert accepted
@@ -120,8 +121,8 @@ def test_casts(machine):
 
 def test_what_must_raise_or_has_no_type_is_left_to_numpy():
     integer = np.dtype("i8")
-    assert not scalar_ops.can_lower("power", [integer, integer], integer)
-    assert not scalar_ops.can_lower("power", [integer, integer], integer, [None, -1])
+    assert not scalar_ops.can_lower(ops.power, [integer, integer], integer)
+    assert not scalar_ops.can_lower(ops.power, [integer, integer], integer, [None, -1])
     for dtype in map(np.dtype, ["f2", "c8", "c16"]):
-        assert not scalar_ops.can_lower("add", [dtype, dtype], dtype)
-        assert not scalar_ops.can_lower("cast", [integer], dtype)
+        assert not scalar_ops.can_lower(ops.add, [dtype, dtype], dtype)
+        assert not scalar_ops.can_lower(ops.cast, [integer], dtype)

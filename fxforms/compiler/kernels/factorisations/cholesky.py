@@ -21,6 +21,7 @@ from fxforms.compiler.kernels.library import CallSite, LibraryKernel, StridedArr
 from fxforms.compiler.llvm.builder import Function, Reg, i64, literal
 from fxforms.compiler.llvm.target import Target
 from fxforms.core.types import ArrayType
+from fxforms.ops.linalg import cholesky
 
 
 def _factor_diagonal_block(f: Function, strip: Strip, start: Reg, stop: Reg, failed: Reg) -> Reg:
@@ -39,7 +40,7 @@ def _factor_diagonal_block(f: Function, strip: Strip, start: Reg, stop: Reg, fai
     return state[0]
 
 
-@library_kernel("cholesky")
+@library_kernel(cholesky)
 def lower_cholesky(
     operands: Sequence[StridedArray], results: Sequence[ArrayType], target: Target, *, check: bool
 ) -> LibraryKernel | None:

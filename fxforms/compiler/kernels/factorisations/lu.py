@@ -23,6 +23,7 @@ from fxforms.compiler.llvm import vectors
 from fxforms.compiler.llvm.builder import Function, Reg, literal
 from fxforms.compiler.llvm.target import Target
 from fxforms.core.types import ArrayType
+from fxforms.ops.linalg import lu
 
 
 def _swap_rows(a: Matrix, first: Reg, second: Reg, column: Index, lanes: int = 1) -> None:
@@ -53,7 +54,7 @@ def _clear_below(f: Function, strip: Strip, pivot_row: Reg, lane: Reg) -> None:
         strip.entries.write(row, lane, multiplier)
 
 
-@library_kernel("lu")
+@library_kernel(lu)
 def lower_lu(
     operands: Sequence[StridedArray], results: Sequence[ArrayType], target: Target
 ) -> LibraryKernel | None:

@@ -17,6 +17,7 @@ from fxforms.compiler.kernels.library import CallSite, LibraryKernel, StridedArr
 from fxforms.compiler.llvm.builder import Function, Reg, literal
 from fxforms.compiler.llvm.target import Target
 from fxforms.core.types import ArrayType
+from fxforms.ops.linalg import triangular_solve
 
 # Each job copies the triangle, so it needs enough columns to repay that.
 _COLUMNS_PER_JOB = 96
@@ -35,7 +36,7 @@ def _copy_lower_triangle(f: Function, source: Matrix, target: Matrix, size: int)
     return target
 
 
-@library_kernel("triangular_solve")
+@library_kernel(triangular_solve)
 def lower_triangular_solve(
     operands: Sequence[StridedArray],
     results: Sequence[ArrayType],
