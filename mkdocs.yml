@@ -14,30 +14,30 @@ plugins:
             show_if_no_docstring: true
             show_root_heading: true
             show_source: false
+validation:
+  anchors: warn
+  omitted_files: warn
 nav:
   - index.md
-  - tutorial.md
-  - coming-from.md
-  - Topics:
-      - transforms.md
-      - writes-and-views.md
-      - numpy-coverage.md
-      - linear-algebra.md
-      - special-functions.md
-      - control-flow.md
-      - custom-rules.md
-      - random.md
-      - neural-networks.md
-      - optimisers.md
-      - graphs.md
-      - runtime.md
-      - scaling-out.md
-  - sharp-edges.md
-  - performance.md
-  - testing.md
-  - reference.md
+  - Guide:
+      - guide/tutorial.md
+      - guide/coming-from.md
+      - guide/transforms.md
+      - guide/writes-and-views.md
+      - guide/control-flow.md
+      - guide/custom-rules.md
+      - guide/random.md
+      - guide/neural-networks.md
+      - guide/graphs.md
+      - guide/runtime.md
+  - Reference:
+      - reference/api.md
+      - reference/numpy-coverage.md
+      - reference/linear-algebra.md
+      - reference/sharp-edges.md
+      - reference/performance.md
   - Internals:
       - architecture.md
-      - rewrites.md
-      - compiler.md
-      - products.md
+      - internals/rewrites.md
+      - internals/compiler.md
+      - internals/testing.md

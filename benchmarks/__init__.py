@@ -1,1 +1,1 @@
-"""Comparisons with JAX, torch.func and autograd. See docs/performance.md for the method."""
+"""Comparisons with JAX, torch.func and autograd. docs/reference/performance.md has the method."""

@@ -1,4 +1,4 @@
-"""Write the table in docs/numpy-coverage.md from the code: `python -m tools.coverage_table`."""
+"""Write the table in docs/reference/numpy-coverage.md: `python -m tools.coverage_table`."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from numpy.testing import overrides
 from fxforms.numpy import _data_dependent
 from fxforms.tensor.tensor import FUNCTIONS
 
-PAGE = Path(__file__).parent.parent / "docs" / "numpy-coverage.md"
+PAGE = Path(__file__).parent.parent / "docs/reference/numpy-coverage.md"
 MARKER = "<!-- The rest of this page is written by `python -m tools.coverage_table`. -->\n"
 VERSION = ".".join(np.__version__.split(".")[:2])
 
