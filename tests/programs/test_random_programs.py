@@ -1,7 +1,7 @@
 """Random programs under random stacks of transforms obey the three laws.
 
 The outermost transform of a stack is compared with its slow definition over the rest of the stack,
-and so on down to plain NumPy. `tests/programs/` has the generator and the checks.
+and so on down to plain NumPy. This folder has the generator and the checks.
 """
 
 import itertools
