@@ -7,18 +7,14 @@ from fxforms.core.masking import PASSES
 from fxforms.core.primitive import Batch, MultiPrimitive, Pullback, Rule
 from fxforms.core.types import Value
 from fxforms.ir.executor import evaluate
-from fxforms.ir.flags import Flags, Needs, WithTangents, deinterleave, interleave, present
+from fxforms.ir.flags import Flags, Needs, WithTangents, present
 from fxforms.ir.passes import narrowed_node, with_inputs, with_outputs
 from fxforms.ir.program import Node, Program, ProgramPrimitive
 from fxforms.ir.structure import per_program
 from fxforms.ops.cotangents import Cotangent
-from fxforms.program_transforms.batch import (
-    batched,
-)
+from fxforms.program_transforms.batch import batched
 from fxforms.program_transforms.cotangent_forms import forms_of, pack, unpack
-from fxforms.program_transforms.differentiate import (
-    with_tangents,
-)
+from fxforms.program_transforms.differentiate import deinterleave, interleave, with_tangents
 from fxforms.program_transforms.retrace import replay
 from fxforms.program_transforms.split import ConnectedPullback, Saving, split_forward_backward
 
@@ -37,20 +33,20 @@ def _call_primitive(
     """
 
     def batch(
-        batch: Batch, *args: Value, program: Program, **params: Any
+        batch: Batch, *args: Value, program: Program, **params: object
     ) -> tuple[list[Value], Flags]:
         program, mapped = batched(program, batch)
         return primitive(*args, program=program, **params), mapped
 
     def jvp(
-        tangents: Sequence[Value], *args: Value, program: Program, **params: Any
+        tangents: Sequence[Value], *args: Value, program: Program, **params: object
     ) -> WithTangents:
         program, found = with_tangents(program, present(tangents))
         outs = primitive(*interleave(args, tangents), program=program, **params)
         return deinterleave(outs, found)
 
     def vjp(
-        needed: Needs, *args: Value, program: Program, **params: Any
+        needed: Needs, *args: Value, program: Program, **params: object
     ) -> tuple[list[Value], Pullback]:
         split = split_forward_backward(program, needed, saving)
         outs = primitive(*args, program=split.forward, **params)

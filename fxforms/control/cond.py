@@ -8,16 +8,7 @@ from fxforms.control.scan import scan_over_samples
 from fxforms.core.primitive import Batch, Pullback
 from fxforms.core.types import FlatFunction, Value, type_of
 from fxforms.interpreters.tracing import trace
-from fxforms.ir.flags import (
-    Flags,
-    Needs,
-    WithTangents,
-    deinterleave,
-    either,
-    interleave,
-    parts,
-    present,
-)
+from fxforms.ir.flags import Flags, Needs, WithTangents, either, parts, present
 from fxforms.ir.passes import narrowed_node, with_inputs, with_outputs
 from fxforms.ir.program import Node, Program, ProgramPrimitive
 from fxforms.ir.python_code import python_function
@@ -38,9 +29,7 @@ from fxforms.program_transforms.cotangent_forms import (
     pack,
     unpack,
 )
-from fxforms.program_transforms.differentiate import (
-    with_tangents,
-)
+from fxforms.program_transforms.differentiate import deinterleave, interleave, with_tangents
 from fxforms.program_transforms.retrace import program_of, replay, share_closures
 from fxforms.program_transforms.split import ConnectedPullback, Split, split_forward_backward
 
@@ -68,14 +57,13 @@ def _batch(
         run = functools.partial(cond, if_true=if_true, if_false=if_false)
         return scan_over_samples(lambda sample: run(*sample), batch, [pred, *operands]), mapped
 
-    def run_for(active: Value, program: Program) -> list[Value]:
+    def run_for(active: Value, program: Program) -> Sequence[Value]:
         take, skip = _for_active_samples(program, inner)
-        return cond(
-            ops.reduce_any(active, axes=(0,)), active, *operands, if_true=take, if_false=skip
-        )
+        some = ops.reduce_any(active, axes=(0,))
+        outs: list[Value] = cond(some, active, *operands, if_true=take, if_false=skip)
+        return outs
 
-    pairs = zip(run_for(pred, if_true), run_for(~pred, if_false), strict=True)
-    return [where_active(pred, *pair) for pair in pairs], mapped
+    return where_active(pred, run_for(pred, if_true), run_for(~pred, if_false)), mapped
 
 
 @per_program

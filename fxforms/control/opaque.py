@@ -19,9 +19,7 @@ from fxforms.interpreters.forward import push_forward
 from fxforms.interpreters.reverse import record
 from fxforms.ir.flags import Flags, Needs, WithTangents, chosen, parts, present, spread
 from fxforms.ops.cotangents import Cotangent, dense
-from fxforms.program_transforms.batch import (
-    stacked,
-)
+from fxforms.program_transforms.batch import stacked
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,13 +117,8 @@ def _jvp(
     if not any(inexact):
         return outs, [None] * len(outs)
     given = present(tangents)
-    found = opaque(
-        *args,
-        *outs,
-        *chosen(tangents, given),
-        function=_Derivative(function, given, inexact, reverse=False),
-        types=tuple(chosen(types, inexact)),
-    )
+    jvp, types = _Derivative(function, given, inexact, reverse=False), (*chosen(types, inexact),)
+    found = opaque(*args, *outs, *chosen(tangents, given), function=jvp, types=types)
     return outs, spread(found, inexact)
 
 
@@ -136,13 +129,9 @@ def _vjp(
 
     def pullback(cotangents: Sequence[Cotangent]) -> list[Value]:
         given = present(cotangents)
-        found = opaque(
-            *args,
-            *outs,
-            *map(dense, chosen(cotangents, given)),
-            function=_Derivative(function, needed, given, reverse=True),
-            types=tuple(map(type_of, chosen(args, needed))),
-        )
+        vjp = _Derivative(function, needed, given, reverse=True)
+        operands = [*args, *outs, *map(dense, chosen(cotangents, given))]
+        found = opaque(*operands, function=vjp, types=tuple(map(type_of, chosen(args, needed))))
         return spread(found, needed)
 
     return outs, pullback

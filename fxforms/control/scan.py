@@ -5,7 +5,6 @@ one row of each of the ys. The results are the last carry and the stacked ys.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -13,27 +12,13 @@ from fxforms import ops
 from fxforms.core.masking import PASSES
 from fxforms.core.primitive import Batch, Pullback
 from fxforms.core.types import ArrayType, FlatFunction, Value, type_of
-from fxforms.ir.flags import (
-    Flags,
-    Needs,
-    WithTangents,
-    chosen,
-    deinterleave,
-    fixed_point,
-    interleave,
-    parts,
-    present,
-)
+from fxforms.ir.flags import Flags, Needs, WithTangents, chosen, fixed_point, parts, present
 from fxforms.ir.passes import narrowed_node, with_inputs, with_outputs
 from fxforms.ir.program import Node, Program, ProgramPrimitive
 from fxforms.ir.python_code import python_function, python_loop_body, split_off_invariants
 from fxforms.ir.structure import per_program
 from fxforms.ops.cotangents import Cotangent
-from fxforms.program_transforms.batch import (
-    batched_body,
-    stacked,
-    with_mapped,
-)
+from fxforms.program_transforms.batch import batched_body, stacked, with_mapped
 from fxforms.program_transforms.cotangent_forms import (
     forms_of,
     pack,
@@ -43,7 +28,9 @@ from fxforms.program_transforms.cotangent_forms import (
 )
 from fxforms.program_transforms.differentiate import (
     body_with_tangents,
+    deinterleave,
     instantiate_zeros,
+    interleave,
 )
 from fxforms.program_transforms.retrace import program_of, replay
 from fxforms.program_transforms.split import ConnectedPullback
@@ -90,14 +77,13 @@ def scan_over_samples(f: FlatFunction, batch: Batch, args: Sequence[Value]) -> l
 
     types = [*map(type_of, shared), *(ArrayType(x.shape[1:], x.dtype) for x in rows)]
     sizes = {"length": batch.size, "num_consts": len(shared), "num_carry": 0}
-    outs: list[Value] = scan(
-        *shared, *rows, body=program_of(one_sample, types), **sizes, reverse=False
-    )
+    body = program_of(one_sample, types)
+    outs: list[Value] = scan(*shared, *rows, body=body, **sizes, reverse=False)
     return outs
 
 
 def _batch(
-    batch: Batch, *args: Value, body: Program, num_consts: int, num_carry: int, **params: Any
+    batch: Batch, *args: Value, body: Program, num_consts: int, num_carry: int, **params: object
 ) -> tuple[list[Value], Flags]:
     def swap_rows(values: Sequence[Value], mapped: Flags, start: int) -> list[Value]:
         """The xs and ys have the steps as axis 0 inside the scan, and the batch outside it."""
@@ -106,9 +92,7 @@ def _batch(
 
     body, inner, mapped = batched_body(body, batch, num_consts, num_carry)
     operands = swap_rows(
-        with_mapped(args, batch.mapped, inner.mapped, batch.size),
-        inner.mapped,
-        num_consts + num_carry,
+        with_mapped(args, batch, inner.mapped), inner.mapped, num_consts + num_carry
     )
     outs = scan(*operands, body=body, num_consts=num_consts, num_carry=num_carry, **params)
     return swap_rows(outs, mapped, num_carry), mapped
@@ -120,16 +104,13 @@ def _jvp(
     body: Program,
     num_consts: int,
     num_carry: int,
-    **params: Any,
+    **params: object,
 ) -> WithTangents:
     body, given, found = body_with_tangents(body, present(tangents), num_consts, num_carry)
-    outs = scan(
-        *interleave(args, instantiate_zeros(tangents, args, given)),
-        body=body,
-        num_consts=num_consts + sum(given[:num_consts]),
-        num_carry=num_carry + sum(found[:num_carry]),
-        **params,
-    )
+    operands = interleave(args, instantiate_zeros(tangents, args, given))
+    num_consts += sum(given[:num_consts])
+    num_carry += sum(found[:num_carry])
+    outs = scan(*operands, body=body, num_consts=num_consts, num_carry=num_carry, **params)
     return deinterleave(outs, found)
 
 
@@ -157,26 +138,20 @@ def _vjp(
     reverse: bool,
 ) -> tuple[list[Value], Pullback]:
     if widened := _long_totals(body, needed[:num_consts], length):
-        # The tape narrows each total again, to fit the constant that it belongs to.
+        # The tape casts each total back to the dtype of its constant.
         args = tuple(_replaced(args, widened, [_widened(args[i]) for i in widened]))
-        body = _narrowing(body, widened)
+        body = _with_wide_inputs(body, widened)
     split = split_loop_body(body, needed, num_consts, num_carry, "work")
     # The constants, xs and ys are at hand. A carry that is a residual must be stacked as a y too.
     old = tuple(i for i in split.saved_inputs if num_consts <= i < num_consts + num_carry)
     new = tuple(i for i in split.saved_outputs if i < num_carry)
-    results = scan(
-        *args,
-        body=_with_extra_outputs(split.forward, old, new),
-        length=length,
-        num_consts=num_consts,
-        num_carry=num_carry,
-        reverse=reverse,
-    )
+    forward = _with_extra_outputs(split.forward, old, new)
+    sizes = {"length": length, "num_consts": num_consts, "num_carry": num_carry}
+    results = scan(*args, body=forward, **sizes, reverse=reverse)
     outs, old_rows, new_rows = parts(results, len(split.forward.outputs), len(old))
     residuals = split.residuals(_replaced(args, old, old_rows), _replaced(outs, new, new_rows))
-    const_residuals, row_residuals = parts(
-        residuals, sum(i < num_consts for i in split.saved_inputs)
-    )
+    # The residuals become the constants and the xs of the backward scan.
+    consts, xs = parts(residuals, sum(i < num_consts for i in split.saved_inputs))
     state_types, x_types = parts(body.input_types, num_consts + num_carry)
     y_types = [stacked(type, length) for type in body.output_types[num_carry:]]
 
@@ -186,21 +161,12 @@ def _vjp(
             return [None] * num_consts + last + [None] * len(x_types)
         forms = split.relevant(forms_of(cotangents))
         y_forms = tuple(map(row_form, forms[num_carry:], (type.ndim for type in y_types)))
-        last_forms = forms[:num_carry]
-        step = backward_step(split, num_consts, last_forms, y_forms)
+        step = backward_step(split, num_consts, forms[:num_carry], y_forms)
         state = pack([None] * num_consts + last, step.state, state_types)
         rows = pack(ys, tuple(stacked_form(form, length) for form in y_forms), y_types)
-        shares = scan(
-            *const_residuals,
-            *state,
-            *rows,
-            *row_residuals,
-            body=_consts_first(step.program, len(state) + len(rows), len(const_residuals)),
-            length=length,
-            num_consts=len(const_residuals),
-            num_carry=len(state),
-            reverse=not reverse,
-        )
+        backward = _consts_first(step.program, len(state) + len(rows), len(consts))
+        sizes = {"length": length, "num_consts": len(consts), "num_carry": len(state)}
+        shares = scan(*consts, *state, *rows, *xs, body=backward, **sizes, reverse=not reverse)
         return unpack(iter(shares), step.state + step.xs)
 
     # With no steps, even a carry that the body overwrites keeps its derivative.
@@ -232,7 +198,7 @@ def _widened(x: Value) -> Value:
 
 
 @per_program
-def _narrowing(body: Program, positions: tuple[int, ...]) -> Program:
+def _with_wide_inputs(body: Program, positions: tuple[int, ...]) -> Program:
     """`body`, taking the inputs at `positions` in more precision."""
     types = body.input_types
     wide = [ArrayType(types[i].shape, ops.wider_dtype(types[i].dtype)) for i in positions]
@@ -271,12 +237,5 @@ def _narrow(node: Node, used: Flags) -> Node:
 
 
 scan: ProgramPrimitive = ProgramPrimitive(
-    "scan",
-    _scan,
-    _infer,
-    _batch,
-    _jvp,
-    _vjp,
-    masking=PASSES,
-    narrow=_narrow,
+    "scan", _scan, _infer, _batch, _jvp, _vjp, masking=PASSES, narrow=_narrow
 )

@@ -17,24 +17,8 @@ from fxforms.core.types import FlatFunction, Value, type_of
 from fxforms.interpreters.reverse import record
 from fxforms.interpreters.tracing import trace
 from fxforms.ir.executor import evaluate
-from fxforms.ir.flags import (
-    Flags,
-    Needs,
-    WithTangents,
-    chosen,
-    deinterleave,
-    either,
-    interleave,
-    parts,
-    present,
-    spread,
-)
-from fxforms.ir.passes import (
-    narrowed_node,
-    remove_dead_code,
-    with_inputs,
-    with_outputs,
-)
+from fxforms.ir.flags import Flags, Needs, WithTangents, chosen, either, parts, present, spread
+from fxforms.ir.passes import narrowed_node, remove_dead_code, with_inputs, with_outputs
 from fxforms.ir.program import Node, Program, ProgramPrimitive, Var
 from fxforms.ir.python_code import python_function, python_loop_body
 from fxforms.ir.structure import per_program
@@ -49,7 +33,12 @@ from fxforms.program_transforms.batch import (
     with_mapped,
 )
 from fxforms.program_transforms.cotangent_forms import forms_of, pack, unpack
-from fxforms.program_transforms.differentiate import body_with_tangents, instantiate_zeros
+from fxforms.program_transforms.differentiate import (
+    body_with_tangents,
+    deinterleave,
+    instantiate_zeros,
+    interleave,
+)
 from fxforms.program_transforms.retrace import replay, share_closures
 from fxforms.program_transforms.split_loop import backward_step, split_loop_body
 
@@ -87,7 +76,7 @@ def _batch(
     together, inner, mapped = batched_body(body, batch, num_consts, num_carry)
     shared_test, (disagree,) = batched(test, inner)
     if not disagree:
-        operands = with_mapped(args, batch.mapped, inner.mapped, batch.size)
+        operands = with_mapped(args, batch, inner.mapped)
         return while_loop(*operands, test=shared_test, body=together, num_consts=num_consts), mapped
     mapped = (True,) * num_carry
     if must_run_by_sample(batch, test, body):
@@ -95,17 +84,14 @@ def _batch(
         return scan_over_samples(lambda sample: run(*sample), batch, args), mapped
     inner = batch._replace(mapped=batch.mapped[:num_consts] + mapped)
     test, body = batched(test, inner, (True,))[0], batched(body, inner, mapped)[0]
-    consts, carry = parts(with_mapped(args, batch.mapped, inner.mapped, batch.size), num_consts)
+    consts, carry = parts(with_mapped(args, batch, inner.mapped), num_consts)
 
     def step(state: list[Value]) -> list[Value]:
         active, *old = state
         operands = fill_inactive(active, consts + old, inner.mapped)
         new = replay(body, operands)
         (holds,) = replay(test, operands[:num_consts] + new)
-        return [
-            active & holds,
-            *(where_active(active, *pair) for pair in zip(new, old, strict=True)),
-        ]
+        return [active & holds, *where_active(active, new, old)]
 
     start = evaluate(test, consts + carry) + carry
     return repeat(lambda state: ops.reduce_any(state[0], axes=(0,)), step, start)[1:], mapped
@@ -121,12 +107,9 @@ def _jvp(
     tangents: Sequence[Value], *args: Value, test: Program, body: Program, num_consts: int
 ) -> WithTangents:
     body, given, found = body_with_tangents(body, present(tangents), num_consts, len(body.outputs))
-    outs = while_loop(
-        *interleave(args, instantiate_zeros(tangents, args, given)),
-        test=_ignoring_tangents(test, given),
-        body=body,
-        num_consts=num_consts + sum(given[:num_consts]),
-    )
+    operands = interleave(args, instantiate_zeros(tangents, args, given))
+    test, num_consts = _ignoring_tangents(test, given), num_consts + sum(given[:num_consts])
+    outs = while_loop(*operands, test=test, body=body, num_consts=num_consts)
     return deinterleave(outs, found)
 
 
@@ -262,7 +245,7 @@ def _most_steps_batch(batch: Batch, steps: Value) -> tuple[list[Value], list[boo
 
 
 # A number of steps, or under `vmap` the largest in the batch. With it, all the samples use the same
-# slots of the stack at the same time, and no step has to where_active between whole stacks.
+# slots of the stack at the same time, and no step has to select between whole stacks.
 most_steps: MultiPrimitive = MultiPrimitive(
     "most_steps",
     lambda steps: [steps],

@@ -11,10 +11,7 @@ from typing import Any, Self, SupportsIndex
 
 from fxforms.boundary.export import Exporter
 from fxforms.boundary.naming import label, named_after
-from fxforms.boundary.trees import (
-    FlatTree,
-    take_operand,
-)
+from fxforms.boundary.trees import FlatTree, take_operand
 from fxforms.boundary.wrappers import name_to_pickle
 from fxforms.core.levels import live_interpreters
 from fxforms.core.pytree import tree_leaves
@@ -56,18 +53,17 @@ class _FunctionWithRule:
         if all(isinstance(found, Batching) for found in levels):
             return self._f(*args, **kwargs)  # no derivative can come through the arguments
         top = max(levels, key=lambda found: found.level)
+        call = RuleCall(self._name, self._f, self._rules, self._definer, arguments, kwargs)
         # A trace must keep the rule for later, and a `vmap` inside the derivative must batch it.
         if not any(
             isinstance(found, Tracing) or (isinstance(found, Batching) and found.level >= top.level)
             for found in (*levels, *live_interpreters())
         ):
-            call = RuleCall(self._name, self._f, self._rules, self._definer, arguments, kwargs)
             try:
                 rule = EagerRule(call.flat_rule(), top)
                 return _export(call, custom_rule(*values, program=None, rule=rule, num_closed=0))
             except UsesClosure:
-                pass
-        call = RuleCall(self._name, self._f, self._rules, self._definer, arguments, kwargs)
+                call.result = None
         return _export(call, call_traced(call, values))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:

@@ -6,6 +6,7 @@ differentiated.
 
 import functools
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from fxforms.core.primitive import Batch, Pullback
 from fxforms.core.types import Value
@@ -18,10 +19,10 @@ from fxforms.ir.program import Node, Program, ProgramPrimitive
 from fxforms.ir.python_code import python_function
 from fxforms.ops.cotangents import Cotangent, dense
 from fxforms.ops.families import add_terms
-from fxforms.program_transforms.batch import (
-    batched,
-)
+from fxforms.program_transforms.batch import batched
 from fxforms.program_transforms.retrace import replay
+
+HeldRule: TypeAlias = LazyRule | EagerRule
 
 
 def _batch(
@@ -37,7 +38,7 @@ def _batch(
 
 
 def _as_functions(
-    rule: LazyRule | EagerRule, closure: list[Value], program: Program
+    rule: HeldRule, closure: list[Value], program: Program
 ) -> VjpRule | JvpRule | EagerRule:
     if isinstance(rule, EagerRule):
         return rule
@@ -45,40 +46,29 @@ def _as_functions(
 
 
 def _jvp(
-    tangents: Sequence[Value],
-    *operands: Value,
-    program: Program,
-    rule: LazyRule | EagerRule,
-    num_closed: int,
+    tangents: Sequence[Value], *operands: Value, program: Program, rule: HeldRule, num_closed: int
 ) -> WithTangents:
-    (closure, args), (of_closure, of_args) = (
-        parts(operands, num_closed),
-        parts(tangents, num_closed),
-    )
+    (closure, args), (closed, own) = (parts(operands, num_closed), parts(tangents, num_closed))
     terms = []
-    if any(present(of_closure)):
-        outs, found = push_forward(
-            lambda values: replay(program, values + args), closure, of_closure
-        )
+    if any(present(closed)):
+        outs, found = push_forward(lambda values: replay(program, values + args), closure, closed)
         terms.append(found)
-    if any(present(of_args)):
-        outs, found = _as_functions(rule, closure, program).jvp(of_args, args)
+    if any(present(own)):
+        outs, found = _as_functions(rule, closure, program).jvp(own, args)
         terms.append(found)
     return outs, [*map(add_terms, zip(*terms, strict=True))]
 
 
 def _vjp(
-    needed: Needs, *operands: Value, program: Program, rule: LazyRule | EagerRule, num_closed: int
+    needed: Needs, *operands: Value, program: Program, rule: HeldRule, num_closed: int
 ) -> tuple[list[Value], Pullback]:
     closure, args = parts(operands, num_closed)
-    of_closure, of_args = needed[:num_closed], needed[num_closed:]
-    pullbacks: list[Pullback] = [lambda gs: [None] * num_closed, lambda gs: [None] * len(of_args)]
-    if any(of_closure):
-        outs, pullbacks[0] = record(
-            lambda values: replay(program, values + args), closure, of_closure
-        )
-    if any(of_args):
-        outs, pullbacks[1] = _as_functions(rule, closure, program).vjp(of_args, args)
+    closed, own = needed[:num_closed], needed[num_closed:]
+    pullbacks: list[Pullback] = [lambda gs: [None] * num_closed, lambda gs: [None] * len(own)]
+    if any(closed):
+        outs, pullbacks[0] = record(lambda values: replay(program, values + args), closure, closed)
+    if any(own):
+        outs, pullbacks[1] = _as_functions(rule, closure, program).vjp(own, args)
 
     def pullback(cotangents: Sequence[Cotangent]) -> list[Cotangent]:
         plain = [*map(dense, cotangents)]

@@ -14,16 +14,11 @@ from fxforms.boundary.bodies import no_writes, pair
 from fxforms.boundary.errors import call_user
 from fxforms.boundary.export import Exporter
 from fxforms.boundary.naming import argument_name, positional_names
-from fxforms.boundary.trees import (
-    FlatTree,
-    is_numeric,
-    matched_result,
-    numeric_result,
-)
+from fxforms.boundary.trees import FlatTree, is_numeric, matched_result, numeric_result
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import Tracer, live_interpreters
 from fxforms.core.pytree import Tree, describe, flatten, leaf_paths
-from fxforms.core.types import PYTHON_SCALARS, ArrayType, Value, is_inexact, type_of
+from fxforms.core.types import PYTHON_SCALARS, Array, ArrayType, Value, is_inexact, type_of
 from fxforms.custom_rules.rules import Backward, JvpRule, VjpRule
 from fxforms.tensor.convert import value_of
 
@@ -165,11 +160,11 @@ class RuleCall:
         return ops.astype(value.copy() if type(leaf) is np.ndarray else value, like.dtype)
 
 
-def _zero_tangent(leaf: Any) -> Any:
+def _zero_tangent(leaf: object) -> float | None:
     return 0.0 if type(leaf) in PYTHON_SCALARS else None
 
 
-def _read_only(value: Value) -> Any:
+def _read_only(value: Value) -> Array:
     view = np.asarray(value).view()
     view.flags.writeable = False
     return view

@@ -12,13 +12,7 @@ import numpy as np
 from fxforms import ops
 from fxforms.boundary.call import FlatCall, Input, Key
 from fxforms.boundary.naming import name_among, positional_names
-from fxforms.boundary.trees import (
-    FlatTree,
-    Slot,
-    is_numeric,
-    slot_of,
-    take_operand,
-)
+from fxforms.boundary.trees import FlatTree, Slot, is_numeric, slot_of, take_operand
 from fxforms.core.errors import TransformError
 from fxforms.core.foreign import is_foreign_array, offered_array
 from fxforms.core.pytree import Tree, exact_key, flatten_like

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from fxforms.boundary.export import Exporter
-from fxforms.boundary.trees import (
-    numeric_result,
-)
+from fxforms.boundary.trees import numeric_result
 from fxforms.control.while_loop import most_steps
 from fxforms.core.errors import TransformError
 from fxforms.core.primitive import PRIMITIVES
@@ -25,12 +23,9 @@ def _on_tensors(op: str, decomposed: bool, /, *operands: Any, **params: Any) -> 
     values = [x if promotes and type(x) in PYTHON_SCALARS else value_of(x) for x in operands]
     result = ((decomposed and primitive.decompose) or primitive)(*values, **params)
     exporter = Exporter(values)
-    outs = [exporter.leaf(_as_value(out)) for out in (result if primitive.multiple else [result])]
+    results = result if primitive.multiple else [result]
+    outs = [exporter.leaf(value_of(x) if type(x) in PYTHON_SCALARS else x) for x in results]
     return tuple(outs) if primitive.multiple else outs[0]
-
-
-def _as_value(out: Any) -> Value:
-    return value_of(out) if type(out) in PYTHON_SCALARS else out
 
 
 class _Ops:

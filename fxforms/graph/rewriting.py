@@ -4,9 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from fxforms.boundary.errors import call_user
-from fxforms.boundary.trees import (
-    numeric_result,
-)
+from fxforms.boundary.trees import numeric_result
 from fxforms.boundary.unification import as_type, fits
 from fxforms.core.errors import TransformError
 from fxforms.core.primitive import PRIMITIVES

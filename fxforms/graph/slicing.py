@@ -1,9 +1,10 @@
 """Grouping a program's nodes into differentiable regions, around Python calls and control flow."""
 
+import graphlib
 import heapq
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from fxforms.control.call import differentiable
 from fxforms.control.cond import cond
@@ -85,20 +86,16 @@ def _grouped(program: Program, boundary: list[bool]) -> _Groups:
     return groups
 
 
-def _in_running_order(groups: _Groups, names: Iterable[int]) -> list[int]:
-    waiting = {group: set(groups.sources(group)) for group in names}
-    followers = defaultdict(list)
-    for group, sources in waiting.items():
-        for source in sources:
-            followers[source].append(group)
-    ready, order = sorted(group for group, sources in waiting.items() if not sources), []
-    while ready:
-        order.append(group := heapq.heappop(ready))
-        for follower in followers[group]:
-            waiting[follower].remove(group)
-            if not waiting[follower]:
-                heapq.heappush(ready, follower)
-    return order
+def _in_running_order(groups: _Groups, names: Iterable[int]) -> Iterator[int]:
+    """The groups, each after its sources, and otherwise in the order of the program."""
+    sorter = graphlib.TopologicalSorter({group: groups.sources(group) for group in names})
+    sorter.prepare()
+    ready: list[int] = []
+    while sorter.is_active():
+        for group in sorter.get_ready():
+            heapq.heappush(ready, group)
+        yield (group := heapq.heappop(ready))
+        sorter.done(group)
 
 
 def _carrying_derivatives(program: Program) -> set[Node]:

@@ -2,13 +2,10 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import optree
 
-from fxforms.boundary.trees import (
-    FlatTree,
-)
+from fxforms.boundary.trees import FlatTree
 from fxforms.core.types import Value
 from fxforms.graph.interface import Interface
 from fxforms.ir.printer import Printer, as_tuple, indented, is_identifier
@@ -18,7 +15,7 @@ from fxforms.tensor.tensor import Tensor
 
 def python_source(
     program: Program, interface: Interface, closure: Sequence[Value]
-) -> tuple[str, list[Any]]:
+) -> tuple[str, list[object]]:
     """The source, and the `constants` that it refers to."""
     printer = Printer()
     header, body, places = _parameters(printer, interface)
@@ -94,7 +91,7 @@ def _result(printer: Printer, structure: FlatTree, results: list[str]) -> str:
         leaves.insert(position, printer.literal(leaf))
     remaining = iter(leaves)
 
-    def written(spec: Any) -> str:
+    def written(spec: optree.PyTreeSpec) -> str:
         if spec.is_leaf():
             return next(remaining)
         if spec.type not in (type(None), tuple, list, dict):

@@ -49,19 +49,3 @@ def fixed_point(
     while (grown := either(flags, step(flags))) != flags:
         flags = grown
     return flags
-
-
-def interleave(values: Sequence[Item], tangents: Sequence[Item | None]) -> list[Item]:
-    """Each value, followed by its tangent if it has one.
-
-    In this order a loop's constants still come before its carry, and its carry before its xs.
-    """
-    pairs = zip(values, tangents, strict=True)
-    return [item for pair in pairs for item in pair if item is not None]
-
-
-def deinterleave(items: Sequence[Value], flags: Flags) -> WithTangents:
-    """The inverse of `interleave`, given which values have a tangent."""
-    remaining = iter(items)
-    pairs = [(next(remaining), next(remaining) if flag else None) for flag in flags]
-    return [value for value, _ in pairs], [tangent for _, tangent in pairs]

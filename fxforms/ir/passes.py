@@ -42,7 +42,7 @@ def replace_nodes(program: Program, replace: Callable[[Node], Sequence[Atom] | N
     return Program(program.inputs, tuple(kept), outputs)
 
 
-def _with_subprograms(program: Program, run: Pass) -> Program:
+def _recurse(program: Program, run: Pass) -> Program:
     nodes = tuple(in_subprograms(node, run) for node in program.nodes)
     return Program(program.inputs, nodes, program.outputs)
 
@@ -98,12 +98,12 @@ def merge_common_subexpressions(program: Program) -> Program:
         first = seen.setdefault(node.key, node)
         return None if first is node else first.outputs
 
-    return _with_subprograms(replace_nodes(program, earlier_results), merge_common_subexpressions)
+    return _recurse(replace_nodes(program, earlier_results), merge_common_subexpressions)
 
 
 def fold_constants(program: Program) -> Program:
     """Compute now what depends on constants alone."""
-    return _with_subprograms(replace_nodes(program, folded), fold_constants)
+    return _recurse(replace_nodes(program, folded), fold_constants)
 
 
 def folded(node: Node) -> Sequence[Const] | None:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from fxforms.core.types import DType
 from fxforms.ir.program import Atom, Const, Node, Program, Var
 
 # A larger array would bury the code, so it is looked up in `constants`.
@@ -40,7 +41,7 @@ class Printer:
 
     def __init__(self) -> None:
         self.names: dict[Atom, str] = {}
-        self.constants: list[Any] = []
+        self.constants: list[object] = []
         self._taken = set(_RESERVED)
         self._suffixes = defaultdict[str, Iterator[int]](lambda: itertools.count(2))
         self._short = _short_names()
@@ -182,7 +183,7 @@ def _not_finite(value: float) -> str:
     return "-" * (math.copysign(1, value) < 0) + ("np.nan" if math.isnan(value) else "np.inf")
 
 
-def _is_portable(dtype: np.dtype[Any]) -> bool:
+def _is_portable(dtype: DType) -> bool:
     """Whether Python's numbers hold every value of `dtype`."""
     return dtype.isnative and dtype.kind in "biufc" and dtype.char not in "gG"
 

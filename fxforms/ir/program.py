@@ -7,16 +7,16 @@ import operator
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from fxforms.core.primitive import Effect, MultiPrimitive, Primitive
-from fxforms.core.types import ArrayType, Value, type_of
+from fxforms.core.types import Array, ArrayType, Params, Value, type_of
 from fxforms.ir.flags import Flags
 
 # The arrays of constants. They never change, so a program traced from another shares them.
-_frozen: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_frozen: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
 
 class Var:
@@ -54,7 +54,7 @@ class Const:
     def __repr__(self) -> str:
         return f"Const({self.type})" if self.shape else f"Const({self.value!r})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Const.copy_of, (self.value,)
 
 
@@ -74,7 +74,7 @@ class Node:
 
     primitive: Primitive
     inputs: tuple[Atom, ...]
-    params: dict[str, Any]
+    params: Params
     outputs: tuple[Var, ...]
 
     @property
@@ -103,7 +103,7 @@ class Node:
         return ((name, p) for name, p in self.params.items() if isinstance(p, Program))
 
 
-def make_node(primitive: Primitive, inputs: Sequence[Atom], params: dict[str, Any]) -> Node:
+def make_node(primitive: Primitive, inputs: Sequence[Atom], params: Params) -> Node:
     """A node with fresh results of the types that the primitive infers."""
     inferred = primitive.infer(*[atom.type for atom in inputs], **params)
     outputs = tuple(map(Var, inferred)) if primitive.multiple else (Var(inferred),)
@@ -161,7 +161,7 @@ class ProgramPrimitive(MultiPrimitive):
 
     narrow: Callable[[Node, Flags], Node] = field(kw_only=True)
 
-    def has_side_effects(self, params: dict[str, Any]) -> bool:
+    def has_side_effects(self, params: Params) -> bool:
         for value in params.values():  # noqa: SIM110 (a generator would slow each call of a jit)
             if type(value) is Program and value.has_side_effects:
                 return True

@@ -93,11 +93,11 @@ class Rewriter:
                 self._uses[new] += uses[old]
         return [renamed.get(atom, atom) for atom in program.outputs]
 
-    def emit(self, primitive: Primitive, *inputs: Atom, **params: Any) -> Atom:
+    def emit(self, primitive: Primitive, *inputs: Atom, **params: object) -> Atom:
         (result,) = self.emit_many(primitive, *inputs, **params)
         return result
 
-    def emit_many(self, primitive: Primitive, *inputs: Atom, **params: Any) -> Sequence[Atom]:
+    def emit_many(self, primitive: Primitive, *inputs: Atom, **params: object) -> Sequence[Atom]:
         return self._add(make_node(primitive, inputs, params))
 
     def source(self, atom: Atom, *primitives: Primitive) -> Node | None:

@@ -13,7 +13,7 @@ from fxforms import ops
 from fxforms.core.primitive import Primitive
 from fxforms.core.types import DType
 from fxforms.ir import rearrangements
-from fxforms.ir.program import Const, Node, Program, atom_key
+from fxforms.ir.program import Const, Node, atom_key
 from fxforms.ir.rearrangements import before_broadcast
 from fxforms.ir.rewriter import Replacement, Rewriter, RuleSet, rule
 
@@ -207,9 +207,4 @@ RULES = (
     contract_before_rearranging,
     contract_in_the_order_wanted,
 )
-_SIMPLIFY = RuleSet(*RULES)
-
-
-def simplify(program: Program) -> Program:
-    """Apply algebraic identities, fold constants, merge repeated work and drop what is unused."""
-    return _SIMPLIFY(program)
+simplify = RuleSet(*RULES)

@@ -18,10 +18,10 @@ def stacked(type: ArrayType, size: int) -> ArrayType:
     return ArrayType((size, *type.shape), type.dtype)
 
 
-def with_mapped(values: Sequence[Value], mapped: Flags, wanted: Flags, size: int) -> list[Value]:
-    """`values`, where those that are `wanted` mapped but are not are repeated for each sample."""
-    triples = zip(values, mapped, wanted, strict=True)
-    return [with_batch(value, has, size) if needs else value for value, has, needs in triples]
+def with_mapped(values: Sequence[Value], batch: Batch, wanted: Flags) -> list[Value]:
+    """`values`, where those that `wanted` maps and `batch` doesn't repeat for each sample."""
+    triples = zip(values, batch.mapped, wanted, strict=True)
+    return [with_batch(x, has, batch.size) if needs else x for x, has, needs in triples]
 
 
 @per_program
@@ -34,7 +34,7 @@ def batched(program: Program, batch: Batch, forced: Flags | None = None) -> tupl
             return natural, mapped
 
         def repeat_outputs(args: list[Value]) -> list[Value]:
-            return with_mapped(replay(natural, args), mapped, wanted, batch.size)
+            return with_mapped(replay(natural, args), batch._replace(mapped=mapped), wanted)
 
         return program_of(repeat_outputs, natural.input_types), wanted
     found: list[bool] = []
@@ -70,16 +70,20 @@ def batched_body(
 # and only the results of the active samples, which should have run it, are kept.
 
 
-def where_active(active: Value, new: Value, old: Value) -> Value:
-    """`new` for the active samples, and `old` for the others."""
+def _select(active: Value, new: Value, old: Value) -> Value:
     return ops.where(pad_sample_rank(active, new.ndim - 1), new, old)
+
+
+def where_active(active: Value, new: Sequence[Value], old: Sequence[Value]) -> list[Value]:
+    """The `new` values for the active samples, and the `old` ones for the others."""
+    return [_select(active, *pair) for pair in zip(new, old, strict=True)]
 
 
 def fill_inactive(active: Value, values: Sequence[Value], mapped: Flags) -> list[Value]:
     """`values`, where inactive samples repeat an active one, and so raise nothing of their own."""
     first = ops.argmax(active)
     return [
-        where_active(active, x, ops.gather(ops.stop_gradient(x), first)) if is_mapped else x
+        _select(active, x, ops.gather(ops.stop_gradient(x), first)) if is_mapped else x
         for x, is_mapped in zip(values, mapped, strict=True)
     ]
 

@@ -8,11 +8,11 @@ from fxforms.core.types import Value
 from fxforms.interpreters.forward import push_forward
 from fxforms.ir.flags import (
     Flags,
+    Item,
+    WithTangents,
     chosen,
-    deinterleave,
     either,
     fixed_point,
-    interleave,
     parts,
     present,
     spread,
@@ -20,6 +20,22 @@ from fxforms.ir.flags import (
 from fxforms.ir.program import Program
 from fxforms.ir.structure import per_program
 from fxforms.program_transforms.retrace import program_of, replay
+
+
+def interleave(values: Sequence[Item], tangents: Sequence[Item | None]) -> list[Item]:
+    """Each value, followed by its tangent if it has one.
+
+    In this order a loop's constants still come before its carry, and its carry before its xs.
+    """
+    pairs = zip(values, tangents, strict=True)
+    return [item for pair in pairs for item in pair if item is not None]
+
+
+def deinterleave(items: Sequence[Value], flags: Flags) -> WithTangents:
+    """The inverse of `interleave`, given which values have a tangent."""
+    remaining = iter(items)
+    pairs = [(next(remaining), next(remaining) if flag else None) for flag in flags]
+    return [value for value, _ in pairs], [tangent for _, tangent in pairs]
 
 
 def instantiate_zeros(
