@@ -6,14 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+import scipy.special
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fxforms as fx
 from fxforms.core.errors import ConcretizationError
 from fxforms.core.primitive import PRIMITIVES, MultiPrimitive, Pointwise, Primitive
+from fxforms.tensor.dispatch import FUNCTIONS
 from fxforms.tensor.handle import Kind
-from fxforms.tensor.tensor import FUNCTIONS
 from fxforms.testing import _assert_same, check_grads, check_jit, check_vmap
 from tests.samples import Sample, all_samples
 
@@ -168,7 +169,9 @@ def test_the_table_reaches_every_primitive_and_function(monkeypatch):
     for primitive in PRIMITIVES.values():
         if type(primitive) is Pointwise:  # callers hold on to its bound __call__
             monkeypatch.setattr(primitive, "impl", recording(primitive, primitive.impl))
-    functions = dict(FUNCTIONS)
+    # SciPy's ufuncs enter the table when first used, so which are there depends on earlier tests.
+    scipys = [value for value in vars(scipy.special).values() if isinstance(value, np.ufunc)]
+    functions = {key: function for key, function in FUNCTIONS.items() if key not in scipys}
     for key, function in functions.items():
         monkeypatch.setitem(FUNCTIONS, key, recording(key, function))
     for sample in SAMPLES.values():

@@ -7,8 +7,8 @@ import numpy.fft
 import numpy.linalg
 from numpy.testing import overrides
 
-from fxforms.numpy import _data_dependent
-from fxforms.tensor.tensor import FUNCTIONS
+from fxforms.numpy import _sets
+from fxforms.tensor.dispatch import FUNCTIONS
 
 PAGE = Path(__file__).parent.parent / "docs/reference/numpy-coverage.md"
 MARKER = "<!-- The rest of this page is written by `python -m tools.coverage_table`. -->\n"
@@ -17,6 +17,11 @@ VERSION = ".".join(np.__version__.split(".")[:2])
 EVERYWHERE = "Under every transform"
 NEEDS_VALUES = "Under `grad`, `vjp` and `jvp`"
 UNTRACED = "On untraced values only"
+
+# Besides the set routines, the functions whose result has a shape or dtype that depends on data.
+_DATA_DEPENDENT = (
+    "argwhere compress extract flatnonzero nonzero polydiv real_if_close roots trim_zeros".split()
+)
 
 
 def overridable_functions():
@@ -35,8 +40,8 @@ def overridable_functions():
 def support(function):
     if function not in FUNCTIONS:
         return UNTRACED
-    is_dynamic = FUNCTIONS[function].__module__ == _data_dependent.__name__
-    return NEEDS_VALUES if is_dynamic else EVERYWHERE
+    is_set_routine = FUNCTIONS[function].__module__ == _sets.__name__
+    return NEEDS_VALUES if is_set_routine or function.__name__ in _DATA_DEPENDENT else EVERYWHERE
 
 
 def _family(function, names):

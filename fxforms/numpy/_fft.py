@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from fxforms import ops
 from fxforms.core.types import Value
-from fxforms.numpy._registry import implements
+from fxforms.numpy._shared.registry import implements
 from fxforms.ops import fft as transforms
 from fxforms.tensor.convert import as_tensor, result_tensor, value_of
 from fxforms.tensor.tensor import Tensor

@@ -1,4 +1,4 @@
-"""Polynomials as vectors of coefficients, with the highest power first."""
+"""Polynomials as vectors of coefficients, highest power first: arithmetic, calculus and fits."""
 
 import warnings
 from typing import Any
@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 
 from fxforms.core.errors import ConcretizationError, UnsupportedError
-from fxforms.core.types import Value
-from fxforms.numpy._assembly import with_rank
-from fxforms.numpy._dropped_zeros import shortened, with_leading_zeros
-from fxforms.numpy._operands import array_of, checked, known, new_array
-from fxforms.numpy._registry import implements, static
-from fxforms.tensor.convert import is_traced
+from fxforms.core.types import Array, Value
+from fxforms.custom_rules.functions import custom_jvp
+from fxforms.numpy._linalg.decompositions import eigenpairs
+from fxforms.numpy._manipulation.trimming import shortened, with_leading_zeros
+from fxforms.numpy._shared.arguments import new_array, with_rank
+from fxforms.numpy._shared.registry import implements
+from fxforms.ops.undefined import undefined_in
+from fxforms.tensor.concrete import checked, known, static
+from fxforms.tensor.convert import array_of, is_traced, result_tensor, value_of
 from fxforms.tensor.tensor import Tensor
 
 
@@ -175,3 +178,60 @@ def polyfit(
         )
     factor = 1 if cov == "unscaled" else residuals / (len(x) - terms)
     return fitted, (covariance if y.ndim == 1 else covariance[..., None]) * factor
+
+
+@implements(np.polydiv, exact=True)
+def polydiv(u: Any, v: Any) -> Any:
+    given, v = coefficients(u), coefficients(v) + 0.0
+    lengths = [*map(len, np.polydiv(*static((given, v), "the remainder of np.polydiv")))]
+    u = with_leading_zeros(given) + 0.0
+    remainder, scale = u.astype((u[0] + v[0]).dtype), 1.0 / v[0]
+    quotient = np.zeros_like(remainder, shape=max(len(u) - len(v) + 1, 1))
+    for power in range(len(u) - len(v) + 1):
+        quotient[power] = scale * remainder[power]
+        remainder[power : power + len(v)] -= quotient[power] * v
+    # Coefficients as high as the divisor's have cancelled, whatever the operands are.
+    remainder = remainder[-max(len(v) - 1, lengths[1]) :]
+    # NumPy also drops leading coefficients that are merely close to zero.
+    dropped = remainder[: len(remainder) - lengths[1]]
+    dropped -= static(dropped, "")
+    return shortened(quotient, lengths[0]), shortened(remainder, lengths[1])
+
+
+@implements(np.roots)
+def roots(p: Any) -> Any:
+    p = with_leading_zeros(with_rank(p, 1))
+    if p.ndim != 1:
+        raise ValueError("Input must be a rank-1 array.")
+    values = static(p, "np.roots")
+    if len(p) > 1 and values[0] and values[-1]:
+        # Unlike those of `eigvals`, these are real if they can be in every version of NumPy.
+        return result_tensor(eigenpairs(_companion(p * 1.0), False, real_if_possible=True)[0])
+    # NumPy takes zeros off both ends before it finds the roots, but the roots do depend on them.
+    found = np.roots(values)
+    return _as_roots_of(p, found) if found.size and p.dtype.kind in "fc" else found
+
+
+def _as_roots_of(p: Tensor, found: Array) -> Value:
+    """The roots `found`, with the derivatives in `p` that follow from `polyval(p, root) == 0`."""
+    is_repeated = np.polyval(np.polyder(static(p, "")), found) == 0
+    simple = custom_jvp(lambda p: found[~is_repeated])
+
+    def rule(primals: tuple[Tensor], tangents: tuple[Tensor]) -> tuple[Value, Value]:
+        x = simple(*primals)
+        slopes = -np.polyval(tangents[0], x) / np.polyval(np.polyder(primals[0]), x)
+        return x, (slopes if x.dtype.kind == "c" else slopes.real).astype(x.dtype)
+
+    result = np.zeros_like(p, found.dtype, shape=found.shape)
+    result[~is_repeated] = simple.defjvp(rule)(p)
+    # A repeated root splits at an infinite rate. One at zero stays put while the last terms are 0.
+    at_zero = found == 0
+    for chosen, causes in ((at_zero, p[len(p) - at_zero.sum() :]), (~at_zero, p)):
+        if (places := chosen & is_repeated).any():
+            result[places] = Tensor(undefined_in(found[places], value_of(causes), (0,)))
+    return result
+
+
+def _companion(p: Any) -> Any:
+    shift = np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype)
+    return np.vstack([-p[1:] / p[0], shift])

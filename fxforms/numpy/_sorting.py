@@ -1,4 +1,4 @@
-"""Sorting, and searching what is sorted."""
+"""Sorting, searching and counting."""
 
 from typing import Any
 
@@ -6,11 +6,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from fxforms.core.primitive import Primitive
-from fxforms.numpy._assembly import flat_unless_axis, with_rank
-from fxforms.numpy._operands import array_of, checked, implements_array, stand_in
-from fxforms.numpy._registry import implements, static
+from fxforms.numpy._shared.arguments import flat_unless_axis, stand_in, with_rank
+from fxforms.numpy._shared.registry import implements
 from fxforms.ops import sorting
-from fxforms.tensor.convert import apply, promoted
+from fxforms.tensor.concrete import checked, static
+from fxforms.tensor.convert import apply, array_of, promoted
 
 # With no more candidates than this, comparing with each is quicker than sorting them.
 _FEW_CANDIDATES = 32
@@ -102,7 +102,7 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Any:
     return np.where(rising, found, edges.size - found)
 
 
-@implements_array(np.isin)
+@implements(np.isin, never_scalar=True)
 def isin(
     element: Any,
     test_elements: Any,
@@ -119,3 +119,8 @@ def isin(
         candidates = np.sort(candidates)
         found = candidates[searchsorted(candidates[:-1], x)] == x
     return ~found if invert else found
+
+
+@implements(np.count_nonzero)
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return array_of(a).astype(bool).sum(axis, np.intp, keepdims=keepdims)

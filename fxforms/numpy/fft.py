@@ -2,7 +2,7 @@
 
 import numpy.fft
 
-from fxforms.numpy._namespace import tensor_aware
+from fxforms.numpy._shared.namespace import tensor_aware
 
 __all__ = list(numpy.fft.__all__)
 

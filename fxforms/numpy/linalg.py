@@ -2,7 +2,7 @@
 
 import numpy.linalg
 
-from fxforms.numpy._namespace import tensor_aware
+from fxforms.numpy._shared.namespace import tensor_aware
 
 __all__ = list(numpy.linalg.__all__)
 

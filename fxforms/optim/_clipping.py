@@ -13,7 +13,7 @@ from fxforms.boundary.wrappers import pickled_as, wrapper_of
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import Tree, tree_leaves, tree_map
 from fxforms.core.types import DType, Value
-from fxforms.numpy._operands import root_of_squares
+from fxforms.numpy._shared.arguments import root_of_squares
 from fxforms.ops.families import add_terms
 from fxforms.optim._values import checked_setting, is_half, widened
 from fxforms.tensor.convert import as_tensor, is_abstract, result_dtype

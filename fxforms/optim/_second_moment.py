@@ -9,7 +9,7 @@ import contextlib
 import numpy as np
 
 from fxforms.core.types import Value
-from fxforms.numpy._operands import root_of_squares
+from fxforms.numpy._shared.arguments import root_of_squares
 from fxforms.tensor.convert import contains_tensor, result_dtype
 
 

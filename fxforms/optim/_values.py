@@ -5,7 +5,7 @@ from typing import TypeVar
 import numpy as np
 
 from fxforms.core.types import Value
-from fxforms.numpy._operands import checked
+from fxforms.tensor.concrete import checked
 from fxforms.tensor.convert import is_abstract
 
 Setting = TypeVar("Setting")

@@ -12,12 +12,8 @@ import numpy as np
 from fxforms import ops
 from fxforms.core.levels import concrete
 from fxforms.core.types import Value
-from fxforms.numpy._linalg import cholesky_factor
-from fxforms.numpy._matrix_operands import (
-    lapack_values,
-    matrices,
-    solve_broadcast,
-)
+from fxforms.numpy._linalg.decompositions import cholesky_factor
+from fxforms.numpy._linalg.matrix_arguments import lapack_values, matrices, solve_broadcast
 from fxforms.ops import linalg
 from fxforms.tensor.convert import released, result_tensor, value_of
 

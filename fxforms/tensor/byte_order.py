@@ -1,21 +1,16 @@
-"""Byte order. Values are always native, and a tensor only records that NumPy's would be swapped.
+"""Byte order. Values are always native, and a tensor only notes that NumPy's would be swapped.
 
-That record is exact for a swapped argument, the result of `astype`, and views and copies of those.
+That note is exact for a swapped argument, the result of `astype`, and views and copies of those.
 Some other functions, such as `sort`, also keep a swapped order in NumPy. So once a transform has
-met one, the bytes of a tensor with no record are in doubt, and reading them is refused.
+met one, the bytes of a tensor with no note are in doubt, and reading them is refused.
 """
 
-from __future__ import annotations
-
 import weakref
-from typing import TYPE_CHECKING
 
 from fxforms.core.errors import UnsupportedError
 from fxforms.core.levels import Interpreter, live_interpreters
 from fxforms.core.types import DType
-
-if TYPE_CHECKING:
-    from fxforms.tensor.handle import Handle
+from fxforms.tensor.handle import Handle
 
 # The outermost interpreters inside which a swapped array has been seen.
 _met_swapped: weakref.WeakSet[Interpreter] = weakref.WeakSet()
@@ -46,7 +41,7 @@ def in_doubt() -> bool:
 
 
 def set_order(tensor: Handle, swapped: bool) -> None:
-    """Record the byte order that NumPy would have given `tensor`."""
+    """Note the byte order that NumPy would have given `tensor`."""
     tensor._swapped = swapped
     if swapped:
         note_swapped()

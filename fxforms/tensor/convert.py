@@ -1,7 +1,7 @@
 """From what user code holds to the values that primitives take, and back."""
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,14 +14,16 @@ from fxforms.core.primitive import Primitive
 from fxforms.core.types import PYTHON_SCALARS, Array, DType, Value, promotion_kind
 from fxforms.ops.families import common_dtype
 from fxforms.tensor.byte_order import native, note_swapped
-from fxforms.tensor.handle import READ_ONLY, Kind
+from fxforms.tensor.handle import Kind
 from fxforms.tensor.layout import Layout, layout_of
 from fxforms.tensor.snapshots import snapshot
 from fxforms.tensor.tensor import Tensor
 from fxforms.tensor.unwrapping import warn_if_complex
+from fxforms.tensor.views import ViewStep, read_through
 
 NUMERIC_KINDS = "biufc"
 SEQUENCES = (list, tuple, deque)
+_ARRAY = Kind.ARRAY
 _USER_DEFINED = 2  # as a value of `dtype.isbuiltin`
 _WEAK_TYPES = {"i": int, "f": float, "c": complex}
 _LOOKALIKE_PACKAGES = ("pandas", "scipy", "xarray")
@@ -155,9 +157,9 @@ def layout_of_any(x: Any) -> Layout:
     return layout_of(x) if isinstance(x, np.ndarray) else None
 
 
-def result_tensor(value: Value) -> Tensor:
+def result_tensor(value: Value, layout: Layout = None) -> Tensor:
     """A new tensor for a computed value. As in NumPy, one with no axes is a scalar."""
-    return Tensor(value) if value.shape else Tensor(value, Kind.SCALAR)
+    return Tensor(value, _ARRAY, layout) if value.shape else Tensor(value, Kind.SCALAR)
 
 
 def as_tensor(x: Any) -> Tensor:
@@ -165,9 +167,7 @@ def as_tensor(x: Any) -> Tensor:
     if type(x) is Tensor:
         return x
     tensor = Tensor(value_of(x), kind_of(x), layout_of_any(x))
-    if isinstance(x, np.ndarray):
-        tensor._refusal = READ_ONLY  # a write would not reach x
-    return tensor
+    return tensor._refuse_writes() if isinstance(x, np.ndarray) else tensor  # they would miss x
 
 
 def apply(primitive: Primitive, *operands: Any, **params: Any) -> Any:
@@ -233,7 +233,7 @@ def tensors_in(items: Iterable[Any]) -> Iterable[Tensor]:
             yield from tensors_in(item.flat)
 
 
-def map_nested(f: Any, x: Any) -> Any:
+def map_nested(f: Callable[[Any], object], x: Any) -> Any:
     """`f` applied to what lies inside any lists, tuples, named tuples and deques."""
     if type(x) is Tensor or not isinstance(x, SEQUENCES):
         return f(x)
@@ -256,3 +256,17 @@ def _plain_if_untraced(x: Any) -> Any:
     array = np.array(without_dead_levels(x._read()), x.dtype)
     array.flags.writeable = not transforms
     return array if x._kind is Kind.ARRAY else array[()]
+
+
+def array_of(x: Any) -> Any:
+    """What `np.asarray` makes of `x`: a scalar becomes a 0-d array, and is no longer weak."""
+    tensor = as_tensor(x)
+    return tensor if tensor._kind is Kind.ARRAY else Tensor(tensor._read())
+
+
+def view_of(x: Tensor, *steps: ViewStep) -> Tensor:
+    """The view that `steps` lead to. A scalar has no views, so it gives a new tensor."""
+    if x._kind is Kind.ARRAY:
+        return x._view(steps)
+    value = read_through(x._read(), steps)
+    return x if x._kind is Kind.ELEMENT and not value.shape else result_tensor(value)

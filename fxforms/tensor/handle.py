@@ -7,18 +7,19 @@ and reads through them again when the base's generation has moved on.
 from __future__ import annotations
 
 import enum
+import math
 import warnings
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from fxforms import ops
-from fxforms.core.errors import MutationError
+from fxforms.core.errors import MutationError, UnsupportedError
 from fxforms.core.levels import Tracer, inherited_interpreters, live_interpreters, observe, tick
-from fxforms.core.types import Array, Value
-from fxforms.tensor.layout import UNKNOWN, Layout, c_strides, strided
+from fxforms.core.types import Array, DType, Shape, Value
+from fxforms.tensor.layout import UNKNOWN, Layout, Strides, c_strides, strided
 from fxforms.tensor.snapshots import may_change, snapshot
 from fxforms.tensor.views import ViewStep, chain, moves_only, read_through, write_through
 
@@ -51,18 +52,18 @@ READ_ONLY = Refusal(ValueError, "assignment destination is read-only")
 
 
 class Handle:
-    """The state of a tensor.
+    """The state of a tensor, and those of ndarray's attributes that follow from it.
 
-    The fields belong to this folder, and the rest of the package uses the methods. Those begin with
+    The fields belong to this folder, and the rest of the package uses the methods. They begin with
     an underscore so that users find no attribute on a tensor that an ndarray lacks.
     """
 
     # Most tensors never need other values than these.
     _refusal: Refusal | None = None
     _steps: tuple[ViewStep, ...] = ()
-    _generation = 0
-    _swapped: bool | None = None  # see byte_order.py; `None` is no record
-    _maybe_shares: list[weakref.ref[Handle]] | None = None
+    _generation = 0  # counts the writes to a base; a view holds the count when it last read
+    _swapped: bool | None = None  # see byte_order.py; `None` if NumPy's is not known
+    _maybe_shares: list[weakref.ref[Handle]] | None = None  # see _view_or_copy
     _exported: weakref.ref[Array] | None = None  # what `np.asarray` last made of this base
 
     def __init__(self, value: Value, kind: Kind = Kind.ARRAY, layout: Layout = None) -> None:
@@ -71,9 +72,58 @@ class Handle:
         self._layout = layout
         self._base: Handle | None = None
         self._memory: Memory | None = None
-        self._born = tick()
+        self._born = tick()  # comparable with levels, to tell which transforms began after this
         live = inherited_interpreters()
         self._made_in = live if not live or live[-1].live else live_interpreters()
+
+    @property
+    def shape(self) -> Shape:
+        shape: Shape = self._value.shape
+        return shape
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        self.resize(shape)
+
+    def resize(self, *shape: Any, refcheck: bool = True) -> None:
+        raise UnsupportedError(
+            "a tensor cannot change its shape in place. Write `x = x.reshape(shape)`, or "
+            "`x = np.resize(x, shape)` to repeat or drop elements."
+        )
+
+    @property
+    def dtype(self) -> DType:
+        dtype: DType = self._value.dtype
+        return dtype.newbyteorder() if self._swapped else dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._value.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._value.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return tuple(round(step * self.itemsize) for step in self._known_strides(".strides"))
+
+    def _known_strides(self, use: str) -> Strides:
+        observe("layout", self._value)
+        if self._layout is UNKNOWN:
+            raise UnsupportedError(
+                f"{use} depends on a memory layout that is not known for this tensor. Call .copy() "
+                f"on it first, which gives C order."
+            )
+        return self._layout or c_strides(self.shape)
 
     @property
     def _root(self) -> Handle:
@@ -111,7 +161,7 @@ class Handle:
                 self._value = self._base._read_part(self._steps, capture=False)
                 self._generation = self._base._generation
         elif self._memory is not None:
-            self._settle()
+            self._give_up_memory()
         if inherited_interpreters() is self._made_in:
             return self._value
         live = live_interpreters()
@@ -119,8 +169,8 @@ class Handle:
             return capturer.capture(self._value, self._born)
         return self._value
 
-    def _settle(self) -> None:
-        """Make this base's value safe to hand out."""
+    def _give_up_memory(self) -> None:
+        """Make this base's value safe to hand out: no later write may change it in place."""
         if self._memory is Memory.IN_DOUBT:
             raise MutationError(
                 "an array was reshaped, one of the two was then written to, and the other is "
@@ -133,8 +183,8 @@ class Handle:
                 return
         self._memory = None
 
-    def _may_peek(self) -> bool:
-        """Whether to read parts of this base's memory without giving the whole of it away."""
+    def _may_read_in_place(self) -> bool:
+        """Whether a part of this base can be copied out while the rest stays open to writes."""
         if self._memory is None or self._memory is Memory.IN_DOUBT:
             return False
         live = live_interpreters()
@@ -144,22 +194,28 @@ class Handle:
     def _read_part(self, steps: Sequence[ViewStep], capture: bool = True) -> Value:
         """The current value, read through `steps`."""
         root = self._root
-        if root._may_peek():
+        if root._may_read_in_place():
             part = read_through(root._value, chain(self._steps, steps))
             if 2 * part.size <= root._value.size:
                 return ops.copy(part)
         if capture:
             return read_through(self._read(), steps)
-        root._settle()
+        root._give_up_memory()
         return read_through(root._value, steps)
+
+    def _copy(self, kind: Kind, layout: Layout) -> Self:
+        copy = type(self)(self._read(), kind, layout)
+        copy._swapped = self._swapped
+        return copy
 
     def _view(self, steps: Sequence[ViewStep], value: Value = None) -> Self:
         """The view that `steps` lead to. A caller that already has its value may pass that."""
         root = self._root
         path = chain(self._steps, steps)
         generation = root._generation
-        if value is None and root._may_peek():
-            # Good for its shape alone: a view that is only written through should cost nothing.
+        if value is None and root._may_read_in_place():
+            # Only the shape of this value is used: generation -1 makes the first read start anew.
+            # So a view that is only written through leaves the base's memory free to be reused.
             value, generation = read_through(root._value, path), -1
         elif value is None:
             value = read_through(self._read(), steps)
@@ -207,7 +263,7 @@ class Handle:
         self._check_writable()
         root = self._root
         if root._memory is Memory.IN_DOUBT:
-            root._settle()
+            root._give_up_memory()
         if root._exported is not None and root._exported() is not None:
             root._exported = None
             warnings.warn(

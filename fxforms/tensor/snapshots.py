@@ -34,7 +34,7 @@ def may_change(array: Array, through_base: bool) -> bool:
 
 
 def snapshot(array: Array, broadcast: bool = False) -> Array:
-    """`array` as it is now, for an op that a backward pass may save. Its flags are left alone."""
+    """`array` as it is now, for an op whose backward pass may read it. Its flags are left alone."""
     if array.nbytes <= _ALWAYS_COPY_BYTES:
         return array.copy("K")
     if 0 in array.strides:

@@ -2,37 +2,28 @@
 
 from __future__ import annotations
 
-import importlib
-import math
 import numbers
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from fxforms import ops
-from fxforms.core.errors import TransformError, UnsupportedError
+from fxforms.core.errors import TransformError
 from fxforms.core.pytree import LEAF_TYPES
-from fxforms.core.types import DType, Shape, accumulator_dtype
+from fxforms.core.types import accumulator_dtype
 from fxforms.tensor import unwrapping
+from fxforms.tensor.dispatch import FUNCTIONS, Implementation
 from fxforms.tensor.handle import Handle, Kind
 
-# What each NumPy function, operator or method does on tensors. `fxforms.numpy` fills it in.
-FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+
+def _method(key: object) -> Implementation:
+    """A method that calls the table's entry for `key`, which is registered after the class."""
+    return lambda *args, **kwargs: FUNCTIONS[key](*args, **kwargs)
 
 
-def _via(key: Any) -> Callable[..., Any]:
-    def method(*args: Any, **kwargs: Any) -> Any:
-        if (function := FUNCTIONS.get(key)) is None:
-            return FUNCTIONS["untraced"](key, *args, **kwargs)
-        return function(*args, **kwargs)
-
-    return method
-
-
-def _operators(function: Any, in_place: Any) -> tuple[Callable[[Any, Any], Any], ...]:
+def _operators(function: object, in_place: object) -> tuple[Callable[[Any, Any], Any], ...]:
     """An operator, its reflection and its in-place form."""
     return (
         lambda self, other: FUNCTIONS[function](self, other),
@@ -41,7 +32,7 @@ def _operators(function: Any, in_place: Any) -> tuple[Callable[[Any, Any], Any],
     )
 
 
-def _packed(arguments: tuple[Any, ...]) -> Any:
+def _as_one_argument(arguments: tuple[Any, ...]) -> Any:
     """The shape or axes that a method was given, either as one sequence or spread out."""
     return arguments[0] if len(arguments) == 1 else arguments
 
@@ -52,21 +43,6 @@ class Tensor(Handle):
     It has ndarray's attributes, operators and methods, and NumPy's functions accept it. Under
     `vmap` its shape is that of one sample.
     """
-
-    @property
-    def shape(self) -> Shape:
-        shape: Shape = self._value.shape
-        return shape
-
-    @shape.setter
-    def shape(self, shape: Any) -> None:
-        self.resize(shape)
-
-    def resize(self, *shape: Any, refcheck: bool = True) -> None:
-        raise UnsupportedError(
-            "a tensor cannot change its shape in place. Write `x = x.reshape(shape)`, or "
-            "`x = np.resize(x, shape)` to repeat or drop elements."
-        )
 
     @property
     def base(self) -> Handle | None:
@@ -81,30 +57,8 @@ class Tensor(Handle):
         """What `isinstance` also goes by, so that `np.isscalar` and `numbers` know a scalar."""
         return Tensor if self._kind is Kind.ARRAY else _SCALAR_CLASSES[self._value.dtype.kind]
 
-    @property
-    def dtype(self) -> DType:
-        dtype: DType = self._value.dtype
-        return dtype.newbyteorder() if self._swapped else dtype
-
-    @property
-    def ndim(self) -> int:
-        return len(self._value.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self._value.shape)
-
-    @property
-    def itemsize(self) -> int:
-        return self.dtype.itemsize
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.itemsize
-
     device = "cpu"
     flags = property(unwrapping.Flags)
-    strides = property(unwrapping.strides)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -127,17 +81,15 @@ class Tensor(Handle):
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if (implementation := FUNCTIONS.get(function)) is None:
-            return FUNCTIONS["untraced"](function, *args, **kwargs)
+            return FUNCTIONS[np.ndarray.__array_function__](function, *args, **kwargs)
         return implementation(*args, **kwargs)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if not kwargs and method == "__call__" and (call := FUNCTIONS.get(ufunc)) is not None:
             return call(*inputs)
-        return FUNCTIONS[np.ufunc](ufunc, method, inputs, kwargs)
+        return FUNCTIONS[np.ndarray.__array_ufunc__](ufunc, method, inputs, kwargs)
 
-    def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
-        np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
-        return importlib.import_module("fxforms.numpy")
+    __array_namespace__ = _method(np.ndarray.__array_namespace__)
 
     # SciPy's sparse matrices and pandas defer to this, and so reach our errors.
     __array_priority__ = 100.0
@@ -196,26 +148,26 @@ class Tensor(Handle):
     __lshift__, __rlshift__, __ilshift__ = _operators(operator.lshift, operator.ilshift)
     __rshift__, __rrshift__, __irshift__ = _operators(operator.rshift, operator.irshift)
     __divmod__, __rdivmod__ = _operators(divmod, None)[:2]
-    __lt__, __le__ = _via(operator.lt), _via(operator.le)
-    __gt__, __ge__ = _via(operator.gt), _via(operator.ge)
-    __eq__, __ne__ = _via(operator.eq), _via(operator.ne)
-    __neg__, __pos__ = _via(operator.neg), _via(operator.pos)
-    __abs__, __invert__ = _via(operator.abs), _via(operator.invert)
+    __lt__, __le__ = _method(operator.lt), _method(operator.le)
+    __gt__, __ge__ = _method(operator.gt), _method(operator.ge)
+    __eq__, __ne__ = _method(operator.eq), _method(operator.ne)
+    __neg__, __pos__ = _method(operator.neg), _method(operator.pos)
+    __abs__, __invert__ = _method(operator.abs), _method(operator.invert)
 
-    T = property(_via(np.transpose))
-    mT = property(_via(np.matrix_transpose))
-    real = property(_via(np.real), lambda self, value: self.real.__setitem__(..., value))
-    imag = property(_via(np.imag), lambda self, value: self.imag.__setitem__(..., value))
-    flat = property(_via(np.flatiter), lambda self, value: self.flat.__setitem__(..., value))
+    T = property(_method(np.transpose))
+    mT = property(_method(np.matrix_transpose))
+    real = property(_method(np.real), lambda self, value: self.real.__setitem__(..., value))
+    imag = property(_method(np.imag), lambda self, value: self.imag.__setitem__(..., value))
+    flat = property(_method(np.flatiter), lambda self, value: self.flat.__setitem__(..., value))
 
     def reshape(self, *shape: Any, **kwargs: Any) -> Any:
-        return FUNCTIONS[np.reshape](self, _packed(shape), **kwargs)
+        return FUNCTIONS[np.reshape](self, _as_one_argument(shape), **kwargs)
 
     def transpose(self, *axes: Any) -> Any:
-        return FUNCTIONS[np.transpose](self, _packed(axes) if axes else None)
+        return FUNCTIONS[np.transpose](self, _as_one_argument(axes) if axes else None)
 
     def compress(self, condition: Any, *args: Any, **kwargs: Any) -> Any:
-        return _via(np.compress)(condition, self, *args, **kwargs)
+        return FUNCTIONS[np.compress](condition, self, *args, **kwargs)
 
     def clip(self, min: Any = None, max: Any = None, out: Any = None, **kwargs: Any) -> Any:
         return FUNCTIONS[np.clip](self, min, max, out, **kwargs)
@@ -229,10 +181,10 @@ class Tensor(Handle):
         self[...] = value
 
     def sort(self, *args: Any, **kwargs: Any) -> None:
-        self[...] = _via(np.sort)(self, *args, **kwargs)
+        self[...] = FUNCTIONS[np.sort](self, *args, **kwargs)
 
     def partition(self, *args: Any, **kwargs: Any) -> None:
-        self[...] = _via(np.partition)(self, *args, **kwargs)
+        self[...] = FUNCTIONS[np.partition](self, *args, **kwargs)
 
     def to_device(self, device: str, /, *, stream: None = None) -> Tensor:
         np.empty(0).to_device(device, stream=stream)  # type: ignore[arg-type]
@@ -252,18 +204,18 @@ class Tensor(Handle):
         return summed.copy() if target else summed[()]  # both are plain outside a transform
 
     conj = conjugate
-    astype, copy = _via(np.ndarray.astype), _via(np.ndarray.copy)
-    flatten, view = _via(np.ndarray.flatten), _via(np.ndarray.view)
-    all, any, max, min = _via(np.all), _via(np.any), _via(np.max), _via(np.min)
-    sum, prod, mean = _via(np.sum), _via(np.prod), _via(np.mean)
-    var, std, trace = _via(np.var), _via(np.std), _via(np.trace)
-    argmax, argmin = _via(np.argmax), _via(np.argmin)
-    argsort, argpartition = _via(np.argsort), _via(np.argpartition)
-    cumsum, cumprod, dot = _via(np.cumsum), _via(np.cumprod), _via(np.dot)
-    ravel, squeeze, swapaxes = _via(np.ravel), _via(np.squeeze), _via(np.swapaxes)
-    take, put, choose = _via(np.take), _via(np.put), _via(np.choose)
-    diagonal, repeat, round = _via(np.diagonal), _via(np.repeat), _via(np.round)
-    nonzero, searchsorted = _via(np.nonzero), _via(np.searchsorted)
+    astype, copy = _method(np.ndarray.astype), _method(np.ndarray.copy)
+    flatten, view = _method(np.ndarray.flatten), _method(np.ndarray.view)
+    all, any, max, min = _method(np.all), _method(np.any), _method(np.max), _method(np.min)
+    sum, prod, mean = _method(np.sum), _method(np.prod), _method(np.mean)
+    var, std, trace = _method(np.var), _method(np.std), _method(np.trace)
+    argmax, argmin = _method(np.argmax), _method(np.argmin)
+    argsort, argpartition = _method(np.argsort), _method(np.argpartition)
+    cumsum, cumprod, dot = _method(np.cumsum), _method(np.cumprod), _method(np.dot)
+    ravel, squeeze, swapaxes = _method(np.ravel), _method(np.squeeze), _method(np.swapaxes)
+    take, put, choose = _method(np.take), _method(np.put), _method(np.choose)
+    diagonal, repeat, round = _method(np.diagonal), _method(np.repeat), _method(np.round)
+    nonzero, searchsorted = _method(np.nonzero), _method(np.searchsorted)
 
 
 LEAF_TYPES.add(Tensor)
@@ -282,4 +234,4 @@ for _name in (
     "arccos arccosh arcsin arcsinh arctan arctan2 arctanh cbrt cos cosh exp exp2 expm1 fabs hypot "
     "log log10 log1p log2 rint sin sinh sqrt tan tanh"
 ).split():
-    setattr(Tensor, _name, _via(getattr(np, _name)))
+    setattr(Tensor, _name, _method(getattr(np, _name)))

@@ -1,12 +1,10 @@
 """What Python and NumPy get when they ask a tensor for a plain value, or why they get none."""
 
-from __future__ import annotations
-
 import operator
 import sys
 import warnings
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,13 +12,11 @@ from fxforms.core.errors import ConcretizationError, TransformError, Unsupported
 from fxforms.core.levels import Tracer, abstract_level, concrete, observe, without_dead_levels
 from fxforms.core.types import Array, DType, Value, type_of
 from fxforms.interpreters.batching import BatchTracer
+from fxforms.tensor.as_strided import within_base
 from fxforms.tensor.byte_order import check_order_is_known
-from fxforms.tensor.handle import READ_ONLY, Kind
-from fxforms.tensor.layout import UNKNOWN, Strides, c_strides, is_f_contiguous, strided
-from fxforms.tensor.strided import within_base
-
-if TYPE_CHECKING:
-    from fxforms.tensor.tensor import Tensor
+from fxforms.tensor.dispatch import FUNCTIONS
+from fxforms.tensor.handle import READ_ONLY, Handle, Kind
+from fxforms.tensor.layout import is_f_contiguous, strided
 
 # An object array costs microseconds per element and op, and as many nodes in a trace.
 _SLOW_OBJECT_ARRAY_SIZE = 1000
@@ -38,13 +34,13 @@ _INDEXING_ADVICE = (
 )
 
 
-def _current(tensor: Tensor) -> Value:
+def _current(tensor: Handle) -> Value:
     """The tensor's value, even inside a body that captures it."""
     tensor._read()
     return without_dead_levels(tensor._value)
 
 
-def untraced_array(tensor: Tensor, use: str) -> Array:
+def untraced_array(tensor: Handle, use: str) -> Array:
     """The array behind a tensor, unless handing it out would drop a derivative or a batch."""
     value = _current(tensor)
     if not isinstance(value, Tracer):
@@ -62,41 +58,41 @@ def untraced_array(tensor: Tensor, use: str) -> Array:
     )
 
 
-def to_float(tensor: Tensor) -> float:
+def to_float(tensor: Handle) -> float:
     return float(untraced_array(tensor, "float()"))
 
 
-def to_complex(tensor: Tensor) -> complex:
+def to_complex(tensor: Handle) -> complex:
     return complex(untraced_array(tensor, "complex()"))
 
 
-def item(tensor: Tensor, *args: Any) -> Any:
+def item(tensor: Handle, *args: Any) -> Any:
     return untraced_array(tensor, "item()").item(*args)
 
 
-def to_list(tensor: Tensor) -> Any:
+def to_list(tensor: Handle) -> Any:
     return untraced_array(tensor, "tolist()").tolist()
 
 
-def to_bytes(tensor: Tensor) -> bytes:
+def to_bytes(tensor: Handle) -> bytes:
     check_order_is_known(tensor, "tobytes()")
     return untraced_array(tensor, "tobytes()").tobytes()
 
 
-def to_hash(tensor: Tensor) -> int:
+def to_hash(tensor: Handle) -> int:
     """That of an untraced scalar. A table keyed by a traced value would drop its derivative."""
     if tensor._kind is Kind.ARRAY or isinstance(value := _current(tensor), Tracer):
         raise TypeError("unhashable type: 'Tensor' (only a scalar that is not traced has a hash)")
     return hash(value[()])
 
 
-def to_text(tensor: Tensor) -> str:
+def to_text(tensor: Handle) -> str:
     """An untraced scalar reads as NumPy's does, since code builds names such as f"w{i}"."""
     is_plain = tensor._kind is not Kind.ARRAY and not isinstance(tensor._value, Tracer)
     return str(tensor._value) if is_plain else described(tensor)
 
 
-def to_bool(tensor: Tensor) -> bool:
+def to_bool(tensor: Handle) -> bool:
     advice = (
         "Use np.where(test, a, b) or fxforms.cond in place of `if`, fxforms.while_loop in place of "
         "`while`, and & or | in place of `and` or `or`."
@@ -104,18 +100,18 @@ def to_bool(tensor: Tensor) -> bool:
     return bool(concrete(_current(tensor), "Python's `if`, `while` or bool()", advice))
 
 
-def to_int(tensor: Tensor) -> int:
+def to_int(tensor: Handle) -> int:
     return int(concrete(_current(tensor), "int()", "Use t.astype(int). " + _STORING_ADVICE))
 
 
-def to_index(tensor: Tensor) -> int:
+def to_index(tensor: Handle) -> int:
     if tensor.dtype.kind not in "iu" or tensor.shape:
         raise TypeError("only integer scalar arrays can be converted to a scalar index")
     advice = _INDEXING_ADVICE + " To loop that many times, use fxforms.fori_loop."
     return operator.index(concrete(_current(tensor), "using it as a Python int", advice))
 
 
-def to_array(tensor: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:
+def to_array(tensor: Handle, dtype: Any = None, copy: bool | None = None) -> Array:
     """A plain array if the tensor is untraced, and otherwise an object array of scalar tensors."""
     caller = sys._getframe().f_back
     if caller is not None and caller.f_code is _AS_STRIDED:
@@ -154,7 +150,7 @@ def warn_if_complex(dtype: DType) -> None:
         )
 
 
-def _object_array(tensor: Tensor) -> Array:
+def _object_array(tensor: Handle) -> Array:
     observe("object array", tensor._value)
     warn_if_complex(tensor.dtype)
     if tensor.size > _SLOW_OBJECT_ARRAY_SIZE:
@@ -166,18 +162,18 @@ def _object_array(tensor: Tensor) -> Array:
         )
     array = np.empty(tensor.shape, object)
     for index in np.ndindex(tensor.shape):
-        array[index] = tensor[index]
+        array[index] = FUNCTIONS[operator.getitem](tensor, index)
     return array
 
 
-def formatted(tensor: Tensor, specification: str) -> str:
+def formatted(tensor: Handle, specification: str) -> str:
     value = _current(tensor)
     if specification and abstract_level(value) is None:
         return format(concrete(value, "format()", ""), specification)
     return str(tensor)
 
 
-def described(tensor: Tensor) -> str:
+def described(tensor: Handle) -> str:
     """The value if there is one (all samples of a batch), the type, and the levels."""
     try:
         value = _current(tensor)
@@ -192,35 +188,21 @@ def described(tensor: Tensor) -> str:
     return f"Tensor({', '.join(parts)})"
 
 
-def known_strides(tensor: Tensor, use: str) -> Strides:
-    observe("layout", tensor._value)
-    if tensor._layout is UNKNOWN:
-        raise UnsupportedError(
-            f"{use} depends on a memory layout that is not known for this tensor. Call .copy() on "
-            f"it first, which gives C order."
-        )
-    return tensor._layout or c_strides(tensor.shape)
-
-
-def strides(tensor: Tensor) -> tuple[int, ...]:
-    return tuple(round(step * tensor.itemsize) for step in known_strides(tensor, ".strides"))
-
-
 class Flags:
     """`tensor.flags`."""
 
     __slots__ = ("_tensor",)
 
-    def __init__(self, tensor: Tensor) -> None:
+    def __init__(self, tensor: Handle) -> None:
         self._tensor = tensor
 
     @property
     def c_contiguous(self) -> bool:
-        return strided(self._tensor.shape, known_strides(self._tensor, ".flags")) is None
+        return strided(self._tensor.shape, self._tensor._known_strides(".flags")) is None
 
     @property
     def f_contiguous(self) -> bool:
-        return is_f_contiguous(self._tensor.shape, known_strides(self._tensor, ".flags"))
+        return is_f_contiguous(self._tensor.shape, self._tensor._known_strides(".flags"))
 
     @property
     def writeable(self) -> bool:

@@ -14,7 +14,7 @@ from fxforms.tensor.layout import Strides, reshaped_strides
 
 class ViewStep:
     # Whether the view has all the elements of its source, so that a write needs no old value.
-    whole: ClassVar[bool] = False
+    covers_source: ClassVar[bool] = False
 
     def read(self, source: Value) -> Value:
         raise NotImplementedError
@@ -71,7 +71,7 @@ class Pick(ViewStep):
 @dataclass(slots=True)
 class Transpose(ViewStep):
     axes: Shape
-    whole = True
+    covers_source = True
 
     def read(self, source: Value) -> Value:
         return ops.permute(source, self.axes)
@@ -93,7 +93,7 @@ class Transpose(ViewStep):
 class Reshape(ViewStep):
     old: Shape
     new: Shape
-    whole = True
+    covers_source = True
 
     def read(self, source: Value) -> Value:
         return ops.reshape_to(source, self.new)
@@ -182,7 +182,7 @@ class ComplexPart(ViewStep):
 class SwapBytes(ViewStep):
     """The same bytes, read as integers of the other byte order."""
 
-    whole = True
+    covers_source = True
 
     def read(self, source: Value) -> Value:
         size = source.dtype.itemsize
@@ -227,7 +227,7 @@ def write_through(
     base: Value, steps: Sequence[ViewStep], new: Value, donate: bool
 ) -> tuple[Value, bool]:
     """`base` with the viewed part replaced by `new`, and whether nothing else holds the result."""
-    partial = [position for position, step in enumerate(steps) if not step.whole]
+    partial = [position for position, step in enumerate(steps) if not step.covers_source]
     sources = [base]
     for step in steps[: partial[-1] if partial else 0]:
         sources.append(step.read(sources[-1]))

@@ -67,6 +67,7 @@ SAMPLES = [
         lambda x: x.sum_to_size(1) if isinstance(x, fx.Tensor) else x.sum(keepdims=True),
         real("n"),
     ),
+    Sample("array_namespace", lambda x: x.__array_namespace__().flip(x), real("n")),
     Sample("stop_gradient", fx.stop_gradient, real("n"), order=0),
     Sample(
         "jacobians",

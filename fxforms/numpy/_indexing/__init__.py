@@ -1,0 +1,1 @@
+"""Indexing routines. `x[key]` itself belongs to `tensor/`."""

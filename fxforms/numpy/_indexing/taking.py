@@ -1,0 +1,155 @@
+"""Picking elements by position or by condition, diagonals and sliding windows."""
+
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.stride_tricks import sliding_window_view as numpy_sliding_window_view
+
+from fxforms import ops
+from fxforms.core.types import Shape, Value
+from fxforms.numpy._manipulation.shapes import moveaxis
+from fxforms.numpy._shared.arguments import (
+    along,
+    as_shape,
+    flat_unless_axis,
+    stand_in,
+    with_rank,
+    wrapped_indices,
+)
+from fxforms.numpy._shared.registry import implements, on_actual_values, unsupported_argument
+from fxforms.tensor.concrete import checked
+from fxforms.tensor.convert import array_of, as_tensor, promoted
+from fxforms.tensor.layout import Strides
+from fxforms.tensor.tensor import Tensor
+from fxforms.tensor.views import Diagonal, Slice, ViewStep
+
+
+@implements(np.take)
+def take(a: Any, indices: Any, axis: Any = None, out: None = None, mode: str = "raise") -> Any:
+    a = as_tensor(a)
+    if axis is None or not a.ndim:
+        a, axis = a.reshape(-1), 0
+    axis = normalize_axis_index(axis, a.ndim)
+    return a[(slice(None),) * axis + (wrapped_indices(indices, a.shape[axis], mode),)]
+
+
+def index_along_axis(shape: Shape, indices: Any, axis: int) -> tuple[Any, ...]:
+    """The index that picks `indices` along `axis`, and every position along the other axes."""
+    if indices.dtype.kind not in "iu":
+        raise IndexError("`indices` must be an integer array")
+    if indices.ndim != len(shape):
+        raise ValueError("`indices` and `arr` must have the same number of dimensions")
+    key: list[Any] = list(np.indices(shape, sparse=True))
+    key[normalize_axis_index(axis, len(shape))] = indices
+    return tuple(key)
+
+
+@implements(np.take_along_axis)
+def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
+    arr = as_tensor(arr)
+    if axis is None:
+        arr, axis = arr.reshape(-1), 0
+    return arr[index_along_axis(arr.shape, as_tensor(indices), axis)]
+
+
+@implements(np.select, never_scalar=True)
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    if len(condlist) != len(choicelist):
+        raise ValueError("list of cases must be same length as list of conditions")
+    if not len(condlist):
+        raise ValueError("select with an empty condition list is not possible")
+    conditions = list(map(array_of, condlist))
+    if any(condition.dtype.kind != "b" for condition in conditions):
+        raise TypeError("invalid entry in condlist: should be boolean ndarray")
+    result: Any
+    *choices, result = promoted(*choicelist, default)
+    for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
+        result = np.where(condition, choice, result)
+    return result
+
+
+def indices_within(indices: Any, size: int, mode: str, message: str) -> Any:
+    """Indices under `mode`, where "raise" does not allow counting from the end."""
+    indices = wrapped_indices(array_of(indices).astype(np.intp, casting="same_kind"), size, mode)
+    return (
+        checked(indices, (indices >= 0) & (indices < size), message) if mode == "raise" else indices
+    )
+
+
+@implements(np.choose)
+def choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Any:
+    if not len(choices):
+        raise ValueError("0-length sequence.")
+    options = promoted(*choices)
+    which = indices_within(a, len(options), mode, "invalid entry in choice array")
+    conditions = [which == number for number in range(len(options))]
+    return select(conditions, options, options[0].dtype.type(0))
+
+
+@implements(np.compress)
+def compress(condition: Any, a: Any, axis: Any = None, out: None = None) -> Any:
+    x, axis = flat_unless_axis(with_rank(a, 1), axis)
+    return along(x, axis, on_actual_values(np.compress, condition, np.arange(x.shape[axis])))
+
+
+@implements(np.extract)
+def extract(condition: Any, arr: Any) -> Any:
+    return compress(np.ravel(condition), arr)
+
+
+def writable_diagonal(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    if x.ndim < 2:
+        raise ValueError("diag requires an array of at least two dimensions")
+    if normalize_axis_index(axis1, x.ndim) == normalize_axis_index(axis2, x.ndim):
+        raise ValueError("axis1 and axis2 cannot be the same")
+    x, offset = moveaxis(x, (axis1, axis2), (-2, -1)), operator.index(offset)
+    rows, columns = range(max(-offset, 0), x.shape[-2]), range(max(offset, 0), x.shape[-1])
+    size = min(len(rows), len(columns))
+    square = ops.BasicIndex((*map(range, x.shape[:-2]), rows[:size], columns[:size]))
+    return x._view([Slice(square), Diagonal(size)] if square.shape != x.shape else [Diagonal(size)])
+
+
+@implements(np.diagonal, exact=True)
+def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    return writable_diagonal(as_tensor(a), offset, axis1, axis2)._refuse_writes()
+
+
+# Up to this width, a window is read by one slice per place in it. Wider ones are gathered.
+_WIDEST_SLICED_WINDOW = 8
+
+
+@dataclass(slots=True)
+class _SlidingWindows(ViewStep):
+    """Every run of `width` elements along `axis`, laid along a new last axis. It is read-only."""
+
+    axis: int
+    width: int
+
+    def read(self, source: Value) -> Value:
+        count = source.shape[self.axis] - self.width + 1
+        if 0 < self.width <= _WIDEST_SLICED_WINDOW:
+            starts = range(self.width)
+            shifted = [ops.slice_axis(source, self.axis, range(i, i + count)) for i in starts]
+            return ops.moveaxis(ops.stack(shifted), 0, -1)
+        places = np.add.outer(np.arange(self.width), np.arange(count))
+        windows = ops.gather(ops.moveaxis(source, self.axis, 0), places)
+        return ops.moveaxis(ops.moveaxis(windows, 0, -1), 0, self.axis)
+
+    def strides(self, source: Strides) -> Strides:
+        return (*source, source[self.axis])
+
+
+@implements(numpy_sliding_window_view, exact=True)
+def sliding_window_view(
+    x: Any, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False
+) -> Any:
+    if writeable:
+        advice = "Windows overlap, so write to the array itself."
+        raise unsupported_argument(numpy_sliding_window_view, "writeable=True", advice)
+    x, widths = array_of(x), as_shape(window_shape)
+    numpy_sliding_window_view(stand_in(x), widths, axis)
+    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, None, True)
+    return x._view(list(map(_SlidingWindows, axes, widths)))._refuse_writes()

@@ -1,0 +1,163 @@
+"""Logic functions: comparisons, logical operations, `where`, and tests of an array's contents."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fxforms import ops
+from fxforms.core.primitive import Primitive
+from fxforms.numpy._shared.arguments import NO_VALUE
+from fxforms.numpy._shared.registry import implements
+from fxforms.numpy._shared.ufuncs import implements_ufunc
+from fxforms.tensor.concrete import static, tensor_from_numpy
+from fxforms.tensor.convert import (
+    apply,
+    array_of,
+    as_tensor,
+    is_abstract,
+    result_dtype,
+    result_tensor,
+    value_as,
+    value_of,
+    weak_kind,
+)
+from fxforms.tensor.dispatch import register
+from fxforms.tensor.promotion import elementwise_function
+from fxforms.tensor.tensor import Tensor
+
+_BOOL = np.dtype(bool)
+_select = elementwise_function(ops.where)
+
+
+def _comparison(primitive: Primitive, on_python: Callable[[int, int], bool]) -> Callable[..., Any]:
+    compare = elementwise_function(primitive)
+
+    def call(x: Any, y: Any) -> Any:
+        if weak_kind(x) is int or weak_kind(y) is int:
+            # NumPy compares with a Python int exactly, even one that the other dtype cannot hold.
+            x, y = _as_strong_int(x), _as_strong_int(y)
+        try:
+            return compare(x, y)
+        except OverflowError:
+            if result_dtype(x, y).kind in "fc":
+                raise
+            answer = on_python(x, 0) if type(x) is int else on_python(0, y)
+            return result_tensor(ops.full(np.shape(y if type(x) is int else x), answer, _BOOL))
+
+    return call
+
+
+def _as_strong_int(x: Any) -> Any:
+    if type(x) is Tensor and weak_kind(x) is int:
+        return result_tensor(x._read())
+    return x
+
+
+register(np.equal, _comparison(ops.equal, operator.eq))
+register(np.not_equal, _comparison(ops.not_equal, operator.ne))
+register(np.less, _comparison(ops.less, operator.lt))
+register(np.less_equal, _comparison(ops.less_equal, operator.le))
+register(np.greater, _comparison(ops.greater, operator.gt))
+register(np.greater_equal, _comparison(ops.greater_equal, operator.ge))
+
+
+def truth(x: Any) -> Tensor:
+    """`x != 0`, as a boolean tensor."""
+    return result_tensor(value_as(x, _BOOL))
+
+
+@implements_ufunc(np.logical_and)
+def logical_and(x: Tensor, y: Tensor) -> Any:
+    return apply(ops.bitwise_and, truth(x), truth(y))
+
+
+@implements_ufunc(np.logical_or)
+def logical_or(x: Tensor, y: Tensor) -> Any:
+    return apply(ops.bitwise_or, truth(x), truth(y))
+
+
+@implements_ufunc(np.logical_xor)
+def logical_xor(x: Tensor, y: Tensor) -> Any:
+    return apply(ops.bitwise_xor, truth(x), truth(y))
+
+
+@implements_ufunc(np.logical_not)
+def logical_not(x: Tensor) -> Any:
+    return apply(ops.invert, truth(x))
+
+
+@implements(np.where, exact=True)
+def where(condition: Any, x: Any = NO_VALUE, y: Any = NO_VALUE, /) -> Any:
+    if x is NO_VALUE and y is NO_VALUE:
+        indices = np.nonzero(static(condition, "np.where with one argument"))
+        return tuple(map(tensor_from_numpy, indices))
+    if x is NO_VALUE or y is NO_VALUE:
+        raise ValueError("either both or neither of x and y should be given")
+    result = _select(condition if weak_kind(condition) is _BOOL else truth(condition), x, y)
+    return result if result.ndim else Tensor(value_of(result))
+
+
+@implements(np.isclose)
+def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Any:
+    x, y = as_tensor(a), as_tensor(b)
+    if y.dtype.kind not in "fc":
+        y = y * 1.0
+    with np.errstate(invalid="ignore"):
+        close = ((abs(x - y) <= atol + rtol * abs(y)) & np.isfinite(y)) | (x == y)
+    return close | (np.isnan(x) & np.isnan(y)) if equal_nan else close
+
+
+def _all_hold(holds: Any) -> Any:
+    """Whether all of `holds` is true: a Python bool, if that is known yet."""
+    everywhere = np.all(holds)
+    return everywhere if is_abstract(everywhere) else bool(everywhere)
+
+
+@implements(np.allclose)
+def allclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Any:
+    return _all_hold(isclose(a, b, rtol, atol, equal_nan))
+
+
+@implements(np.array_equal)
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+    if a1 is None or a2 is None:
+        return False
+    x, y = array_of(a1), array_of(a2)
+    if x.shape != y.shape:
+        return False
+    return _all_hold((x == y) | (np.isnan(x) & np.isnan(y)) if equal_nan else x == y)
+
+
+@implements(np.array_equiv)
+def array_equiv(a1: Any, a2: Any) -> Any:
+    x, y = array_of(a1), array_of(a2)
+    sizes = zip(x.shape[::-1], y.shape[::-1], strict=False)
+    return all(m == n or 1 in (m, n) for m, n in sizes) and _all_hold(x == y)
+
+
+@implements(np.iscomplex)
+def iscomplex(x: Any) -> Any:
+    return np.imag(x) != 0
+
+
+@implements(np.isreal)
+def isreal(x: Any) -> Any:
+    return np.imag(x) == 0
+
+
+def _is_infinity(sign: int) -> Any:
+    def test(x: Any, out: None = None) -> Any:
+        x = array_of(x)
+        if x.dtype.kind == "c":
+            raise TypeError(
+                f"This operation is not supported for {x.dtype} values: it is ambiguous"
+            )
+        return x == sign * np.inf
+
+    return test
+
+
+implements(np.isposinf)(_is_infinity(1))
+implements(np.isneginf)(_is_infinity(-1))

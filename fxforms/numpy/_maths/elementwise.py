@@ -1,0 +1,250 @@
+"""The ufuncs, and the functions that act element by element without being ufuncs."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+
+from fxforms import ops
+from fxforms.numpy._logic import where
+from fxforms.numpy._shared.arguments import NO_VALUE
+from fxforms.numpy._shared.registry import implements, on_actual_values
+from fxforms.numpy._shared.ufuncs import implements_ufunc
+from fxforms.ops import bits, special
+from fxforms.tensor.byte_order import native
+from fxforms.tensor.concrete import static
+from fxforms.tensor.convert import (
+    apply,
+    array_of,
+    as_tensor,
+    kind_of,
+    promoted,
+    result_tensor,
+    value_of,
+)
+from fxforms.tensor.dispatch import register
+from fxforms.tensor.handle import Kind
+from fxforms.tensor.promotion import elementwise_function
+from fxforms.tensor.tensor import Tensor
+from fxforms.tensor.views import ComplexPart
+
+# Each of these ufuncs is the primitive of its name, applied to promoted operands.
+for _name in (
+    "absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and bitwise_or "
+    "bitwise_xor cbrt ceil conjugate copysign cos cosh divide exp exp2 expm1 floor floor_divide "
+    "fmod hypot invert isfinite isinf isnan left_shift log log10 log1p log2 logaddexp maximum "
+    "minimum multiply negative nextafter power reciprocal remainder right_shift rint signbit sin "
+    "sinh sqrt square subtract tan tanh trunc"
+).split():
+    register(getattr(np, _name), elementwise_function(getattr(ops, _name)))
+for _name in ("bitwise_count", "gcd", "lcm", "ldexp", "logaddexp2", "spacing"):
+    register(getattr(np, _name), elementwise_function(getattr(bits, _name)))
+
+
+@implements_ufunc(np.deg2rad, np.radians)
+def deg2rad(x: Tensor) -> Any:
+    return x * (math.pi / 180)
+
+
+@implements_ufunc(np.rad2deg, np.degrees)
+def rad2deg(x: Tensor) -> Any:
+    return x * (180 / math.pi)
+
+
+@implements_ufunc(np.float_power)
+def float_power(x: Tensor, y: Tensor) -> Any:
+    return np.power(x, y)
+
+
+def _ignoring_nan(extreme: np.ufunc) -> Any:
+    def choose(x: Tensor, y: Tensor) -> Any:
+        return extreme(np.where(np.isnan(x), y, x), np.where(np.isnan(y), x, y))
+
+    return choose
+
+
+implements_ufunc(np.fmax)(_ignoring_nan(np.maximum))
+implements_ufunc(np.fmin)(_ignoring_nan(np.minimum))
+
+
+@implements_ufunc(np.heaviside)
+def heaviside(x: Tensor, at_zero: Tensor) -> Any:
+    return np.where(x == 0, at_zero, (np.sign(x) + 1) / 2)
+
+
+@implements_ufunc(np.modf)
+def modf(x: Tensor) -> tuple[Any, Any]:
+    return np.fmod(np.where(np.isinf(x), np.sign(x), x), 1), np.trunc(x)
+
+
+@implements_ufunc(np.frexp)
+def frexp(x: Tensor) -> tuple[Any, Any]:
+    exponent = apply(bits.binary_exponent, x)
+    return np.ldexp(x, -exponent), exponent
+
+
+@implements(np.round, np.around)
+def round_(a: Any, decimals: int = 0, out: None = None) -> Any:
+    x, decimals = array_of(a), operator.index(decimals)
+    if x.dtype.kind == "c":
+        return apply(ops.make_complex, round_(x.real, decimals), round_(x.imag, decimals))
+    if x.dtype.kind in "iu" and decimals >= 0:
+        return x
+    if decimals == 0:
+        return np.rint(x)
+    if x.dtype.kind == "b":
+        raise TypeError("booleans can be rounded to 0 decimals only")
+    scale = 10.0 ** min(abs(decimals), 308)
+    rounded = np.rint(x * scale) / scale if decimals > 0 else np.rint(x / scale) * scale
+    return rounded.astype(x.dtype)
+
+
+@implements(np.fix)
+def fix(x: Any, out: None = None) -> Any:
+    return np.trunc(x)
+
+
+@implements(np.angle)
+def angle(z: Any, deg: bool = False) -> Any:
+    z = array_of(z)
+    radians = np.arctan2(z.imag, z.real) if z.dtype.kind == "c" else np.arctan2(0, z)
+    return radians * (180 / math.pi) if deg else radians
+
+
+@implements(np.sinc)
+def sinc(x: Any) -> Any:
+    y = math.pi * array_of(x)
+    # Near zero the derivatives of sin(y) / y cancel badly, and those of its series do not.
+    small = abs(y) < 0.5
+    near, far = np.where(small, y, 0), np.where(small, 1, y)
+    square, series = near * near, 1.0
+    for order in range(16, 0, -2):
+        series = 1 - square * series / (order * (order + 1))
+    return np.where(small, series, np.sin(far) / far)
+
+
+@implements(np.i0, never_scalar=True)
+def i0(x: Any) -> Any:
+    x = array_of(x)
+    if x.dtype.kind == "c":
+        raise TypeError("i0 not supported for complex values")
+    return apply(special.i0, x.astype(float)).astype(x.dtype if x.dtype.kind == "f" else float)
+
+
+@implements(np.nan_to_num, exact=True)
+def nan_to_num(
+    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    x = np.copy(array_of(x)) if copy else array_of(x)
+    if x.dtype.kind in "fc":
+        largest = np.finfo(x.dtype).max
+        for part in (x.real, x.imag) if x.dtype.kind == "c" else (x,):
+            replacements = [
+                (np.isnan(part), nan),
+                (part == np.inf, largest if posinf is None else posinf),
+                (part == -np.inf, -largest if neginf is None else neginf),
+            ]
+            for mask, number in replacements:
+                np.copyto(part, number, where=mask)
+    return x if x.ndim else result_tensor(value_of(x))
+
+
+@implements_ufunc(np.positive)
+def positive(x: Tensor) -> Tensor:
+    return x
+
+
+@implements_ufunc(np.fabs)
+def fabs(x: Tensor) -> Any:
+    return apply(ops.absolute, x)
+
+
+@implements_ufunc(np.sign)
+def sign(x: Tensor) -> Any:
+    if x.dtype.kind != "c":
+        return apply(ops.sign, x)
+    size, real, imag = abs(x), x.real, x.imag
+
+    def share(part: Tensor, other: Tensor) -> Any:
+        # Part by part, since complex division fails on infinite and on subnormal numbers.
+        of_infinite = where(np.isinf(part), where(np.isinf(other), np.nan, np.sign(part)), 0)
+        divisor = where((size == 0) | np.isinf(size), 1, size)
+        return where(np.isinf(size), of_infinite, part / divisor)
+
+    return apply(ops.make_complex, share(real, imag), share(imag, real))
+
+
+@implements_ufunc(np.divmod)
+def divmod_(x: Tensor, y: Tensor) -> tuple[Any, Any]:
+    return x // y, x % y
+
+
+@implements(np.clip)
+def clip(
+    a: Any,
+    a_min: Any = NO_VALUE,
+    a_max: Any = NO_VALUE,
+    out: None = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+    dtype: Any = None,
+) -> Any:
+    if (a_min is NO_VALUE) != (a_max is NO_VALUE):
+        raise TypeError("clip() needs both a_min and a_max; pass None for a missing bound")
+    if a_min is not NO_VALUE and (min is not None or max is not None):
+        raise ValueError("Passing `min` or `max` when `a_min` and `a_max` are given is forbidden.")
+    low, high = (min, max) if a_min is NO_VALUE else (a_min, a_max)
+    a = result_tensor(value_of(a))
+    if a.dtype.kind in "iu":
+        limits = np.iinfo(a.dtype)
+        low = None if type(low) is int and low <= limits.min else low
+        high = None if type(high) is int and high >= limits.max else high
+    a = promoted(a, *(bound for bound in (low, high) if bound is not None))[0]
+    if low is None and high is None:
+        return np.positive(a, dtype=dtype)
+    a = a if low is None else np.maximum(a, low, dtype=dtype)
+    return a if high is None else np.minimum(a, high, dtype=dtype)
+
+
+def _complex_part(x: Tensor, part: Literal["real", "imag"]) -> Tensor:
+    if (kind := kind_of(x)) is Kind.ARRAY:
+        return x._view([ComplexPart(part)])
+    return Tensor(ComplexPart(part).read(x._read()), kind if kind is Kind.WEAK else Kind.SCALAR)
+
+
+@implements(np.real, exact=True)
+def real(val: Any) -> Tensor:
+    x = as_tensor(val)
+    return _complex_part(x, "real") if x.dtype.kind == "c" else x
+
+
+@implements(np.imag, exact=True)
+def imag(val: Any) -> Tensor:
+    x = as_tensor(val)
+    if x.dtype.kind == "c":
+        return _complex_part(x, "imag")
+    return Tensor(ops.full(x.shape, 0, native(x.dtype)), kind_of(x))._refuse_writes()
+
+
+@implements(np.real_if_close, exact=True)
+def real_if_close(a: Any, tol: Any = 100) -> Any:
+    x = array_of(a)
+    if x.dtype.kind != "c":
+        return x
+    limit = np.finfo(x.dtype).eps * tol if tol > 1 else tol
+    return x.real if static(np.all(abs(x.imag) < limit), "the dtype of np.real_if_close") else x
+
+
+def _complex_if_need_be(function: Any, formula: Callable[..., Any]) -> None:
+    @implements(function)
+    def definition(*args: Any) -> Any:
+        dtype = on_actual_values(function, *args).dtype
+        return formula(*(array_of(x).astype(dtype) for x in args))
+
+
+for _name in ("sqrt", "log", "log2", "log10", "power", "arccos", "arcsin", "arctanh"):
+    _complex_if_need_be(getattr(np.emath, _name), getattr(np, _name))
+_complex_if_need_be(np.emath.logn, lambda n, x: np.log(x) / np.log(n))

@@ -1,0 +1,230 @@
+"""Sums, products, extremes and moments over axes."""
+
+import math
+import operator
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from fxforms import ops
+from fxforms.core.levels import Tracer
+from fxforms.core.primitive import Primitive
+from fxforms.core.types import DType, accumulator_dtype
+from fxforms.numpy._shared.arguments import NO_VALUE, reduced_axes, root_of_squares
+from fxforms.numpy._shared.registry import implements, table_entry
+from fxforms.tensor.convert import as_tensor, result_tensor, value_as, value_of
+from fxforms.tensor.dispatch import register
+from fxforms.tensor.tensor import Tensor
+
+_BOOL = np.dtype(bool)
+
+
+def _or_default(argument: Any, default: Any) -> Any:
+    return default if argument is NO_VALUE else argument
+
+
+def _reduce(
+    primitive: Primitive,
+    a: Any,
+    axis: Any,
+    dtype: DType,
+    keepdims: Any,
+    where: Any,
+    neutral: Any,
+) -> Tensor:
+    x = value_as(a, dtype)
+    axes = reduced_axes(axis, len(x.shape))
+    if where is not True and where is not NO_VALUE:
+        mask = ops.broadcast_to(value_as(where, _BOOL), x.shape)
+        x = ops.where(mask, x, value_as(neutral, dtype))
+    out = primitive(x, axes=axes) if axes else x
+    if keepdims and keepdims is not NO_VALUE:
+        out = ops.reshape_to(out, ops.kept_shape(x.shape, axes))
+    return result_tensor(out)
+
+
+def _accumulation(primitive: Primitive, combine: Any, neutral: int) -> Any:
+    def reduce(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: None = None,
+        keepdims: Any = False,
+        initial: Any = NO_VALUE,
+        where: Any = True,
+    ) -> Any:
+        a = as_tensor(a)
+        dtype = accumulator_dtype(a.dtype) if dtype is None else np.dtype(dtype)
+        result = _reduce(primitive, a, axis, dtype, keepdims, where, neutral)
+        if initial is NO_VALUE or initial is None:
+            return result
+        return combine(result, result_tensor(value_as(initial, dtype)))
+
+    return reduce
+
+
+def _extreme(primitive: Primitive, combine: np.ufunc) -> Any:
+    def reduce(
+        a: Any,
+        axis: Any = None,
+        out: None = None,
+        keepdims: Any = False,
+        initial: Any = NO_VALUE,
+        where: Any = True,
+    ) -> Any:
+        a = as_tensor(a)
+        if _or_default(initial, None) is None:
+            if _or_default(where, True) is not True:
+                raise ValueError(
+                    f"reduction operation {combine.__name__!r} does not have an identity, so to "
+                    f"use a where mask one has to specify 'initial'"
+                )
+            return _reduce(primitive, a, axis, a.dtype, keepdims, True, None)
+        start = result_tensor(value_as(initial, a.dtype))
+        if a.size == 0:
+            shape = _reduce(ops.reduce_sum, a, axis, a.dtype, keepdims, True, None).shape
+            return result_tensor(ops.broadcast_to(start._read(), shape))
+        return combine(_reduce(primitive, a, axis, a.dtype, keepdims, where, start), start)
+
+    return reduce
+
+
+def _logical(primitive: Primitive, neutral: bool) -> Any:
+    def reduce(
+        a: Any, axis: Any = None, out: None = None, keepdims: Any = False, *, where: Any = True
+    ) -> Tensor:
+        return _reduce(primitive, a, axis, _BOOL, keepdims, where, neutral)
+
+    return reduce
+
+
+sum_ = _accumulation(ops.reduce_sum, np.add, 0)
+implements(np.prod)(_accumulation(ops.reduce_prod, np.multiply, 1))
+implements(np.max, np.amax)(_extreme(ops.reduce_max, np.maximum))
+implements(np.min, np.amin)(_extreme(ops.reduce_min, np.minimum))
+implements(np.any)(_logical(ops.reduce_any, False))
+implements(np.all)(_logical(ops.reduce_all, True))
+
+_general_sum = table_entry(np.sum, sum_)
+
+
+def _sum_with_short_cut(a: Any, *args: Any, **kwargs: Any) -> Any:
+    """Most losses end in the sum of all of a traced floating tensor, which needs no preparing."""
+    x = a._read() if type(a) is Tensor and not args and not kwargs else None
+    if isinstance(x, Tracer) and x.interpreter.live and x.shape and x.dtype.kind == "f":
+        return result_tensor(ops.reduce_sum(x, axes=tuple(range(len(x.shape)))))
+    return _general_sum(a, *args, **kwargs)
+
+
+register(np.sum, _sum_with_short_cut)
+
+
+def _count(a: Tensor, axis: Any, keepdims: Any, where: Any) -> Any:
+    """How many elements go into each result."""
+    if _or_default(where, True) is True:
+        return math.prod(a.shape[i] for i in reduced_axes(axis, a.ndim))
+    mask = result_tensor(ops.broadcast_to(value_as(where, _BOOL), a.shape))
+    return sum_(mask, axis, keepdims=keepdims)
+
+
+def _divided(total: Tensor, count: Any) -> Any:
+    if type(count) in (int, float):
+        if total.dtype.kind in "fc" and total.dtype != np.float16:
+            return total / count
+        count = np.float64(count)  # which float16 may be too narrow to hold
+    return result_tensor(value_as(total / count, total.dtype))
+
+
+@implements(np.mean)
+def mean(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+) -> Any:
+    a = as_tensor(a)
+    if dtype is None and a.dtype == np.float16:
+        return mean(a, axis, np.float32, keepdims=keepdims, where=where).astype(np.float16)
+    if dtype is None and a.dtype.kind not in "fc":
+        dtype = float
+    count = _count(a, axis, keepdims, where)
+    if type(count) is int and count == 0:
+        warnings.warn("Mean of empty slice", RuntimeWarning, stacklevel=4)
+    return _divided(sum_(a, axis, dtype, keepdims=keepdims, where=where), count)
+
+
+_mean = mean
+
+
+@implements(np.var)
+def var(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: None = None,
+    ddof: Any = 0,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+    mean: Any = NO_VALUE,
+    correction: Any = NO_VALUE,
+) -> Any:
+    a = as_tensor(a)
+    if correction is not NO_VALUE and ddof != 0:
+        raise ValueError("ddof and correction can't be provided simultaneously.")
+    if _or_default(mean, None) is None:
+        mean = _mean(a, axis, dtype, keepdims=True, where=where)
+    deviation = a - mean
+    if deviation.dtype.kind == "c":
+        squares = np.square(deviation.real) + np.square(deviation.imag)
+    else:
+        squares = np.square(deviation)
+    freedom = _count(a, axis, keepdims, where) - _or_default(correction, ddof)
+    freedom = max(freedom, 0) if type(freedom) in (int, float) else np.maximum(freedom, 0)
+    return _divided(sum_(squares, axis, dtype, keepdims=keepdims, where=where), freedom)
+
+
+@implements(np.std)
+def std(
+    a: Any, axis: Any = None, dtype: Any = None, out: None = None, *args: Any, **kwargs: Any
+) -> Any:
+    variance = var(a, axis, dtype, out, *args, **kwargs)
+    return root_of_squares(variance).astype(variance.dtype, copy=False)
+
+
+def _position_of(primitive: Primitive) -> Any:
+    def position(a: Any, axis: Any = None, out: None = None, *, keepdims: Any = False) -> Tensor:
+        x = value_of(a, saved=False)
+        axes = reduced_axes(None if axis is None else operator.index(axis), x.ndim)
+        rows = ops.moveaxis(x, axes[0], -1) if len(axes) == 1 else ops.reshape_to(x, (x.size,))
+        found = primitive(rows)
+        if _or_default(keepdims, False):
+            found = ops.reshape_to(found, ops.kept_shape(x.shape, axes))
+        return result_tensor(found)
+
+    return position
+
+
+implements(np.argmax)(_position_of(ops.argmax))
+implements(np.argmin)(_position_of(ops.argmin))
+
+
+def _running(primitive: Primitive) -> Any:
+    def accumulate(a: Any, axis: Any = None, dtype: Any = None, out: None = None) -> Tensor:
+        a = as_tensor(a)
+        x = value_as(a, accumulator_dtype(a.dtype) if dtype is None else np.dtype(dtype))
+        if axis is None or not x.ndim:
+            x, axis = ops.reshape_to(x, (x.size,)), axis or 0
+        axis = normalize_axis_index(axis, x.ndim)
+        return result_tensor(ops.moveaxis(primitive(ops.moveaxis(x, axis, -1)), -1, axis))
+
+    return accumulate
+
+
+implements(np.cumsum)(_running(ops.cumsum))
+implements(np.cumprod)(_running(ops.cumprod))

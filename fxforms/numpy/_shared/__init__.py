@@ -1,0 +1,1 @@
+"""The machinery that the definitions in the other folders are written with."""

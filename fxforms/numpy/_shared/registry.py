@@ -1,0 +1,156 @@
+"""Registering the definition of a NumPy function, and what is done around each call of it."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fxforms.core.errors import UnsupportedError
+from fxforms.tensor.assignment import store
+from fxforms.tensor.byte_order import SwappedArrays, is_swapped
+from fxforms.tensor.concrete import any_traced, run_numpy, static
+from fxforms.tensor.convert import (
+    SEQUENCES,
+    array_of,
+    is_traced,
+    kind_of,
+    layout_of_any,
+    map_nested,
+    released,
+    result_tensor,
+    value_of,
+)
+from fxforms.tensor.dispatch import Implementation, register
+from fxforms.tensor.handle import Kind
+from fxforms.tensor.layout import copies_in_c_order, unknown_unless_flat
+from fxforms.tensor.tensor import Tensor
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_SCALAR = Kind.SCALAR
+
+
+def name_of(function: Any) -> str:
+    if isinstance(ufunc := getattr(function, "__self__", None), np.ufunc):
+        return f"{name_of(ufunc)}.{function.__name__}"
+    if isinstance(function, np.ufunc) and getattr(np, function.__name__, None) is not function:
+        namesake = f" (not numpy.{function.__name__})" * hasattr(np, function.__name__)
+        return f"the ufunc {function.__name__}{namesake}"
+    module = getattr(function, "__module__", None) or "numpy"
+    return f"{module}.{getattr(function, '__qualname__', None) or function.__name__}"
+
+
+def implements(
+    *functions: Any, exact: bool = False, c_order: bool = True, never_scalar: bool = False
+) -> Callable[[Function], Function]:
+    """Register what these NumPy functions do on tensors. The definition is returned unchanged.
+
+    A definition has NumPy's signature, and may use NumPy's functions and operators on tensors. Any
+    of its array arguments may be plain. These things are done for it:
+
+    - If no argument is traced, NumPy's own function runs instead.
+    - A parameter named `out` is always `None` to it, and the result is written there afterwards.
+    - Results are made new arrays, or scalars if they have no axes. They count as C-contiguous when
+      the arguments are in C order; `c_order=False` is for functions where NumPy's may not be.
+      With `never_scalar`, a result with no axes is a 0-d array.
+
+    With `exact`, the definition always runs and its results stay as they are. That is for functions
+    that return views or 0-d arrays, write to an argument, or call the user's code.
+    """
+
+    def decorate(definition: Function) -> Function:
+        for function in functions:
+            register(function, table_entry(function, definition, exact, c_order, never_scalar))
+        return definition
+
+    return decorate
+
+
+def table_entry(
+    function: Any,
+    definition: Implementation,
+    exact: bool = False,
+    c_order: bool = True,
+    never_scalar: bool = False,
+) -> Implementation:
+    """`definition` with the things done for it that `implements` lists."""
+    parameters = inspect.signature(definition).parameters
+    takes_any_keyword = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    positional = [name for name, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    out_position = positional.index("out") if "out" in positional else None
+
+    @functools.wraps(definition)
+    def entry(*args: Any, **kwargs: Any) -> Any:
+        out = None
+        if kwargs:
+            if not takes_any_keyword and (unknown := kwargs.keys() - parameters.keys()):
+                raise unsupported_argument(function, min(unknown))
+            out = kwargs.pop("out", None) if "out" in parameters else None
+        if out_position is not None and len(args) > out_position:
+            out, args = args[out_position], (*args[:out_position], None, *args[out_position + 1 :])
+        given = (*args, *kwargs.values()) if kwargs else args
+        if exact:
+            result = definition(*args, **kwargs)
+        elif (args and type(args[0]) is Tensor and is_traced(args[0])) or any_traced(given):
+            if SwappedArrays.seen:
+                args = tuple(map(_in_native_order, args))
+            result = definition(*args, **kwargs)
+            if type(result) is not Tensor or kind_of(result) is not _SCALAR:
+                ordered = c_order and _all_c_ordered(given)
+                result = map_nested(lambda x: _as_new_result(x, ordered), result)
+        else:
+            result = run_numpy(function, args, kwargs)
+        result = released(result) if out is None else store(out, result, name_of(function))
+        return array_of(result) if never_scalar and type(result) is Tensor else result
+
+    return entry
+
+
+def unsupported_argument(function: Any, argument: str, advice: str = "") -> UnsupportedError:
+    return UnsupportedError(
+        f"{name_of(function)}: the argument {argument} is not supported on tensors. "
+        + (advice or "Leave it out, or call the function outside the transform.")
+    )
+
+
+def _in_native_order(x: object) -> object:
+    """So that a definition can compare a dtype with `==`."""
+    return Tensor(x._read(), *x._traits()[:2]) if type(x) is Tensor and is_swapped(x) else x
+
+
+def _all_c_ordered(items: Iterable[Any]) -> bool:
+    for item in items:
+        if type(item) is not Tensor and isinstance(item, SEQUENCES):
+            if not _all_c_ordered(item):
+                return False
+        elif (layout := layout_of_any(item)) is not None and not copies_in_c_order(
+            item.shape, layout
+        ):
+            return False
+    return True
+
+
+def _as_new_result(x: Any, ordered: bool) -> Any:
+    if type(x) is not Tensor and not isinstance(x, np.ndarray):
+        return x
+    return result_tensor(value_of(x), None if ordered else unknown_unless_flat(x.shape))
+
+
+def run_untraced(function: Any, *args: Any, **kwargs: Any) -> Any:
+    """What a function with no definition does: run on untraced tensors, and refuse the others."""
+    if any_traced((*args, *kwargs.values())):
+        raise UnsupportedError(
+            f"{name_of(function)} is not supported on traced tensors. Write it with supported "
+            f"functions, call it on fxforms.stop_gradient(x) if it needs no derivative, or wrap it "
+            f"in fxforms.opaque."
+        )
+    return run_numpy(function, args, kwargs)
+
+
+register(np.ndarray.__array_function__, run_untraced)
+
+
+def on_actual_values(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """For a result whose shape or dtype depends on data, which `vmap` and `jit` refuse."""
+    return function(*static(args, name_of(function)), **kwargs)

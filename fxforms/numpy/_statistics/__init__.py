@@ -1,0 +1,1 @@
+"""Statistics. The plain mean and variance lie with the other reductions, in `_maths/`."""

@@ -1,0 +1,134 @@
+"""Python's operators: ufuncs, except that Python scalars stay weak and are never written to."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fxforms import ops
+from fxforms.core.foreign import is_foreign_array
+from fxforms.core.types import PYTHON_SCALARS
+from fxforms.tensor.assignment import store
+from fxforms.tensor.convert import SEQUENCES, check_not_lookalike, kind_of, value_as
+from fxforms.tensor.dispatch import FUNCTIONS, register
+from fxforms.tensor.handle import Kind
+from fxforms.tensor.indexing import getitem, setitem
+from fxforms.tensor.promotion import with_short_cut
+from fxforms.tensor.tensor import Tensor
+
+_NUMERIC = frozenset({Tensor, np.ndarray, *PYTHON_SCALARS})
+_WEAK = Kind.WEAK
+# On Python's bools these give bools, and every other operator treats them as ints.
+_BOOLEAN = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
+
+
+def _by_python(ufunc: np.ufunc, tensor: Tensor, other: Any) -> Any:
+    """The result where an operator is not its ufunc, because of what `other` is, or else `None`."""
+    if isinstance(other, np.generic | int | float | complex):
+        return None
+    check_not_lookalike(other)
+    if isinstance(other, SEQUENCES):
+        repeats = ufunc is np.multiply and tensor._kind is not Kind.ARRAY
+        return other * operator.index(tensor) if repeats and tensor.dtype.kind in "iu" else None
+    if isinstance(other, str | bytes | None) and ufunc in (np.equal, np.not_equal):
+        return np.full_like(tensor, ufunc is np.not_equal, bool)[()]
+    if isinstance(other, np.ndarray | range):
+        return None
+    declines = getattr(type(other), "__array_ufunc__", True) is None
+    return None if is_foreign_array(other) and not declines else NotImplemented
+
+
+def _on_python_scalars(ufunc: np.ufunc, *operands: Any) -> Any:
+    if ufunc not in _BOOLEAN:
+        operands = tuple(_bool_as_int(operand) for operand in operands)
+    if ufunc is np.power and type(operands[1]) is int and operands[1] < 0:
+        operands = (operands[0], float(operands[1]))
+    result = FUNCTIONS[ufunc](*operands)
+    if type(result) is Tensor:
+        result._kind = _WEAK
+    return result
+
+
+def _bool_as_int(x: Any) -> Any:
+    if type(x) is Tensor and x.dtype.kind == "b":
+        return Tensor(value_as(x, np.dtype(int)), _WEAK)
+    return int(x) if type(x) is bool else x
+
+
+def _binary(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
+    def call(x: Any, y: Any) -> Any:
+        tensor, other = (x, y) if type(x) is Tensor else (y, x)
+        if type(other) not in _NUMERIC and (result := _by_python(ufunc, tensor, other)) is not None:
+            return result
+        if tensor._kind is _WEAK and kind_of(other) is _WEAK:
+            return _on_python_scalars(ufunc, x, y)
+        return FUNCTIONS[ufunc](x, y)
+
+    return call
+
+
+def _unary(ufunc: np.ufunc) -> Callable[[Tensor], Any]:
+    return lambda x: _on_python_scalars(ufunc, x) if x._kind is _WEAK else FUNCTIONS[ufunc](x)
+
+
+def _in_place(function: Any, ufunc: np.ufunc) -> Callable[[Tensor, Any], Any]:
+    def call(x: Tensor, y: Any) -> Any:
+        result = FUNCTIONS[function](x, y)
+        if result is NotImplemented or x._kind is not Kind.ARRAY:
+            return result
+        return store(x, result, f"ufunc {ufunc.__name__!r}")
+
+    return call
+
+
+def _is_strong_number(x: Tensor) -> bool:
+    return x._kind is not _WEAK and x.dtype.kind != "b"
+
+
+def _power(x: Any, y: Any) -> Any:
+    # ndarray's ** takes these short cuts too, and they differ from power at -0.0 and -inf.
+    if type(y) is int and y == 2 and (x._kind is Kind.ARRAY or _is_strong_number(x)):
+        return FUNCTIONS[np.square](x)
+    if type(y) is float and y == 0.5 and x._kind is Kind.ARRAY and x.dtype.kind in "fc":
+        return FUNCTIONS[np.sqrt](x)
+    return _general_power(x, y)
+
+
+_general_power = with_short_cut(ops.power, _binary(np.power))
+
+_ufunc: Any
+for _operator, _augmented, _ufunc in (
+    (operator.add, operator.iadd, np.add),
+    (operator.sub, operator.isub, np.subtract),
+    (operator.mul, operator.imul, np.multiply),
+    (operator.truediv, operator.itruediv, np.divide),
+    (operator.floordiv, operator.ifloordiv, np.floor_divide),
+    (operator.mod, operator.imod, np.remainder),
+    (operator.and_, operator.iand, np.bitwise_and),
+    (operator.or_, operator.ior, np.bitwise_or),
+    (operator.xor, operator.ixor, np.bitwise_xor),
+    (operator.lshift, operator.ilshift, np.left_shift),
+    (operator.rshift, operator.irshift, np.right_shift),
+):
+    # Each of these is one primitive, and where the short cut applies it is just its ufunc.
+    register(_operator, with_short_cut(getattr(ops, _ufunc.__name__), _binary(_ufunc)))
+    register(_augmented, _in_place(_operator, _ufunc))
+
+register(operator.pow, _power)
+register(operator.ipow, _in_place(operator.pow, np.power))
+register(operator.matmul, _binary(np.matmul))
+register(operator.imatmul, _in_place(operator.matmul, np.matmul))
+register(divmod, lambda x, y: (x // y, x % y))
+register(operator.lt, _binary(np.less))
+register(operator.le, _binary(np.less_equal))
+register(operator.gt, _binary(np.greater))
+register(operator.ge, _binary(np.greater_equal))
+register(operator.eq, _binary(np.equal))
+register(operator.ne, _binary(np.not_equal))
+register(operator.neg, _unary(np.negative))
+register(operator.pos, _unary(np.positive))
+register(operator.abs, _unary(np.absolute))
+register(operator.invert, _unary(np.invert))
+register(operator.getitem, getitem)
+register(operator.setitem, setitem)
