@@ -13,7 +13,12 @@ from fxforms.boundary.signature import depend_on
 from fxforms.core.errors import MutationError
 from fxforms.core.levels import live_interpreters
 from fxforms.core.types import Array
-from fxforms.nn._shared_memory import overlapping_pairs, tied_through_view
+from fxforms.nn._shared_memory import (
+    MAY_HOLD_ARRAYS,
+    arrays_inside,
+    overlapping_pairs,
+    tied_through_view,
+)
 from fxforms.nn._stand_ins import original_if_outlived, stand_in_for
 from fxforms.nn._state import IncompatibleKeys, load_into
 from fxforms.tensor.convert import as_tensor, contains_tensor, is_traced, plain_array
@@ -25,6 +30,7 @@ _marked: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 _watched: weakref.WeakValueDictionary[int, Module] = weakref.WeakValueDictionary()
 
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
+_BOOKKEEPING = frozenset({*_REGISTRIES, "_unsaved", "_identity", "_version", "_bound_at"})
 
 
 def Parameter(data: Any) -> Array:
@@ -395,25 +401,28 @@ def check_ties_survive(
     Replacements are matched by identity, so the other array would stop following the parameter.
     Buffers are not trained and may overlap each other, as shifted slices of one table do.
     """
-    registered: list[tuple[str, Array]] = []
-    attributes: list[tuple[str, Array]] = []
-    parameters: set[int] = set()
-    for path, part in module._walk("", ()):
-        acting = part._acting()
-        if acting._bound_at:
-            continue  # its arrays are a caller's arguments, which may overlap as they please
-        parameters.update(map(id, acting._parameters.values()))
-        arrays = acting._parameters | acting._buffers
-        registered += [(dotted(path, name), a) for name, a in arrays.items()]
-        attributes += [
-            (dotted(path, name), a) for name, a in vars(acting).items() if type(a) is np.ndarray
-        ]
+    parts = [(path, part._acting()) for path, part in module._walk("", ())]
+    # A stand-in's arrays are a caller's arguments, which may overlap as they please.
+    parts = [(path, part) for path, part in parts if not part._bound_at]
+    registered = [
+        ((path, name), array)
+        for path, part in parts
+        for name, array in (part._parameters | part._buffers).items()
+    ]
+    attributes = [
+        ((path, place), array)
+        for path, part in parts
+        for name, value in vars(part).items()
+        if name not in _BOOKKEEPING and isinstance(value, MAY_HOLD_ARRAYS)
+        for place, array in arrays_inside(name, value)
+    ]
+    parameters = {id(array) for _, part in parts for array in part._parameters.values()}
     for pair in overlapping_pairs(registered + attributes):
         if parameters.isdisjoint(id(array) for _, array in pair):
             continue
         replaceable = {id(array) for _, array in registered}
         if any(id(array) in replaceable and is_replaced(array) for _, array in pair):
-            raise tied_through_view(caller, *(name for name, _ in pair))
+            raise tied_through_view(caller, *(dotted(*name) for name, _ in pair))
 
 
 def dotted(prefix: str, name: str) -> str:

@@ -1,18 +1,39 @@
 """Distinct arrays of a module that share memory, as a weight and its transpose do."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from fxforms.core.types import Array
 
-Named = tuple[str, Array]
+Name = TypeVar("Name")
+Named: TypeAlias = tuple[Name, Array]
+
+MAY_HOLD_ARRAYS = (np.ndarray, list, tuple, dict)
+_PLAIN_SETTINGS = frozenset({bool, int, float, str, type(None)})
 
 
-def overlapping_pairs(arrays: Iterable[Named]) -> Iterator[tuple[Named, Named]]:
+def arrays_inside(name: str, value: Any, enclosing: tuple[int, ...] = ()) -> list[Named[str]]:
+    """`value` if it is an array, or the arrays in its nested lists, tuples and dicts, by path."""
+    if isinstance(value, np.ndarray):
+        return [(name, value)] if type(value) is np.ndarray else []
+    is_dict = isinstance(value, dict)
+    items = value.values() if is_dict else value
+    if _PLAIN_SETTINGS.issuperset(map(type, items)) or id(value) in enclosing:
+        return []
+    return [
+        found
+        for key, item in (value.items() if is_dict else enumerate(value))
+        if isinstance(item, MAY_HOLD_ARRAYS)
+        for found in arrays_inside(f"{name}[{key!r}]", item, (*enclosing, id(value)))
+    ]
+
+
+def overlapping_pairs(arrays: Iterable[Named[Name]]) -> Iterator[tuple[Named[Name], Named[Name]]]:
     """The pairs that share memory. An array with several names counts once, under its first."""
-    distinct: dict[int, Named] = {}
+    distinct: dict[int, Named[Name]] = {}
     for named in arrays:
         if isinstance(named[1], np.ndarray):
             distinct.setdefault(id(named[1]), named)
@@ -21,7 +42,7 @@ def overlapping_pairs(arrays: Iterable[Named]) -> Iterator[tuple[Named, Named]]:
     if len(separate) == len(owners):
         return
     spans = [(*byte_bounds(named[1]), named) for named in distinct.values()]
-    reaching: list[tuple[int, Named]] = []
+    reaching: list[tuple[int, Named[Name]]] = []
     for start, stop, named in sorted(spans, key=lambda span: span[0]):
         reaching = [(end, other) for end, other in reaching if end > start]
         yield from ((other, named) for _, other in reaching if np.shares_memory(other[1], named[1]))

@@ -1,3 +1,4 @@
+import collections
 import copy
 import pickle
 
@@ -118,3 +119,28 @@ def test_buffers_may_be_overlapping_slices_of_one_table(register):
     func, params, buffers = fx.make_functional_with_buffers(model)
     assert func(params, buffers) == fx.functional_call(model, model.state_dict()) == 30
     assert copy.deepcopy(model)() == model.float()() == 30
+
+
+@pytest.mark.parametrize(
+    ("wrapped", "path"),
+    [
+        (lambda view: [view], "[0]"),
+        (lambda view: (3, view), "[1]"),
+        (lambda view: {"back": view}, "['back']"),
+        (lambda view: collections.OrderedDict(a=[None, (view,)]), "['a'][1][0]"),
+    ],
+)
+def test_a_view_inside_a_list_tuple_or_dict_is_refused_too(wrapped, path):
+    model = Pair(lambda w: wrapped(w[::-1]), setattr)
+    for name, separate in {**SEPARATING, "make_functional": fx.make_functional}.items():
+        with pytest.raises(ValueError, match=f"{name}.* share memory") as caught:
+            separate(model)
+        assert f"child.second{path}" in str(caught.value)
+
+
+def test_containers_that_hold_no_view_are_left_alone():
+    model = nn.Linear(3, 2)
+    model.notes = [model.weight.copy(), {"sizes": (3, 2)}, ["words"]]
+    model.notes.append(model.notes)
+    state = {"weight": np.ones((2, 3)), "bias": np.zeros(2)}
+    assert_close(fx.functional_call(model, state, np.ones(3)), [3, 3])
