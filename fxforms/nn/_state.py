@@ -1,11 +1,12 @@
 """Loading named arrays into others: every one is checked before any is written."""
 
-from collections.abc import Mapping
+import reprlib
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fxforms.core.types import Array
+from fxforms.core.types import Array, DType, Shape
 from fxforms.nn._shared_memory import overlapping_pairs, writes_agree
 
 _NAMES_SHOWN = 8
@@ -36,18 +37,13 @@ def load_into(
         if name in state:
             value = np.asarray(state[name])
             first, other = given.setdefault(id(target), (name, value))
-            if problem := _mismatch(target, value):
+            if problem := type_mismatch(target, value.shape, value.dtype):
                 problems.append(f"{name!r} {problem}")
+            elif not target.flags.writeable:
+                problems.append(f"{name!r} is read-only in the module")
             elif other is not value and not np.array_equal(other, value, equal_nan=True):
                 problems.append(f"{name!r} is tied to {first!r}, but their values differ")
-    keys = IncompatibleKeys(
-        [name for name, target in targets.items() if id(target) not in given],
-        [name for name in state if name not in targets],
-    )
-    if strict:
-        kinds = zip(("missing", "unexpected"), keys, strict=True)
-        problems[:0] = [f"{kind} keys {listed(names)}" for kind, names in kinds if names]
-    _refuse(owner, problems)
+    keys = check_keys(owner, targets, state, strict, problems)
     # Converted first: that can fail, and a value may be another of the module's own arrays.
     copies = {name: value.astype(targets[name].dtype) for name, value in given.values()}
     clashes = [
@@ -66,9 +62,28 @@ def _refuse(owner: str, problems: list[str]) -> None:
         raise RuntimeError(f"nothing was loaded into the {owner}: " + "; ".join(problems) + ".")
 
 
-def _mismatch(target: Array, value: Array) -> str | None:
-    if value.shape != target.shape:
-        return f"has shape {value.shape} where the module has {target.shape}"
-    if not np.can_cast(value.dtype, target.dtype, "same_kind"):
-        return f"has dtype {value.dtype} where the module has {target.dtype}"
-    return None if target.flags.writeable else "is read-only in the module"
+def check_keys(
+    owner: str,
+    targets: Mapping[str, Array],
+    names: Collection[str],
+    strict: bool,
+    problems: list[str],
+) -> IncompatibleKeys:
+    """The keys that do not match. It raises if there are `problems`, or such keys and `strict`."""
+    covered = {id(targets[name]) for name in names if name in targets}  # tied names share an array
+    keys = IncompatibleKeys(
+        [name for name, target in targets.items() if id(target) not in covered],
+        [name for name in names if name not in targets],
+    )
+    kinds = zip(("missing", "unexpected"), keys, strict=True)
+    unmatched = [f"{kind} keys {listed(found)}" for kind, found in kinds if found and strict]
+    _refuse(owner, unmatched + problems)
+    return keys
+
+
+def type_mismatch(target: Array, shape: Shape, dtype: DType) -> str | None:
+    if shape != target.shape:
+        return f"has shape {reprlib.repr(shape)} where the module has {target.shape}"
+    if not np.can_cast(dtype, target.dtype, "same_kind"):
+        return f"has dtype {dtype} where the module has {target.dtype}"
+    return None

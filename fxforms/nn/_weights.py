@@ -5,7 +5,6 @@ import importlib
 import json
 import math
 import os
-import reprlib
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
@@ -16,7 +15,7 @@ import numpy as np
 from fxforms.core.files import replacing
 from fxforms.core.types import Array
 from fxforms.nn._module import Module, check_module
-from fxforms.nn._state import IncompatibleKeys, listed
+from fxforms.nn._state import IncompatibleKeys, check_keys, type_mismatch
 
 _LARGEST_INDEX = 100_000_000  # bytes, which is the format's own limit on a header
 
@@ -65,10 +64,15 @@ def load_weights(
     with contextlib.ExitStack() as files:
         is_index = path.name.lower().endswith(".index.json")
         stored = (_in_shards if is_index else _in_file)(path, files)
-        _check_headers(type(module).__name__, targets, stored, strict)
+        problems = [
+            f"{name!r} {problem}"
+            for name, target in targets.items()
+            if name in stored and (problem := stored[name].mismatch(name, target))
+        ]
+        keys = check_keys(type(module).__name__, targets, stored, strict, problems)
         state = {name: array.read() for name, array in stored.items() if name in targets}
     missing, _ = module.load_state_dict(state, strict)
-    return IncompatibleKeys(missing, [name for name in stored if name not in targets])
+    return IncompatibleKeys(missing, keys.unexpected_keys)
 
 
 class _StoredArray(NamedTuple):
@@ -79,13 +83,13 @@ class _StoredArray(NamedTuple):
     dtype: str
     shape: tuple[int, ...]
 
-    def mismatch(self, target: Array) -> str | None:
-        if self.shape != target.shape:
-            return f"has shape {reprlib.repr(self.shape)} where the module has {target.shape}"
-        dtype = np.dtype(_DTYPES[self.dtype])
-        if np.can_cast(dtype, target.dtype, "same_kind"):
-            return None
-        return f"has dtype {dtype} where the module has {target.dtype}"
+    def mismatch(self, name: str, target: Array) -> str | None:
+        if self.dtype not in _DTYPES:
+            raise ValueError(
+                f"load_weights: {name!r} in {self.file.name} has the type {self.dtype}, which "
+                f"NumPy lacks"
+            )
+        return type_mismatch(target, self.shape, np.dtype(_DTYPES[self.dtype]))
 
     def read(self) -> Array:
         self.file.seek(self.offset)
@@ -94,30 +98,6 @@ class _StoredArray(NamedTuple):
             halves = np.fromfile(self.file, "<u2", count)
             return (halves.astype(np.uint32) << 16).view(np.float32).reshape(self.shape)
         return np.fromfile(self.file, _DTYPES[self.dtype], count).reshape(self.shape)
-
-
-def _check_headers(
-    owner: str, targets: Mapping[str, Array], stored: Mapping[str, _StoredArray], strict: bool
-) -> None:
-    given = {name: target for name, target in targets.items() if name in stored}
-    problems = []
-    if strict:
-        covered = set(map(id, given.values()))  # tied names share one array
-        if missing := [name for name, target in targets.items() if id(target) not in covered]:
-            problems.append(f"missing keys {listed(missing)}")
-        if unexpected := [name for name in stored if name not in targets]:
-            problems.append(f"unexpected keys {listed(unexpected)}")
-    for name, target in given.items():
-        array = stored[name]
-        if array.dtype not in _DTYPES:
-            raise ValueError(
-                f"load_weights: {name!r} in {array.file.name} has the type {array.dtype}, which "
-                f"NumPy lacks"
-            )
-        if problem := array.mismatch(target):
-            problems.append(f"{name!r} {problem}")
-    if problems:
-        raise RuntimeError(f"nothing was loaded into the {owner}: " + "; ".join(problems) + ".")
 
 
 def _in_file(path: Path, files: contextlib.ExitStack) -> dict[str, _StoredArray]:
