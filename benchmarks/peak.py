@@ -1,6 +1,7 @@
 """The share of the machine's arithmetic or of its memory bandwidth that heavy workloads reach."""
 
 import argparse
+import ctypes
 import functools
 import math
 import os
@@ -18,7 +19,7 @@ from benchmarks.workloads import WORKLOADS
 from fxforms.compiler.llvm.builder import LlvmModule, literal, vector
 from fxforms.compiler.llvm.target import host_target
 from fxforms.compiler.rewrites import optimize
-from fxforms.compiler.runtime.engine import load
+from fxforms.compiler.runtime.engine import LoadedCode, runnable_code
 from fxforms.ir.program import Node
 from fxforms.ops.sliding_windows import kernel_shape, response_shape
 
@@ -47,10 +48,11 @@ def peak_flops() -> float:
     for x in sums:
         f.do(f"store volatile {x}, {f.args[0]}, align 4")
     f.do("ret void")
-    library, cores = load(module), os.cpu_count() or 1
+    code, cores = LoadedCode(runnable_code(module)), os.cpu_count() or 1
+    native = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(code.address("spin"))
 
     def spin(_: int) -> None:
-        library.call("spin", np.full(lanes, 0.5, np.float32))
+        native(np.full(lanes, 0.5, np.float32).ctypes)
 
     with ThreadPoolExecutor(cores) as pool:
         seconds = least_time(lambda: list(pool.map(spin, range(cores))))

@@ -1,12 +1,11 @@
 """Leapfrog HMC on eight schools in one compiled call, and what that gains over a loop."""
 
-import time
-
 import numpy as np
 
 import fxforms as fx
 from examples.hmc.dynamics import Hamiltonian, Metric, hmc_transition
 from examples.hmc.models import eight_schools
+from examples.timing import timed
 from fxforms import random
 
 STEP_SIZE = 0.3
@@ -51,8 +50,3 @@ def run_demo(options):
         f"  one transition: {each_compiled * 1e6:.1f} µs compiled, {each_looped * 1e6:.0f} µs in "
         f"an uncompiled loop ({each_looped / each_compiled:.0f} times faster)"
     )
-
-
-def timed(f, *args):
-    start = time.perf_counter()
-    return f(*args), time.perf_counter() - start

@@ -1,13 +1,13 @@
 """A short run of second-order MAML on sine waves, and what compiling gains over a loop."""
 
 import time
-import timeit
 
 import numpy as np
 
 import fxforms as fx
 from examples.maml import sinusoid
 from examples.maml.meta import Progress, held_out_generator, meta_gradient, train
+from examples.timing import best_seconds
 
 TEST_TASKS = 1000
 
@@ -38,8 +38,7 @@ def run_demo(options):
     compiled = fx.jit(meta_gradient(learner.task_loss))
     found, expected = (fx.ravel_pytree(g)[0] for g in (compiled(params, tasks)[1], loop()))
     difference = np.linalg.norm(found - expected) / np.linalg.norm(expected)
-    fast = min(timeit.repeat(lambda: compiled(params, tasks), number=1, repeat=20))
-    slow = min(timeit.repeat(loop, number=1, repeat=3))
+    fast, slow = best_seconds(lambda: compiled(params, tasks), loop)
 
     print(f"MAML on sine waves: second order, {count} tasks by vmap, {sinusoid.SHOTS} shots")
     print(f"  {steps} steps in {seconds:.1f} s, compiling included")

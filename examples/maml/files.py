@@ -1,18 +1,14 @@
 """Finding or fetching Omniglot's two sets, and splitting them by alphabet."""
 
-import http.client
 import os
-import shutil
 import sys
-import urllib.request
 import zipfile
 from pathlib import Path
 
 from examples.archives import DAMAGE
-from examples.command_line import InputError
+from examples.command_line import InputError, needing_packages
 from examples.maml.drawings import read_set
 from examples.maml.omniglot import WAYS
-from fxforms.core.files import replacing
 
 SOURCE = "https://raw.githubusercontent.com/brendenlake/omniglot/master/python"
 SETS = ("images_background_small1", "images_background_small2")
@@ -62,12 +58,18 @@ def download(name):
     if path.exists():
         return path
     print(f"downloading {url} to {path}", file=sys.stderr)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with urllib.request.urlopen(url, timeout=30) as response, replacing(path) as file:
-            shutil.copyfileobj(response, file)
-            if damaged := zipfile.ZipFile(file).testzip():
+    with needing_packages():
+        import pooch
+
+    def fetch_and_check(url, draft, registry):  # pooch keeps the draft only if this returns
+        pooch.HTTPDownloader(timeout=30)(url, draft, registry)
+        with zipfile.ZipFile(draft) as archive:
+            if damaged := archive.testzip():
                 raise zipfile.BadZipFile(f"{damaged} is damaged")
-    except (OSError, *DAMAGE, http.client.HTTPException) as error:
+
+    pooch.get_logger().setLevel("WARNING")
+    try:
+        pooch.retrieve(url, None, path.name, path.parent, downloader=fetch_and_check)
+    except (OSError, *DAMAGE) as error:
         raise InputError(f"cannot download {url} ({error}); pass a copy with --data") from None
     return path

@@ -1,12 +1,10 @@
 """Per-sample gradients in one compiled call, what that gains over a loop, and one use of them."""
 
-import time
-import timeit
-
 import numpy as np
 
 import fxforms as fx
 from examples.per_sample_grads import data, model, ranking
+from examples.timing import best_seconds, timed
 
 BATCH = 256
 
@@ -24,12 +22,9 @@ def run_demo(options):
         grads = [fx.grad(model.loss)(params, *example) for example in zip(x, y, strict=True)]
         return fx.tree_map(lambda *leaves: np.stack(leaves), *grads)
 
-    start = time.perf_counter()
-    grads = compiled()
-    first_call = time.perf_counter() - start
+    grads, first_call = timed(compiled)
     difference = abs(fx.ravel_pytree(grads)[0] - fx.ravel_pytree(looped())[0]).max()
-    fast = min(timeit.repeat(compiled, number=1, repeat=20))
-    slow = min(timeit.repeat(looped, number=1, repeat=3))
+    fast, slow = best_seconds(compiled, looped)
     print(f"Per-sample gradients of a 64-64-10 MLP, for {BATCH} of scikit-learn's digits")
     print(f"  jit(vmap(grad(loss)))  {fast * 1e3:7.2f} ms  (first call {first_call:.2f} s)")
     print(f"  a loop of grad(loss)   {slow * 1e3:7.2f} ms")

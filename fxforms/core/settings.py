@@ -2,7 +2,6 @@
 
 import functools
 import os
-import sys
 from pathlib import Path
 
 from fxforms.core.cpu_count import usable_cores
@@ -31,7 +30,7 @@ def pool_bytes() -> int:
 
 
 def node_limit() -> int:
-    """The most ops that one trace may record."""
+    """The most ops that one trace may hold."""
     return _whole_number("FXFORMS_MAX_NODES", 1_000_000)
 
 
@@ -43,5 +42,7 @@ def cache_bytes() -> int:
 def cache_folder() -> Path:
     if chosen := os.environ.get("FXFORMS_CACHE_DIR"):
         return Path(chosen).expanduser()
-    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
-    return Path(os.environ.get("XDG_CACHE_HOME") or usual).expanduser() / "fxforms"
+    from platformdirs import user_cache_path
+
+    # For a user with no home the path still starts with `~`, and `expanduser` raises.
+    return user_cache_path("fxforms").expanduser()

@@ -11,15 +11,15 @@ from fxforms.compiler.kernels import library
 from fxforms.compiler.llvm import target as targets
 from fxforms.compiler.llvm.builder import LlvmModule, i64
 from fxforms.compiler.runtime import services
-from fxforms.compiler.runtime.engine import load
 from fxforms.core.types import type_of
+from tests.compiler.machine_code import AVX2, BASELINE_X86, call, load
 
 TARGETS = [
     pytest.param(target, id=name)
     for name, target in {
         "host": targets.host_target(),
-        "avx2": targets.AVX2,
-        "sse2": targets.BASELINE_X86,
+        "avx2": AVX2,
+        "sse2": BASELINE_X86,
     }.items()
     if target.runs_here
 ]
@@ -80,7 +80,7 @@ def run(primitive, arrays, target, **params):
     kernel, module = lower(primitive, arrays, target, **params)
     result = primitive.infer(*map(type_of, arrays), **params)
     buffers = [Guarded(n) for n in (result.nbytes, kernel.scratch_bytes, kernel.worker_bytes)]
-    load(module).call("main", *map(_guarded_copy, arrays), *(buffer.bytes for buffer in buffers))
+    call(load(module), "main", *map(_guarded_copy, arrays), *(buffer.bytes for buffer in buffers))
     assert all(buffer.intact for buffer in buffers)
     return buffers[0].bytes.view(result.dtype).reshape(result.shape)
 

@@ -5,12 +5,13 @@ import ctypes
 import numpy as np
 
 from fxforms.compiler.executable import lower
-from fxforms.compiler.runtime import engine, startup
+from fxforms.compiler.runtime import startup
 from fxforms.compiler.runtime.structs import Context
 from fxforms.core.types import type_of
 from fxforms.interpreters.tracing import trace
 from fxforms.ir.executor import evaluate
 from tests.compiler.guarded import Guarded
+from tests.compiler.machine_code import call, load
 
 
 def program_of(f, *args):
@@ -32,9 +33,9 @@ def run_guarded(program, args, target):
     table = np.array([memory.bytes.ctypes.data for memory in slots], np.uint64)
     context = Context(worker_scratch=worker.bytes.ctypes.data)
     startup.entry_definition()  # loads the services
-    library = engine.load(lowered.module)
-    status = library.call(
-        "main", table, scratch.bytes, ctypes.addressof(context), result=ctypes.c_int32
+    library = load(lowered.module)
+    status = call(
+        library, "main", table, scratch.bytes, ctypes.addressof(context), result=ctypes.c_int32
     )
     assert status == 0
     assert all(memory.intact for memory in (*slots, scratch, worker))

@@ -5,12 +5,11 @@ import pytest
 
 from fxforms import ops
 from fxforms.compiler.executable import compile_program, describe_loops, lower
-from fxforms.compiler.llvm.target import AARCH64
 from fxforms.compiler.loops import vectorise
-from fxforms.compiler.runtime.engine import assembly
 from fxforms.ops.indexing import BasicIndex
 from tests.compiler.guarded import TARGETS, small_integers
 from tests.compiler.harness import assert_equal_numpy, program_of, run_guarded
+from tests.compiler.machine_code import AARCH64, assembly
 from tests.compiler.random_programs import random_program
 
 EFFORT = int(os.environ.get("FXFORMS_TEST_EFFORT", "1"))

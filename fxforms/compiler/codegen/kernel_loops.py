@@ -199,13 +199,13 @@ class _Emitter:
         peeled = ragged and not surplus and not self._backs_up(nests, axis)
         begin, end, is_last = self._share_of_task(axis, nest.trips(axis), lanes, stop)
         if peeled:
-            end = f.call("llvm.smin.i64", [end, i64(size - ragged)], "i64")
+            end = f.minimum(end, size - ragged)
         reductions = list(self.states)
         carried = [reg for op in reductions for reg in self.states[op]]
         with f.loop(begin, end, lanes, carried) as (index, state):
             self._set_states(reductions, state)
             if ragged and not peeled:
-                start = f.call("llvm.smin.i64", [index, f.binary("sub", stop, lanes)], "i64")
+                start = f.minimum(index, f.binary("sub", stop, lanes))
                 step(
                     start,
                     new=self._lanes_from(index, start, lanes) if _counts(nests, axis) else None,
@@ -357,7 +357,7 @@ class _Emitter:
         address, stride, count = self._address(op, along)
         value = scalar_ops.to_memory(self.f, value, op.dtype)
         if op.streamed:
-            vectors.stream(self.f, value, address, op.dtype)
+            vectors.stream(self.f, value, address, op.dtype.itemsize)
         elif address.type == "ptr":
             vectors.store(self.f, value, address, op.dtype, stride, count)
         else:

@@ -54,20 +54,13 @@ def _write(f: Function, values: Sequence[Reg], pointers: Sequence[Reg], dtype: D
         vectors.store(f, value, pointer, dtype, 1, split_type(value.type)[1])
 
 
-def _spaced(f: Function, start: Reg, element: str, step: int | Reg, count: int) -> list[Reg]:
-    pointers = [start]
-    while len(pointers) < count:
-        pointers.append(vectors.advance(f, pointers[-1], step, element))
-    return pointers
-
-
 def _interleave(f: Function, rows: RowLayout, inwards: bool) -> None:
     """For rows that are too short for a square, and lie end to end."""
     (first, local, *_), (_, n, present, lanes, dtype) = f.args, rows
     element = vectors.element_type(dtype)
-    columns = _spaced(f, local, element, lanes, n)
+    columns = vectors.spaced(f, local, lanes, n, element)
     if inwards:
-        starts = _spaced(f, first, element, 1, n)
+        starts = vectors.spaced(f, first, 1, n, element)
         _write(f, [vectors.load(f, x, dtype, n, lanes, present) for x in starts], columns, dtype)
     else:
         joined = _joined(f, _read(f, columns, dtype, lanes))
@@ -80,17 +73,19 @@ def _by_squares(f: Function, rows: RowLayout, inwards: bool) -> None:
     element, side = vectors.element_type(dtype), rows.side
     last = f.binary("sub", length, side)
     with f.loop(0, length, side) as (index, _):
-        start = f.call("llvm.smin.i64", [index, last], "i64")
-        places = _spaced(f, vectors.advance(f, first, start, element), element, stride, present)
+        start = f.minimum(index, last)
+        places = vectors.spaced(
+            f, vectors.advance(f, first, start, element), stride, present, element
+        )
         column = vectors.advance(f, local, start, vector(element, lanes))
-        columns = _spaced(f, column, element, lanes, side)
+        columns = vectors.spaced(f, column, lanes, side, element)
         if inwards:
             missing = [Reg(vector(element, side), "zeroinitializer")] * (lanes - present)
             pieces = _read(f, places, dtype, side) + missing
             squares = [_joined(f, pieces[i::side]) for i in range(side)]
-            _write(f, _transposed(f, squares), columns, dtype)
+            _write(f, vectors.transposed_squares(f, squares), columns, dtype)
         else:
-            squares = _transposed(f, _read(f, columns, dtype, lanes))
+            squares = vectors.transposed_squares(f, _read(f, columns, dtype, lanes))
             spans = [range(i - i % side, i - i % side + side) for i in range(present)]
             pieces = [vectors.shuffle(f, squares[i % side], span) for i, span in enumerate(spans)]
             _write(f, pieces, places, dtype)
@@ -103,17 +98,3 @@ def _joined(f: Function, parts: list[Reg]) -> Reg:
         both = range(2 * split_type(parts[0].type)[1])
         parts = [vectors.mix(f, x, y, both) for x, y in zip(parts[::2], parts[1::2], strict=False)]
     return parts[0]
-
-
-def _transposed(f: Function, rows: list[Reg]) -> list[Reg]:
-    """Transpose each of the squares that lie side by side in these vectors."""
-    side, lanes = len(rows), split_type(rows[0].type)[1]
-    half = side // 2
-    low = [i - i % side + i % side // 2 + i % 2 * lanes for i in range(lanes)]
-    for _ in range(side.bit_length() - 1):
-        rows = [
-            vectors.mix(f, rows[i], rows[i + half], [pick + skip for pick in low])
-            for i in range(half)
-            for skip in (0, half)
-        ]
-    return rows

@@ -57,5 +57,4 @@ def _fail_if(
 ) -> None:
     with f.when(condition):
         services.fail(f, site.context, error, message, values)
-        f.do("ret void")
-        f.start_block(f.fresh("unreachable"))
+        f.return_early()

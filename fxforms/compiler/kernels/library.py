@@ -79,3 +79,11 @@ def _import_kernels() -> None:
 def find(primitive: Primitive) -> Registration | None:
     _import_kernels()
     return _REGISTRY.get(primitive)
+
+
+def dense_strides(shape: Sequence[int]) -> Shape:
+    """The strides of a C-contiguous array, in elements."""
+    strides = [1]
+    for size in shape[::-1]:
+        strides.insert(0, strides[0] * size)
+    return tuple(strides[1:])

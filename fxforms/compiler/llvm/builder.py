@@ -149,6 +149,10 @@ class Function:
         """`opcode` includes the predicate, as in `fcmp olt`."""
         return Reg(vector("i1", split_type(x.type)[1]), self.binary(opcode, x, y).name)
 
+    def minimum(self, x: int | Reg, y: int | Reg) -> Reg:
+        """Of two signed i64."""
+        return self.call("llvm.smin.i64", [i64(x), i64(y)], "i64")
+
     def select(self, condition: Reg, x: Reg, y: Reg) -> Reg:
         return self.op(x.type, f"select {condition}, {x}, {y}")
 
@@ -177,6 +181,11 @@ class Function:
     def start_block(self, label: str) -> None:
         self._lines.append(f"{label}:")
         self.block = label
+
+    def return_early(self) -> None:
+        """Return from a void function, inside `when`. What is added next cannot be reached."""
+        self.do("ret void")
+        self.start_block(self.fresh("unreachable"))
 
     @contextmanager
     def when(self, condition: Reg) -> Iterator[None]:

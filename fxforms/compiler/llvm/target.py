@@ -38,17 +38,6 @@ class Target(NamedTuple):
         return self == host or (self.triple == host.triple and all(map(host.has, needed)))
 
 
-_X86_TRIPLE = "x86_64-unknown-linux-gnu"
-_AVX2_FEATURES = "+sse3,+ssse3,+sse4.1,+sse4.2,+avx,+avx2,+fma,+f16c"
-_AVX512_FEATURES = f"{_AVX2_FEATURES},+avx512f,+avx512dq,+avx512bw,+avx512vl"
-
-# One of each kind of CPU that code generation tells apart.
-BASELINE_X86 = Target(_X86_TRIPLE, "x86-64", "+sse2")
-AVX2 = Target(_X86_TRIPLE, "x86-64", _AVX2_FEATURES)
-AVX512 = Target(_X86_TRIPLE, "x86-64", _AVX512_FEATURES)
-AARCH64 = Target("aarch64-unknown-linux-gnu", "generic", "+neon")
-
-
 @functools.cache
 @uninterrupted
 def host_target() -> Target:

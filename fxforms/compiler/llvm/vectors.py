@@ -22,9 +22,17 @@ def advance(f: Function, pointer: Reg, count: int | Reg, element: str = "i8") ->
     return f.op(vector("ptr", lanes), f"getelementptr {element}, {pointer}, {i64(count)}")
 
 
+def spaced(f: Function, start: Reg, step: int | Reg, count: int, element: str = "i8") -> list[Reg]:
+    """`count` pointers, `step` elements apart."""
+    pointers = [start]
+    while len(pointers) < count:
+        pointers.append(advance(f, pointers[-1], step, element))
+    return pointers
+
+
 def constants(element: str, values: Iterable[int]) -> Reg:
-    items = [f"{element} {value}" for value in values]
-    return Reg(vector(element, len(items)), f"<{', '.join(items)}>")
+    items = [f"{element} {int(value)}" for value in values]
+    return Reg(f"<{len(items)} x {element}>", f"<{', '.join(items)}>")
 
 
 def shuffle(f: Function, x: Reg, picks: Iterable[int]) -> Reg:
@@ -39,18 +47,38 @@ def shuffle(f: Function, x: Reg, picks: Iterable[int]) -> Reg:
 
 def mix(f: Function, x: Reg, y: Reg, picks: Sequence[int]) -> Reg:
     """Lanes of `x` and then `y`, numbered on from one to the other."""
-    type = vector(split_type(x.type)[0], len(picks))
+    type = f"<{len(picks)} x {split_type(x.type)[0]}>"
     return f.op(type, f"shufflevector {x}, {y}, {constants('i32', picks)}")
 
 
 def splat(f: Function, x: Reg, lanes: int) -> Reg:
+    """`x` in every lane. A vector is left as it is, and one lane is a scalar."""
     if lanes == 1 or x.type[0] == "<":
         return x
-    type = vector(x.type, lanes)
     if x.name[0] != "%":
-        return Reg(type, f"splat ({x})")
+        return Reg(vector(x.type, lanes), f"splat ({x})")
+    return broadcast(f, x, lanes)
+
+
+def broadcast(f: Function, x: Reg, lanes: int) -> Reg:
+    """The scalar `x` in every lane of a vector, even of a vector of one lane."""
+    type = f"<{lanes} x {x.type}>"
     one = f.op(type, f"insertelement {type} poison, {x}, i32 0")
     return f.op(type, f"shufflevector {one}, {type} poison, <{lanes} x i32> zeroinitializer")
+
+
+def transposed_squares(f: Function, rows: Sequence[Reg]) -> list[Reg]:
+    """Transpose each of the squares, of `len(rows)` lanes, that lie side by side in the rows."""
+    side, lanes, rows = len(rows), split_type(rows[0].type)[1], list(rows)
+    half = side // 2
+    low = [i - i % side + i % side // 2 + i % 2 * lanes for i in range(lanes)]
+    for _ in range(side.bit_length() - 1):
+        rows = [
+            mix(f, rows[i], rows[i + half], [pick + skip for pick in low])
+            for i in range(half)
+            for skip in (0, half)
+        ]
+    return rows
 
 
 def complex_part(f: Function, z: Reg, dtype: DType, imaginary: bool) -> Reg:
@@ -68,7 +96,7 @@ def make_complex(f: Function, real: Reg, imaginary: Reg, dtype: DType) -> Reg:
 
 
 def first_lanes(lanes: int, count: int) -> Reg:
-    return constants("i1", (int(lane < count) for lane in range(lanes)))
+    return constants("i1", (lane < count for lane in range(lanes)))
 
 
 def load(f: Function, pointer: Reg, dtype: DType, stride: int, lanes: int, count: int) -> Reg:
@@ -101,9 +129,9 @@ def store(f: Function, value: Reg, pointer: Reg, dtype: DType, stride: int, coun
     return f.do(f"store {value}, {pointer}, align {dtype.alignment}")
 
 
-def stream(f: Function, value: Reg, pointer: Reg, dtype: DType) -> None:
+def stream(f: Function, value: Reg, pointer: Reg, itemsize: int) -> None:
     """Store a whole vector past the caches, at an address aligned for it."""
-    alignment = min(split_type(value.type)[1] * dtype.itemsize, 64)
+    alignment = min(split_type(value.type)[1] * itemsize, 64)
     f.do(f"store {value}, {pointer}, align {alignment}, !nontemporal !{{i32 1}}")
 
 

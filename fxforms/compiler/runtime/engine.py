@@ -4,7 +4,6 @@ An interrupt inside llvmlite can leave its lock held, or have it free an object 
 """
 
 import contextlib
-import ctypes
 import functools
 import weakref
 from collections.abc import Iterator
@@ -66,7 +65,7 @@ def _run_passes(parsed: Any, machine: Any) -> None:
 
 
 @contextlib.contextmanager
-def _prepared(module: LlvmModule, optimize: bool) -> Iterator[tuple[Any, Any]]:
+def prepared(module: LlvmModule, optimize: bool) -> Iterator[tuple[Any, Any]]:
     """A target machine and the parsed module. A context of its own takes its constants with it."""
     llvm = _llvm()
     flags = "" if module.target.is_arm else _NO_STUBS
@@ -89,7 +88,7 @@ def _prepared(module: LlvmModule, optimize: bool) -> Iterator[tuple[Any, Any]]:
 @uninterrupted
 def object_code(module: LlvmModule, optimize: bool = True) -> bytes:
     """An object file for the module's target, which need not be this machine."""
-    with _prepared(module, optimize) as (machine, parsed):
+    with prepared(module, optimize) as (machine, parsed):
         return bytes(machine.emit_object(parsed))
 
 
@@ -97,12 +96,6 @@ def runnable_code(module: LlvmModule) -> bytes:
     if not module.target.runs_here:
         raise ValueError(f"code for {module.target} cannot run on this machine.")
     return object_code(module)
-
-
-@uninterrupted
-def assembly(module: LlvmModule) -> str:
-    with _prepared(module, optimize=True) as (machine, parsed):
-        return str(machine.emit_assembly(parsed))
 
 
 @uninterrupted
@@ -139,21 +132,3 @@ class LoadedCode:
         if not address:
             raise LookupError(f"the library has no external function named {name!r}.")
         return address
-
-    def call(self, name: str, *args: Any, result: Any = None) -> Any:
-        """Call a function: arrays go as pointers, ints as i64 and floats as double.
-
-        `result` is the ctypes type of what it returns.
-        """
-        values = [_to_c(arg) for arg in args]
-        return ctypes.CFUNCTYPE(result, *map(type, values))(self.address(name))(*values)
-
-
-def _to_c(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return ctypes.c_void_p(value.ctypes.data)
-    return ctypes.c_double(value) if isinstance(value, float) else ctypes.c_int64(value)
-
-
-def load(module: LlvmModule) -> LoadedCode:
-    return LoadedCode(runnable_code(module))

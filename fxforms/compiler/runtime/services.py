@@ -81,7 +81,7 @@ def parallel_loop(
         yield step
     else:
         first = task.binary("mul", task_number, share)
-        stop = task.call("llvm.smin.i64", [task.binary("add", first, share), i64(count)], "i64")
+        stop = task.minimum(task.binary("add", first, share), count)
         with task.loop(first, stop) as (index, _):
             yield step._replace(number=index)
     task.do("ret void")

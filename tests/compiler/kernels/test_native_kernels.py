@@ -6,12 +6,13 @@ import pytest
 from fxforms import ops
 from fxforms.compiler.kernels.products import blocking
 from fxforms.compiler.kernels.products.packing import Move
-from fxforms.compiler.llvm.target import AARCH64, host_target
+from fxforms.compiler.llvm.target import host_target
 from fxforms.compiler.runtime.engine import object_code
 from fxforms.ops import pooling
 from fxforms.ops.convolution import convolve, convolve_to_image, convolve_to_kernel
 from fxforms.ops.sliding_windows import image_shape, kernel_shape, make_window, response_shape
 from tests.compiler.guarded import TARGETS, lower, run, small_integers
+from tests.compiler.machine_code import AARCH64
 
 each_target = pytest.mark.parametrize("target", TARGETS)
 

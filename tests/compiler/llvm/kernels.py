@@ -6,9 +6,9 @@ import pytest
 from fxforms.compiler.llvm import scalar_ops
 from fxforms.compiler.llvm.builder import LlvmModule
 from fxforms.compiler.llvm.maths.lanes import constant
-from fxforms.compiler.llvm.target import BASELINE_X86, host_target
-from fxforms.compiler.runtime.engine import load
+from fxforms.compiler.llvm.target import host_target
 from fxforms.core.primitive import PRIMITIVES
+from tests.compiler.machine_code import BASELINE_X86, call, load
 
 # A target and a number of lanes. The baseline has no FMA and no rounding instructions.
 MACHINES = [
@@ -54,7 +54,7 @@ def run_all(calls, target, lanes):
     for index, (_, operands, dtype) in enumerate(calls):
         size = max(x.size for x in operands)
         out = np.empty(size + lanes, dtype)
-        library.call(f"kernel{index}", size, out, *(np.resize(x, out.size) for x in operands))
+        call(library, f"kernel{index}", size, out, *(np.resize(x, out.size) for x in operands))
         results.append(out[:size])
     return results
 

@@ -12,11 +12,11 @@ import scipy.special
 import fxforms as fx
 from fxforms.compiler.llvm import scalar_ops
 from fxforms.compiler.llvm.builder import LlvmModule
-from fxforms.compiler.llvm.target import AARCH64, AVX2, AVX512, BASELINE_X86
 from fxforms.compiler.runtime.engine import object_code
 from fxforms.compiler.runtime.symbols import undefined_symbols
 from fxforms.core.primitive import primitive_named
 from tests.compiler.llvm.kernels import MACHINES, add_kernel, run, run_all
+from tests.compiler.machine_code import AARCH64, AVX2, AVX512, BASELINE_X86
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 each_dtype = pytest.mark.parametrize("dtype", [np.float32, np.float64], ids=["f4", "f8"])

@@ -3,8 +3,9 @@ import re
 import pytest
 
 from fxforms.compiler.llvm.builder import LlvmModule
-from fxforms.compiler.llvm.target import AARCH64, BASELINE_X86
 from fxforms.compiler.runtime import engine, threads
+from tests.compiler import machine_code
+from tests.compiler.machine_code import AARCH64, BASELINE_X86
 from tests.processes import run_python
 
 PRELUDE = """
@@ -59,6 +60,6 @@ def test_the_mode_of_the_first_call_leaves_no_mark_on_the_code():
 )
 def test_the_pool_passes_the_mode_on_for_each_kind_of_cpu(target, reads, writes):
     threads.define_pool(module := LlvmModule(target))
-    assembly = engine.assembly(module)
+    assembly = machine_code.assembly(module)
     assert re.search(reads, assembly) and re.search(writes, assembly)
     assert engine.object_code(module, optimize=False)

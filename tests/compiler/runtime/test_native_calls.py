@@ -14,6 +14,7 @@ from fxforms.compiler.runtime import engine, entry, services, threads
 from fxforms.compiler.runtime.native import NativeFunction
 from fxforms.compiler.runtime.symbols import undefined_symbols
 from fxforms.core.buffers import LARGE_BYTES, BufferPool
+from tests.compiler.machine_code import AARCH64, BASELINE_X86, call, load
 from tests.compiler.runtime.handwritten import begin_main, calling, copying, finish, typed
 
 APPLE = targets.Target("arm64-apple-darwin", "apple-m1", "+neon")
@@ -26,15 +27,15 @@ def calls(name, target=None):
 
 
 def test_a_loaded_function_can_call_the_c_library():
-    assert engine.load(calls("cbrt")).call("f", 8.0, result=ctypes.c_double) == 2
+    assert call(load(calls("cbrt")), "f", 8.0, result=ctypes.c_double) == 2
 
 
 def test_an_unknown_symbol_is_an_error_and_not_a_crash():
     with pytest.raises(RuntimeError, match="no_such_function"):
-        engine.load(calls("no_such_function"))
+        load(calls("no_such_function"))
 
 
-@pytest.mark.parametrize("target", [targets.BASELINE_X86, targets.AARCH64, APPLE], ids=str)
+@pytest.mark.parametrize("target", [BASELINE_X86, AARCH64, APPLE], ids=str)
 def test_the_runtime_compiles_for_other_targets(target):
     assert undefined_symbols(engine.object_code(calls("llvm.sin.f64", target))) == {"sin"}
     module = LlvmModule(target)
@@ -45,9 +46,9 @@ def test_the_runtime_compiles_for_other_targets(target):
 
 
 def test_code_for_another_machine_is_not_loaded():
-    other = targets.BASELINE_X86 if targets.host_target().is_arm else targets.AARCH64
+    other = BASELINE_X86 if targets.host_target().is_arm else AARCH64
     with pytest.raises(ValueError, match="cannot run"):
-        engine.load(calls("cbrt", other))
+        load(calls("cbrt", other))
 
 
 @pytest.fixture(scope="module")

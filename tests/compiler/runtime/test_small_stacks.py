@@ -5,8 +5,7 @@ import pytest
 
 import fxforms as fx
 from fxforms.compiler.executable import lower
-from fxforms.compiler.llvm.target import AVX2, AVX512
-from fxforms.compiler.runtime import engine
+from tests.compiler.machine_code import AVX2, AVX512, assembly
 from tests.processes import run_python
 
 
@@ -59,7 +58,7 @@ def test_programs_compile_and_run_in_a_thread_with_a_small_stack():
 def largest_frame(name, target):
     f, x = cases()[name]
     program = fx.jit(f).stage((x,), {}).trace().program
-    frames = re.findall(r"subq\s+\$(\d+), %rsp", engine.assembly(lower(program, target).module))
+    frames = re.findall(r"subq\s+\$(\d+), %rsp", assembly(lower(program, target).module))
     return max(map(int, frames), default=0)
 
 

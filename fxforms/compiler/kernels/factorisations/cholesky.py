@@ -6,19 +6,13 @@ from collections.abc import Sequence
 from fxforms.compiler.kernels.factorisations.stacks import (
     for_each,
     is_supported,
-    plus,
     report_failure,
-    smaller,
     stack_item,
 )
-from fxforms.compiler.kernels.factorisations.strips import (
-    Strip,
-    StripShape,
-    minus_multiple,
-    spread,
-)
+from fxforms.compiler.kernels.factorisations.strips import Strip, StripShape, minus_multiple, spread
 from fxforms.compiler.kernels.library import CallSite, LibraryKernel, StridedArray, library_kernel
 from fxforms.compiler.llvm.builder import Function, Reg, i64, literal
+from fxforms.compiler.llvm.indices import plus
 from fxforms.compiler.llvm.target import Target
 from fxforms.core.types import ArrayType
 from fxforms.ops.linalg import cholesky
@@ -55,8 +49,8 @@ def lower_cholesky(
         factor = strip.square()
         with f.loop(0, size, shape.width, carried=[literal("i1", 0)]) as (start, failed):
             end, rows = plus(f, start, shape.width), strip.columns_from(start)
-            strip.load(smaller(f, end, shape.padded_size), lambda at: bands.read_each(at, rows))
-            stop = smaller(f, end, size)
+            strip.load(f.minimum(end, shape.padded_size), lambda at: bands.read_each(at, rows))
+            stop = f.minimum(end, size)
             if size > shape.width:
                 strip.substitute(factor, start, unit_diagonal=False)
                 band = strip.entries.transposed().starting_at(f.binary("sub", i64(0), start), 0)

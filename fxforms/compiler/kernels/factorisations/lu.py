@@ -4,23 +4,24 @@ import math
 from collections.abc import Sequence
 
 from fxforms.compiler.kernels.factorisations.stacks import (
-    Index,
     Matrix,
     for_each,
     is_supported,
-    plus,
-    smaller,
     stack_item,
 )
-from fxforms.compiler.kernels.factorisations.strips import (
-    Strip,
-    StripShape,
-    minus_multiple,
-    spread,
+from fxforms.compiler.kernels.factorisations.strips import Strip, StripShape, minus_multiple, spread
+from fxforms.compiler.kernels.library import (
+    CallSite,
+    LibraryKernel,
+    StridedArray,
+    library_kernel,
 )
-from fxforms.compiler.kernels.library import CallSite, LibraryKernel, StridedArray, library_kernel
 from fxforms.compiler.llvm import vectors
 from fxforms.compiler.llvm.builder import Function, Reg, literal
+from fxforms.compiler.llvm.indices import (
+    Index,
+    plus,
+)
 from fxforms.compiler.llvm.target import Target
 from fxforms.core.types import ArrayType
 from fxforms.ops.linalg import lu
@@ -80,7 +81,7 @@ def lower_lu(
             if size > shape.width:
                 strip.substitute(factors, start, unit_diagonal=True)
                 strip.eliminate(factors, start, size)
-            with f.loop(start, smaller(f, plus(f, start, shape.width), size)) as (row, _):
+            with f.loop(start, f.minimum(plus(f, start, shape.width), size)) as (row, _):
                 lane = f.binary("sub", row, start)
                 largest = _row_of_largest(f, strip, row, lane)
                 with f.when(f.compare("icmp ne", largest, row)):

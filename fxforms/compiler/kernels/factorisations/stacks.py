@@ -8,12 +8,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fxforms.compiler.kernels.library import CallSite, LibraryKernel, StridedArray
+from fxforms.compiler.kernels.library import CallSite, LibraryKernel, StridedArray, dense_strides
 from fxforms.compiler.llvm.builder import Function, Reg, i64, literal, split_type, vector
+from fxforms.compiler.llvm.indices import (
+    Index,
+    plus,
+)
 from fxforms.compiler.runtime.services import fail, parallel_loop
 from fxforms.core.types import ArrayType
-
-Index = int | Reg
 
 _ELEMENTS = {
     np.dtype(np.float32): "float",
@@ -25,14 +27,6 @@ _WORK_PER_TASK = 200_000
 
 def is_supported(operand: StridedArray) -> bool:
     return operand.dtype in _ELEMENTS
-
-
-def plus(f: Function, x: Index, y: Index) -> Reg:
-    return f.binary("add", i64(x), i64(y))
-
-
-def smaller(f: Function, x: Index, y: Index) -> Reg:
-    return f.call("llvm.smin.i64", [i64(x), i64(y)], "i64")
 
 
 @dataclass(frozen=True)
@@ -97,8 +91,7 @@ def stack_item(
 ) -> Matrix:
     """The item at a flat `index` of the stack. One of lower `rank` is seen as a single row."""
     shape, depth = array.shape, len(array.shape) - rank
-    packed = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-    strides = array.strides if isinstance(array, StridedArray) else packed
+    strides = array.strides if isinstance(array, StridedArray) else dense_strides(shape)
     offset = i64(0)
     for axis in reversed(range(depth)):
         position = f.binary("urem", index, shape[axis]) if axis else index

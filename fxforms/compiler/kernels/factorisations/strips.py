@@ -3,9 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fxforms.compiler.kernels.factorisations.stacks import Index, Matrix, plus, smaller
+from fxforms.compiler.kernels.factorisations.stacks import Matrix
 from fxforms.compiler.llvm import vectors
 from fxforms.compiler.llvm.builder import Function, Reg, i64, split_type
+from fxforms.compiler.llvm.indices import (
+    Index,
+    plus,
+)
 from fxforms.compiler.llvm.target import Target
 
 # With two registers to a row, this many rows at once keep both multiply-add units busy.
@@ -81,7 +85,7 @@ class Strip:
         self.entries.write(row, 0, value)
 
     def clamped(self, index: Index) -> Reg:
-        return smaller(self.f, index, self.shape.size - 1)
+        return self.f.minimum(index, self.shape.size - 1)
 
     def columns_from(self, first: Reg) -> list[Reg]:
         """The columns of a square matrix that the strip holds. Those past the last repeat it."""

@@ -7,14 +7,13 @@ from fxforms.compiler.kernels.factorisations.stacks import (
     Matrix,
     for_each,
     is_supported,
-    plus,
     report_failure,
-    smaller,
     stack_item,
 )
 from fxforms.compiler.kernels.factorisations.strips import Strip, StripShape, widest
 from fxforms.compiler.kernels.library import CallSite, LibraryKernel, StridedArray, library_kernel
 from fxforms.compiler.llvm.builder import Function, Reg, literal
+from fxforms.compiler.llvm.indices import plus
 from fxforms.compiler.llvm.target import Target
 from fxforms.core.types import ArrayType
 from fxforms.ops.linalg import triangular_solve
@@ -71,7 +70,7 @@ def lower_triangular_solve(
         is_last = f.compare("icmp eq", part, parts - 1)
         stop = f.select(is_last, literal("i64", columns), plus(f, start, share))
         with f.loop(start, stop, shape.width) as (column, _):
-            first = smaller(f, column, columns - shape.width)
+            first = f.minimum(column, columns - shape.width)
             strip.load(shape.padded_size, lambda row: b.read(row, first, shape.width))
             strip.substitute(a, size, unit_diagonal)
             strip.store(size, x, first)

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from fxforms.compiler.kernels.products import instructions as ins
-from fxforms.compiler.kernels.products.instructions import Int
 from fxforms.compiler.kernels.products.jobs import run_jobs
 from fxforms.compiler.kernels.products.packing import Move, move_function
 from fxforms.compiler.kernels.products.planning import (
@@ -25,6 +24,17 @@ from fxforms.compiler.kernels.products.planning import (
 )
 from fxforms.compiler.kernels.products.tiles import Tile, call_tile
 from fxforms.compiler.llvm.builder import Function, LlvmModule, Reg, i64, literal
+from fxforms.compiler.llvm.indices import (
+    Index,
+    dot,
+    least,
+    minus,
+    plus,
+    remainder,
+    repeat,
+    times,
+    unravel,
+)
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.llvm.vectors import advance, end_streaming
 
@@ -78,49 +88,52 @@ class _IndexBlock(NamedTuple):
     """The block of some axes that begins at the flat index `start`."""
 
     blocks: Blocks
-    start: Int
-    length: Int
+    start: Index
+    length: Index
 
     @staticmethod
-    def numbered(f: Function, blocks: Blocks, number: Int) -> "_IndexBlock":
-        start = ins.times(f, number, blocks.size)
+    def numbered(f: Function, blocks: Blocks, number: Index) -> "_IndexBlock":
+        start = times(f, number, blocks.size)
         if blocks.total % blocks.size == 0:
             return _IndexBlock(blocks, start, blocks.size)
-        return _IndexBlock(
-            blocks, start, ins.least(f, ins.minus(f, blocks.total, start), blocks.size)
-        )
+        return _IndexBlock(blocks, start, least(f, minus(f, blocks.total, start), blocks.size))
 
     def locate(self, f: Function, base: Reg, operand: int, itemsize: int) -> tuple[Reg, Reg]:
         """A pointer, and the table of the block's offsets from it in bytes."""
         pairs = [(size, stride * itemsize) for size, stride in merged(self.blocks.axes, operand)]
         sizes, strides = zip(*pairs, strict=True)
         if len(pairs) == 1:
-            base = advance(f, base, ins.times(f, self.start, strides[0]))
+            base = advance(f, base, times(f, self.start, strides[0]))
             return base, _constant_table(f.module, [(self.blocks.size, strides[0])])
         if self.blocks.total <= _LONGEST_CONSTANT_TABLE:
             return base, advance(f, _constant_table(f.module, pairs), self.start, "i64")
         table = f.stack_slot(f"[{self.blocks.size} x i64]")
         with f.loop(0, self.length) as (i, _):
-            offset = ins.dot(f, ins.unravel(f, ins.plus(f, self.start, i), sizes), strides)
+            offset = dot(f, unravel(f, plus(f, self.start, i), sizes), strides)
             f.do(f"store {i64(offset)}, {advance(f, table, i, 'i64')}")
         return base, table
 
-    def runs(self, f: Function, operand: int, skip: Int = 0) -> list[Int]:
+    def runs(self, f: Function, operand: int, skip: Index = 0) -> list[Index]:
         """The length of the operand's runs, and how far into one the index `skip` lies."""
         run = run_length(self.blocks.axes, operand)
-        return [run, ins.remainder(f, ins.plus(f, self.start, skip), run)]
+        return [run, remainder(f, plus(f, self.start, skip), run)]
 
 
 def _emit_job(
-    plan: ProductPlan, part_stride: int, f: Function, pointers: Sequence[Reg], job: Int, memory: Reg
+    plan: ProductPlan,
+    part_stride: int,
+    f: Function,
+    pointers: Sequence[Reg],
+    job: Index,
+    memory: Reg,
 ) -> None:
     itemsize, element = plan.itemsize, ins.ELEMENTS[plan.itemsize]
-    *batch, part, row_number, column_number = ins.unravel(f, job, plan.job_counts)
+    *batch, part, row_number, column_number = unravel(f, job, plan.job_counts)
     a, b, c = (
-        advance(f, pointer, ins.dot(f, batch, (axis[operand] for axis in plan.batch)), element)
+        advance(f, pointer, dot(f, batch, (axis[operand] for axis in plan.batch)), element)
         for pointer, operand in zip(pointers, (A, B, C), strict=True)
     )
-    c = advance(f, c, ins.times(f, part, part_stride), element)
+    c = advance(f, c, times(f, part, part_stride), element)
     rows = _IndexBlock.numbered(f, plan.rows, row_number)
     columns = _IndexBlock.numbered(f, plan.columns, column_number)
     a, a_rows = rows.locate(f, a, A, itemsize)
@@ -137,9 +150,9 @@ def _emit_job(
         b = advance(f, b, columns.start, element)
 
     share = -(-plan.depth.number // plan.parts)
-    first = ins.times(f, part, share)
-    with ins.repeat(f, ins.least(f, ins.minus(f, plan.depth.number, first), share)) as step:
-        depth = _IndexBlock.numbered(f, plan.depth, ins.plus(f, first, step))
+    first = times(f, part, share)
+    with repeat(f, least(f, minus(f, plan.depth.number, first), share)) as step:
+        depth = _IndexBlock.numbered(f, plan.depth, plus(f, first, step))
         left, a_steps = depth.locate(f, a, A, itemsize)
         right, b_steps = depth.locate(f, b, B, itemsize)
         if plan.pack:
@@ -165,11 +178,11 @@ def _emit_job(
 
 
 def _cover_by_strips(
-    f: Function, plan: ProductPlan, whole: Tile, buffer: Reg, rows: _IndexBlock, columns: Int
+    f: Function, plan: ProductPlan, whole: Tile, buffer: Reg, rows: _IndexBlock, columns: Index
 ) -> None:
     """Pack the rows of `a` a few tiles at a time, and cover those."""
-    with ins.repeat(f, rows.length, plan.strip) as row:
-        count = ins.least(f, ins.minus(f, rows.length, row), plan.strip)
+    with repeat(f, rows.length, plan.strip) as row:
+        count = least(f, minus(f, rows.length, row), plan.strip)
         offsets = whole.a_steps, advance(f, whole.a_rows, row, "i64")
         block = [buffer, plan.strip_step, whole.a, *offsets, whole.depth, count]
         pack = move_function(f.module, plan.itemsize, Move.COPY, packing=True)
@@ -183,27 +196,29 @@ def _cover_by_strips(
         _cover_with_tiles(f, plan, packed, count, columns)
 
 
-def _cover_with_tiles(f: Function, plan: ProductPlan, whole: Tile, rows: Int, columns: Int) -> None:
+def _cover_with_tiles(
+    f: Function, plan: ProductPlan, whole: Tile, rows: Index, columns: Index
+) -> None:
     """Go along each row of tiles, whose part of `a` stays in the first-level cache meanwhile."""
 
-    def tile(strip: Tile, column: Int, width: int) -> None:
+    def tile(strip: Tile, column: Index, width: int) -> None:
         element = ins.ELEMENTS[plan.itemsize]
-        panel = ins.times(f, column, plan.depth.size if plan.pack else 1)
+        panel = times(f, column, plan.depth.size if plan.pack else 1)
         b, c = advance(f, strip.b, panel, element), advance(f, strip.c, column, element)
         call_tile(f, plan.itemsize, plan.height, width, plan.streams, strip._replace(b=b, c=c))
 
-    with ins.repeat(f, rows, plan.height) as row:
+    with repeat(f, rows, plan.height) as row:
         strip = whole._replace(
             a_rows=advance(f, whole.a_rows, row, "i64"),
             c_rows=advance(f, whole.c_rows, row, "i64"),
-            rows=i64(ins.minus(f, rows, row)),
+            rows=i64(minus(f, rows, row)),
         )
         if plan.columns.total >= plan.width:
-            with ins.repeat(f, ins.minus(f, columns, plan.width - 1), plan.width) as column:
+            with repeat(f, minus(f, columns, plan.width - 1), plan.width) as column:
                 tile(strip, column, plan.width)
         if edge := plan.columns.total % plan.width:
-            with f.when(f.compare("icmp ne", i64(ins.remainder(f, columns, plan.width)), 0)):
-                tile(strip, ins.minus(f, columns, edge), edge)
+            with f.when(f.compare("icmp ne", i64(remainder(f, columns, plan.width)), 0)):
+                tile(strip, minus(f, columns, edge), edge)
 
 
 def _pack(
@@ -217,14 +232,14 @@ def _pack(
 ) -> None:
     """Copy a block of `b`, given with its two tables, into panels that are one tile wide."""
     b, b_steps, b_columns = source
-    with ins.repeat(f, columns.length, plan.width) as column:
-        panel = advance(f, panels, ins.times(f, column, plan.depth.size * plan.itemsize))
-        count = ins.least(f, ins.minus(f, columns.length, column), plan.width)
+    with repeat(f, columns.length, plan.width) as column:
+        panel = advance(f, panels, times(f, column, plan.depth.size * plan.itemsize))
+        count = least(f, minus(f, columns.length, column), plan.width)
         runs = columns.runs(f, B, column) if move is Move.COPY else depth.runs(f, B)
         offsets = advance(f, b_columns, column, "i64")
         block = [panel, plan.width * plan.itemsize, b, b_steps, offsets, depth.length, count, *runs]
         _call(f, move_function(f.module, plan.itemsize, move, packing=True), block)
 
 
-def _call(f: Function, callee: Function, arguments: Sequence[Int]) -> None:
+def _call(f: Function, callee: Function, arguments: Sequence[Index]) -> None:
     f.call(callee, [i64(argument) for argument in arguments])

@@ -3,21 +3,19 @@
 from collections.abc import Sequence
 
 from fxforms import ops
-from fxforms.compiler.kernels.library import CallSite, LibraryKernel, StridedArray, library_kernel
+from fxforms.compiler.kernels.library import (
+    CallSite,
+    LibraryKernel,
+    StridedArray,
+    dense_strides,
+    library_kernel,
+)
 from fxforms.compiler.kernels.products.blocking import TiledProduct
 from fxforms.compiler.kernels.products.instructions import is_supported
 from fxforms.compiler.kernels.products.planning import ProductAxis
 from fxforms.compiler.llvm.builder import Function
 from fxforms.compiler.llvm.target import Target
 from fxforms.core.types import ArrayType, Shape
-
-
-def dense_strides(shape: Sequence[int]) -> Shape:
-    """The strides of a C-contiguous array, in elements."""
-    strides = [1]
-    for size in shape[::-1]:
-        strides.insert(0, strides[0] * size)
-    return tuple(strides[1:])
 
 
 def labelled_axes(*views: tuple[str, Shape, Shape]) -> list[ProductAxis]:

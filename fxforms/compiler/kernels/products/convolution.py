@@ -9,13 +9,20 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fxforms.compiler.kernels.library import CallSite, LibraryKernel, StridedArray, library_kernel
+from fxforms.compiler.kernels.library import (
+    CallSite,
+    LibraryKernel,
+    StridedArray,
+    dense_strides,
+    library_kernel,
+)
 from fxforms.compiler.kernels.products import instructions as ins
 from fxforms.compiler.kernels.products.blocking import TiledProduct
-from fxforms.compiler.kernels.products.contraction import dense_strides, labelled_axes
+from fxforms.compiler.kernels.products.contraction import labelled_axes
 from fxforms.compiler.kernels.products.jobs import run_jobs
 from fxforms.compiler.kernels.products.planning import ProductAxis
 from fxforms.compiler.llvm.builder import Function, Reg
+from fxforms.compiler.llvm.indices import Index, dot, least, minus, nest, plus, times
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.llvm.vectors import advance
 from fxforms.core.types import ArrayType, Shape
@@ -48,18 +55,18 @@ class _Padded:
         element = ins.ELEMENTS[self._itemsize]
         inner = dense_strides((self._planes, *self._inner))
         outer = dense_strides((self._planes, *self._outer))
-        origin = ins.dot(f, self._before, outer[1:])
+        origin = dot(f, self._before, outer[1:])
         share = max(1, _PADDING_JOB_BYTES // (outer[0] * self._itemsize))
 
-        def pad(f: Function, pointers: Sequence[Reg], job: ins.Int, memory: Reg) -> None:
-            first = ins.times(f, job, share)
-            planes = ins.least(f, ins.minus(f, self._planes, first), share)
-            source = advance(f, pointers[0], ins.times(f, first, inner[0]), element)
-            target = advance(f, pointers[1], ins.times(f, first, outer[0]), element)
-            ins.clear(f, target, ins.times(f, planes, outer[0] * self._itemsize))
-            with ins.nest(f, [planes, *self._inner[:-1]]) as row:
-                place = ins.plus(f, ins.dot(f, row, outer[:-1]), origin)
-                line = advance(f, source, ins.dot(f, row, inner[:-1]), element)
+        def pad(f: Function, pointers: Sequence[Reg], job: Index, memory: Reg) -> None:
+            first = times(f, job, share)
+            planes = least(f, minus(f, self._planes, first), share)
+            source = advance(f, pointers[0], times(f, first, inner[0]), element)
+            target = advance(f, pointers[1], times(f, first, outer[0]), element)
+            ins.clear(f, target, times(f, planes, outer[0] * self._itemsize))
+            with nest(f, [planes, *self._inner[:-1]]) as row:
+                place = plus(f, dot(f, row, outer[:-1]), origin)
+                line = advance(f, source, dot(f, row, inner[:-1]), element)
                 nbytes = self._inner[-1] * self._itemsize
                 ins.copy(f, advance(f, target, place, element), line, nbytes)
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Sequence
 
-from fxforms.compiler.kernels.products.instructions import Int, repeat
 from fxforms.compiler.llvm.builder import Function, Reg
+from fxforms.compiler.llvm.indices import Index, repeat
 from fxforms.compiler.runtime import services
 
 TASK_CYCLES = 20_000  # the least work that pays for handing it to another thread
 MOST_TASKS = 256
 
 # `body(f, pointers, job number, the thread's own memory)`
-Body = Callable[[Function, Sequence[Reg], Int, Reg], None]
+Body = Callable[[Function, Sequence[Reg], Index, Reg], None]
 
 
 def run_jobs(

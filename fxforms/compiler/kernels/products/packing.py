@@ -6,7 +6,15 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from fxforms.compiler.kernels.products import instructions as ins
+from fxforms.compiler.llvm import vectors
 from fxforms.compiler.llvm.builder import Function, LlvmModule, Reg
+from fxforms.compiler.llvm.indices import (
+    Index,
+    least,
+    minus,
+    plus,
+    times,
+)
 from fxforms.compiler.llvm.vectors import advance
 
 _SQUARE = 8  # the side of the largest square that is transposed in registers
@@ -72,16 +80,16 @@ def move_function(module: LlvmModule, itemsize: int, move: Move, packing: bool) 
 @contextmanager
 def _pieces(
     f: Function, block: _MoveArguments, count: Reg, lanes: int
-) -> Iterator[tuple[Reg, ins.Int]]:
+) -> Iterator[tuple[Reg, Index]]:
     """Loop over `range(count)` in pieces that lie within one run: yield each start and length."""
-    with f.loop(ins.minus(f, 0, block.phase), count, block.run) as (origin, _):
+    with f.loop(minus(f, 0, block.phase), count, block.run) as (origin, _):
         start = f.call("llvm.smax.i64", [origin, Reg("i64", "0")], "i64")
-        stop = ins.least(f, ins.plus(f, origin, block.run), count)
+        stop = least(f, plus(f, origin, block.run), count)
         with f.loop(start, stop, lanes) as (index, _):
-            yield index, ins.least(f, ins.minus(f, stop, index), lanes)
+            yield index, least(f, minus(f, stop, index), lanes)
 
 
-def _masks(f: Function, length: ins.Int, lanes: int) -> Iterator[Reg | None]:
+def _masks(f: Function, length: Index, lanes: int) -> Iterator[Reg | None]:
     """The masks to emit a piece with. Only AVX-512 makes a full mask as quick as none."""
     if f.module.target.has("avx512f"):
         yield ins.first_lanes(f, length, lanes)
@@ -96,18 +104,15 @@ def _masks(f: Function, length: ins.Int, lanes: int) -> Iterator[Reg | None]:
 def _buffer_rows(
     f: Function, block: _MoveArguments, row: Reg, column: Reg, itemsize: int, count: int
 ) -> list[Reg]:
-    line = advance(f, block.buffer, ins.times(f, row, block.step))
-    pointers = [advance(f, line, column, ins.ELEMENTS[itemsize])]
-    for _ in range(count - 1):
-        pointers.append(advance(f, pointers[-1], block.step))
-    return pointers
+    line = advance(f, block.buffer, times(f, row, block.step))
+    return vectors.spaced(f, advance(f, line, column, ins.ELEMENTS[itemsize]), block.step, count)
 
 
 def _pointers(f: Function, array: Reg, offsets: Reg, first: Reg, end: Reg, count: int) -> list[Reg]:
     """Those past the end repeat the last one, so write them in reverse: its own value wins."""
-    last = ins.minus(f, end, 1)
-    picks = [ins.least(f, ins.plus(f, first, i), last) for i in range(count)]
-    return [advance(f, array, ins.entry(f, offsets, i)) for i in picks]
+    last = minus(f, end, 1)
+    picks = [least(f, plus(f, first, i), last) for i in range(count)]
+    return [advance(f, array, ins.table_entry(f, offsets, i)) for i in picks]
 
 
 def _copy(f: Function, block: _MoveArguments, itemsize: int, packing: bool) -> None:
@@ -116,7 +121,7 @@ def _copy(f: Function, block: _MoveArguments, itemsize: int, packing: bool) -> N
     with f.loop(0, block.rows, _ROWS_COPIED) as (row, _):
         lines = _pointers(f, block.array, block.row_offsets, row, block.rows, _ROWS_COPIED)
         with _pieces(f, block, block.columns, lanes) as (column, length):
-            offset = ins.entry(f, block.column_offsets, column)
+            offset = ins.table_entry(f, block.column_offsets, column)
             outside = [advance(f, line, offset) for line in lines]
             inside = _buffer_rows(f, block, row, column, itemsize, _ROWS_COPIED)
             sources, targets = (outside, inside) if packing else (inside, outside)
@@ -131,7 +136,7 @@ def _transpose(f: Function, block: _MoveArguments, itemsize: int, packing: bool)
     with f.loop(0, block.columns, side) as (column, _):
         columns = _pointers(f, block.array, block.column_offsets, column, block.columns, side)
         with _pieces(f, block, block.rows, side) as (row, length):
-            offset = ins.entry(f, block.row_offsets, row)
+            offset = ins.table_entry(f, block.row_offsets, row)
             outside = [advance(f, pointer, offset) for pointer in columns]
             inside = _buffer_rows(f, block, row, column, itemsize, side)
             for mask in _masks(f, length, side):
@@ -147,7 +152,7 @@ def _gather(f: Function, block: _MoveArguments, itemsize: int, packing: bool) ->
     with f.loop(0, block.columns, count) as (column, _):
         columns = _pointers(f, block.array, block.column_offsets, column, block.columns, count)
         with f.loop(0, block.rows) as (row, _):
-            offset = ins.entry(f, block.row_offsets, row)
+            offset = ins.table_entry(f, block.row_offsets, row)
             (line,) = _buffer_rows(f, block, row, column, itemsize, 1)
             for j in reversed(range(count)):
                 inside, outside = (

@@ -8,11 +8,27 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from fxforms.compiler.kernels.library import CallSite, LibraryKernel, StridedArray, library_kernel
+from fxforms.compiler.kernels.library import (
+    CallSite,
+    LibraryKernel,
+    StridedArray,
+    dense_strides,
+    library_kernel,
+)
 from fxforms.compiler.kernels.products import instructions as ins
-from fxforms.compiler.kernels.products.contraction import dense_strides
 from fxforms.compiler.kernels.products.jobs import run_jobs
+from fxforms.compiler.llvm import vectors
 from fxforms.compiler.llvm.builder import Function, Reg, i64
+from fxforms.compiler.llvm.indices import (
+    Index,
+    dot,
+    least,
+    minus,
+    nest,
+    plus,
+    repeat,
+    times,
+)
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.llvm.vectors import advance
 from fxforms.core.primitive import Primitive
@@ -35,8 +51,8 @@ _MOST_UNROLLED_TAPS = 12
 class _Load(NamedTuple):
     """One wide stretch of a row. Lane `p * span + tap` is under `tap` at position `p`."""
 
-    start: Sequence[ins.Int]
-    offset: ins.Int
+    start: Sequence[Index]
+    offset: Index
     mask: Reg
     taps: Sequence[int]
     values: dict[Reg, Reg]  # what has been read here, by the image's pointer
@@ -51,15 +67,15 @@ class _Positions:
         window: SlidingWindow,
         itemsize: int,
         lanes: int,
-        corner: Sequence[ins.Int],
+        corner: Sequence[Index],
     ) -> None:
         self.f, self._window, self._corner, self._lanes = f, window, corner, lanes
         self._element = ins.ELEMENTS[itemsize]
         self.type = f"<{lanes} x {self._element}>"
         self._span = _span(window)
         self._wide = f"<{lanes * self._span} x {self._element}>"
-        self._place = ins.dot(f, corner, dense_strides(response_shape(window)))
-        remaining = ins.least(f, ins.minus(f, window[-1].positions, corner[-1]), lanes)
+        self._place = dot(f, corner, dense_strides(response_shape(window)))
+        remaining = least(f, minus(f, window[-1].positions, corner[-1]), lanes)
         self._unrolled: list[_Load] = []
         self._mask = ins.first_lanes(f, remaining, lanes)
 
@@ -95,24 +111,22 @@ class _Positions:
             ]
             yield from self._unrolled
         else:
-            with ins.nest(self.f, kernel_shape(self._window)) as taps:
-                yield self._load(taps[:-1], ins.times(self.f, taps[-1], last.dilation), [0])
+            with nest(self.f, kernel_shape(self._window)) as taps:
+                yield self._load(taps[:-1], times(self.f, taps[-1], last.dilation), [0])
 
-    def _load(self, row: Sequence[ins.Int], shift: ins.Int, taps: Sequence[int]) -> _Load:
+    def _load(self, row: Sequence[Index], shift: Index, taps: Sequence[int]) -> _Load:
         f, outer = self.f, self._window[:-1]
-        shifts = [ins.times(f, tap, s.dilation) for tap, s in zip(row, outer, strict=True)]
+        shifts = [times(f, tap, s.dilation) for tap, s in zip(row, outer, strict=True)]
         index = [
-            ins.plus(f, ins.times(f, position, slide.stride), ins.minus(f, moved, slide.before))
+            plus(f, times(f, position, slide.stride), minus(f, moved, slide.before))
             for position, moved, slide in zip(
                 self._corner, [*shifts, shift], self._window, strict=True
             )
         ]
         mask = self._on_image(index, range(self._lanes * self._span))
-        return _Load(
-            index, ins.dot(f, index, dense_strides(image_shape(self._window))), mask, taps, {}
-        )
+        return _Load(index, dot(f, index, dense_strides(image_shape(self._window))), mask, taps, {})
 
-    def _on_image(self, index: Sequence[ins.Int], lanes: range) -> Reg:
+    def _on_image(self, index: Sequence[Index], lanes: range) -> Reg:
         """Which of these lanes of the wide load at `index` are not padding."""
         f, (*outer, last) = self.f, self._window
         count, column = len(lanes), index[-1]
@@ -122,10 +136,10 @@ class _Positions:
                 inside = f.compare("icmp ult", i64(coordinate), slide.length)
                 end = f.select(inside, end, Reg("i32", "0"))
         if isinstance(column, int) and not is_padded(tuple(outer)):
-            return ins.constant_vector("i1", (0 <= column + i < last.length for i in lanes))
-        first = ins.splat(f, f.convert("trunc", i64(column), "i32"), count)
-        columns = f.binary("add", first, ins.constant_vector("i32", lanes))
-        return ins.compare(f, "icmp ult", columns, ins.splat(f, end, count))
+            return vectors.constants("i1", (0 <= column + i < last.length for i in lanes))
+        first = vectors.broadcast(f, f.convert("trunc", i64(column), "i32"), count)
+        columns = f.binary("add", first, vectors.constants("i32", lanes))
+        return ins.compare(f, "icmp ult", columns, vectors.broadcast(f, end, count))
 
     def _lanes_under(self, tap: int) -> range:
         return range(tap, self._lanes * self._span, self._span)
@@ -134,7 +148,7 @@ class _Positions:
         if image not in load.values:
             pointer = advance(self.f, image, load.offset, self._element)
             load.values[image] = ins.load(self.f, self._wide, pointer, load.mask, fill)
-        return ins.shuffle(self.f, load.values[image], load.values[image], self._lanes_under(tap))
+        return vectors.mix(self.f, load.values[image], load.values[image], self._lanes_under(tap))
 
     def at_maxima(self, value: Reg, x: Reg, peak: Reg, load: _Load, tap: int) -> Reg:
         """`value` where the tap holds the maximum, and zero elsewhere."""
@@ -162,9 +176,9 @@ class _Positions:
                 part = share(load, tap)
                 if self._mask is not None:
                     part = f.select(self._mask, part, ins.filled(self.type, 0))
-                stretched = ins.shuffle(f, part, part, [i // span for i in range(count)])
+                stretched = vectors.mix(f, part, part, [i // span for i in range(count)])
                 picks = [i + count * (i % span == tap) for i in range(count)]
-                wide = ins.shuffle(f, wide, stretched, picks)
+                wide = vectors.mix(f, wide, stretched, picks)
             pointer = advance(f, image, load.offset, self._element)
             if overlaps(self._window) or not _is_unrolled(self._window):
                 wide = f.binary("fadd", ins.load(f, self._wide, pointer, load.mask), wide)
@@ -211,14 +225,14 @@ def _pooling_kernel(
             *rows, columns = response_shape(window)
             work = planes * math.prod(response_shape(window) + kernel_shape(window))
 
-            def plane(f: Function, pointers: Sequence[Reg], job: ins.Int, memory: Reg) -> None:
+            def plane(f: Function, pointers: Sequence[Reg], job: Index, memory: Reg) -> None:
                 starts = [
-                    advance(f, pointer, ins.times(f, job, size))
+                    advance(f, pointer, times(f, job, size))
                     for pointer, size in zip(pointers, sizes, strict=True)
                 ]
                 if spreads and not (tiles_image(window) and _is_unrolled(window)):
                     ins.clear(f, starts[-1], sizes[-1])
-                with ins.nest(f, rows) as row, ins.repeat(f, columns, lanes) as column:
+                with nest(f, rows) as row, repeat(f, columns, lanes) as column:
                     body(_Positions(f, window, itemsize, lanes, [*row, column]), *starts)
 
             def emit(f: Function, site: CallSite) -> None:

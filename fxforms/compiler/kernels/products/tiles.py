@@ -6,24 +6,28 @@ It finds rows through tables of byte offsets, so one function serves operands of
 from typing import NamedTuple
 
 from fxforms.compiler.kernels.products import instructions as ins
+from fxforms.compiler.llvm import vectors
 from fxforms.compiler.llvm.builder import Function, LlvmModule, Reg, i64
+from fxforms.compiler.llvm.indices import (
+    least,
+    minus,
+)
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.llvm.vectors import advance
 
 _MOST_ROWS = 8  # each needs a general register for its address
-_NONTEMPORAL = "!64"
 
 
-def tallest_tile(target: Target, vectors: int) -> int:
+def tallest_tile(target: Target, registers: int) -> int:
     """The most rows whose sums fit in registers beside one row of `b` and an element of `a`."""
     spare = 1 if target.has_fma else 2
-    return min(_MOST_ROWS, (target.vector_registers - vectors - spare) // vectors)
+    return min(_MOST_ROWS, (target.vector_registers - registers - spare) // registers)
 
 
-def tile_cycles(height: int, vectors: int, depth: int) -> float:
+def tile_cycles(height: int, registers: int, depth: int) -> float:
     """A core does two loads and two multiply-adds a cycle, and a sum waits four for the last."""
-    step = max(height * vectors / 2, (height + vectors + 2) / 2, 4)
-    return depth * (step + 0.5) + 20 + height * (vectors + 2)
+    step = max(height * registers / 2, (height + registers + 2) / 2, 4)
+    return depth * (step + 0.5) + 20 + height * (registers + 2)
 
 
 class Tile(NamedTuple):
@@ -65,22 +69,22 @@ def _build(module: LlvmModule, itemsize: int, height: int, most: int, streams: b
     lanes = module.target.vector_bytes // itemsize
     element, type = ins.ELEMENTS[itemsize], ins.vector_of(itemsize, lanes)
     *whole, last = range(0, most, lanes)
-    rest = ins.minus(f, width if module.target.has("avx512f") else most, last)
+    rest = minus(f, width if module.target.has("avx512f") else most, last)
     columns = [*((j, None) for j in whole), (last, ins.first_lanes(f, rest, lanes))]
 
     def row_pointers(base: Reg, table: Reg) -> list[Reg]:
         # Rows past the end repeat the last one, so a short tile needs no code of its own.
-        last = ins.minus(f, rows, 1)
-        picks = [i and ins.least(f, last, i) for i in range(height)]
-        return [advance(f, base, ins.entry(f, table, i)) for i in picks]
+        last = minus(f, rows, 1)
+        picks = [i and least(f, last, i) for i in range(height)]
+        return [advance(f, base, ins.table_entry(f, table, i)) for i in picks]
 
     left = row_pointers(a, a_rows)
     zeros = [Reg(type, "zeroinitializer")] * (height * len(columns))
     with f.loop(0, depth, carried=zeros) as (k, sums):
-        line, step = advance(f, b, ins.entry(f, b_steps, k)), ins.entry(f, a_steps, k)
+        line, step = advance(f, b, ins.table_entry(f, b_steps, k)), ins.table_entry(f, a_steps, k)
         right = [ins.load(f, type, advance(f, line, j, element), mask) for j, mask in columns]
         for i, row in enumerate(left):
-            factor = ins.splat(f, ins.load(f, element, advance(f, row, step)), lanes)
+            factor = vectors.broadcast(f, ins.load(f, element, advance(f, row, step)), lanes)
             for j, part in enumerate(right, start=i * len(right)):
                 sums[j] = ins.multiply_add(f, factor, part, sums[j])
 
@@ -103,12 +107,9 @@ def _build(module: LlvmModule, itemsize: int, height: int, most: int, streams: b
     if streams:
         misaligned = f.binary("and", f.convert("ptrtoint", c, "i64"), 63)
         with f.when(f.compare("icmp eq", misaligned, 0)):
-            module.declare("nontemporal", f"{_NONTEMPORAL} = !{{i32 1}}")
             for total, (pointer, _) in zip(totals, places, strict=True):
-                alignment = module.target.vector_bytes
-                f.do(f"store {total}, {pointer}, align {alignment}, !nontemporal {_NONTEMPORAL}")
-            f.do("ret void")
-            f.start_block(f.fresh("unreached"))
+                vectors.stream(f, total, pointer, itemsize)
+            f.return_early()
     for total, place in zip(totals, places, strict=True):
         ins.store(f, total, *place)
     f.do("ret void")
