@@ -1,4 +1,4 @@
-"""From a program to native code, and accounts of what that code does.
+"""From a program to native code, and reports on what that code does.
 
 The passes are imported where they are used, since code from the disk cache needs none of them.
 """

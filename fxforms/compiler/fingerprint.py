@@ -27,16 +27,17 @@ class UnrecognisableError(Exception):
 
 
 class Fingerprint:
-    """A digest of a program, and the objects in it that the digest stands for or leaves out.
+    """A digest of a program that is the same in every process, and holds none of its data.
 
-    What is stored refers to those objects by position. So the functions that are called, and their
-    settings, are those of this process. Of a deferred constant, only the type counts.
+    Python functions, float parameters and arrays are numbered in the order that they are met.
+    `dumps` stores only their numbers, and `loads` puts this process's own objects in their place.
+    Of a deferred constant, only the type enters the digest.
     """
 
     def __init__(self, withheld: WithheldProgram) -> None:
-        self._objects: list[object] = [*withheld.settings.values()]
+        self._objects: list[object] = [*withheld.float_params.values()]
         self._positions = {id(value): i for i, value in enumerate(self._objects)}
-        self._deferred: dict[Const, int] = {atom: i for i, atom in enumerate(withheld.given)}
+        self._deferred: dict[Const, int] = {atom: i for i, atom in enumerate(withheld.placeholders)}
         self._digests: dict[Program, str] = {}
         self.digest = self._of_program(withheld.program).encode()
 
@@ -51,7 +52,7 @@ class Fingerprint:
         Pickler(stream, pickle.HIGHEST_PROTOCOL).dump(value)
         return stream.getvalue()
 
-    def loads(self, payload: bytes) -> Any:
+    def loads(self, payload: bytes) -> Any:  # whatever `dumps` was given
         objects = self._objects
 
         class Unpickler(pickle.Unpickler):

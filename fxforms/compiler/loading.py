@@ -40,13 +40,13 @@ def _compile(lowered: Lowered, withheld: WithheldProgram) -> _Compiled:
     return _Compiled(
         engine.runnable_code(lowered.module),
         lowered._replace(module=LlvmModule(lowered.module.target), constants=(), numbers=()),
-        program_for(wanted, withheld.given),
+        program_for(wanted, withheld.placeholders),
         [position for _, position in lowered.numbers],
     )
 
 
 def _with_data(compiled: _Compiled, withheld: WithheldProgram) -> Lowered | None:
-    """What the code needs, unless computing its constants from these values raises."""
+    """`compiled.lowered` with its constants and numbers, or `None` if computing those raises."""
     try:
         with np.errstate(all="ignore"):
             values = evaluate(compiled.prologue, withheld.values)
@@ -59,7 +59,7 @@ def _with_data(compiled: _Compiled, withheld: WithheldProgram) -> Lowered | None
 
 
 @contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
+def _gc_paused() -> Iterator[None]:
     """Importing llvmlite leaves no garbage, yet makes enough objects to start a full collection."""
     if was_on := gc.isenabled():
         gc.disable()
@@ -74,7 +74,7 @@ def _stored_or_compiled(
     withheld: WithheldProgram, lower: Callable[[Program], Lowered]
 ) -> _Compiled:
     fingerprint = None
-    with _without_collections(), contextlib.suppress(UnrecognisableError):
+    with _gc_paused(), contextlib.suppress(UnrecognisableError):
         if withheld.is_storable and cache.is_on():
             fingerprint = Fingerprint(withheld)
             key = cache.key_for(fingerprint.digest)
@@ -92,7 +92,7 @@ def load_program(program: Program, lower: Callable[[Program], Lowered]) -> Nativ
     """The program as native code: from the disk cache, or else by `lower` and LLVM."""
     if os.name != "posix":
         raise UnsupportedError("jit needs Linux or macOS. The other transforms work without it.")
-    with _without_collections():
+    with _gc_paused():
         get_mode, set_mode = startup.float_mode_accessors()
     # The code outlives this call, so the caller's mode must not round or flush its constants.
     callers_mode = get_mode()
@@ -107,8 +107,8 @@ def _load(program: Program, lower: Callable[[Program], Lowered]) -> NativeFuncti
     withheld = WithheldProgram(program)
     compiled = _stored_or_compiled(withheld, lower)
     if (lowered := _with_data(compiled, withheld)) is None:
-        # The error belongs to the call, and only if that reaches the op. Code that is compiled
-        # with the values in view raises it there. It holds data, so it is not stored.
+        # The error must come from a call that reaches the failing op. So compile the program
+        # with its data, which raises it there. That code is not stored.
         return NativeFunction.of(lower(program))
-    with _without_collections():
+    with _gc_paused():
         return NativeFunction(compiled.code, lowered)

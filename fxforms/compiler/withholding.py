@@ -1,7 +1,7 @@
-"""Taking the user's data out of a program, so that neither its code nor its key holds any.
+"""Taking the user's data out of a program, so that the disk cache never holds any.
 
 Once traced, `secret[0]` and `secret.sum()` look just like numbers in the source. So every constant
-counts as data, but for the few that change what code is best, and that are too plain to tell much.
+counts as data, except those that allow faster code and reveal next to nothing, such as 0, 2 or 0.5.
 """
 
 import math
@@ -16,7 +16,7 @@ from fxforms.ir.deferred import Deferred
 from fxforms.ir.program import Atom, Const, Node, Program, Var, atom_key
 from fxforms.ir.rewriter import repeats_one_number
 
-_LARGEST_PLAIN = 10
+_LARGEST_SMALL_NUMBER = 10
 _LARGEST_STORED_DIVISOR = 1024
 _SHORTEST_RANGE = 4  # any two indices are evenly spaced, and three may be so by chance
 _FIRST_INDEX_OPERAND = {ops.gather: 1, ops.scatter: 2, ops.unit_rows: 0}
@@ -24,39 +24,40 @@ _FIRST_INDEX_OPERAND = {ops.gather: 1, ops.scatter: 2, ops.unit_rows: 0}
 _DIVISIONS_AND_POWERS = (ops.floor_divide, ops.remainder, ops.fmod, ops.power)
 
 
-def _is_plain(number: Value) -> bool:
+def _reveals_nothing(number: Value) -> bool:
     """Whether it is a small whole or half number, a power of two, infinite or NaN."""
     if number.dtype.kind == "c":
-        return _is_plain(number.real) and _is_plain(number.imag)
+        return _reveals_nothing(number.real) and _reveals_nothing(number.imag)
     if number.dtype.kind not in "biuf" or number.dtype.itemsize > 8:
         return False
     size: float = abs(number.item())
     if not math.isfinite(size):  # a NaN's payload could hold anything
         return math.isinf(size) or bool(abs(number).tobytes() == type(number)("nan").tobytes())
     is_power_of_two = size == 2.0 ** (math.frexp(size)[1] - 1)
-    return is_power_of_two or (size <= _LARGEST_PLAIN and size % 0.5 == 0)
+    return is_power_of_two or (size <= _LARGEST_SMALL_NUMBER and size % 0.5 == 0)
 
 
 def _is_range(index: Array) -> bool:
-    """Whether these indices tell no more than a slice would."""
+    """Whether these indices are evenly spaced, and so reveal no more than a slice would."""
     if index.dtype.kind not in "iu" or index.size < 2 or index.size not in index.shape:
         return False
     steps = np.diff(index.ravel())
-    is_long_or_plain = index.size >= _SHORTEST_RANGE or all(map(_is_plain, index.flat))
-    return is_long_or_plain and bool(steps[0] and (steps == steps[0]).all())
+    is_no_accident = index.size >= _SHORTEST_RANGE or all(map(_reveals_nothing, index.flat))
+    return is_no_accident and bool(steps[0] and (steps == steps[0]).all())
 
 
 class WithheldProgram:
-    """A `program` whose data are the deferred constants in `given`, and the `values` of those.
+    """`program` has a deferred constant from `placeholders` in place of each of the `values`.
 
-    `settings` are the floats among the parameters of ops that NumPy runs, as fresh objects.
-    Unless the program `is_storable`, its code will hold data all the same.
+    `float_params` are the float parameters of ops that NumPy runs. Each is a new object, so that
+    the fingerprint can recognise it by identity and leave its value out. `is_storable` is false if
+    some data had to stay in the program, whose code must then be kept out of the disk cache.
     """
 
     def __init__(self, program: Program) -> None:
-        self.given: list[Deferred] = []
+        self.placeholders: list[Deferred] = []
         self.values: list[Value] = []
-        self.settings: dict[str, float] = {}
+        self.float_params: dict[str, float] = {}
         self.is_storable = True
         self._constants: dict[Hashable, Const] = {}
         self._programs: dict[Program, Program] = {}
@@ -85,7 +86,9 @@ class WithheldProgram:
         for node in program.nodes:
             inputs = tuple(
                 [
-                    replaced(x) if type(x) is Const and not self._stays(node, position, x) else x
+                    replaced(x)
+                    if type(x) is Const and not self._keeps_value(node, position, x)
+                    else x
                     for position, x in enumerate(node.inputs)
                 ]
             )
@@ -94,7 +97,7 @@ class WithheldProgram:
         outputs = tuple(map(replaced, program.outputs))
         return self._programs.setdefault(program, Program(program.inputs, tuple(nodes), outputs))
 
-    def _stays(self, node: Node, position: int, constant: Const) -> bool:
+    def _keeps_value(self, node: Node, position: int, constant: Const) -> bool:
         """Whether the code for this operand of `node` would be much slower without its value."""
         if constant.shape:
             first = _FIRST_INDEX_OPERAND.get(node.primitive)
@@ -105,26 +108,26 @@ class WithheldProgram:
             and constant.dtype.kind in "iu"
         ):
             is_small = abs(int(constant.value)) <= _LARGEST_STORED_DIVISOR
-            self.is_storable &= is_small or _is_plain(constant.value)
+            self.is_storable &= is_small or _reveals_nothing(constant.value)
             return True
         return False
 
     def _number(self, constant: Const) -> Const:
         key = atom_key(constant)
-        if key not in self._constants and _is_plain(constant.value):
+        if key not in self._constants and _reveals_nothing(constant.value):
             self._constants[key] = constant
         return self._deferred(key, constant)
 
     def _deferred(self, key: Hashable, constant: Const) -> Const:
         if key not in self._constants:
-            self.given.append(Deferred(Var(constant.type)))
+            self.placeholders.append(Deferred(Var(constant.type)))
             self.values.append(constant.value)
-            self._constants[key] = self.given[-1]
+            self._constants[key] = self.placeholders[-1]
         return self._constants[key]
 
     def _parameter(self, node: Node, value: object) -> object:
         if isinstance(value, Program):
             return self._without_data(value)
         if type(value) is float and not (node.primitive.decompose or library.find(node.primitive)):
-            return self.settings.setdefault(value.hex(), float.fromhex(value.hex()))
+            return self.float_params.setdefault(value.hex(), float.fromhex(value.hex()))
         return value

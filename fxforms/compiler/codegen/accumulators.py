@@ -16,7 +16,7 @@ _FEWEST_IN_SUBTOTAL = 2
 
 
 class Accumulator:
-    """Its state is a list of registers, which the loops around it carry."""
+    """A running reduction. Its state is a list of registers, which the loops around it carry."""
 
     most_in_subtotal = 0
 
@@ -25,7 +25,7 @@ class Accumulator:
         self.neutral = constant(identity(combiner, dtype), dtype, lanes)
 
     def gains_from_subtotals(self, terms: int) -> bool:
-        """Whether so many terms are better combined plainly first."""
+        """Whether to add so many terms without extra precision, and accumulate their total."""
         return _FEWEST_IN_SUBTOTAL <= terms <= self.most_in_subtotal
 
     def start(self) -> list[Reg]:
@@ -84,7 +84,7 @@ class _Compensated(Accumulator):
 def accumulator(
     f: Function, combiner: Primitive, dtype: DType, lanes: int, terms: int
 ) -> Accumulator:
-    """For a reduction in which each lane meets this many terms."""
+    """The accumulator for a reduction in which each lane combines this many terms."""
     if combiner is not ops.add or terms <= _PLAIN_TERMS.get(dtype, terms):
         return Accumulator(f, combiner, dtype, lanes)
     kind = _Widened if dtype == np.float32 else _Compensated

@@ -19,7 +19,7 @@ from fxforms.compiler.loops.ir import (
     LOAD,
     STORE,
     BufferKind,
-    Element,
+    DeferredElement,
     FlatBuffer,
     Kernel,
     Nest,
@@ -37,12 +37,12 @@ _PEELED_BODY = 12  # a cost up to which a second copy of a reduction's body beat
 _WRITABLE: tuple[BufferKind, ...] = ("temporary", "port", "output", "local")
 
 
-class Pointer(NamedTuple):
+class BufferPointer(NamedTuple):
     address: Reg
     offset: int  # of the element that it points to
 
 
-class _Vector(NamedTuple):
+class _VectorStep(NamedTuple):
     """The lanes of the current step of a vector loop."""
 
     lanes: int = 1
@@ -74,28 +74,28 @@ def worker_bytes(kernel: Kernel) -> int:
 def emit_kernel(
     f: Function,
     kernel: Kernel,
-    pointers: Mapping[FlatBuffer, Pointer],
+    pointers: Mapping[FlatBuffer, BufferPointer],
     task: Reg | None,
     scratch: Reg | None = None,
 ) -> None:
     """Run all of `kernel`, or the part of it that is one task. `scratch` has its `worker_bytes`."""
-    _Emitter(f, kernel, pointers, task, scratch).shared_loops(0)
+    _KernelEmitter(f, kernel, pointers, task, scratch).shared_loops(0)
     if any(op.streamed for nest in kernel.nests for op in nest.ops):
         vectors.end_streaming(f)
 
 
-def _counts(nests: Sequence[Nest], axis: int) -> bool:
+def _counts_repeats(nests: Sequence[Nest], axis: int) -> bool:
     """Whether a reduction would count twice a point that is repeated along this axis."""
     accumulates = any(op.opcode is ACCUMULATE for nest in nests for op in nest.ops)
     return accumulates or axis in nests[0].serial
 
 
-class _Emitter:
+class _KernelEmitter:
     def __init__(
         self,
         f: Function,
         kernel: Kernel,
-        pointers: Mapping[FlatBuffer, Pointer],
+        pointers: Mapping[FlatBuffer, BufferPointer],
         task: Reg | None,
         scratch: Reg | None,
     ) -> None:
@@ -104,7 +104,7 @@ class _Emitter:
         self.axes = {nest: costs.dependence(nest, kernel.rank) for nest in kernel.nests}
         self.values: dict[Op, Reg] = {}
         self.indices: list[Reg | None] = []  # of the open loops; None is zero
-        self.vector = _Vector()
+        self.vector = _VectorStep()
         self.accumulators: dict[Op, Accumulator] = {}
         self.states: dict[Op, list[Reg]] = {}
         self.local_lanes = _local_lanes(kernel)
@@ -112,23 +112,23 @@ class _Emitter:
         for buffer in _locals(kernel):
             if scratch is None:
                 type = f"[{buffer.size * self.local_lanes} x {vectors.element_type(buffer.dtype)}]"
-                self.pointers[buffer] = Pointer(f.stack_slot(type), 0)
+                self.pointers[buffer] = BufferPointer(f.stack_slot(type), 0)
             else:
-                self.pointers[buffer] = Pointer(vectors.advance(f, scratch, offset), 0)
+                self.pointers[buffer] = BufferPointer(vectors.advance(f, scratch, offset), 0)
                 offset += _room_for(buffer, kernel)
 
     def shared_loops(self, depth: int) -> None:
         nests = self.kernel.nests
         if depth == self.kernel.rank:
             for nest in nests:
-                if not self._transposes(nest):
+                if not self._emit_as_shuffles(nest):
                     self._own_loops(nest, depth)
             return
         for nest in nests:
             self._ops_at(nest, depth)
         self._loop(nests, depth, lambda: self.shared_loops(depth + 1))
 
-    def _transposes(self, nest: Nest) -> bool:
+    def _emit_as_shuffles(self, nest: Nest) -> bool:
         """Emit `nest` as shuffles, if it copies whole rows to or from a local of vectors."""
         rank, accesses = self.kernel.rank, nest.accesses()
         if self.local_lanes == 1 or len(nest.shape) != rank + 1 or nest.vector_axis != rank - 1:
@@ -184,7 +184,7 @@ class _Emitter:
             if lanes > 1:
                 if count < lanes:
                     new = vectors.first_lanes(lanes, count)
-                self.vector = _Vector(lanes, count, new)
+                self.vector = _VectorStep(lanes, count, new)
             body()
             self.vector = outer
             self.indices.pop()
@@ -196,7 +196,7 @@ class _Emitter:
             last = f.compare("icmp eq", chunk, nest.shape[0] - 1)
             stop = f.select(last, i64(size + surplus), stop)
         ragged = (size + surplus) % lanes
-        peeled = ragged and not surplus and not self._backs_up(nests, axis)
+        peeled = ragged and not surplus and not self._overlaps_last_step(nests, axis)
         begin, end, is_last = self._share_of_task(axis, nest.trips(axis), lanes, stop)
         if peeled:
             end = f.minimum(end, size - ragged)
@@ -208,7 +208,9 @@ class _Emitter:
                 start = f.minimum(index, f.binary("sub", stop, lanes))
                 step(
                     start,
-                    new=self._lanes_from(index, start, lanes) if _counts(nests, axis) else None,
+                    new=self._lanes_from(index, start, lanes)
+                    if _counts_repeats(nests, axis)
+                    else None,
                 )
             else:
                 step(index)
@@ -226,12 +228,12 @@ class _Emitter:
         for op in reductions:
             self.states[op] = [next(remaining) for _ in self.states[op]]
 
-    def _backs_up(self, nests: Sequence[Nest], axis: int) -> bool:
-        """Whether to run some points twice, which is harmless unless they update memory."""
-        # A local starts afresh at each shared point.
-        again = self.kernel.updates if axis < self.kernel.rank else updates(nests, _WRITABLE)
+    def _overlaps_last_step(self, nests: Sequence[Nest], axis: int) -> bool:
+        """Whether the last vector step moves back to fit, and so runs some points twice."""
+        # That is harmless unless they update memory. A local starts afresh at each shared point.
+        unsafe = self.kernel.updates if axis < self.kernel.rank else updates(nests, _WRITABLE)
         light = sum(map(costs.body_cost, nests)) <= _PEELED_BODY
-        return not again and not (light and _counts(nests, axis))
+        return not unsafe and not (light and _counts_repeats(nests, axis))
 
     def _lanes_from(self, index: Reg, start: Reg, lanes: int) -> Reg:
         repeated = self.f.convert("trunc", self.f.binary("sub", index, start), "i32")
@@ -241,7 +243,7 @@ class _Emitter:
     def _share_of_task(
         self, axis: int, steps: int, lanes: int, stop: Reg
     ) -> tuple[Reg, Reg, Reg | None]:
-        """Where this task begins and ends along an axis, and whether it is the last to."""
+        """Where this task begins and ends along an axis, and whether it has the last piece."""
         f, pieces = self.f, self.kernel.pieces
         if self.task is None or axis >= len(pieces):
             return i64(0), stop, None
@@ -288,13 +290,14 @@ class _Emitter:
         return scalar_ops.emit(self.f, op.opcode, operands, dtypes, op.dtype)
 
     def _operand(self, op: Op, lanes: int) -> Reg:
-        if isinstance(op.value, Element):
+        if isinstance(op.value, DeferredElement):
             return loaded_numbers.load(self.f, op.value, op.dtype, lanes)
         if op.value is not None:
             return constant(op.value, op.dtype, lanes)
         return vectors.splat(self.f, self.values[op], lanes)
 
     def _only_new(self, reduction: Op, term: Reg) -> Reg:
+        """`term`, with the identity in spare lanes and in those that an earlier step covered."""
         lanes, _, new = self.vector
         if new is None:
             return term

@@ -5,12 +5,12 @@ LLVM keeps floating literals in a table too, so these cost no more than literals
 
 from fxforms.compiler.llvm import scalar_ops, vectors
 from fxforms.compiler.llvm.builder import Function, LlvmModule, Reg
-from fxforms.compiler.loops.ir import Element
+from fxforms.compiler.loops.ir import DeferredElement
 from fxforms.compiler.runtime.native import NUMBER_BYTES, NUMBERS
 from fxforms.core.types import DType
 
 
-def load(f: Function, number: Element, dtype: DType, lanes: int = 1) -> Reg:
+def load(f: Function, number: DeferredElement, dtype: DType, lanes: int = 1) -> Reg:
     slots, type = f.module.loaded_numbers, scalar_ops.memory_type(dtype)
     offset = NUMBER_BYTES * slots.setdefault(number, len(slots))
     address = f"getelementptr inbounds (i8, ptr @{NUMBERS}, i64 {offset})"

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from fxforms.compiler.codegen import loaded_numbers
-from fxforms.compiler.codegen.kernel_loops import Pointer, emit_kernel, worker_bytes
+from fxforms.compiler.codegen.kernel_loops import BufferPointer, emit_kernel, worker_bytes
 from fxforms.compiler.kernels.library import CallSite
 from fxforms.compiler.llvm import scalar_ops
 from fxforms.compiler.llvm.builder import Function, LlvmModule, Reg, i64
@@ -16,7 +16,7 @@ from fxforms.compiler.llvm.vectors import advance, element_type
 from fxforms.compiler.loops.ir import (
     INDEX,
     Block,
-    Control,
+    ControlFlow,
     FlatBuffer,
     Kernel,
     LibraryCall,
@@ -27,13 +27,14 @@ from fxforms.compiler.loops.ir import (
 )
 from fxforms.compiler.loops.memory import plan_memory
 from fxforms.compiler.runtime import services
-from fxforms.compiler.runtime.native import Callback, Lowered
+from fxforms.compiler.runtime.callbacks import Callback
+from fxforms.compiler.runtime.native import Lowered
 from fxforms.core.buffers import ALIGNMENT
 from fxforms.core.primitive import Primitive
 from fxforms.core.types import Array, ArrayType, Value
 
-_INLINED_WORK = 200  # inside a loop, a call would cost much of what a smaller step does
-_FEW_STEPS = 8
+_INLINED_WORK = 200  # in a loop, a step this small is inlined: a call would cost about as much
+_FEW_STEPS = 8  # a kernel with so few iterations is compiled for size
 _UNBOUNDED_WORK = 1 << 40
 _NUMPY_CALL_WORK = 5000
 
@@ -41,7 +42,7 @@ _NUMPY_CALL_WORK = 5000
 def emit_program(
     loops: LoopProgram, inputs: list[ArrayType], outputs: list[ArrayType], target: Target
 ) -> Lowered:
-    main = _Main(loops, target)
+    main = _MainEmitter(loops, target)
     main.block(loops.body)
     main.f.do("ret i32 0")
     loaded_numbers.define_table(main.f.module)
@@ -61,7 +62,7 @@ def emit_program(
 def _work(block: Block) -> int:
     total = 0
     for step in block:
-        if isinstance(step, Control):
+        if isinstance(step, ControlFlow):
             repeats = _UNBOUNDED_WORK if step.kind == "while" else step.length
             total += repeats * (1 + sum(map(_work, step.blocks)))
         elif isinstance(step, LibraryCall):
@@ -72,13 +73,13 @@ def _work(block: Block) -> int:
 
 
 def _run_numpy(primitive: Primitive, params: dict[str, object], *arrays: Array) -> Sequence[Value]:
-    # What has effects runs the user's code, whose warnings are the user's to handle.
+    # An op with side effects runs the user's code, whose warnings are the user's to handle.
     with np.errstate(all=None if primitive.has_side_effects(params) else "ignore"):
         result = primitive.impl(*arrays, **params)
     return result if primitive.multiple else [result]
 
 
-class _Main:
+class _MainEmitter:
     def __init__(self, loops: LoopProgram, target: Target) -> None:
         self.plan = plan_memory(loops)
         self.f = LlvmModule(target).function("main", "i32", ["ptr", "ptr", "ptr"], "external")
@@ -86,7 +87,7 @@ class _Main:
         self.slots = {buffer: i for i, buffer in enumerate((*loops.inputs, *loops.outputs))}
         self.callbacks: list[Callback] = []
         self.worker_bytes = 0
-        self._fixed = {
+        self._addresses = {
             buffer: self.f.stack_slot(f"[{buffer.size} x {element_type(buffer.dtype)}]")
             for buffer in self.plan.on_stack
         }
@@ -94,8 +95,8 @@ class _Main:
 
     def _address(self, buffer: FlatBuffer, offset: int = 0) -> Reg:
         f, nbytes = self.f, offset * buffer.dtype.itemsize
-        if buffer in self._fixed:
-            return advance(f, self._fixed[buffer], nbytes)
+        if buffer in self._addresses:
+            return advance(f, self._addresses[buffer], nbytes)
         if buffer.kind == "temporary":
             return advance(f, self.scratch, self.plan.offsets[buffer] + nbytes)
         slot = advance(f, self.table, self.slots.setdefault(buffer, len(self.slots)), "ptr")
@@ -117,7 +118,7 @@ class _Main:
                 self._library_call(step)
             elif isinstance(step, NumpyCall):
                 self._numpy_call(step)
-            elif isinstance(step, Control):
+            elif isinstance(step, ControlFlow):
                 {"scan": self._scan, "while": self._while, "cond": self._cond}[step.kind](step)
 
     def _attributes(self, work: int) -> str:
@@ -164,19 +165,21 @@ class _Main:
     def _numpy_call(self, call: NumpyCall) -> None:
         node = call.node
         addresses = [self._at(view) for view in (*call.operands, *call.results)]
-        table = self._own_scratch(8 * len(addresses))  # a slot for each call could fill the stack
+        table = self._own_scratch(
+            8 * len(addresses)
+        )  # not on the stack, which many calls could fill
         services.call_python(self.f, self.context, len(self.callbacks), addresses, table)
         services.return_if_failed(self.f, self.context)
         run = functools.partial(_run_numpy, node.primitive, node.params)
         inputs, outputs = ([atom.type for atom in atoms] for atoms in (node.inputs, node.outputs))
         self.callbacks.append(Callback(run, inputs, outputs, copy_arguments=node.has_side_effects))
 
-    def _open_ports(self, step: Control, index: Reg | None = None) -> None:
+    def _bind_ports(self, step: ControlFlow, index: Reg | None = None) -> None:
         for port in step.ports:
             start = self.f.binary("mul", index, port.inner.nbytes) if index else 0
-            self._fixed[port.inner] = advance(self.f, self._address(port.outer), start)
+            self._addresses[port.inner] = advance(self.f, self._address(port.outer), start)
 
-    def _holds(self, step: Control) -> Reg:
+    def _condition(self, step: ControlFlow) -> Reg:
         assert step.condition
         return self.f.compare("icmp ne", self.f.op("i8", f"load i8, {self._at(step.condition)}"), 0)
 
@@ -185,34 +188,34 @@ class _Main:
         self.block(block)
         self._loop_depth -= 1
 
-    def _scan(self, step: Control) -> None:
+    def _scan(self, step: ControlFlow) -> None:
         f = self.f
         with f.loop(0, step.length) as (index, _):
-            self._open_ports(
+            self._bind_ports(
                 step, f.binary("sub", i64(step.length - 1), index) if step.reverse else index
             )
             self._loop_body(step.blocks[0])
             services.poll(f, self.context, _work(step.blocks[0]))
 
-    def _while(self, step: Control) -> None:
+    def _while(self, step: ControlFlow) -> None:
         f = self.f
         test, body, done = map(f.fresh, ("test", "body", "done"))
-        self._open_ports(step)
+        self._bind_ports(step)
         f.do(f"br label %{test}")
         f.start_block(test)
         self._loop_body(step.blocks[0])
-        f.do(f"br {self._holds(step)}, label %{body}, label %{done}")
+        f.do(f"br {self._condition(step)}, label %{body}, label %{done}")
         f.start_block(body)
         self._loop_body(step.blocks[1])
         services.poll(f, self.context, sum(map(_work, step.blocks)))
         f.do(f"br label %{test}")
         f.start_block(done)
 
-    def _cond(self, step: Control) -> None:
+    def _cond(self, step: ControlFlow) -> None:
         f = self.f
         *labels, done = map(f.fresh, ("then", "else", "done"))
-        self._open_ports(step)
-        f.do(f"br {self._holds(step)}, label %{labels[0]}, label %{labels[1]}")
+        self._bind_ports(step)
+        f.do(f"br {self._condition(step)}, label %{labels[0]}, label %{labels[1]}")
         for label, block in zip(labels, step.blocks, strict=True):
             f.start_block(label)
             self.block(block)
@@ -221,7 +224,7 @@ class _Main:
 
 
 def _signature(kernel: Kernel) -> tuple[dict[FlatBuffer, int], Hashable]:
-    """The element of each buffer that the kernel is handed, and all else that its code says."""
+    """The offset at which each buffer is passed, and a key shared by kernels with equal code."""
     bases: dict[FlatBuffer, int] = {}
     numbers: dict[FlatBuffer | Op, int] = {}
     parts: list[Hashable] = [kernel.rank, kernel.pieces, kernel.ragged_axis, kernel.surplus]
@@ -255,7 +258,7 @@ def _define(
     f = module.function("kernel", "void", parameters, attributes=attributes)
     if rarely_run:
         scalar_ops.prefer_short_code(f)
-    pointers = {buffer: Pointer(f.args[i], bases[buffer]) for i, buffer in enumerate(bases)}
+    pointers = {buffer: BufferPointer(f.args[i], bases[buffer]) for i, buffer in enumerate(bases)}
     scratch = f.args[len(bases)] if has_scratch else None
     emit_kernel(f, kernel, pointers, f.args[-1] if kernel.pieces else None, scratch)
     f.do("ret void")

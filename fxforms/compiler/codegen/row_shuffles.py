@@ -19,7 +19,7 @@ class RowLayout(NamedTuple):
 
     @property
     def side(self) -> int:
-        """Of the squares that are transposed."""
+        """The number of elements along one side of the squares that are transposed."""
         return _PIECE_BYTES // self.dtype.itemsize
 
     @property
@@ -83,9 +83,9 @@ def _by_squares(f: Function, rows: RowLayout, inwards: bool) -> None:
             missing = [Reg(vector(element, side), "zeroinitializer")] * (lanes - present)
             pieces = _read(f, places, dtype, side) + missing
             squares = [_joined(f, pieces[i::side]) for i in range(side)]
-            _write(f, vectors.transposed_squares(f, squares), columns, dtype)
+            _write(f, vectors.transposed_squares(f, squares, side), columns, dtype)
         else:
-            squares = vectors.transposed_squares(f, _read(f, columns, dtype, lanes))
+            squares = vectors.transposed_squares(f, _read(f, columns, dtype, lanes), side)
             spans = [range(i - i % side, i - i % side + side) for i in range(present)]
             pieces = [vectors.shuffle(f, squares[i % side], span) for i, span in enumerate(spans)]
             _write(f, pieces, places, dtype)

@@ -1,1 +1,1 @@
-"""Library kernels: lowerings of whole ops. Each module here is imported on the first lookup."""
+"""Library kernels: LLVM IR for whole ops, such as convolution, that are not plain loop nests."""

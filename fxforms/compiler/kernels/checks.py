@@ -1,4 +1,4 @@
-"""The steps that raise an error because of what an array holds."""
+"""Library kernels that check an array's values, and raise an error for a bad one."""
 
 from contextlib import nullcontext
 
@@ -15,7 +15,7 @@ _MANY_INDICES = 256
 
 
 def index_check(count: int, size: int, axis: int) -> LibraryKernel:
-    """Copies `count` indices, counted from the start, or raises for the first out of range."""
+    """Copies `count` indices with negative ones wrapped, or raises for the first out of range."""
     message = f"index {{}} is out of bounds for axis {axis} with size {size}"
 
     def copy(f: Function, site: CallSite, i: Reg, lanes: int) -> tuple[Reg, Reg]:
@@ -27,7 +27,7 @@ def index_check(count: int, size: int, axis: int) -> LibraryKernel:
 
     def emit(f: Function, site: CallSite) -> None:
         lanes, start = f.module.target.vector_bytes // _INTP.itemsize, i64(0)
-        if count >= _MANY_INDICES:  # one at a time only for the last few, or to find the culprit
+        if count >= _MANY_INDICES:  # by vectors; the scalar loop does the rest, or finds the error
             whole = count - count % lanes
             with f.loop(0, whole, lanes, [literal(vector("i1", lanes), 0)]) as (i, bad):
                 bad[0] = f.binary("or", bad[0], copy(f, site, i, lanes)[1])

@@ -12,7 +12,7 @@ from fxforms.compiler.llvm.target import Target
 from fxforms.core.primitive import Primitive
 from fxforms.core.types import ArrayType
 
-# `step(apply, previous, *elements)`, where `apply(primitive, x, y)` emits an elementwise primitive.
+# `step(apply, previous, *elements)` gives the next result. `apply(primitive, x, y)` emits one op.
 _Recurrence = Callable[..., Reg]
 
 
@@ -42,7 +42,7 @@ def _lower(
 
         with f.loop(0, size, shape[-1]) as (row, _):
             first = write(read(site.operands[-1], row), row)
-            start, stop = f.binary(ops.add, row, 1), f.binary(ops.add, row, shape[-1])
+            start, stop = f.binary("add", row, 1), f.binary("add", row, shape[-1])
             with f.loop(start, stop, carried=[first]) as (index, state):
                 elements = [read(pointer, index) for pointer in site.operands]
                 state[0] = write(step(apply, state[0], *elements), index)

@@ -1,4 +1,4 @@
-"""The registry of library kernels: ops, such as convolution, that are not plain loop nests."""
+"""The registry of library kernels. The first lookup imports every module of this package."""
 
 import functools
 import importlib
@@ -40,10 +40,10 @@ class LibraryKernel(NamedTuple):
     work: int  # a rough count of operations
     scratch_bytes: int = 0
     worker_bytes: int = 0  # private memory for each thread, from `worker_scratch`
-    can_fail: bool = False  # whether it may record an error with `fail`
+    can_fail: bool = False  # whether it may report an error with `services.fail`
 
 
-# `lowering(operands, result_types, target, **params)`. It gives `None` to decline.
+# `lowering(operands, result_types, target, **params)` gives `None` if it has no kernel for those.
 Lowering: TypeAlias = Callable[..., LibraryKernel | None]
 _L = TypeVar("_L", bound=Lowering)
 

@@ -30,7 +30,7 @@ def _merge_runs(
     source: Reg, merged: Reg, length: int, run: Lanes, key: Callable[[Lanes], Lanes]
 ) -> None:
     """Merge each pair of neighbouring sorted runs, of `run` positions each."""
-    f, position = run.f, run.holding
+    f, position = run.f, run.with_register
     with f.loop(0, ((run * 2 + (length - 1)) / (run * 2)).reg) as (pair, _):
         start = position(pair) * run * 2
         middle, stop = ((start + run * n).intrinsic("smin", length) for n in (1, 2))
@@ -69,9 +69,9 @@ def _lower(
             # The two buffers swap after each pass, and the last pass must fill the result.
             buffers = [site.scratch, order] if passes % 2 else [order, site.scratch]
             with f.loop(0, length) as (i, _):
-                _write(buffers[0], one.holding(i), one.holding(i))
+                _write(buffers[0], one.with_register(i), one.with_register(i))
             with f.loop(0, passes, carried=buffers) as (level, current):
-                run = one << one.holding(level)
+                run = one << one.with_register(level)
                 _merge_runs(current[0], current[1], length, run, lambda i: _read(keys, i, dtype))
                 current.reverse()
 

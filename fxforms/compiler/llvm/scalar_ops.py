@@ -25,7 +25,7 @@ from fxforms.core.primitive import Primitive
 from fxforms.core.types import DType, Value
 from fxforms.ops import bits, random, special
 
-# Long ops are written out in place until a function has had its budget of them, and called after
+# Long ops are inlined until their costs use up a function's budget, and are called after
 # that, so that an unrolled Python loop compiles quickly.
 _LONG = 12
 _INLINE_BUDGET = 800
@@ -165,7 +165,7 @@ def cost(primitive: Primitive, result_dtype: DType) -> int:
 
 
 def prefer_short_code(f: Function) -> None:
-    """Say that each op of `f` runs so few times that calls would cost it nothing to speak of."""
+    """Call long ops instead of inlining them, since `f` runs too few times to gain from that."""
     _budgets[f] = _RARELY_RUN_BUDGET
 
 

@@ -67,15 +67,16 @@ def broadcast(f: Function, x: Reg, lanes: int) -> Reg:
     return f.op(type, f"shufflevector {one}, {type} poison, <{lanes} x i32> zeroinitializer")
 
 
-def transposed_squares(f: Function, rows: Sequence[Reg]) -> list[Reg]:
-    """Transpose each of the squares, of `len(rows)` lanes, that lie side by side in the rows."""
-    side, lanes, rows = len(rows), split_type(rows[0].type)[1], list(rows)
+def transposed_squares(f: Function, rows: Sequence[Reg], side: int) -> list[Reg]:
+    """Transpose in place each of the squares, `side` lanes by `side` rows, that tile the rows."""
+    lanes, rows = split_type(rows[0].type)[1], list(rows)
     half = side // 2
     low = [i - i % side + i % side // 2 + i % 2 * lanes for i in range(lanes)]
     for _ in range(side.bit_length() - 1):
         rows = [
             mix(f, rows[i], rows[i + half], [pick + skip for pick in low])
-            for i in range(half)
+            for top in range(0, len(rows), side)
+            for i in range(top, top + half)
             for skip in (0, half)
         ]
     return rows

@@ -36,7 +36,7 @@ def can_span(rows: int, result_bytes: Sequence[int]) -> bool:
 
 
 def chunk(kernel: Kernel) -> list[Kernel]:
-    """The kernel, with any that start or finish its partial results."""
+    """The kernel, between those that initialise and that total its partial results, if any."""
     if kernel.spans_rows:
         return _chunk_rows(kernel)
     nest, rank = kernel.nests[0], kernel.rank
@@ -63,8 +63,8 @@ def _chunk_rows(kernel: Kernel) -> list[Kernel]:
     terms = rows // lanes // costs.task_count(kernel.work)
     terms = min(max(terms, _FEWEST_TERMS), _MOST_TERMS)
     _split_off_chunks(kernel, 0, min(terms, rows // lanes // 2) * lanes)
-    finishers = [_to_partials(nest, op, lanes) for nest, op in spanning]
-    return [*(_starter(op) for _, op in spanning), kernel, *finishers]
+    totals = [_to_partials(nest, op, lanes) for nest, op in spanning]
+    return [*(_initialiser(op) for _, op in spanning), kernel, *totals]
 
 
 def _split_off_chunks(kernel: Kernel, axis: int, size: int) -> None:
@@ -83,7 +83,7 @@ def _split_off_chunks(kernel: Kernel, axis: int, size: int) -> None:
 
 
 def _to_partials(nest: Nest, op: Op, lanes: int) -> Kernel:
-    """Send a reduction's results to a buffer by chunk and lane. Gives what then combines them."""
+    """Make a reduction store one result per chunk and lane. Gives the kernel that totals them."""
     assert op.view
     kept = [axis for axis, stride in enumerate(op.view.strides) if stride]
     kept.sort(key=lambda axis: axis == nest.vector_axis)
@@ -97,7 +97,7 @@ def _to_partials(nest: Nest, op: Op, lanes: int) -> Kernel:
     return Kernel([strides.collapse(total)], 0)
 
 
-def _starter(op: Op) -> Kernel:
+def _initialiser(op: Op) -> Kernel:
     assert op.view
     shape = (op.view.buffer.size,)
     neutral = Op(CONSTANT, op.dtype, value=identity(op.combiner, op.dtype))

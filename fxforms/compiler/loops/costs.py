@@ -5,14 +5,7 @@ import math
 from fxforms import ops
 from fxforms.compiler.llvm import scalar_ops
 from fxforms.compiler.llvm.vectors import SHUFFLED_STRIDE
-from fxforms.compiler.loops.ir import (
-    ACCUMULATE,
-    INDEX,
-    FlatBuffer,
-    Nest,
-    Op,
-    Opcode,
-)
+from fxforms.compiler.loops.ir import ACCUMULATE, INDEX, FlatBuffer, Nest, Op, Opcode
 
 _ACROSS_LANES = 10  # combining the lanes of a vector
 _LOOP_ENTRY = 2
@@ -35,7 +28,7 @@ def body_cost(nest: Nest) -> int:
 
 
 def dependence(nest: Nest, rank: int) -> dict[Op, int]:
-    """For each op, the axes along which it changes, as bits. It runs outside all later loops."""
+    """For each op, a bit for each axis along which it varies. It is hoisted out of later loops."""
     written = set(nest.writes)
     axes: dict[Op, int] = {}
     for op in nest.ops:
@@ -81,7 +74,7 @@ def nest_cost(
 def _access_cost(op: Op, axes: dict[Op, int], along: int, rank: int, lanes: int) -> int:
     assert op.view
     if op.opcode is ACCUMULATE:
-        return 3  # its buffer is yet to be laid out
+        return 3  # `chunks` has yet to choose its buffer's strides
     stride = abs(op.view.strides[along])
     if op.shift and axes[op.shift] >> along & 1:
         stride = SHUFFLED_STRIDE + 1

@@ -2,7 +2,7 @@
 
 from fxforms.compiler.kernels.library import LibraryKernel
 from fxforms.compiler.loops import strides
-from fxforms.compiler.loops.ir import Control, FlatBuffer, LibraryCall, Port, View
+from fxforms.compiler.loops.ir import ControlFlow, FlatBuffer, LibraryCall, Port, View
 from fxforms.compiler.loops.scope import Scope
 from fxforms.ir.program import Node, Program
 
@@ -34,10 +34,12 @@ def scan(scope: Scope, node: Node) -> None:
     inputs = [*map(scope.view, node.inputs[:first]), *states, *items]
     inner = Scope(scope.compilation, body, inputs, [state.buffer for state in states])
     for atom, outer in zip(body.outputs[count:], stacked, strict=True):
-        ports.append(Port(inner.deliver(atom, "port"), outer, written=True))
+        ports.append(Port(inner.output_buffer(atom, "port"), outer, written=True))
     inner.assign(states, body.outputs[:count])
     scope.steps.append(
-        Control("scan", [inner.steps], ports, length=params["length"], reverse=params["reverse"])
+        ControlFlow(
+            "scan", [inner.steps], ports, length=params["length"], reverse=params["reverse"]
+        )
     )
 
 
@@ -53,7 +55,7 @@ def while_loop(scope: Scope, node: Node) -> None:
     testing.assign([condition], test.outputs)
     flag = scope.temporary(test.outputs[0].type)
     ports = [Port(condition.buffer, flag.buffer, written=True)]
-    scope.steps.append(Control("while", [testing.steps, inner.steps], ports, flag))
+    scope.steps.append(ControlFlow("while", [testing.steps, inner.steps], ports, flag))
 
 
 def barrier(scope: Scope, node: Node) -> None:
@@ -81,13 +83,15 @@ def cond(scope: Scope, node: Node) -> None:
         i: scope.whole_result(var) for i, var in enumerate(node.outputs) if i not in reused.values()
     }
     inputs = [states.get(i) or scope.view(atom) for i, atom in enumerate(node.inputs[1:])]
-    step = Control("cond", [], condition=scope.view(node.inputs[0]))
+    step = ControlFlow("cond", [], condition=scope.view(node.inputs[0]))
     for branch in branches:
         inner = Scope(
             scope.compilation, branch, inputs, [state.buffer for state in states.values()]
         )
         for i, view in fresh.items():
-            step.ports.append(Port(inner.deliver(branch.outputs[i], "port"), view.buffer, True))
+            step.ports.append(
+                Port(inner.output_buffer(branch.outputs[i], "port"), view.buffer, True)
+            )
         inner.assign(list(states.values()), [branch.outputs[i] for i in reused.values()])
         step.blocks.append(inner.steps)
     scope.steps.append(step)

@@ -10,12 +10,7 @@ import numpy as np
 from fxforms import ops
 from fxforms.compiler.kernels.checks import index_check
 from fxforms.compiler.loops import strides
-from fxforms.compiler.loops.ir import (
-    CONSTANT,
-    LibraryCall,
-    Op,
-    View,
-)
+from fxforms.compiler.loops.ir import CONSTANT, LibraryCall, Op, View
 from fxforms.compiler.loops.scope import Scope, load, store
 from fxforms.core.types import Array, Shape
 from fxforms.ir.deferred import Deferred, defer
@@ -107,7 +102,7 @@ def _even_step(index: Array) -> int | None:
 
 
 def _checked_when_loaded(index: Deferred, size: int) -> Deferred:
-    """The index with no negative element. If it is out of range, the code will not be used."""
+    """The index with negative elements wrapped. Out of range, `loading` compiles afresh."""
     low, high = Const(np.intp(-size)), Const(np.intp(size))
     above, below = defer(ops.greater_equal, index, low), defer(ops.less, index, high)
     valid = defer(check, index, defer(ops.bitwise_and, above, below), error=IndexError, message="")

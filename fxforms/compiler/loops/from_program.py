@@ -11,14 +11,7 @@ from fxforms.compiler.llvm import scalar_ops
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.loops import from_control, from_indexing, from_reductions, strides
 from fxforms.compiler.loops.decomposition import is_native_elementwise, library_kernel_for
-from fxforms.compiler.loops.ir import (
-    FlatBuffer,
-    LibraryCall,
-    LoopProgram,
-    NumpyCall,
-    Op,
-    View,
-)
+from fxforms.compiler.loops.ir import FlatBuffer, LibraryCall, LoopProgram, NumpyCall, Op, View
 from fxforms.compiler.loops.scope import Compilation, Scope, load, position_along, store
 from fxforms.control.call import barrier
 from fxforms.control.cond import cond
@@ -34,7 +27,7 @@ def lower_program(program: Program, target: Target) -> LoopProgram:
         strides.whole(FlatBuffer(x.dtype, x.type.size, "input"), x.shape) for x in program.inputs
     ]
     scope = Scope(Compilation(target, _lower_node), program, inputs)
-    outputs = [scope.deliver(atom, "output") for atom in program.outputs]
+    outputs = [scope.output_buffer(atom, "output") for atom in program.outputs]
     return LoopProgram([view.buffer for view in inputs], outputs, scope.steps)
 
 
@@ -99,7 +92,7 @@ def _unit_rows(scope: Scope, node: Node) -> None:
 
 
 def _broadcast(scope: Scope, node: Node) -> None:
-    """Also the ops that change nothing, since buffers are shared only while that is harmless."""
+    """Also serves `copy`: a view is enough, as `Scope.writable` copies before any write."""
     (out,) = node.outputs
     scope.bind(out, strides.broadcast(scope.view(node.inputs[0]), len(out.shape)))
 

@@ -11,7 +11,7 @@ from fxforms.compiler.loops import strides
 from fxforms.compiler.loops.ir import CONSTANT, REDUCE, Op, View
 from fxforms.compiler.loops.scope import Scope, load, position_along, store
 from fxforms.core.primitive import Primitive
-from fxforms.core.types import ArrayType, Shape
+from fxforms.core.types import ArrayType, DType, Shape
 from fxforms.ir.program import Node
 from fxforms.ops.contraction import parse_subscripts
 
@@ -31,14 +31,15 @@ _UNROLLED_RESULTS = 8
 _TINY_PRODUCT = 2048
 
 
-def identity(combiner: Primitive, dtype: np.dtype[np.generic]) -> np.generic:
+def identity(combiner: Primitive, dtype: DType) -> np.generic:
     """The value that `combiner` ignores."""
+    number: Callable[[float], np.generic] = dtype.type
     if combiner not in (ops.maximum, ops.minimum):
-        return dtype.type(combiner in (ops.multiply, ops.bitwise_and))
+        return number(combiner in (ops.multiply, ops.bitwise_and))
     if dtype.kind in "iu":
-        return dtype.type(np.iinfo(dtype).min if combiner is ops.maximum else np.iinfo(dtype).max)
+        return number(np.iinfo(dtype).min if combiner is ops.maximum else np.iinfo(dtype).max)
     low, high = (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
-    return dtype.type(low if combiner is ops.maximum else high)
+    return number(low if combiner is ops.maximum else high)
 
 
 def _reduce(

@@ -16,7 +16,7 @@ _SIBLINGS = 2  # how many earlier readers of a buffer are tried as partners
 
 
 class _Group:
-    """Steps that will run as one, at a time after all they need and before all they feed."""
+    """Steps that will be fused. `time` orders it after what it `needs`, before what it `feeds`."""
 
     def __init__(self, position: int, step: BlockStep) -> None:
         self.members = {position: step}
@@ -71,7 +71,7 @@ def fuse_rows(block: Block) -> Block:
 
 
 def _grouped(block: Block, whole: bool) -> list[_Group]:
-    """Offer each nest to the groups that it depends on, then to those that read what it reads."""
+    """Try to merge each nest with the groups that it depends on, then with other readers."""
     groups = []
     writer: dict[FlatBuffer, _Group] = {}
     readers: defaultdict[FlatBuffer, list[_Group]] = defaultdict(list)

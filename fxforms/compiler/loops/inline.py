@@ -7,16 +7,7 @@ from typing import NamedTuple
 from fxforms import ops
 from fxforms.compiler.loops import strides
 from fxforms.compiler.loops.costs import arithmetic_cost
-from fxforms.compiler.loops.ir import (
-    LOAD,
-    STORE,
-    Block,
-    FlatBuffer,
-    LoopProgram,
-    Nest,
-    Op,
-    View,
-)
+from fxforms.compiler.loops.ir import LOAD, STORE, Block, FlatBuffer, LoopProgram, Nest, Op, View
 
 _MAX_OPS = 400  # in one nest
 _MAX_COPIES = 8  # of one nest's ops
@@ -84,7 +75,7 @@ def _inline(block: Block, producers: dict[FlatBuffer, Nest]) -> Block:
             result = step.writes[0]
             if result in producers and result not in in_memory and inline_everywhere(step, result):
                 continue
-            step.ops.reverse()  # until the end, so that what is inlined can be appended
+            step.ops.reverse()  # so that inlined ops can be appended; undone below
             note_loads(position, step, step.ops)
         else:
             in_memory.update(step.reads)

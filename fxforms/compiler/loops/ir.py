@@ -18,7 +18,8 @@ from fxforms.core.types import Array, DType, Shape
 from fxforms.ir.deferred import Deferred
 from fxforms.ir.program import Node
 
-# A port is a body's name for part of an outer buffer. A local is private to one run of a kernel.
+# A port is how the body of a loop or branch sees its part of an outer buffer (see `Port`).
+# A local holds what one point of a kernel's shared loops needs, and is private to a thread.
 BufferKind: TypeAlias = Literal["input", "output", "constant", "temporary", "port", "local"]
 
 
@@ -53,14 +54,14 @@ class FlatBuffer:
 
 
 class View(NamedTuple):
-    """The element at `offset + sum(index * stride)`. Whatever holds the view has the shape."""
+    """The element at `offset + sum(index * stride)`. The shape is that of the nest or call."""
 
     buffer: FlatBuffer
     offset: int
     strides: Shape
 
 
-class Element(NamedTuple):
+class DeferredElement(NamedTuple):
     """One number of a constant that has no value until the code is loaded."""
 
     constant: Deferred
@@ -76,7 +77,7 @@ class Op:
     args: tuple[Op, ...] = ()
     view: View | None = None
     combiner: Primitive = ops.add  # of a reduction
-    value: np.generic | Element | None = None  # of a constant
+    value: np.generic | DeferredElement | None = None  # of a constant
     streamed: bool = False  # whether a store goes past the caches
 
     @property
@@ -183,7 +184,7 @@ class Kernel:
 
 
 @dataclass(eq=False, slots=True)
-class _Call:
+class _CallStep:
     operands: list[View]
     results: list[View]
 
@@ -197,14 +198,14 @@ class _Call:
 
 
 @dataclass(eq=False, slots=True)
-class LibraryCall(_Call):
+class LibraryCall(_CallStep):
     name: str
     kernel: LibraryKernel
     key: Hashable  # equal for calls that can share their code
 
 
 @dataclass(eq=False, slots=True)
-class NumpyCall(_Call):
+class NumpyCall(_CallStep):
     """A node that its `impl` runs, on C-contiguous operands."""
 
     node: Node
@@ -219,7 +220,7 @@ class Port(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Control:
+class ControlFlow:
     """Blocks that run repeatedly or conditionally. They use the buffers around them directly.
 
     - `scan` runs its one block `length` times.
@@ -246,7 +247,7 @@ class Control:
         return [*(port.outer for port in self.ports if port.written), *inside]
 
 
-BlockStep: TypeAlias = Nest | Kernel | LibraryCall | NumpyCall | Control
+BlockStep: TypeAlias = Nest | Kernel | LibraryCall | NumpyCall | ControlFlow
 Block: TypeAlias = list[BlockStep]
 
 
@@ -256,8 +257,8 @@ class LoopProgram:
     outputs: list[FlatBuffer]
     body: Block
 
-    def loops(self) -> list[Control]:
-        controls = [step for step in walk(self.body) if isinstance(step, Control)]
+    def loops(self) -> list[ControlFlow]:
+        controls = [step for step in walk(self.body) if isinstance(step, ControlFlow)]
         return [step for step in controls if step.kind != "cond"]
 
     def rewrite_blocks(self, rewrite: Callable[[Block], Block]) -> None:
@@ -265,7 +266,7 @@ class LoopProgram:
 
         def visit(block: Block) -> Block:
             for step in block:
-                if isinstance(step, Control):
+                if isinstance(step, ControlFlow):
                     step.blocks = [visit(inner) for inner in step.blocks]
             return rewrite(block)
 
@@ -289,6 +290,6 @@ def walk(block: Block) -> Iterator[BlockStep]:
     """Every step of a block and of the blocks inside it."""
     for step in block:
         yield step
-        if isinstance(step, Control):
+        if isinstance(step, ControlFlow):
             for inner in step.blocks:
                 yield from walk(inner)

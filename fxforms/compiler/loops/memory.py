@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fxforms.compiler.loops.ir import (
     Block,
     BlockStep,
-    Control,
+    ControlFlow,
     FlatBuffer,
     LibraryCall,
     LoopProgram,
@@ -80,7 +80,7 @@ def plan_memory(program: LoopProgram) -> MemoryPlan:
         for position, step in enumerate(block):
             for buffer in born[position]:
                 ranges[buffer] = arena.take(buffer.nbytes)
-            if isinstance(step, Control):
+            if isinstance(step, ControlFlow):
                 for inner in step.blocks:
                     plan(inner)
             elif isinstance(step, LibraryCall):
@@ -102,7 +102,7 @@ def _small_in_loops(program: LoopProgram) -> dict[FlatBuffer, None]:
 
 
 def _named_by(step: BlockStep) -> Iterable[FlatBuffer]:
-    if not isinstance(step, Control):
+    if not isinstance(step, ControlFlow):
         return (*step.reads, *step.writes)
     tested = [step.condition.buffer] if step.condition else []
     return (*tested, *(port.outer for port in step.ports))

@@ -12,7 +12,7 @@ from fxforms.compiler.loops.ir import (
     LOAD,
     STORE,
     Block,
-    Control,
+    ControlFlow,
     FlatBuffer,
     Kernel,
     LibraryCall,
@@ -82,7 +82,7 @@ class _Printer:
         for step in block:
             if isinstance(step, Kernel):
                 yield from self._kernel(step)
-            elif isinstance(step, Control):
+            elif isinstance(step, ControlFlow):
                 yield from self._control(step)
             elif isinstance(step, LibraryCall | NumpyCall):
                 callee = step.name if isinstance(step, LibraryCall) else f"numpy.{step.node.op}"
@@ -90,7 +90,7 @@ class _Printer:
                 results = ", ".join(map(self._from, step.results))
                 yield f"{results}{' = ' * bool(results)}{callee}({operands})"
 
-    def _control(self, step: Control) -> Iterator[str]:
+    def _control(self, step: ControlFlow) -> Iterator[str]:
         at = "[step]" if step.kind == "scan" else ""
         ports = [f"{self.name(port.inner)} is {self.name(port.outer)}{at}" for port in step.ports]
         first, *second = ([*self.block(block)] or ["pass"] for block in step.blocks)

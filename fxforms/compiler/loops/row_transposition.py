@@ -1,4 +1,4 @@
-"""Transpose rows into a kernel's own memory, so that vectors can run across rows without gathers.
+"""Transpose rows into a kernel's local memory, so that vectors can run across rows without gathers.
 
 With vectors along a shared axis, each element of a local is a whole vector. Copying a few rows
 there once, and results back, takes a few shuffles, and every access in between is contiguous.
@@ -33,7 +33,7 @@ class TransposableRow(NamedTuple):
 
     @property
     def cost(self) -> int:
-        """Of the copies, for each vector of rows."""
+        """The cost of copying one vector of rows in and out."""
         return _COST_PER_ELEMENT * self.length * (self.copied_in + self.copied_out)
 
 
@@ -56,7 +56,7 @@ def find_rows(nests: list[Nest], rank: int) -> list[TransposableRow]:
         low = min(low for low, _ in ends)
         length = 1 + max(high for _, high in ends) - low
         stores = {(view, nest.shape) for nest, op, view in accesses if op.writes}
-        if stores and not _fill(stores, rank, length):
+        if stores and not _cover_row(stores, rank, length):
             continue
         # A load that comes before one of the stores may see what the row held at first.
         reads_old = any(
@@ -71,7 +71,7 @@ def find_rows(nests: list[Nest], rank: int) -> list[TransposableRow]:
     return [row for row in rows if row.length > 1]
 
 
-def _fill(stores: set[tuple[View, Shape]], rank: int, length: int) -> bool:
+def _cover_row(stores: set[tuple[View, Shape]], rank: int, length: int) -> bool:
     """Whether these stores write every element of a row."""
     walks = [
         (view.offset, [(s, n) for s, n in zip(view.strides[rank:], shape[rank:], strict=True) if s])
@@ -90,6 +90,7 @@ def _fill(stores: set[tuple[View, Shape]], rank: int, length: int) -> bool:
 
 
 def transpose_row(kernel: Kernel, row: TransposableRow) -> None:
+    """Point the row's accesses at a local, and add the nests that copy it in and out."""
     rank, shape = kernel.rank, (*kernel.shape, row.length)
     local = FlatBuffer(row.start.buffer.dtype, row.length, "local")
     for _, op in row.accesses:

@@ -14,7 +14,7 @@ from fxforms.compiler.loops.ir import (
     REDUCE,
     STORE,
     Block,
-    Control,
+    ControlFlow,
     FlatBuffer,
     Kernel,
     LoopProgram,
@@ -33,7 +33,7 @@ _WIDE_ROW = 16  # results of one reduction down columns, from which it is better
 def schedule(program: LoopProgram, target: Target) -> None:
     users: Counter[FlatBuffer] = Counter()
     for step in walk(program.body):
-        if isinstance(step, Control):
+        if isinstance(step, ControlFlow):
             users.update(port.outer for port in step.ports)
             users.update([step.condition.buffer] if step.condition else [])
         else:
@@ -122,6 +122,7 @@ def _localise(kernel: Kernel, private: list[FlatBuffer]) -> None:
 
 
 def _without_digits(view: View, shape: tuple[int, ...], local: FlatBuffer) -> View:
+    """`view` moved to `local`, with the shared axes' digits taken out of every position."""
     digits = sorted(zip(view.strides, shape, strict=False), reverse=True)
 
     def squeeze(position: int) -> int:

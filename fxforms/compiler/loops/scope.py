@@ -18,7 +18,7 @@ from fxforms.compiler.loops.ir import (
     STORE,
     Block,
     BufferKind,
-    Element,
+    DeferredElement,
     FlatBuffer,
     Nest,
     Op,
@@ -28,7 +28,7 @@ from fxforms.core.types import ArrayType, Shape
 from fxforms.ir.deferred import Deferred
 from fxforms.ir.program import Atom, Const, Node, Program, Var, atom_key
 
-_PLACED_BYTES = 1024  # a smaller part costs little to copy, and may be able to stay in registers
+_PLACED_BYTES = 1024  # a smaller part of a concatenation is cheap to copy, and may fit registers
 
 
 @dataclass
@@ -55,13 +55,13 @@ class Scope:
         self.steps: Block = []
         self.checked: dict[Hashable, View] = {}  # indices already found to be in range
         self._views: dict[Var, View] = {}
-        self._viewers: defaultdict[FlatBuffer, list[Var]] = defaultdict(list)
-        self._made: set[FlatBuffer] = set()
-        self._lent = set(owned)
+        self._aliases: defaultdict[FlatBuffer, list[Var]] = defaultdict(list)
+        self._allocated: set[FlatBuffer] = set()
+        self._owned = set(owned)
         self._last_use = {atom: i for i, node in enumerate(program.nodes) for atom in node.inputs}
         self._last_use.update(dict.fromkeys(program.outputs, len(program.nodes)))
         self._places = _places_in_concatenations(program)
-        self._homes: dict[Var, View] = {}
+        self._storage: dict[Var, View] = {}
         for var, view in zip(program.inputs, inputs, strict=True):
             self.bind(var, view)
         for self._position, node in enumerate(program.nodes):
@@ -78,24 +78,24 @@ class Scope:
 
     def bind(self, var: Var, view: View) -> View:
         self._views[var] = view
-        self._viewers[view.buffer].append(var)
+        self._aliases[view.buffer].append(var)
         return view
 
     def temporary(self, type: ArrayType) -> View:
         buffer = FlatBuffer(type.dtype, type.size)
-        self._made.add(buffer)
+        self._allocated.add(buffer)
         return strides.whole(buffer, type.shape)
 
     def result(self, var: Var) -> View:
         """Contiguous memory for a new value: inside the concatenation that it will join, if any."""
-        return self.bind(var, self._home(var))
+        return self.bind(var, self._storage_for(var))
 
-    def _home(self, var: Var) -> View:
-        if var not in self._homes:
+    def _storage_for(self, var: Var) -> View:
+        if var not in self._storage:
             joined, start = self._places.get(var, (None, 0))
-            buffer, offset, _ = self._home(joined) if joined else self.temporary(var.type)
-            self._homes[var] = View(buffer, offset + start, strides.c_strides(var.shape))
-        return self._homes[var]
+            buffer, offset, _ = self._storage_for(joined) if joined else self.temporary(var.type)
+            self._storage[var] = View(buffer, offset + start, strides.c_strides(var.shape))
+        return self._storage[var]
 
     def whole_result(self, var: Var) -> View:
         """A buffer of its own for a new value, as a loop or a branch needs."""
@@ -120,7 +120,7 @@ class Scope:
         return view if strides.is_contiguous(view, atom.shape) else self.copied(view, atom.type)
 
     def writable(self, node: Node, position: int) -> View:
-        """A whole buffer that holds an operand and may be overwritten: its own, if possible.
+        """A whole buffer that holds an operand and may be overwritten. A copy, only if need be.
 
         Small views of it that are still needed get copies, so that filling n slots costs O(n).
         Ask for the node's other operands only afterwards.
@@ -128,24 +128,26 @@ class Scope:
         atom = node.inputs[position]
         view = self.view(atom)
         buffer = view.buffer
-        if (buffer in self._made or buffer in self._lent) and strides.is_whole(view, atom.shape):
+        if (buffer in self._allocated or buffer in self._owned) and strides.is_whole(
+            view, atom.shape
+        ):
             others = node.inputs[:position] + node.inputs[position + 1 :]
             needed = [
                 var
-                for var in self._viewers[buffer]
+                for var in self._aliases[buffer]
                 if self._last_use.get(var, -1) > self._position or var in others
             ]
             if sum(var.type.size for var in needed) < buffer.size:
-                del self._viewers[buffer]
+                del self._aliases[buffer]
                 for var in needed:
                     self.bind(var, self.copied(self._views[var], var.type))
                 return view
         return self.copied(view, atom.type)
 
-    def deliver(self, atom: Atom, kind: BufferKind) -> FlatBuffer:
-        """A buffer that holds just this output, for the caller to place: its own, if possible."""
+    def output_buffer(self, atom: Atom, kind: BufferKind) -> FlatBuffer:
+        """A buffer of this kind that holds just this output. It is copied there only if need be."""
         view = self.view(atom)
-        own = view.buffer in self._made and view.buffer.kind == "temporary"
+        own = view.buffer in self._allocated and view.buffer.kind == "temporary"
         if not (own and strides.is_whole(view, atom.shape)):
             view = self.copied(view, atom.type)
         view.buffer.kind = kind
@@ -199,7 +201,7 @@ def load(view: View, shift: Op | None = None) -> Op:
     one_element = buffer.size and not shift and not any(view.strides)
     if one_element and buffer.value is not None and scalar_ops.has_type(buffer.dtype):
         if isinstance(buffer.value, Deferred):
-            return Op(CONSTANT, buffer.dtype, value=Element(buffer.value, view.offset))
+            return Op(CONSTANT, buffer.dtype, value=DeferredElement(buffer.value, view.offset))
         return Op(CONSTANT, buffer.dtype, value=buffer.value.flat[view.offset])
     return Op(LOAD, buffer.dtype, (shift,) if shift else (), view)
 
@@ -214,5 +216,5 @@ def position_along(axis: int, ndim: int) -> Op:
     return Op(INDEX, _POSITIONS.dtype, view=View(_POSITIONS, 0, unit))
 
 
-# Stands for the integers in order, and is never read.
+# An `INDEX` op needs a view, and so a buffer. This one is never read.
 _POSITIONS = FlatBuffer(np.dtype(np.intp), 0, "constant")

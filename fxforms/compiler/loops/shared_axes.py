@@ -1,4 +1,4 @@
-"""Which loops two groups of nests can share, and which of those they should."""
+"""Which loops two groups of nests can share when they are fused, and which of those pay."""
 
 import itertools
 import math
@@ -15,8 +15,8 @@ _FEW_ROWS, _LONG_ROW = 8, 16 * 1024
 # A shared loop with a smaller stride, in bytes, makes the loops inside it walk down columns.
 _NARROW_STRIDE = 128
 _SHORT_COLUMN = 256
-_LINKS_TRIED = 4
-_MAX_STREAMS = 8  # nests that have nothing in common but the buffer that they fill
+_LINKS_TRIED = 4  # how many common buffers are tried as the one that pairs the axes
+_MAX_STREAMS = 8  # the most nests that are fused only because they write to one buffer
 _MAX_CONFLICTS = 64  # beyond this, checking costs more than one more kernel does
 
 _Access: TypeAlias = tuple[Nest, Op]
@@ -72,7 +72,7 @@ class AxisMatch(NamedTuple):
 
 
 def match_loops(a: LoopGroup, b: LoopGroup, whole: bool) -> AxisMatch | None:
-    """All the axes of both if `whole`, or else some outer ones, matched by a buffer they share."""
+    """Pair up all the axes if `whole`, or else some outer ones, by a buffer that both use."""
     if a.is_ordered or b.is_ordered:
         return None
     if whole and a.nests[0].size != b.nests[0].size:
@@ -163,8 +163,8 @@ def _same_points(a: LoopGroup, b: LoopGroup, splits: _Splits, pairs: _Pairs) -> 
     return len(reduced) == 1
 
 
-class _Walk(NamedTuple):
-    """An access, seen from the paired axes."""
+class _PairedAccess(NamedTuple):
+    """A load or store after the split, and which of its axes are the paired ones."""
 
     op: Op
     shape: Shape
@@ -186,7 +186,7 @@ class _Walk(NamedTuple):
 def _choose_rows(a: LoopGroup, b: LoopGroup, splits: _Splits, pairs: _Pairs) -> _Pairs:
     """The pairs that are best made shared loops, which may be none."""
     walks = [
-        _Walk(op, *_after_split((nest, op), splits[side]), [pair[side] for pair in pairs])
+        _PairedAccess(op, *_after_split((nest, op), splits[side]), [pair[side] for pair in pairs])
         for side, loops in enumerate((a, b))
         for nest, op in loops.patterns
     ]

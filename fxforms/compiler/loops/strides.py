@@ -172,7 +172,8 @@ def reach(offset: int, strides: Sequence[int], shape: Shape) -> tuple[int, int]:
 def is_digit(view: View, shape: Shape, axis: int) -> bool:
     """Whether `position // stride % size` is always the index along `axis`.
 
-    Two views for which this holds, with one stride and size, meet only where that index is equal.
+    That index is then one digit of the position, read as a number of mixed radix. Two views for
+    which this holds, with one stride and size, meet only where that index is equal.
     """
     stride = view.strides[axis]
     if stride <= 0:

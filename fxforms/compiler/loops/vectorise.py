@@ -106,7 +106,7 @@ def _across_rows(
 
 
 def _set_vectors(nests: list[Nest], axis: int | None, width: int, widen: bool) -> None:
-    """A vector may span several registers, which hides the latency of a reduction."""
+    """Choose the lanes. With `widen`, several registers' worth may hide a reduction's latency."""
     if axis is None or width == 1:
         return
     n = nests[0].shape[axis]

@@ -21,16 +21,16 @@ from fxforms.ir.structure import all_nodes
 
 __all__ = ["optimize"]
 
-_TIDY = RuleSet(*simplify.RULES, *expansions.RULES, *control_flow.RULES, *scan_products.RULES)
+_GENERAL = RuleSet(*simplify.RULES, *expansions.RULES, *control_flow.RULES, *scan_products.RULES)
 _SKIP_ZEROS = RuleSet(*simplify.RULES, *sparse_rows.RULES)
 _FACTOR = RuleSet(*simplify.RULES, *outer_products.RULES)
 
 
 def optimize(program: Program) -> Program:
-    program = remove_dead_code(_TIDY(remove_dead_code(program, narrow=True)), narrow=True)
+    program = remove_dead_code(_GENERAL(remove_dead_code(program, narrow=True)), narrow=True)
     # Each later pass is skipped, to save compile time, if the program has nothing for it.
-    if any(map(sparse_rows.is_seed, all_nodes(program))):
+    if any(map(sparse_rows.starts_rewriting, all_nodes(program))):
         program = _SKIP_ZEROS(program)
-    if any(map(outer_products.is_seed, all_nodes(program))):
+    if any(map(outer_products.starts_rewriting, all_nodes(program))):
         program = _FACTOR(program)
     return overflow_guards.guard_regrouped_sums(merging.merge_contractions(program))

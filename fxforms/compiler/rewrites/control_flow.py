@@ -12,7 +12,7 @@ from fxforms.ir.program import Atom, Const, Node, Program, Var
 from fxforms.ir.rewriter import Replacement, Rewriter, rule
 
 _LOOPS = scan, while_loop
-# These cost nothing where they are used, but a pass through memory if they are done apart.
+# These are free when fused into their readers. Hoisted, they would cost a pass through memory.
 _VIEWS = frozenset(
     {ops.broadcast, ops.reshape, ops.transpose, ops.take_slice, ops.split, ops.unit_rows}
 )
@@ -38,7 +38,7 @@ def _with_known_inputs(program: Program, known: dict[int, Atom]) -> Program:
 
 @rule(*_LOOPS, cond)
 def move_numbers_inside(r: Rewriter, node: Node) -> Replacement:
-    """An operand that is one known number is better known to the body."""
+    """Move an operand that repeats one known number into the body, where it can be folded."""
     skipped = int(node.primitive is cond)  # the predicate
     operands = node.inputs[skipped:]
     num_consts = node.params.get("num_consts", len(operands))

@@ -1,4 +1,4 @@
-"""Rules that replace an op with what it stands for."""
+"""Rules that inline calls, drop identities and expand small powers."""
 
 import numpy as np
 
@@ -11,8 +11,8 @@ _LARGEST_EXPANDED_POWER = 6
 
 
 @rule("call")
-def inline_held_program(r: Rewriter, node: Node) -> Replacement:
-    """These are boundaries only for transforms. A checkpoint's recomputation has its barrier."""
+def inline_call(r: Rewriter, node: Node) -> Replacement:
+    """Only transforms need a call. What a checkpoint recomputes is kept apart by its barrier."""
     return r.inline(node.params["program"], node.inputs)
 
 
@@ -71,4 +71,4 @@ def expand_constant_power(r: Rewriter, node: Node) -> Replacement:
     return r.broadcast(result, out.shape)
 
 
-RULES = (inline_held_program, drop_identity, square_ignores_sign, expand_constant_power)
+RULES = (inline_call, drop_identity, square_ignores_sign, expand_constant_power)

@@ -55,7 +55,7 @@ def aligned(r: Rewriter, factor: Factor, labels: str) -> Atom:
     return r.reshape(ordered, [sizes.get(label, 1) for label in labels])
 
 
-def carrier(product: FactoredProduct, weight: Factor) -> Factor | None:
+def factor_for_weight(product: FactoredProduct, weight: Factor) -> Factor | None:
     """The smaller factor that has all of the weight's axes."""
     fitting = [f for f in (product.x, product.y) if not without(weight.labels, f.labels)]
     return min(fitting, key=lambda factor: factor.value.type.size, default=None)

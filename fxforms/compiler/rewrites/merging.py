@@ -3,11 +3,11 @@
 import functools
 import math
 import string
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
 from fxforms import ops
-from fxforms.compiler.rewrites.overflow_guards import REGROUPED_LABELS, terms_of_sums
+from fxforms.compiler.rewrites.overflow_guards import REGROUPED_LABELS, count_uses, terms_of_sums
 from fxforms.core.primitive import Primitive
 from fxforms.ir.passes import in_subprograms
 from fxforms.ir.program import Atom, Node, Program, Var, make_node
@@ -72,11 +72,11 @@ def unused_label(contraction: Node, summed: bool = False) -> str:
     return next(c for c in choices if c not in contraction.params["subscripts"])
 
 
-def _kind(node: Node) -> Hashable:
+def _contraction_key(node: Node) -> Hashable:
     return node.params["subscripts"], *(atom.type for atom in node.inputs)
 
 
-class _Writer:
+class _NodeWriter:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
 
@@ -94,16 +94,16 @@ class _Writer:
 
 def _merge_summed(nodes: Sequence[Node], outputs: Sequence[Atom]) -> list[Node]:
     """`a @ b + c @ d + ...` is one contraction of stacked operands."""
-    uses = Counter([*outputs, *(atom for node in nodes for atom in node.inputs)])
+    uses = count_uses(nodes, outputs)
     read_once: dict[Atom, Node] = {v: node for node in nodes for v in node.outputs if uses[v] == 1}
-    sums, writer = terms_of_sums(nodes, outputs), _Writer()
+    sums, writer = terms_of_sums(nodes, outputs), _NodeWriter()
     for node in nodes:
         alike: defaultdict[Hashable, list[Node]] = defaultdict(list)
         terms = []
         for term in sums.get(node, ()):
             source = read_once.get(term)
             if source and has_large_result(source) and term.type == node.outputs[0].type:
-                alike[_kind(source)].append(source)
+                alike[_contraction_key(source)].append(source)
             else:
                 terms.append(term)
         groups = alike.values()
@@ -119,7 +119,7 @@ def _merge_summed(nodes: Sequence[Node], outputs: Sequence[Atom]) -> list[Node]:
     return writer.nodes
 
 
-def _sum_as_one(writer: _Writer, terms: Sequence[Node]) -> Atom:
+def _sum_as_one(writer: _NodeWriter, terms: Sequence[Node]) -> Atom:
     left, right, out = ops.parse_subscripts(terms[0].params["subscripts"])
     label = unused_label(terms[0], summed=True)
     stacks = [writer.stack([term.inputs[side] for term in terms]) for side in (0, 1)]
@@ -140,7 +140,7 @@ def _sharing_groups(nodes: Sequence[Node]) -> dict[Node, tuple[int, list[Node]]]
         ready_at.update(dict.fromkeys(node.outputs, ready))
         if (side := side_of_few_rows(node)) is None:
             continue
-        own, key = node.inputs[side], (node.inputs[1 - side], _kind(node))
+        own, key = node.inputs[side], (node.inputs[1 - side], _contraction_key(node))
         start, members = latest.get(key, (-1, []))
         size = (len(members) + 1) * (own.type.nbytes + node.outputs[0].type.nbytes)
         if ready_at.get(own, -1) >= start or size > MOST_MERGED_BYTES:
@@ -156,7 +156,7 @@ def _merge_sharing(nodes: Sequence[Node]) -> list[Node]:
     views: dict[Atom, Node] = {
         v: node for node in nodes if node.primitive in _VIEWS for v in node.outputs
     }
-    writer = _Writer()
+    writer = _NodeWriter()
     done: set[Node] = set()
     for node in nodes:
         if node in groups:
@@ -176,7 +176,7 @@ def _merge_sharing(nodes: Sequence[Node]) -> list[Node]:
     return writer.nodes
 
 
-def _contract_together(writer: _Writer, members: Sequence[Node], side: int) -> None:
+def _contract_together(writer: _NodeWriter, members: Sequence[Node], side: int) -> None:
     first, label = members[0], unused_label(members[0])
     *labels, out = ops.parse_subscripts(first.params["subscripts"])
     operands = list(first.inputs)

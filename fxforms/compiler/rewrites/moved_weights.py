@@ -6,7 +6,13 @@ from collections.abc import Callable
 import numpy as np
 
 from fxforms import ops
-from fxforms.compiler.rewrites.factors import Factor, FactoredProduct, aligned, carrier, without
+from fxforms.compiler.rewrites.factors import (
+    Factor,
+    FactoredProduct,
+    aligned,
+    factor_for_weight,
+    without,
+)
 from fxforms.compiler.rewrites.overflow_guards import everywhere, redone_unless
 from fxforms.control.scan import scan
 from fxforms.core.primitive import Primitive
@@ -20,7 +26,7 @@ _FLOAT64 = np.dtype(np.float64)
 _Total = Callable[[Rewriter, FactoredProduct, str], Atom | None]
 
 
-def _loses_nothing(r: Rewriter, op: Primitive, old: Atom, weight: Atom, new: Atom) -> Atom:
+def _did_not_underflow(r: Rewriter, op: Primitive, old: Atom, weight: Atom, new: Atom) -> Atom:
     """Whether `new`, which is `op(old, weight)`, nowhere lost digits by underflowing."""
     number = new.dtype.type
     magnitude = r.emit(ops.absolute, new)
@@ -45,12 +51,12 @@ def with_weights_on_factors(
     moved = product._replace(weights=())
     intact: Atom = Const(np.True_)
     for op, weight in product.weights:
-        old = carrier(moved, weight)
+        old = factor_for_weight(moved, weight)
         assert old
         spread = aligned(r, weight, old.labels)
         new = Factor(r.emit(op, old.value, spread), old.labels)
         moved = moved._replace(x=new) if old is moved.x else moved._replace(y=new)
-        lossless = _loses_nothing(r, op, old.value, spread, new.value)
+        lossless = _did_not_underflow(r, op, old.value, spread, new.value)
         intact = r.emit(ops.bitwise_and, intact, lossless)
     total = total_of(r, moved, kept)
     if total is None:

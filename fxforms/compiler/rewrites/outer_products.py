@@ -17,7 +17,7 @@ from fxforms.compiler.rewrites.factors import (
     Factor,
     FactoredProduct,
     aligned,
-    carrier,
+    factor_for_weight,
     only,
     without,
 )
@@ -40,7 +40,7 @@ def _expands(node: Node) -> bool:
     return node.outputs[0].type.size >= _LEAST_EXPANSION * operands
 
 
-def is_seed(node: Node) -> bool:
+def starts_rewriting(node: Node) -> bool:
     """Whether `node` is a product that these rules could take apart."""
     if node.primitive not in (ops.contract, ops.multiply):
         return False
@@ -60,7 +60,7 @@ def _factor(r: Rewriter, value: Atom, axes: Sequence[str], sizes: dict[str, int]
     return Factor(r.reshape(value, [sizes[label] for label in labels]), labels)
 
 
-def _seed_product(r: Rewriter, node: Node) -> FactoredProduct:
+def _product_of_operands(r: Rewriter, node: Node) -> FactoredProduct:
     if node.primitive is ops.contract:
         *operands, out = ops.parse_subscripts(node.params["subscripts"])
     else:
@@ -89,7 +89,7 @@ def _regrouped(product: FactoredProduct, shape: Sequence[int]) -> FactoredProduc
 def _scaled(product: FactoredProduct, op: Primitive, weight: Factor) -> FactoredProduct | None:
     """The product with one more weight, if one of its factors could take that."""
     weights = (*product.weights, (op, weight))
-    return product._replace(weights=weights) if carrier(product, weight) else None
+    return product._replace(weights=weights) if factor_for_weight(product, weight) else None
 
 
 def _masked(r: Rewriter, node: Node, steps: int) -> FactoredProduct | None:
@@ -116,13 +116,17 @@ def _as_product(r: Rewriter, atom: Atom, steps: int = _MOST_STEPS_BACK) -> Facto
     )
     if node is None or not steps or atom.type.size < _LEAST_SIZE:
         return None
-    product = _seed_product(r, node) if is_seed(node) else _look_behind(r, node, steps - 1)
+    product = (
+        _product_of_operands(r, node)
+        if starts_rewriting(node)
+        else _product_behind(r, node, steps - 1)
+    )
     # Summing again what is needed anyway would only repeat work.
     worthwhile = product and (not r.is_shared(atom) or product.is_outer)
     return product if worthwhile else None
 
 
-def _look_behind(r: Rewriter, node: Node, steps: int) -> FactoredProduct | None:
+def _product_behind(r: Rewriter, node: Node, steps: int) -> FactoredProduct | None:
     if node.primitive is ops.contract:
         return None
     if node.primitive is ops.where:
@@ -246,7 +250,7 @@ def _squared_norm(r: Rewriter, product: FactoredProduct, kept: str) -> Atom | No
     return r.emit(ops.reduce_sum, norm, axes=tuple(range(len(shared)))) if shared else norm
 
 
-def _unwidened(r: Rewriter, x: Atom) -> Atom:
+def _before_float64_cast(r: Rewriter, x: Atom) -> Atom:
     """`x` before any cast to float64, in which the norm of a product is taken anyway."""
     reshape = r.source(x, ops.reshape)
     cast = r.source(reshape.inputs[0] if reshape else x, ops.cast)
@@ -258,7 +262,9 @@ def norm_from_factors(r: Rewriter, node: Node) -> Replacement:
     (x,), (out,) = node.inputs, node.outputs
     reshape = r.source(x, ops.reshape)
     square = r.source(reshape.inputs[0] if reshape else x, ops.square)
-    product = square and _as_product(r, _unwidened(r, r.reshape(square.inputs[0], x.shape)))
+    product = square and _as_product(
+        r, _before_float64_cast(r, r.reshape(square.inputs[0], x.shape))
+    )
     if not product or not product.is_outer:
         return None
     kept = without("".join(product.axes), product.labels_of(node.params["axes"]))

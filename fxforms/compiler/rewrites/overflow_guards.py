@@ -15,8 +15,8 @@ from fxforms.ir.passes import in_subprograms
 from fxforms.ir.program import Atom, Node, Program
 from fxforms.program_transforms.retrace import program_of
 
-# A contraction sums over a label of these if it has taken over additions that the program wrote
-# apart. Other labels are letters, so the mark survives later rules, which keep labels.
+# A rewrite that merges separate additions into a contraction sums over one of these labels, to mark
+# it as needing a guard. All other labels are letters, and later rules keep labels.
 REGROUPED_LABELS = string.digits
 
 
@@ -31,9 +31,13 @@ def redone_unless(
     return branch(trusted, lambda args: args[:1], lambda args: [redo(args)], values)
 
 
+def count_uses(nodes: Sequence[Node], outputs: Sequence[Atom]) -> Counter[Atom]:
+    return Counter([*outputs, *(atom for node in nodes for atom in node.inputs)])
+
+
 def terms_of_sums(nodes: Sequence[Node], outputs: Sequence[Atom]) -> dict[Node, list[Atom]]:
     """The terms of each tree of additions whose inner results nothing else reads, by its root."""
-    uses = Counter([*outputs, *(atom for node in nodes for atom in node.inputs)])
+    uses = count_uses(nodes, outputs)
     adds: dict[Atom, Node] = {node.outputs[0]: node for node in nodes if node.primitive is ops.add}
     trees = {}
     while adds:
@@ -64,7 +68,7 @@ def guard_regrouped_sums(program: Program) -> Program:
     regrouped: dict[Atom, Node] = {node.outputs[0]: node for node in nodes if _is_regrouped(node)}
     if not regrouped:
         return Program(program.inputs, tuple(nodes), program.outputs)
-    uses = Counter([*program.outputs, *(atom for node in nodes for atom in node.inputs)])
+    uses = count_uses(nodes, program.outputs)
     sums: dict[Node, list[Atom]] = {node: [atom] for atom, node in regrouped.items()}
     for root, terms in terms_of_sums(nodes, program.outputs).items():
         for term in terms:

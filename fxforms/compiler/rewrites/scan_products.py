@@ -3,7 +3,6 @@
 One contraction over all the steps passes through its large operand or result once, not once a step.
 """
 
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 from fxforms import ops
@@ -13,13 +12,14 @@ from fxforms.compiler.rewrites.merging import (
     side_of_few_rows,
     unused_label,
 )
+from fxforms.compiler.rewrites.overflow_guards import count_uses
 from fxforms.control.scan import scan
 from fxforms.ir.flags import parts
 from fxforms.ir.program import Atom, Node, Program, Var
 from fxforms.ir.rewriter import Replacement, Rewriter, rule
 
 
-def _room(scan: Node, for_xs: bool) -> int:
+def _stackable_bytes(scan: Node, for_xs: bool) -> int:
     """How many more bytes for each step may be stacked among the xs, or else among the ys.
 
     One side may grow to match the other, so a loop's memory at most doubles.
@@ -43,7 +43,7 @@ def _with_body(
 @rule(scan)
 def contract_all_rows_first(r: Rewriter, node: Node) -> Replacement:
     """The product of each row of the xs with a constant, as a layer's input projection is."""
-    body, room = node.params["body"], _room(node, for_xs=True)
+    body, room = node.params["body"], _stackable_bytes(node, for_xs=True)
     pairs = list(zip(body.inputs, node.inputs, strict=True))
     consts, _, xs = map(dict, parts(pairs, node.params["num_consts"], node.params["num_carry"]))
     moved: dict[Node, Atom] = {}
@@ -66,7 +66,7 @@ def contract_all_rows_first(r: Rewriter, node: Node) -> Replacement:
 
 def _accumulations(body: Program, totals: Sequence[Var]) -> Iterator[tuple[int, Node, Node]]:
     """Each carry that only sums one large product a step: its position, the sum and the product."""
-    uses = Counter([*body.outputs, *(atom for node in body.nodes for atom in node.inputs)])
+    uses = count_uses(body.nodes, body.outputs)
     sources: dict[Atom, Node] = {v: n for n in body.nodes for v in n.outputs if uses[v] == 1}
     for position, total in enumerate(totals):
         add = sources.get(body.outputs[position])
@@ -79,7 +79,7 @@ def _accumulations(body: Program, totals: Sequence[Var]) -> Iterator[tuple[int, 
 @rule(scan)
 def contract_all_steps_afterwards(r: Rewriter, node: Node) -> Replacement:
     """A sum of one product a step, as a layer's weight gradient is."""
-    body, room = node.params["body"], _room(node, for_xs=False)
+    body, room = node.params["body"], _stackable_bytes(node, for_xs=False)
     consts, totals, rows = parts(body.inputs, node.params["num_consts"], node.params["num_carry"])
     stacks = dict(zip(rows, node.inputs[len(consts) + len(totals) :], strict=True))
     outputs, removed = list(body.outputs), set()

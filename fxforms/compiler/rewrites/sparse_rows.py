@@ -25,17 +25,18 @@ _MOST_ENTRIES = 1 << 20
 _MOST_TERMS = 12
 
 
-class Term(NamedTuple):
-    """A vector of values, and the place of each in the flattened array."""
+class SparseTerm(NamedTuple):
+    """A vector of values, and the position of each in the flattened array."""
 
     places: Array
     values: Atom
 
 
-Sparse: TypeAlias = list[Term]  # the array is their sum, and zero elsewhere
+Sparse: TypeAlias = list[SparseTerm]  # the array is their sum, and zero elsewhere
 
 
-def is_seed(node: Node) -> bool:
+def starts_rewriting(node: Node) -> bool:
+    """Whether `node` is rows of an identity matrix, large enough to be worth keeping sparse."""
     if node.primitive is not ops.unit_rows or type(node.inputs[0]) is not Const:
         return False
     return node.outputs[0].type.size >= _LEAST_SIZE and node.params["size"] >= _COST_OF_PICKING
@@ -76,7 +77,7 @@ def _add_into(r: Rewriter, x: Atom, places: Array, values: Atom) -> Atom:
     return r.emit(ops.scatter, x, values, Const.copy_of(places), mode="add")
 
 
-def _coordinates(term: Term, shape: Shape) -> list[Array]:
+def _coordinates(term: SparseTerm, shape: Shape) -> list[Array]:
     return list(np.unravel_index(term.places, shape)) if shape else []
 
 
@@ -107,18 +108,18 @@ def _disjoint(r: Rewriter, terms: Sparse) -> Sparse:
             values = r.full(ArrayType(places.shape, term.values.dtype), 0)
             for member in group:
                 values = _add_into(r, values, places.searchsorted(member.places), member.values)
-            term = Term(places, values)
+            term = SparseTerm(places, values)
         found.append(term)
     return found
 
 
 def _result(r: Rewriter, terms: Sparse, type: ArrayType, may_overlap: bool = False) -> Atom:
     """Emit the array in full, and note its terms if they are still few."""
-    merged: dict[bytes, Term] = {}
+    merged: dict[bytes, SparseTerm] = {}
     for places, values in terms:
         if same := merged.get(key := places.tobytes()):
             values = r.emit(ops.add, same.values, values)
-        merged[key] = Term(places, values)
+        merged[key] = SparseTerm(places, values)
     # What is emitted from here on is dense, though the same ops may have been noted before.
     notes, r.notes["sparse"] = r.notes["sparse"], {}
     terms = _disjoint(r, [*merged.values()]) if may_overlap else [*merged.values()]
@@ -147,11 +148,11 @@ def _repeated(r: Rewriter, atom: Atom, terms: Sparse, out: ArrayType) -> Sparse 
         count = len(term.places)
         places = np.add.outer(_places(_coordinates(term, shape), out.shape, count), offsets)
         values = r.broadcast(r.reshape(term.values, (count, 1)), places.shape)
-        repeated.append(Term(places.ravel(), r.reshape(values, (places.size,))))
+        repeated.append(SparseTerm(places.ravel(), r.reshape(values, (places.size,))))
     return repeated
 
 
-def _at(r: Rewriter, x: Atom, term: Term, shape: Shape) -> Atom:
+def _at(r: Rewriter, x: Atom, term: SparseTerm, shape: Shape) -> Atom:
     """The elements of `x`, which broadcasts to `shape`, at a term's places."""
     places = _places(_coordinates(term, shape), padded(x.shape, len(shape)), len(term.places))
     return _pick(r, r.reshape(x, (x.type.size,)), places)
@@ -160,12 +161,12 @@ def _at(r: Rewriter, x: Atom, term: Term, shape: Shape) -> Atom:
 @rule(ops.unit_rows)
 def start_from_ones(r: Rewriter, node: Node) -> Replacement:
     (rows,), (out,), size = node.inputs, node.outputs, node.params["size"]
-    if not isinstance(rows, Const) or not is_seed(node):
+    if not isinstance(rows, Const) or not starts_rewriting(node):
         return None
     columns = np.ravel(rows.value).astype(np.intp)
     places = (np.arange(columns.size) * size + columns)[(columns >= 0) & (columns < size)]
     ones = r.full(ArrayType(places.shape, out.dtype), 1)
-    return _result(r, [Term(places, ones)] if places.size else [], out.type)
+    return _result(r, [SparseTerm(places, ones)] if places.size else [], out.type)
 
 
 # For each op, the operands in which it is linear.
@@ -197,7 +198,7 @@ def scale_entries(r: Rewriter, node: Node) -> Replacement:
     for term in terms:
         pairs = enumerate(node.inputs)
         operands = [term.values if i == side else _at(r, x, term, out.shape) for i, x in pairs]
-        scaled.append(Term(term.places, r.emit(node.primitive, *operands, **node.params)))
+        scaled.append(SparseTerm(term.places, r.emit(node.primitive, *operands, **node.params)))
     return _result(r, scaled, out.type)
 
 
@@ -210,7 +211,7 @@ def add_entries(r: Rewriter, node: Node) -> Replacement:
     if first is None or second is None:
         return None
     if node.primitive is ops.subtract:
-        second = [Term(places, r.emit(ops.negative, values)) for places, values in second]
+        second = [SparseTerm(places, r.emit(ops.negative, values)) for places, values in second]
     return _result(r, first + second, out.type, may_overlap=True)
 
 
@@ -227,7 +228,7 @@ def move_entries(r: Rewriter, node: Node) -> Replacement:
     for term in terms:
         coordinates = _coordinates(term, x.shape)
         places = _places([coordinates[axis] for axis in axes], out.shape, len(term.places))
-        moved.append(Term(places, term.values))
+        moved.append(SparseTerm(places, term.values))
     return _result(r, moved, out.type, may_overlap=node.primitive is ops.reduce_sum)
 
 
@@ -245,7 +246,7 @@ def _within(r: Rewriter, terms: Sparse, shape: Shape, window: ops.BasicIndex) ->
                 coordinates.append(new)
         if inside.any():
             places = _places(coordinates, window.shape, len(inside))[inside]
-            found.append(Term(places, _pick(r, term.values, np.flatnonzero(inside))))
+            found.append(SparseTerm(places, _pick(r, term.values, np.flatnonzero(inside))))
     return found
 
 
@@ -258,7 +259,7 @@ def _placed(terms: Sparse, window: ops.BasicIndex, shape: Shape) -> Sparse:
             part % size if isinstance(part, int) else part.start + part.step * next(old)
             for part, size in zip(window, shape, strict=True)
         ]
-        placed.append(Term(_places(new, shape, len(term.places)), term.values))
+        placed.append(SparseTerm(_places(new, shape, len(term.places)), term.values))
     return placed
 
 

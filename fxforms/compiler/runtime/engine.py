@@ -1,6 +1,7 @@
 """From a module of LLVM IR to machine code, and from machine code to a loaded library.
 
-An interrupt inside llvmlite can leave its lock held, or have it free an object twice.
+Calls to llvmlite are `uninterrupted`: Ctrl-C inside one can leave its lock held, or have it free an
+object twice. llvmlite has no annotations, so its objects are `Any`.
 """
 
 import contextlib
@@ -66,7 +67,7 @@ def _run_passes(parsed: Any, machine: Any) -> None:
 
 @contextlib.contextmanager
 def prepared(module: LlvmModule, optimize: bool) -> Iterator[tuple[Any, Any]]:
-    """A target machine and the parsed module. A context of its own takes its constants with it."""
+    """A target machine and the parsed module, whose own LLVM context frees its constants too."""
     llvm = _llvm()
     flags = "" if module.target.is_arm else _NO_STUBS
     machine = _shared_machine(module.target, 2 if optimize else 0)
@@ -110,11 +111,12 @@ class LoadedCode:
     @uninterrupted
     def __init__(self, code: bytes) -> None:
         llvm = _llvm()
-        # An engine to itself is what lets the code be freed. The engine owns the target machine.
+        # Code can be freed only with its engine, so each has its own.
+        # The engine owns the target machine.
         blank = llvm.parse_assembly("")
         self._engine = llvm.create_mcjit_compiler(blank, _machine(host_target(), 0), use_lmm=True)
-        # The collector would close an engine in a cycle before other finalisers, which may yet
-        # call the code. It doesn't track arrays, so this one goes only when nothing can.
+        # In a reference cycle, the garbage collector could close the engine before finalisers that
+        # still call the code. It doesn't track arrays, so this array is freed only after those.
         self._lifetime = np.empty(0)
         weakref.finalize(self._lifetime, uninterrupted(self._engine.close)).atexit = False
         missing = sorted(

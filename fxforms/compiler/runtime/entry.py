@@ -13,6 +13,7 @@ from fxforms.compiler.runtime.services import call_with_integers
 from fxforms.compiler.runtime.structs import (
     NULL,
     Context,
+    Offset,
     at,
     leave_if,
     read,
@@ -128,7 +129,7 @@ def _is_null(f: Function, pointer: Reg) -> Reg:
     return f.compare("icmp eq", pointer, NULL)
 
 
-def _is_set(f: Function, base: Reg, field: object) -> Reg:
+def _is_set(f: Function, base: Reg, field: Offset) -> Reg:
     return f.compare("icmp ne", read(f, base, field), 0)
 
 

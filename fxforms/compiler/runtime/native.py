@@ -16,8 +16,6 @@ from fxforms.core import buffers, settings
 from fxforms.core.types import Array, ArrayType, Value
 from fxforms.ir.deferred import Deferred
 
-__all__ = ["Callback", "Lowered", "NativeFunction"]
-
 NUMBERS, NUMBER_BYTES = "fxforms_numbers", 8
 
 # Less work than this takes about as long as handing the GIL over and getting it back.
@@ -56,7 +54,7 @@ def _allocation(type: ArrayType) -> Allocation:
     return Allocation(dtype=type.dtype, ndim=type.ndim, shape=_table(ctypes.c_int64, type.shape))
 
 
-def _table(item_type: Any, items: Sequence[Any]) -> Any:
+def _table(item_type: Any, items: Sequence[object]) -> Any:
     return (item_type * len(items))(*items)
 
 
@@ -96,7 +94,7 @@ class NativeFunction:
     def entry_for(
         self,
         arguments: Sequence[patterns.Pattern],
-        finish: Callable[[tuple[Value, ...]], Any] | None = None,
+        finish: Callable[[tuple[Value, ...]], object] | None = None,
         scalars: Sequence[bool] | None = None,
     ) -> Any:
         """A builtin that runs the code if its arguments match, and else gives `NotImplemented`.
@@ -105,10 +103,7 @@ class NativeFunction:
         which those marked in `scalars` are NumPy scalars if they have no axes.
         """
         lowered = self._lowered
-        worker_offset, worker_bytes = (
-            _aligned(lowered.scratch_bytes),
-            _aligned(lowered.worker_bytes),
-        )
+        worker_offset, worker_bytes = map(_aligned, (lowered.scratch_bytes, lowered.worker_bytes))
         workers = settings.thread_count() if self._is_parallel else 1
         scratch = ArrayType((worker_offset + workers * worker_bytes,), np.dtype(np.uint8))
         scratch_is_large = scratch.nbytes >= buffers.LARGE_BYTES

@@ -39,14 +39,14 @@ class Pattern(ctypes.Structure):
     )
 
 
-def _with_items(items: Sequence[int], children: Sequence[Pattern], **fields: Any) -> Pattern:
+def _with_items(items: Sequence[int], children: Sequence[Pattern], **fields: object) -> Pattern:
     table = (ctypes.c_int64 * len(items))(*items)
     pattern = Pattern(items=ctypes.addressof(table), **fields)
     pattern.referents = table, tuple(children)
     return pattern
 
 
-def leaf(slot: int, type: ArrayType, cls: Any = None, any_layout: bool = True) -> Pattern:
+def leaf(slot: int, type: ArrayType, cls: type | None = None, any_layout: bool = True) -> Pattern:
     """The input in this position: an ndarray or a NumPy scalar, or only a `cls` if that is given.
 
     `cls` may also be `float` or `complex`, which are laid out as NumPy's scalars are. Without

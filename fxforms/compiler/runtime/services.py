@@ -1,6 +1,6 @@
 """What generated code can ask of the runtime. Each function emits the request into `f`.
 
-`context` is the third argument of `main`. A failure is recorded there, and the first one is raised
+`context` is the third argument of `main`. A failure is stored there, and the first one is raised
 when `main` returns, so a kernel or a task that fails needs no result of its own.
 """
 
@@ -44,8 +44,8 @@ def parallel_for(
 ) -> None:
     """Run `void task(ptr closure, i64 index, i64 worker, ptr context)` for each index below count.
 
-    No two tasks that run at once have the same worker number. A task that calls this passes on its
-    own. After a failure, the indices not yet started are skipped.
+    No two tasks that run at once have the same worker number. A task that calls this passes its own
+    as `worker`. After a failure, the indices not yet started are skipped.
     """
     f.call(PARALLEL_FOR, [context, Reg("ptr", f"@{task.name}"), closure, i64(count), i64(worker)])
 
@@ -57,7 +57,7 @@ def worker_scratch(f: Function, context: Reg, worker: int | Reg) -> Reg:
 
 
 class Iteration(NamedTuple):
-    """All that the body of a `parallel_loop` may use, as it lies in a function of its own."""
+    """The body of a `parallel_loop` is a function of its own, and may use only these registers."""
 
     f: Function
     pointers: Sequence[Reg]
@@ -98,7 +98,7 @@ def _table_of(f: Function, pointers: Sequence[Reg], place: Reg | None = None) ->
 def fail(
     f: Function, context: Reg, error: type[Exception], message: str, values: Sequence[Reg] = ()
 ) -> None:
-    """Record an error, and carry on. The i64 `values` fill the `{}` in the message."""
+    """Store an error, and carry on. The i64 `values` fill the `{}` in the message."""
     text = f"{error.__module__}:{error.__qualname__} {message}".encode() + b"\0"
     name = f"message.{hashlib.sha256(text).hexdigest()[:16]}"
     escaped = "".join(f"\\{byte:02x}" for byte in text)
@@ -109,12 +109,12 @@ def fail(
 
 
 def raise_failure(address: int) -> NoReturn:
-    """Raise what `fail` recorded in the context at this address."""
+    """Raise what `fail` stored in the context at this address."""
     import pkgutil
 
     context = Context.from_address(address)
-    recorded = context.message or b"builtins:RuntimeError compiled code failed."
-    error, _, message = recorded.decode().partition(" ")
+    stored = context.message or b"builtins:RuntimeError compiled code failed."
+    error, _, message = stored.decode().partition(" ")
     raise pkgutil.resolve_name(error)(message.format(*context.values))
 
 

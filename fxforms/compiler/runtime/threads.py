@@ -11,12 +11,13 @@ from one kernel to the next, and then helps with the other shares.
 import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fxforms.compiler.llvm.builder import Function, LlvmModule, Reg, i64, literal
 from fxforms.compiler.runtime import float_mode, services
 from fxforms.compiler.runtime.structs import (
     NULL,
+    Offset,
     at,
     leave_if,
     read,
@@ -34,8 +35,8 @@ _PAUSES_BETWEEN_CLOCK_READINGS = 128
 _NAP_MICROSECONDS = 50
 
 
-class _Patience(NamedTuple):
-    """After how many nanoseconds a thread that spins starts to offer its core, and gives up."""
+class _SpinLimits(NamedTuple):
+    """After how many nanoseconds a thread that spins starts to yield its core, and sleeps."""
 
     yields_after: int
     gives_up_after: int
@@ -43,12 +44,12 @@ class _Patience(NamedTuple):
 
 # Long enough to bridge the serial work between two kernels, and short enough not to slow another
 # pool, such as that of the BLAS, when the two take turns.
-_IDLE_WORKER = _Patience(0, 150_000)
-# The last task is usually about to end, and on a busy machine a core that is offered is long gone.
-_WAITING_OWNER = _Patience(200_000, 2_000_000)
+_IDLE_WORKER = _SpinLimits(0, 150_000)
+# The last task is usually about to end, and on a busy machine a yielded core is slow to return.
+_WAITING_OWNER = _SpinLimits(200_000, 2_000_000)
 
 
-def _line(name: str) -> tuple[str, Any]:
+def _padded_field(name: str) -> tuple[str, type[ctypes.Array[ctypes.c_char]]]:
     """A field that has a cache line to itself. That is also room for any pthread type."""
     return name, ctypes.c_char * _CACHE_LINE
 
@@ -57,12 +58,12 @@ class _ThreadPool(ctypes.Structure):
     """Followed by a cache line for each thread: the next index of its share, and the end."""
 
     _fields_ = (
-        _line("owned"),
-        _line("generation"),  # odd while a job is open
-        _line("joined"),
-        _line("sleepers"),
-        _line("mutex"),
-        _line("wake"),
+        _padded_field("owned"),
+        _padded_field("generation"),  # odd while a job is open
+        _padded_field("joined"),
+        _padded_field("sleepers"),
+        _padded_field("mutex"),
+        _padded_field("wake"),
         ("threads", ctypes.c_int64),
         ("started", ctypes.c_int64),
         ("task", ctypes.c_void_p),
@@ -105,7 +106,7 @@ def _repeat(f: Function) -> Iterator[str]:
 
 @contextmanager
 def _spin_until(
-    f: Function, pool: Reg, field: Any, predicate: str, value: Reg, patience: _Patience
+    f: Function, pool: Reg, field: Offset, predicate: str, value: Reg, limits: _SpinLimits
 ) -> Iterator[None]:
     """Wait for a field to compare so with `value`. The body runs each time spinning is given up."""
     start = services.nanoseconds(f)
@@ -117,9 +118,9 @@ def _spin_until(
             else:
                 f.call("llvm.x86.sse2.pause", [])
         waited = f.binary("sub", services.nanoseconds(f), start)
-        with f.when(f.compare("icmp sgt", waited, patience.yields_after)):
+        with f.when(f.compare("icmp sgt", waited, limits.yields_after)):
             f.call("sched_yield", [], "i32")
-        with f.when(f.compare("icmp sgt", waited, patience.gives_up_after)):
+        with f.when(f.compare("icmp sgt", waited, limits.gives_up_after)):
             yield
 
 

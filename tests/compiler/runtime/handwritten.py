@@ -5,7 +5,8 @@ import numpy as np
 from fxforms.compiler.llvm.builder import LlvmModule, i64
 from fxforms.compiler.llvm.target import host_target
 from fxforms.compiler.runtime import services
-from fxforms.compiler.runtime.native import Callback, Lowered, NativeFunction
+from fxforms.compiler.runtime.callbacks import Callback
+from fxforms.compiler.runtime.native import Lowered, NativeFunction
 from fxforms.compiler.runtime.structs import read, word, write
 from fxforms.core.types import ArrayType
 

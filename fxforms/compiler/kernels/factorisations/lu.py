@@ -10,18 +10,10 @@ from fxforms.compiler.kernels.factorisations.stacks import (
     stack_item,
 )
 from fxforms.compiler.kernels.factorisations.strips import Strip, StripShape, minus_multiple, spread
-from fxforms.compiler.kernels.library import (
-    CallSite,
-    LibraryKernel,
-    StridedArray,
-    library_kernel,
-)
+from fxforms.compiler.kernels.library import CallSite, LibraryKernel, StridedArray, library_kernel
 from fxforms.compiler.llvm import vectors
 from fxforms.compiler.llvm.builder import Function, Reg, literal
-from fxforms.compiler.llvm.indices import (
-    Index,
-    plus,
-)
+from fxforms.compiler.llvm.indices import Index, plus
 from fxforms.compiler.llvm.target import Target
 from fxforms.core.types import ArrayType
 from fxforms.ops.linalg import lu

@@ -9,11 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fxforms.compiler.kernels.library import CallSite, LibraryKernel, StridedArray, dense_strides
+from fxforms.compiler.llvm import vectors
 from fxforms.compiler.llvm.builder import Function, Reg, i64, literal, split_type, vector
-from fxforms.compiler.llvm.indices import (
-    Index,
-    plus,
-)
+from fxforms.compiler.llvm.indices import Index, plus
 from fxforms.compiler.runtime.services import fail, parallel_loop
 from fxforms.core.types import ArrayType
 
@@ -41,7 +39,7 @@ class Matrix:
     def address(self, row: Index, column: Index) -> Reg:
         f, pairs = self.f, zip((row, column), self.strides, strict=True)
         offset = plus(f, *(f.binary("mul", i64(index), stride) for index, stride in pairs))
-        return f.op("ptr", f"getelementptr {self.element}, {self.pointer}, {offset}")
+        return vectors.advance(f, self.pointer, offset, self.element)
 
     def starting_at(self, row: Index, column: Index) -> Matrix:
         return replace(self, pointer=self.address(row, column))
@@ -92,24 +90,25 @@ def stack_item(
     """The item at a flat `index` of the stack. One of lower `rank` is seen as a single row."""
     shape, depth = array.shape, len(array.shape) - rank
     strides = array.strides if isinstance(array, StridedArray) else dense_strides(shape)
-    offset = i64(0)
+    offset: Index = 0
     for axis in reversed(range(depth)):
         position = f.binary("urem", index, shape[axis]) if axis else index
         offset = plus(f, offset, f.binary("mul", position, strides[axis]))
         index = f.binary("udiv", index, shape[axis])
     element = _ELEMENTS[array.dtype]
-    start = f.op("ptr", f"getelementptr {element}, {pointer}, {offset}")
     row_stride, column_stride = (0, 0, *strides[depth:])[-2:]
-    return Matrix(f, start, (row_stride, column_stride), element)
+    return Matrix(
+        f, vectors.advance(f, pointer, offset, element), (row_stride, column_stride), element
+    )
 
 
 def report_failure(
-    f: Function, site: CallSite, failed: Reg, message: str | None, spoil: Callable[[Reg], None]
+    f: Function, site: CallSite, failed: Reg, message: str | None, fill: Callable[[Reg], None]
 ) -> None:
-    """If `failed`, raise with the `message`, or with none call `spoil` with NaN."""
+    """If `failed`, raise with the `message`, or if there is none call `fill` with NaN."""
     with f.when(failed):
         if message is None:
-            spoil(literal("double", math.nan))
+            fill(literal("double", math.nan))
         else:
             fail(f, site.context, np.linalg.LinAlgError, message)
 

@@ -6,10 +6,7 @@ from typing import NamedTuple
 from fxforms.compiler.kernels.factorisations.stacks import Matrix
 from fxforms.compiler.llvm import vectors
 from fxforms.compiler.llvm.builder import Function, Reg, i64, split_type
-from fxforms.compiler.llvm.indices import (
-    Index,
-    plus,
-)
+from fxforms.compiler.llvm.indices import Index, plus
 from fxforms.compiler.llvm.target import Target
 
 # With two registers to a row, this many rows at once keep both multiply-add units busy.

@@ -12,7 +12,7 @@ from fxforms.compiler.kernels.factorisations.stacks import (
 )
 from fxforms.compiler.kernels.factorisations.strips import Strip, StripShape, widest
 from fxforms.compiler.kernels.library import CallSite, LibraryKernel, StridedArray, library_kernel
-from fxforms.compiler.llvm.builder import Function, Reg, literal
+from fxforms.compiler.llvm.builder import Function, Reg, i64, literal
 from fxforms.compiler.llvm.indices import plus
 from fxforms.compiler.llvm.target import Target
 from fxforms.core.types import ArrayType
@@ -68,20 +68,20 @@ def lower_triangular_solve(
         a = _copy_lower_triangle(f, a, strip.square(), size) if copies else a
         start = f.binary("mul", part, share)
         is_last = f.compare("icmp eq", part, parts - 1)
-        stop = f.select(is_last, literal("i64", columns), plus(f, start, share))
+        stop = f.select(is_last, i64(columns), i64(plus(f, start, share)))
         with f.loop(start, stop, shape.width) as (column, _):
             first = f.minimum(column, columns - shape.width)
             strip.load(shape.padded_size, lambda row: b.read(row, first, shape.width))
             strip.substitute(a, size, unit_diagonal)
             strip.store(size, x, first)
 
-        def spoil(nan: Reg) -> None:
+        def fill_with_nan(nan: Reg) -> None:
             with f.loop(0, size) as (row, _), f.loop(start, stop) as (column, _):
                 x.write(row, column, nan)
 
         if not unit_diagonal:
             singular = _has_zero_on_diagonal(f, a, size)
-            report_failure(f, site, singular, "Singular matrix" if check else None, spoil)
+            report_failure(f, site, singular, "Singular matrix" if check else None, fill_with_nan)
 
     nbytes = shape.nbytes + copies * shape.square_bytes
     return for_each(math.prod(stack) * parts, emit, size * (size + 8) * share, nbytes, check)

@@ -153,7 +153,7 @@ class _Phase(NamedTuple):
 
 
 def _phases(slide: Slide) -> list[_Phase]:
-    """An axis parted so that no product is spent on the gaps that a stride leaves."""
+    """An axis cut into phases, so that nothing is multiplied for the gaps that a stride leaves."""
     common = math.gcd(slide.stride, slide.dilation)
     phases: list[_Phase] = []
     for first in range(min(slide.stride, slide.length)):

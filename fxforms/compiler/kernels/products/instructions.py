@@ -4,9 +4,7 @@ from collections.abc import Sequence
 
 from fxforms.compiler.llvm import vectors
 from fxforms.compiler.llvm.builder import Function, Reg, i64, literal, mangled, split_type, vector
-from fxforms.compiler.llvm.indices import (
-    Index,
-)
+from fxforms.compiler.llvm.indices import Index
 from fxforms.compiler.llvm.vectors import advance
 from fxforms.core.types import DType
 
@@ -73,8 +71,7 @@ def transposed(f: Function, rows: Sequence[Reg]) -> list[Reg]:
     n = len(rows)
     short = min(n, 16 // BYTES[split_type(rows[0].type)[0]])  # elements in 128 bits
     # First transpose within each 128 bits, then exchange ever larger blocks.
-    groups = (rows[top : top + short] for top in range(0, n, short))
-    rows = [row for group in groups for row in vectors.transposed_squares(f, group)]
+    rows = vectors.transposed_squares(f, rows, short)
     while short < n:
         low = [i + (n - short if i & short else 0) for i in range(n)]
         high = [lane + short for lane in low]

@@ -8,13 +8,7 @@ from typing import NamedTuple
 from fxforms.compiler.kernels.products import instructions as ins
 from fxforms.compiler.llvm import vectors
 from fxforms.compiler.llvm.builder import Function, LlvmModule, Reg
-from fxforms.compiler.llvm.indices import (
-    Index,
-    least,
-    minus,
-    plus,
-    times,
-)
+from fxforms.compiler.llvm.indices import Index, least, minus, plus, times
 from fxforms.compiler.llvm.vectors import advance
 
 _SQUARE = 8  # the side of the largest square that is transposed in registers
@@ -109,7 +103,7 @@ def _buffer_rows(
 
 
 def _pointers(f: Function, array: Reg, offsets: Reg, first: Reg, end: Reg, count: int) -> list[Reg]:
-    """Those past the end repeat the last one, so write them in reverse: its own value wins."""
+    """Pointers past `end` repeat the last one. Store through them in reverse, so that it wins."""
     last = minus(f, end, 1)
     picks = [least(f, plus(f, first, i), last) for i in range(count)]
     return [advance(f, array, ins.table_entry(f, offsets, i)) for i in picks]

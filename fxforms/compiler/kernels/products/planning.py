@@ -22,8 +22,8 @@ _MOST_DEPTH_BLOCKS = 128  # blocks added one after another
 _MOST_ROWS = 1024
 _MOST_COLUMNS = 2048
 _ENOUGH_JOBS = 32
-_STRIP = 48
-_LINE = 64
+_STRIP = 48  # rows of `a` that are packed at a time
+_LINE = 64  # bytes in a cache line
 _FAR_BYTES = 256
 _STREAMS = 16  # how many sequences of addresses the hardware's prefetcher can be trusted to follow
 _MOST_STREAMING_DEPTH = 32
@@ -178,7 +178,7 @@ def _ordered(axes: Iterable[ProductAxis], operand: int) -> ProductAxes:
 def plan_product(axes: ProductAxes, itemsize: int, target: Target) -> ProductPlan:
     machine = _Machine.of(target, itemsize)
     plans = (plan for grouping in _groupings(axes) for plan in _plans(grouping, machine))
-    return _shared_out(min(plans, key=lambda plan: plan.cycles * (0.6 if plan.streams else 1)))
+    return _cut_into_jobs(min(plans, key=lambda plan: plan.cycles * (0.6 if plan.streams else 1)))
 
 
 class _Machine(NamedTuple):
@@ -312,11 +312,11 @@ def _finer(plan: ProductPlan) -> Iterator[ProductPlan]:
         yield plan._replace(parts=_ceil(depth.number, _ceil(depth.number, 2 * plan.parts)))
 
 
-def _shared_out(plan: ProductPlan) -> ProductPlan:
-    """`plan` cut into jobs for several threads. The more it has, the less a cut may cost."""
+def _cut_into_jobs(plan: ProductPlan) -> ProductPlan:
+    """`plan` cut into jobs for several threads. The more jobs it has, the less a cut may add."""
     while plan.jobs < _ENOUGH_JOBS and plan.cycles > 1.5 * plan.jobs * TASK_CYCLES:
         finer = min(_finer(plan), key=lambda option: option.cycles, default=plan)
-        # Two threads wait for one job of an odd number.
+        # With an odd number of jobs one of two threads idles at the end, so a cut gains more.
         allowance = (0.3 if plan.jobs % 2 else 0.08) / plan.jobs
         if finer.jobs == plan.jobs or finer.cycles > (1 + allowance) * plan.cycles:
             break

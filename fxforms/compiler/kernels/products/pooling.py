@@ -19,16 +19,7 @@ from fxforms.compiler.kernels.products import instructions as ins
 from fxforms.compiler.kernels.products.jobs import run_jobs
 from fxforms.compiler.llvm import vectors
 from fxforms.compiler.llvm.builder import Function, Reg, i64
-from fxforms.compiler.llvm.indices import (
-    Index,
-    dot,
-    least,
-    minus,
-    nest,
-    plus,
-    repeat,
-    times,
-)
+from fxforms.compiler.llvm.indices import Index, dot, least, minus, nest, plus, repeat, times
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.llvm.vectors import advance
 from fxforms.core.primitive import Primitive

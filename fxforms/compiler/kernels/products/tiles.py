@@ -8,10 +8,7 @@ from typing import NamedTuple
 from fxforms.compiler.kernels.products import instructions as ins
 from fxforms.compiler.llvm import vectors
 from fxforms.compiler.llvm.builder import Function, LlvmModule, Reg, i64
-from fxforms.compiler.llvm.indices import (
-    least,
-    minus,
-)
+from fxforms.compiler.llvm.indices import least, minus
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.llvm.vectors import advance
 

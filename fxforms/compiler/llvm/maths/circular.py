@@ -14,13 +14,7 @@ from fxforms.compiler.llvm.maths.lanes import (
     unless_rare,
     where,
 )
-from fxforms.compiler.llvm.maths.precision import (
-    PI,
-    in_double,
-    pieces,
-    polynomial,
-    rounding_shift,
-)
+from fxforms.compiler.llvm.maths.precision import PI, in_double, pieces, polynomial, rounding_shift
 
 
 def _less_quarter_turns(x: Lanes, turns: Lanes) -> Lanes:

@@ -5,15 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fxforms.compiler.llvm.maths.lanes import (
-    BOOL,
-    Lanes,
-    copysign,
-    fma,
-    libm,
-    unless_rare,
-    where,
-)
+from fxforms.compiler.llvm.maths.lanes import BOOL, Lanes, copysign, fma, libm, unless_rare, where
 from fxforms.core.types import DType
 from fxforms.ops.random import threefry_rounds
 
@@ -192,10 +184,10 @@ def integer_power(x: Lanes, y: Lanes) -> Lanes:
     if y.known is not None:
         return whole_power(x, int(y.known))
     with x.f.loop(0, x.width, carried=[x.like(1).reg, x.reg, y.reg]) as (_, state):
-        product, square, bits = map(x.holding, state)
+        product, square, bits = map(x.with_register, state)
         product = where((bits & 1).equals(1), product * square, product)
         state[:] = product.reg, (square * square).reg, (bits >> 1).reg
-    return x.holding(state[0])
+    return x.with_register(state[0])
 
 
 def random_bits(key: Lanes, counter: Lanes) -> Lanes:

@@ -9,14 +9,7 @@ from typing import NamedTuple
 
 from fxforms.compiler.llvm.builder import literal
 from fxforms.compiler.llvm.maths import coefficients
-from fxforms.compiler.llvm.maths.lanes import (
-    Lanes,
-    at_least,
-    at_most,
-    copysign,
-    fma,
-    where,
-)
+from fxforms.compiler.llvm.maths.lanes import Lanes, at_least, at_most, copysign, fma, where
 from fxforms.compiler.llvm.maths.precision import (
     LN2,
     ordered_sum,
@@ -72,7 +65,7 @@ def _scalef(value: Lanes, n: Lanes) -> Lanes:
     if size == 512:
         operands.append(literal("i32", 4))  # the current rounding mode
     name = f"llvm.x86.avx512.mask.scalef.{'ps' if value.is_single else 'pd'}.{size}"
-    return value.holding(f.call(name, operands, value.reg.type))
+    return value.with_register(f.call(name, operands, value.reg.type))
 
 
 def _floored(x: Lanes, unit: float = math.log(2)) -> Lanes:

@@ -39,7 +39,7 @@ def _arithmetic(
 
     def method(self: Lanes, other: LanesOrNumber) -> Lanes:
         x, y = (self.like(other), self) if reflected else (self, self.like(other))
-        return self.holding(self.f.binary(opcodes[self.dtype.kind], x.reg, y.reg))
+        return self.with_register(self.f.binary(opcodes[self.dtype.kind], x.reg, y.reg))
 
     return method
 
@@ -49,7 +49,7 @@ def _comparison(floating: str, signed: str, unsigned: str) -> _Operator:
 
     def method(self: Lanes, other: LanesOrNumber) -> Lanes:
         opcode = opcodes.get(self.dtype.kind, f"icmp {unsigned}")
-        return self.holding(self.f.compare(opcode, self.reg, self.like(other).reg), BOOL)
+        return self.with_register(self.f.compare(opcode, self.reg, self.like(other).reg), BOOL)
 
     return method
 
@@ -90,7 +90,7 @@ class Lanes:
 
     def __neg__(self) -> Lanes:
         if self.is_floating:
-            return self.holding(self.f.op(self.reg.type, f"fneg {self.reg}"))
+            return self.with_register(self.f.op(self.reg.type, f"fneg {self.reg}"))
         return 0 - self
 
     def __invert__(self) -> Lanes:
@@ -140,20 +140,22 @@ class Lanes:
             return None
         return int(text) % (1 << self.width) if self.dtype.kind == "u" else int(text)
 
-    def holding(self, reg: Reg, dtype: DType | None = None) -> Lanes:
+    def with_register(self, reg: Reg, dtype: DType | None = None) -> Lanes:
         return Lanes(self.f, reg, self.dtype if dtype is None else dtype)
 
     def like(self, value: LanesOrNumber) -> Lanes:
         """A number as a literal of this type. A register is returned as it is."""
         if isinstance(value, Lanes):
             return value
-        return self.holding(constant(value, self.dtype, self.count))
+        return self.with_register(constant(value, self.dtype, self.count))
 
     def converted(self, opcode: str, dtype: DTypeLike) -> Lanes:
         dtype = np.dtype(dtype)
         type = register_type(dtype, self.count)
         same = type == self.reg.type
-        return self.holding(self.reg if same else self.f.convert(opcode, self.reg, type), dtype)
+        return self.with_register(
+            self.reg if same else self.f.convert(opcode, self.reg, type), dtype
+        )
 
     def view(self, kind: str) -> Lanes:
         """The same bits, as floats ("f"), or as signed ("i") or unsigned ("u") integers."""
@@ -162,21 +164,21 @@ class Lanes:
     def intrinsic(self, name: str, *others: LanesOrNumber) -> Lanes:
         operands = [self.reg, *(self.like(other).reg for other in others)]
         callee = f"llvm.{name}.{mangled(self.reg.type)}"
-        return self.holding(self.f.call(callee, operands, self.reg.type))
+        return self.with_register(self.f.call(callee, operands, self.reg.type))
 
     def saturated(self, dtype: DType) -> Lanes:
         """The nearest integer of `dtype` towards zero, and 0 for NaN."""
         type = register_type(dtype, self.count)
         name = "fptosi" if dtype.kind == "i" else "fptoui"
         callee = f"llvm.{name}.sat.{mangled(type)}.{mangled(self.reg.type)}"
-        return self.holding(self.f.call(callee, [self.reg], type), dtype)
+        return self.with_register(self.f.call(callee, [self.reg], type), dtype)
 
 
 def where(condition: Lanes, x: LanesOrNumber, y: LanesOrNumber) -> Lanes:
     """At least one of `x` and `y` is a register."""
     model = x if isinstance(x, Lanes) else y
     assert isinstance(model, Lanes)
-    return model.holding(model.f.select(condition.reg, model.like(x).reg, model.like(y).reg))
+    return model.with_register(model.f.select(condition.reg, model.like(x).reg, model.like(y).reg))
 
 
 def fma(x: Lanes, y: LanesOrNumber, z: LanesOrNumber) -> Lanes:
@@ -219,13 +221,13 @@ def unless_rare(usual: Lanes, rare: Lanes, repair: Callable[[], Lanes]) -> Lanes
     sources = f"[{usual.reg.name}, %{before}], [{repaired.reg.name}, %{f.block}]"
     f.do(f"br label %{after}")
     f.start_block(after)
-    return usual.holding(f.op(usual.reg.type, f"phi {usual.reg.type} {sources}"))
+    return usual.with_register(f.op(usual.reg.type, f"phi {usual.reg.type} {sources}"))
 
 
 def outlined(name: str, body: Callable[..., Lanes], *operands: Lanes) -> Lanes:
     """`body(*operands)`, of the first operand's type, as a call of code that the module shares.
 
-    The name alone identifies the body, and the names of primitives are taken by `scalar_ops`.
+    One name must always stand for one body. `scalar_ops` uses the names of the primitives.
     """
     first, types = operands[0], [x.reg.type for x in operands]
 
@@ -237,7 +239,7 @@ def outlined(name: str, body: Callable[..., Lanes], *operands: Lanes) -> Lanes:
         return f
 
     callee = first.f.module.once((name, first.dtype, *types), build)
-    return first.holding(first.f.call(callee, [x.reg for x in operands]))
+    return first.with_register(first.f.call(callee, [x.reg for x in operands]))
 
 
 def libm(name: str, *operands: Lanes) -> Lanes:
@@ -251,8 +253,8 @@ def libm(name: str, *operands: Lanes) -> Lanes:
             scalars = [f.op(element, f"extractelement {x.reg}, {i}") for x in args]
             result = f.call(symbol, scalars, element)
             state[0] = f.op(first.reg.type, f"insertelement {state[0]}, {result}, {i}")
-        return first.holding(state[0])
+        return first.with_register(state[0])
 
     if operands[0].count > 1:
         return outlined(f"each_{name}", each_lane, *operands)
-    return operands[0].holding(operands[0].f.call(symbol, [x.reg for x in operands], element))
+    return operands[0].with_register(operands[0].f.call(symbol, [x.reg for x in operands], element))

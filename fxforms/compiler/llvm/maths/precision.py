@@ -62,11 +62,11 @@ def exact_product(x: Lanes, factor: LanesOrNumber) -> tuple[Lanes, Lanes]:
     product = x * y
     if x.target.has_fma:
         return product, x.intrinsic("fma", y, -product)
-    (x_high, x_low), (y_high, y_low) = _halves(x), _halves(y)
+    (x_high, x_low), (y_high, y_low) = _high_and_low(x), _high_and_low(y)
     return product, (x_high * y_high - product + x_high * y_low + x_low * y_high) + x_low * y_low
 
 
-def _halves(x: Lanes) -> tuple[Lanes, Lanes]:
+def _high_and_low(x: Lanes) -> tuple[Lanes, Lanes]:
     high = (x.view("i") & -(1 << (x.fraction_bits // 2 + 1))).view("f")
     return high, x - high
 
