@@ -95,7 +95,7 @@ def _barrier_vjp(needed: Needs, *args: Value) -> tuple[list[Value], Pullback]:
     return barrier(*args), lambda cotangents: cotangents
 
 
-# Its results are its operands, but no pass may know that. So work that starts from them is neither
+# The identity, which passes don't see through. So work that starts from them is neither
 # merged with the same work on the operands, nor begun before all the operands are ready.
 barrier: MultiPrimitive = MultiPrimitive(
     "barrier",

@@ -147,7 +147,7 @@ def _vjp(
         sizes = {"num_consts": num_consts, "num_carry": len(body.outputs)}
         return scan(*values, body=body, length=length, reverse=False, **sizes)
 
-    # With actual values the number of steps can be had, unless counting them would repeat effects.
+    # With actual values a first run can count the steps, unless that would repeat side effects.
     return record(unrolled if effects else scanned, args, needed)
 
 

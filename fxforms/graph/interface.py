@@ -26,7 +26,7 @@ from fxforms.tensor.layout import Layout
 class Parameter(NamedTuple):
     name: str
     tree: FlatTree
-    contents: Mapping[int, Hashable] = {}  # what its other leaves held when they were traced
+    contents: Mapping[int, Hashable] = {}  # what its static leaves held when they were traced
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,11 @@ class Interface:
     parameters: dict[Key, Parameter]
     result: FlatTree
     written: list[int]
-    layouts: list[Layout] | None = None  # those of the inputs, if others could change the result
+    layouts: list[Layout] | None = None  # of the inputs, if the result may depend on them
 
     @classmethod
     def of_call(cls, call: FlatCall, layouts: list[Layout] | None) -> Interface:
-        """That of a call which has run."""
+        """The interface of a call that has been traced."""
         parameters, names = {}, positional_names(call.f)
         for key, argument in call.arguments():
             tree = call.trees.get(key) or FlatTree(argument, [], lambda leaf, values: None)

@@ -34,7 +34,7 @@ def make_fx(
         for key, guard in trace.guards.items():
             depend_on(key, guard)
         program = trace.program
-        # Layout decides only whether a reshape is a view.
+        # Layout matters only to whether a reshape is a view, so other graphs take any layout.
         layouts = (
             trace.layouts if any(n.primitive is ops.reshape for n in all_nodes(program)) else None
         )

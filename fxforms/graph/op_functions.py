@@ -18,6 +18,7 @@ from fxforms.tensor.convert import result_tensor, value_of
 
 
 def _on_tensors(op: str, decomposed: bool, /, *operands: Any, **params: Any) -> Any:
+    """The op named `op`, or its decomposition, on the arrays and tensors that users hold."""
     primitive = PRIMITIVES[op]
     promotes = primitive.resolve is not None
     values = [x if promotes and type(x) in PYTHON_SCALARS else value_of(x) for x in operands]

@@ -112,7 +112,7 @@ def folded(node: Node) -> Sequence[Const] | None:
     if len(constants) < len(node.inputs) or node.has_side_effects or any(node.subprograms()):
         return None
     if node.primitive in (ops.broadcast, ops.unit_rows):
-        return None  # later passes use their structure
+        return None  # rewrite rules recognise these ops, and could not recognise their values
     limit = sum(constant.type.size for constant in constants) + _FOLDED_GROWTH_LIMIT
     if sum(var.type.size for var in node.outputs) > limit:
         return None

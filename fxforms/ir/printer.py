@@ -148,7 +148,7 @@ class Printer:
         return f"{self.imported('fxforms.graph', 'ops')}.{node.op}"
 
     def _operand(self, node: Node, atom: Atom) -> str:
-        """A scalar is bare where it would be promoted to its dtype by the operand beside it."""
+        """A scalar is written as a Python number if the other operand promotes it to its dtype."""
         if (
             isinstance(atom, Const)
             and not atom.shape

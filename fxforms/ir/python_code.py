@@ -11,7 +11,7 @@ from fxforms.core.primitive import Primitive
 from fxforms.core.types import Value
 from fxforms.ir.flags import Flags
 from fxforms.ir.program import Atom, Const, Node, Program, Var
-from fxforms.ir.structure import per_program
+from fxforms.ir.structure import invariant_nodes, per_program
 
 ArrayFunction: TypeAlias = Callable[..., list[Value]]
 
@@ -60,7 +60,7 @@ def _updates(program: Program) -> list[Node]:
 
 
 def _in_place(program: Program, owned: Sequence[Var]) -> set[Node]:
-    """The updates whose target is ours to overwrite, and is not seen again."""
+    """The updates whose target is `owned` or made by an update, and is never read again."""
     updates = _updates(program)
     if not updates:
         return set()
@@ -146,17 +146,11 @@ def split_off_invariants(body: Program, num_consts: int) -> tuple[Program, Progr
 
     The first takes the loop's constants, and gives the constants of the second.
     """
-    consts = body.inputs[:num_consts]
-    invariant: set[Atom] = set(consts)
-    once, each = [], []
-    for node in body.nodes:
-        varies = any(isinstance(a, Var) and a not in invariant for a in node.inputs)
-        if varies or node.has_side_effects:
-            each.append(node)
-        else:
-            once.append(node)
-            invariant.update(node.outputs)
+    consts, hoisted = body.inputs[:num_consts], invariant_nodes(body, num_consts)
+    once = tuple(node for node in body.nodes if node in hoisted)
+    each = tuple(node for node in body.nodes if node not in hoisted)
+    invariant = {*consts, *(var for node in once for var in node.outputs)}
     read = dict.fromkeys([*(atom for node in each for atom in node.inputs), *body.outputs])
     passed = tuple(atom for atom in read if isinstance(atom, Var) and atom in invariant)
-    rest = Program((*passed, *body.inputs[num_consts:]), tuple(each), body.outputs)
-    return Program(consts, tuple(once), passed), rest
+    rest = Program((*passed, *body.inputs[num_consts:]), each, body.outputs)
+    return Program(consts, once, passed), rest

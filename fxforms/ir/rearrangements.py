@@ -187,7 +187,7 @@ def update_of_everything(r: Rewriter, node: Node) -> Replacement:
     if new.type.size != x.type.size or any(part.step < 0 for part in parts):
         return None
     new = r.reshape(new, x.shape)
-    # Only the gradient of a slice adds into zeros, so these are not the user's.
+    # `0 + new` loses a -0.0, but only a slice's gradient adds into zeros, where that is moot.
     return new if node.params["mode"] == "set" or _is_zero(r, x) else r.emit(ops.add, x, new)
 
 

@@ -63,13 +63,13 @@ def repeats_one_number(value: Value) -> bool:
 class Rewriter:
     def __init__(self, rules: RuleSet, rewritten: dict[Program, Program]) -> None:
         self._rules = rules
-        self._rewritten = rewritten  # of the programs that nodes hold, which are often shared
+        self._rewritten = rewritten  # results for held programs, which nodes often share
         self._nodes: list[Node] = []
         self._sources: dict[Atom, Node] = {}
         self._known: dict[Hashable, Sequence[Atom]] = {}
         self._uses: defaultdict[Atom, int] = defaultdict(int)
         self._nesting = 0  # how many rules are running
-        # What rules have found out about values, under a topic of their choice.
+        # Where rules keep what they find out about values, each under a name of its own.
         self.notes: defaultdict[str, dict[Atom, Any]] = defaultdict(dict)
 
     def rewrite(self, program: Program) -> Program:
@@ -101,7 +101,7 @@ class Rewriter:
         return self._add(make_node(primitive, inputs, params))
 
     def source(self, atom: Atom, *primitives: Primitive) -> Node | None:
-        """The node that computes `atom`, if it is a call of one of these primitives."""
+        """The node that computes `atom`, if it applies one of these primitives."""
         node = self._sources.get(atom)
         return node if node is not None and node.primitive in primitives else None
 

@@ -59,7 +59,7 @@ def settle_logic(r: Rewriter, node: Node) -> Replacement:
 
 @rule(ops.bitwise_and)
 def finite_is_not_infinite(r: Rewriter, node: Node) -> Replacement:
-    """Rules guard against `x == y` at infinity, which cannot be when `y` is a finite number."""
+    """`(x == y) & isinf(x)`, a guard in derivative rules, is false if `y` is a finite number."""
     equal, infinite = r.source(node.inputs[0], ops.equal), r.source(node.inputs[1], ops.isinf)
     if equal and infinite and infinite.inputs[0] in equal.inputs:
         numbers = [r.uniform(atom) for atom in equal.inputs]
@@ -112,7 +112,7 @@ def multiply_by_exact_reciprocal(r: Rewriter, node: Node) -> Replacement:
 
 
 def _holds_exactly(narrow: DType, wide: DType) -> bool:
-    # NumPy calls int64 to float64 safe.
+    # Not `np.can_cast`, which calls int64 to float64 safe.
     same_kind = narrow.kind == wide.kind and narrow.itemsize <= wide.itemsize
     return same_kind or narrow.kind == "b"
 

@@ -27,6 +27,17 @@ def atoms_read(program: Program) -> set[Atom]:
     return {*program.outputs, *(atom for node in program.nodes for atom in node.inputs)}
 
 
+def invariant_nodes(body: Program, num_consts: int) -> set[Node]:
+    """The nodes without side effects that depend only on the first `num_consts` inputs."""
+    invariant, nodes = set(body.inputs[:num_consts]), set()
+    for node in body.nodes:
+        operands = (atom for atom in node.inputs if isinstance(atom, Var))
+        if not node.has_side_effects and invariant.issuperset(operands):
+            invariant.update(node.outputs)
+            nodes.add(node)
+    return nodes
+
+
 def with_fresh_variables(program: Program) -> Program:
     """The same program with variables of its own."""
     new: dict[Atom, Var] = {var: Var(var.type) for var in variables(program)}

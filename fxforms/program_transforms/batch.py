@@ -19,7 +19,7 @@ def stacked(type: ArrayType, size: int) -> ArrayType:
 
 
 def with_mapped(values: Sequence[Value], batch: Batch, wanted: Flags) -> list[Value]:
-    """`values`, where those that `wanted` maps and `batch` doesn't repeat for each sample."""
+    """`values`, where each that `wanted` maps but `batch` does not is repeated per sample."""
     triples = zip(values, batch.mapped, wanted, strict=True)
     return [with_batch(x, has, batch.size) if needs else x for x, has, needs in triples]
 

@@ -15,8 +15,8 @@ from fxforms.core.primitive import Pullback
 from fxforms.core.types import ArrayType, Value, is_inexact
 from fxforms.interpreters.reverse import Tape, record
 from fxforms.ir.flags import Flags, Needs
-from fxforms.ir.program import Node, Program, Var
-from fxforms.ir.structure import per_program, variables
+from fxforms.ir.program import Node, Program
+from fxforms.ir.structure import invariant_nodes, per_program, variables
 from fxforms.ops.cotangents import Cotangent
 from fxforms.program_transforms.cotangent_forms import (
     DENSE,
@@ -73,18 +73,11 @@ def _pull_back(program: Program, forms: Forms) -> tuple[list[ArrayType], TapeUse
 
 
 def _recomputable(forward: Program, saving: Saving, num_invariant: int) -> set[Node]:
-    invariant = set(forward.inputs[:num_invariant])
-    nodes = set()
-    for node in forward.nodes:
-        if node.has_side_effects and saving != "nothing":
-            continue
-        is_view = node.primitive.family == "rearrange" or node.primitive is ops.broadcast
-        if all(atom in invariant for atom in node.inputs if isinstance(atom, Var)):
-            invariant.update(node.outputs)
-        elif saving == "work" and not is_view:
-            continue
-        nodes.add(node)
-    return nodes
+    pure = {node for node in forward.nodes if saving == "nothing" or not node.has_side_effects}
+    if saving != "work":
+        return pure
+    views = {n for n in pure if n.primitive.family == "rearrange" or n.primitive is ops.broadcast}
+    return views | invariant_nodes(forward, num_invariant)
 
 
 @dataclass(eq=False)
