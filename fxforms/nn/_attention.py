@@ -13,7 +13,7 @@ from fxforms.nn._module import Module
 from fxforms.nn.functional._attention import additive_mask, attend
 from fxforms.nn.functional._dense import affine
 from fxforms.nn.functional._dropout import check_probability
-from fxforms.nn.functional._values import check_shapes, floats, part, returned
+from fxforms.nn.functional._values import check_shapes, chunk, floats, returned
 from fxforms.ops.families import add_terms
 
 _NAME = "MultiheadAttention"
@@ -98,8 +98,8 @@ class MultiheadAttention(Module):
         self._check_inputs(length_axis, *inputs)
         heads = []
         for index, x in enumerate(inputs):
-            weight = separate[index] if packed is None else part(packed, 0, index, 3)
-            x = affine(_NAME, x, weight, None if bias is None else part(bias, 0, index, 3))
+            weight = separate[index] if packed is None else chunk(packed, 0, index, 3)
+            x = affine(_NAME, x, weight, None if bias is None else chunk(bias, 0, index, 3))
             x = ops.reshape_to(x, (*x.shape[:-1], self.num_heads, self.head_dim))
             heads.append(ops.moveaxis(x, length_axis, x.ndim - 2))
         return heads

@@ -7,7 +7,7 @@ from typing import Any, Self
 from fxforms.nn._module import Module
 
 
-class _Listed(Module):
+class _OrderedChildren(Module):
     """Children in order, which act as a list."""
 
     def _items(self) -> list[tuple[str, Module]]:
@@ -33,10 +33,10 @@ class _Listed(Module):
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
-            return self._of(self._items()[index])
+            return self._with_children(self._items()[index])
         return self._acting()._modules[self._name_at(index)]
 
-    def _of(self, items: list[tuple[str, Module]]) -> Module:
+    def _with_children(self, items: list[tuple[str, Module]]) -> Module:
         raise NotImplementedError
 
     def __setitem__(self, index: int, module: Module) -> None:
@@ -76,7 +76,7 @@ def _check_modules(container: Module, modules: list[Any]) -> list[Module]:
     return modules
 
 
-class Sequential(_Listed):
+class Sequential(_OrderedChildren):
     """Modules applied one after another. They are numbered, or named by a dict."""
 
     def __init__(self, *modules: Module | Mapping[str, Module]) -> None:
@@ -87,7 +87,7 @@ class Sequential(_Listed):
         else:
             self.extend(given)
 
-    def _of(self, items: list[tuple[str, Module]]) -> Module:
+    def _with_children(self, items: list[tuple[str, Module]]) -> Module:
         return Sequential(dict(items))
 
     def forward(self, input: Any) -> Any:
@@ -96,13 +96,13 @@ class Sequential(_Listed):
         return input
 
 
-class ModuleList(_Listed):
+class ModuleList(_OrderedChildren):
     """A list whose modules are registered as children."""
 
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         self.extend(() if modules is None else modules)
 
-    def _of(self, items: list[tuple[str, Module]]) -> Module:
+    def _with_children(self, items: list[tuple[str, Module]]) -> Module:
         return ModuleList(module for _, module in items)
 
 

@@ -12,7 +12,7 @@ from fxforms.nn.functional._values import Size, per_axis
 _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
 
-class _Sliding(Module):
+class _AnyConvolution(Module):
     _rank: ClassVar[int]
 
     def _per_axis(self, what: str, size: Size) -> tuple[int, ...]:
@@ -31,7 +31,7 @@ class _Sliding(Module):
         self.register_parameter("bias", offsets)
 
 
-class _Convolution(_Sliding):
+class _Convolution(_AnyConvolution):
     def __init__(
         self,
         in_channels: int,
@@ -77,7 +77,7 @@ class Conv2d(_Convolution):
     _rank = 2
 
 
-class ConvTranspose2d(_Sliding):
+class ConvTranspose2d(_AnyConvolution):
     """Applies `functional.conv_transpose2d`, with a weight `(in, out / groups, KH, KW)`."""
 
     _rank = 2

@@ -77,7 +77,7 @@ class Flatten(Module):
 
 
 @from_settings
-class _Dropping(Module):
+class _AnyDropout(Module):
     p: float = 0.5
     inplace: bool = False
 
@@ -85,14 +85,14 @@ class _Dropping(Module):
         check_probability(type(self).__name__, self.p)
 
 
-class Dropout(_Dropping):
+class Dropout(_AnyDropout):
     """In training, zeros each element with probability `p` and divides the rest by `1 - p`."""
 
     def forward(self, input: Any) -> Any:
         return F.dropout(input, self.p, self.training, self.inplace)
 
 
-class Dropout2d(_Dropping):
+class Dropout2d(_AnyDropout):
     """Like `Dropout`, for whole channels of `(N, C, H, W)`."""
 
     def forward(self, input: Any) -> Any:

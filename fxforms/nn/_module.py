@@ -26,7 +26,7 @@ from fxforms.tensor.convert import as_tensor, contains_tensor, is_traced, plain_
 # Parameters are plain ndarrays, so what marks one is that it is listed here.
 _marked: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
-# The modules that traces depend on, by id.
+# The modules whose arrays some `jit` trace holds as constants, by id.
 _watched: weakref.WeakValueDictionary[int, Module] = weakref.WeakValueDictionary()
 
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
@@ -119,7 +119,10 @@ class Module:
         return forward(*args, **kwargs)
 
     def _acting(self) -> Module:
-        """This module or its stand-in. Traces now being made come to depend on the answer."""
+        """This module, or the copy that stands in for it during a functional call.
+
+        A `jit` trace in progress is told to become stale when the answer or the module changes.
+        """
         if self._bound_at:
             original = original_if_outlived(self)
             return self if original is None else original._acting()

@@ -7,7 +7,7 @@ from fxforms.core.types import Value
 from fxforms.nn._layers import uniform_parameter
 from fxforms.nn._module import Module
 from fxforms.nn.functional._dense import affine
-from fxforms.nn.functional._values import check_shapes, floats, part, returned
+from fxforms.nn.functional._values import check_shapes, chunk, floats, returned
 
 
 class _Cell(Module):
@@ -36,7 +36,7 @@ class _Cell(Module):
         return [affine(name, x, w_ih, b_ih), affine(name, values[0], w_hh, b_hh), *values]
 
     def _split(self, gates: Value) -> list[Value]:
-        return [part(gates, -1, index, self._gates) for index in range(self._gates)]
+        return [chunk(gates, -1, index, self._gates) for index in range(self._gates)]
 
 
 class LSTMCell(_Cell):

@@ -2,7 +2,7 @@
 
 `forward` runs on a copy. This is for code that reaches the original, such as a stored lambda.
 A task or thread that starts during a call inherits the context, and may outlive the call. So the
-record of a call is emptied when it ends, which every context that holds it sees.
+entry of a call is emptied when it ends, which every context that holds it sees.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ class FunctionalCall(NamedTuple):
     """Modules are listed by the identity that they share with their stand-ins."""
 
     stand_ins: dict[object, Module | None]  # None hides the stand-in of an enclosing call
-    originals: Mapping[object, Module]  # what the stand-ins give way to afterwards
+    originals: Mapping[object, Module]  # what a thread that outlives the call uses instead
     level: int  # when the stand-ins were made
 
     def run(self, f: Callable[[], Result]) -> Result:

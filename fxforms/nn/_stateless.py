@@ -128,16 +128,16 @@ class _Functional:
         self.__name__ = type(module).__name__
         self.param_names, self.buffer_names = tuple(self._parameters), tuple(self._buffers)
 
-    def _apart(self, f: Callable[..., Any], *args: Any) -> Any:
+    def _in_isolation(self, f: Callable[..., Any], *args: Any) -> Any:
         """Call `f` with the original module's stand-ins hidden: they would answer for this copy."""
         return FunctionalCall(dict.fromkeys(self._identities), {}, 0).run(lambda: f(*args))
 
     def _run(self, replacements: dict[int, Any], args: Any, kwargs: Any) -> Any:
-        # This copy has no weights of its own for a stand-in to give way to.
-        return self._apart(_call_stand_in, self._module, replacements, args, kwargs, {})
+        # No originals are given: this copy holds only blanks, which a late thread must not use.
+        return self._in_isolation(_call_stand_in, self._module, replacements, args, kwargs, {})
 
     def train(self, mode: bool = True) -> Self:
-        self._apart(self._module.train, mode)
+        self._in_isolation(self._module.train, mode)
         return self
 
     def eval(self) -> Self:

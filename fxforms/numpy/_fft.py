@@ -11,6 +11,7 @@ from fxforms.core.types import Value
 from fxforms.numpy._shared.registry import implements
 from fxforms.ops import fft as transforms
 from fxforms.tensor.convert import as_tensor, result_tensor, value_of
+from fxforms.tensor.dispatch import Implementation
 from fxforms.tensor.tensor import Tensor
 
 
@@ -40,21 +41,18 @@ def _as_complex(x: Value) -> Value:
     return ops.astype(x, np.result_type(x.dtype, 1j))
 
 
-def _complex_transform(a: Any, n: Any, axis: int, norm: str | None, inverse: bool) -> Tensor:
-    x = _as_complex(value_of(a, saved=False))
-    axis = normalize_axis_index(axis, x.ndim)
-    x = _fitted(x, axis, _points(n, x.shape[axis]))
-    return result_tensor(transforms.fft(x, axis=axis, inverse=inverse, norm=_norm(norm)))
+def _complex_transform(inverse: bool) -> Implementation:
+    def transform(a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: None = None) -> Any:
+        x = _as_complex(value_of(a, saved=False))
+        axis = normalize_axis_index(axis, x.ndim)
+        x = _fitted(x, axis, _points(n, x.shape[axis]))
+        return result_tensor(transforms.fft(x, axis=axis, inverse=inverse, norm=_norm(norm)))
+
+    return transform
 
 
-@implements(np.fft.fft)
-def fft(a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: None = None) -> Tensor:
-    return _complex_transform(a, n, axis, norm, inverse=False)
-
-
-@implements(np.fft.ifft)
-def ifft(a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: None = None) -> Tensor:
-    return _complex_transform(a, n, axis, norm, inverse=True)
+fft = implements(np.fft.fft)(_complex_transform(inverse=False))
+ifft = implements(np.fft.ifft)(_complex_transform(inverse=True))
 
 
 @implements(np.fft.rfft)
@@ -126,17 +124,14 @@ for _name, _last, _others in [
     _over_axes(getattr(np.fft, f"{_name}2"), _last, _others, (-2, -1))
 
 
-def _rolled_by_half(x: Any, axes: Any, direction: int) -> Any:
-    x = as_tensor(x)
-    axes = range(x.ndim) if axes is None else np.atleast_1d(axes).tolist()
-    return np.roll(x, [direction * (x.shape[axis] // 2) for axis in axes], tuple(axes))
+def _roll_by_half(direction: int) -> Implementation:
+    def shift(x: Any, axes: Any = None) -> Any:
+        x = as_tensor(x)
+        axes = range(x.ndim) if axes is None else np.atleast_1d(axes).tolist()
+        return np.roll(x, [direction * (x.shape[axis] // 2) for axis in axes], tuple(axes))
+
+    return shift
 
 
-@implements(np.fft.fftshift)
-def fftshift(x: Any, axes: Any = None) -> Any:
-    return _rolled_by_half(x, axes, 1)
-
-
-@implements(np.fft.ifftshift)
-def ifftshift(x: Any, axes: Any = None) -> Any:
-    return _rolled_by_half(x, axes, -1)
+implements(np.fft.fftshift)(_roll_by_half(1))
+implements(np.fft.ifftshift)(_roll_by_half(-1))

@@ -23,7 +23,7 @@ from fxforms.tensor.convert import (
     value_of,
     weak_kind,
 )
-from fxforms.tensor.dispatch import register
+from fxforms.tensor.dispatch import Implementation, register
 from fxforms.tensor.promotion import elementwise_function
 from fxforms.tensor.tensor import Tensor
 
@@ -50,9 +50,7 @@ def _comparison(primitive: Primitive, on_python: Callable[[int, int], bool]) -> 
 
 
 def _as_strong_int(x: Any) -> Any:
-    if type(x) is Tensor and weak_kind(x) is int:
-        return result_tensor(x._read())
-    return x
+    return result_tensor(x._read()) if type(x) is Tensor and weak_kind(x) is int else x
 
 
 register(np.equal, _comparison(ops.equal, operator.eq))
@@ -68,24 +66,14 @@ def truth(x: Any) -> Tensor:
     return result_tensor(value_as(x, _BOOL))
 
 
-@implements_ufunc(np.logical_and)
-def logical_and(x: Tensor, y: Tensor) -> Any:
-    return apply(ops.bitwise_and, truth(x), truth(y))
+def _on_truths(primitive: Primitive) -> Implementation:
+    return lambda *operands: apply(primitive, *map(truth, operands))
 
 
-@implements_ufunc(np.logical_or)
-def logical_or(x: Tensor, y: Tensor) -> Any:
-    return apply(ops.bitwise_or, truth(x), truth(y))
-
-
-@implements_ufunc(np.logical_xor)
-def logical_xor(x: Tensor, y: Tensor) -> Any:
-    return apply(ops.bitwise_xor, truth(x), truth(y))
-
-
-@implements_ufunc(np.logical_not)
-def logical_not(x: Tensor) -> Any:
-    return apply(ops.invert, truth(x))
+implements_ufunc(np.logical_and)(_on_truths(ops.bitwise_and))
+implements_ufunc(np.logical_or)(_on_truths(ops.bitwise_or))
+implements_ufunc(np.logical_xor)(_on_truths(ops.bitwise_xor))
+implements_ufunc(np.logical_not)(_on_truths(ops.invert))
 
 
 @implements(np.where, exact=True)

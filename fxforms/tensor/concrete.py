@@ -52,14 +52,12 @@ def run_numpy(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return map_nested(lambda x: x.copy() if isinstance(x, np.ndarray) else x, result)
     tensors = tensors_in((*args, *kwargs.values()))
     # The arrays behind tensors need not have the layout that NumPy would have given them.
-    layout_is_known = all(
-        t.ndim < 2 or (t._layout is None and _is_packed(t._value)) for t in tensors
-    )
+    layout_is_known = all(x.ndim < 2 or _is_c_contiguous(x) for x in tensors)
     return map_nested(lambda x: tensor_from_numpy(x, layout_is_known), result)
 
 
-def _is_packed(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.flags.c_contiguous
+def _is_c_contiguous(x: Tensor) -> bool:
+    return x._layout is None and isinstance(x._value, np.ndarray) and x._value.flags.c_contiguous
 
 
 def _as_read_only_array(x: Any) -> Any:

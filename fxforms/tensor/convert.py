@@ -95,7 +95,8 @@ def contains_tensor(x: Any) -> bool:
 def value_of(x: Any, saved: bool = True) -> Value:
     """The value of anything that NumPy takes as an array.
 
-    A plain array is protected from later writes, unless the caller knows that it is not `saved`.
+    A plain array is copied if need be, since user code may overwrite it before a backward pass
+    reads it. A caller whose ops save no operand passes `saved=False`.
     """
     if type(x) is Tensor:
         return x._read()
@@ -167,7 +168,7 @@ def as_tensor(x: Any) -> Tensor:
     if type(x) is Tensor:
         return x
     tensor = Tensor(value_of(x), kind_of(x), layout_of_any(x))
-    return tensor._refuse_writes() if isinstance(x, np.ndarray) else tensor  # they would miss x
+    return tensor._refuse_writes() if isinstance(x, np.ndarray) else tensor  # x would not change
 
 
 def apply(primitive: Primitive, *operands: Any, **params: Any) -> Any:

@@ -55,7 +55,7 @@ def axis_order(strides: Strides) -> list[int]:
 def iteration_order(shape: Shape, strides: Strides) -> list[int]:
     """The axes from outermost to innermost, as NumPy's iterator takes them for `ravel("K")`.
 
-    It is a stable insertion sort in which an axis that stands still, as that of a broadcast does,
+    It is a stable insertion sort in which an axis with a stride of zero, as in a broadcast,
     is neither slower nor faster than any other.
     """
     steps = [abs(step) * (size > 1) for size, step in zip(shape, strides, strict=True)]

@@ -1,4 +1,4 @@
-"""Keeping saved values right although the user's code may overwrite its own plain arrays."""
+"""Snapshots of plain arrays, which user code may overwrite before a backward pass reads them."""
 
 import functools
 import weakref

@@ -35,7 +35,7 @@ _INDEXING_ADVICE = (
 
 
 def _current(tensor: Handle) -> Value:
-    """The tensor's value, even inside a body that captures it."""
+    """The tensor's own value, where `_read` inside a traced body would give an input of it."""
     tensor._read()
     return without_dead_levels(tensor._value)
 

@@ -13,6 +13,8 @@ from fxforms.tensor.layout import Strides, reshaped_strides
 
 
 class ViewStep:
+    """One link from a value, the source, to a view of it."""
+
     # Whether the view has all the elements of its source, so that a write needs no old value.
     covers_source: ClassVar[bool] = False
 
@@ -210,7 +212,7 @@ def moves_only(steps: Sequence[ViewStep]) -> list[ViewStep]:
 
 
 def chain(outer: Sequence[ViewStep], inner: Sequence[ViewStep]) -> tuple[ViewStep, ...]:
-    """One chain after another. Slices move towards the base, so a slot costs only its size."""
+    """`outer`, then `inner`. Slices go first, so that using a small part costs only its size."""
     first = inner[0] if outer and inner else None
     if isinstance(first, Slice) and (moved := outer[-1].sliced_first(first.window)):
         return chain(outer[:-1], (*moved, *inner[1:]))

@@ -6,7 +6,7 @@ from typing import Any
 from fxforms import ops
 from fxforms.core.primitive import Primitive
 from fxforms.core.types import Value
-from fxforms.nn.functional._values import ArrayLike, axis_of, floats, part, returned, returned_in
+from fxforms.nn.functional._values import ArrayLike, axis_of, chunk, floats, returned, returned_in
 from fxforms.ops import networks, special
 
 
@@ -106,7 +106,7 @@ def glu(input: ArrayLike, dim: int = -1) -> Any:
     axis = axis_of("glu", x, dim)
     if x.shape[axis] % 2:
         raise ValueError(f"glu: axis {dim} must have an even size, but the shape is {x.shape}")
-    return returned(part(x, axis, 0, 2) * ops.logistic(part(x, axis, 1, 2)))
+    return returned(chunk(x, axis, 0, 2) * ops.logistic(chunk(x, axis, 1, 2)))
 
 
 def _normalized(primitive: Primitive, input: ArrayLike, dim: int) -> Any:

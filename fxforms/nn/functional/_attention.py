@@ -44,7 +44,7 @@ def scaled_dot_product_attention(
 
 
 def additive_mask(name: str, mask: ArrayLike, dtype: DType, allowed: bool) -> Value:
-    """A mask as what is added to the scores. A boolean one lets through where it is `allowed`."""
+    """A mask as what is added to the scores. A boolean permits where it equals `allowed`."""
     value = value_of(mask)
     if value.dtype.kind == "b":
         return ops.where(value if allowed else ~value, dtype.type(0), dtype.type(-np.inf))
@@ -74,9 +74,9 @@ def _weights(scores: Value, mask: Value | None) -> Value:
     if mask is None:
         return networks.softmax(scores, axis=scores.ndim - 1)
     mask = ops.reshape_to(mask, mask.shape or (1,))
-    blind = before_axes(ops.reduce_all(ops.equal(mask, -np.inf), axes=(mask.ndim - 1,)), 1)
-    weights = networks.softmax(scores + ops.where(blind, 0, mask), axis=scores.ndim - 1)
-    return weights * ops.astype(~blind, weights.dtype)
+    sees_none = before_axes(ops.reduce_all(ops.equal(mask, -np.inf), axes=(mask.ndim - 1,)), 1)
+    weights = networks.softmax(scores + ops.where(sees_none, 0, mask), axis=scores.ndim - 1)
+    return weights * ops.astype(~sees_none, weights.dtype)
 
 
 def _stacked_product(x: Value, y: Value, subscripts: str) -> Value:

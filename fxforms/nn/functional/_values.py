@@ -96,7 +96,7 @@ def before_axes(x: Value, count: int) -> Value:
     return ops.reshape_to(x, (*x.shape, *(1,) * count))
 
 
-def part(x: Value, axis: int, index: int, count: int) -> Value:
+def chunk(x: Value, axis: int, index: int, count: int) -> Value:
     """Number `index` of `count` equal parts of `x`."""
     size = x.shape[axis] // count
     return ops.slice_axis(x, axis % x.ndim, range(index * size, (index + 1) * size))

@@ -55,12 +55,9 @@ def logspace(
     dtype: Any = None,
     axis: int = 0,
 ) -> Any:
-    powers = np.power(base, linspace(start, stop, num, endpoint)[_room_for(base, start, stop)])
+    axes_of_base = (None,) * (np.ndim(base) - max(np.ndim(start), np.ndim(stop)))
+    powers = np.power(base, linspace(start, stop, num, endpoint)[:, *axes_of_base])
     return np.moveaxis(powers if dtype is None else powers.astype(dtype), 0, axis)
-
-
-def _room_for(base: Any, *ends: Any) -> tuple[Any, ...]:
-    return (slice(None), *(None,) * (np.ndim(base) - max(map(np.ndim, ends))))
 
 
 @implements(np.geomspace, c_order=False)

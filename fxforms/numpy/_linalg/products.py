@@ -237,11 +237,6 @@ def diagonal(x: Any, /, *, offset: int = 0) -> Any:
     return np.diagonal(x, offset, -2, -1)
 
 
-@implements(np.linalg.matrix_transpose, exact=True)
-def matrix_transpose(x: Any, /) -> Any:
-    return np.matrix_transpose(x)
-
-
 @implements(np.linalg.multi_dot)
 def multi_dot(arrays: Any, *, out: None = None) -> Any:
     factors = [as_tensor(array) for array in arrays]

@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from fxforms import ops
 from fxforms.core.types import Value
-from fxforms.numpy._shared.arguments import having_rank, in_this_numpy, with_rank
+from fxforms.numpy._shared.arguments import in_this_numpy, require_rank, with_rank
 from fxforms.numpy._shared.registry import implements
 from fxforms.tensor.assignment import check_cast
 from fxforms.tensor.concrete import static
@@ -144,20 +144,20 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
 
 @implements(np.hsplit, exact=True)
 def hsplit(ary: Any, indices_or_sections: Any) -> Any:
-    x = having_rank(ary, 1, "hsplit")
+    x = require_rank(ary, 1, "hsplit")
     return np.split(x, indices_or_sections, int(x.ndim > 1))
 
 
 @implements(np.vsplit, exact=True)
 def vsplit(ary: Any, indices_or_sections: Any) -> Any:
-    return np.split(having_rank(ary, 2, "vsplit"), indices_or_sections, 0)
+    return np.split(require_rank(ary, 2, "vsplit"), indices_or_sections, 0)
 
 
 @implements(np.dsplit, exact=True)
 def dsplit(ary: Any, indices_or_sections: Any) -> Any:
-    return np.split(having_rank(ary, 3, "dsplit"), indices_or_sections, 2)
+    return np.split(require_rank(ary, 3, "dsplit"), indices_or_sections, 2)
 
 
 @implements(*in_this_numpy("unstack"), exact=True)
 def unstack(x: Any, /, *, axis: int = 0) -> tuple[Any, ...]:
-    return tuple(np.moveaxis(having_rank(x, 1, "unstack"), axis, 0))
+    return tuple(np.moveaxis(require_rank(x, 1, "unstack"), axis, 0))

@@ -12,7 +12,7 @@ from fxforms.numpy._shared.arguments import (
     along,
     as_shape,
     flat_unless_axis,
-    having_rank,
+    require_rank,
     stand_in,
     stretched,
     take_known,
@@ -115,12 +115,12 @@ def flip(m: Any, axis: Any = None) -> Any:
 
 @implements(np.flipud, exact=True)
 def flipud(m: Any) -> Any:
-    return having_rank(m, 1, "flipud")[::-1]
+    return require_rank(m, 1, "flipud")[::-1]
 
 
 @implements(np.fliplr, exact=True)
 def fliplr(m: Any) -> Any:
-    return having_rank(m, 2, "fliplr")[:, ::-1]
+    return require_rank(m, 2, "fliplr")[:, ::-1]
 
 
 @implements(np.rot90, exact=True)

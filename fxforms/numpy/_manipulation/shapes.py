@@ -112,7 +112,7 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Tensor:
     return transpose(x, axes)
 
 
-@implements(np.matrix_transpose, exact=True)
+@implements(np.matrix_transpose, np.linalg.matrix_transpose, exact=True)
 def matrix_transpose(x: Any, /) -> Tensor:
     if (ndim := np.ndim(x)) < 2:
         raise ValueError(f"Input array must be at least 2-dimensional, but it is {ndim}")

@@ -1,8 +1,8 @@
-"""Results that NumPy shortens by leaving out elements that happen to be zero.
+"""`trim_zeros`, and results that NumPy shortens by dropping elements that happen to be zero.
 
-Such an element has a derivative all the same, which the shorter array has no place for. So that
-array has no derivative in it. But it remembers its leading zeros, and a function that reads it as a
-polynomial takes them back, and so gets the true derivative.
+The slightest change to such an element would change the result's shape, so the derivative with
+respect to it is undefined. But the result is a view that remembers its leading zeros. A function
+that reads it as a polynomial puts them back, and so gets the true derivative.
 """
 
 from dataclasses import dataclass

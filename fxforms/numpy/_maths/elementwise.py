@@ -53,11 +53,6 @@ def rad2deg(x: Tensor) -> Any:
     return x * (180 / math.pi)
 
 
-@implements_ufunc(np.float_power)
-def float_power(x: Tensor, y: Tensor) -> Any:
-    return np.power(x, y)
-
-
 def _ignoring_nan(extreme: np.ufunc) -> Any:
     def choose(x: Tensor, y: Tensor) -> Any:
         return extreme(np.where(np.isnan(x), y, x), np.where(np.isnan(y), x, y))
@@ -65,6 +60,7 @@ def _ignoring_nan(extreme: np.ufunc) -> Any:
     return choose
 
 
+implements_ufunc(np.float_power)(np.power)  # it differs only in the dtypes of its loops
 implements_ufunc(np.fmax)(_ignoring_nan(np.maximum))
 implements_ufunc(np.fmin)(_ignoring_nan(np.minimum))
 

@@ -127,7 +127,7 @@ def viewable(x: Any) -> Any:
     return x if isinstance(x, np.ndarray) and not contains_tensor(x) else array_of(x)
 
 
-def having_rank(x: Any, rank: int, name: str) -> Any:
+def require_rank(x: Any, rank: int, name: str) -> Any:
     if np.ndim(x) < rank:
         raise ValueError(f"{name} only works on arrays of {rank} or more dimensions")
     return array_of(x)
