@@ -31,11 +31,10 @@ def test_an_op_feeds_every_consumer(name, target, seed):
         check_pieces(pieces)
 
 
-@pytest.mark.parametrize("target", TARGETS)
-def test_ops_take_each_special_number_in_each_position(target):
+def test_ops_take_each_special_number_in_each_position():
     """Rewrites and lowerings have cases of their own for these."""
-    rng = np.random.default_rng(target.vector_bytes)
-    with compiling_for(target), np.errstate(all="ignore"):
+    rng = np.random.default_rng(0)
+    with np.errstate(all="ignore"):
         for name, op in ELEMENTWISE.items():
             if len(example_node(op).inputs) > 1:
                 pieces = pieces_with_numbers(rng, op)

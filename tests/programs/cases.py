@@ -3,9 +3,12 @@
 import contextlib
 import io
 import math
+import os
+import tempfile
 import warnings
 import zlib
 from dataclasses import dataclass, replace
+from unittest import mock
 
 import numpy as np
 
@@ -38,6 +41,15 @@ def _silenced():
         yield
 
 
+@contextlib.contextmanager
+def _own_cache():
+    """An inner `jit` is met on every run of a program. A wrong hit would show as a mismatch."""
+    with tempfile.TemporaryDirectory() as folder:
+        settings = {"FXFORMS_CACHE_DIR": folder, "FXFORMS_CACHE_MB": "64"}
+        with mock.patch.dict(os.environ, settings):
+            yield
+
+
 @dataclass(frozen=True)
 class Case:
     program: Listing
@@ -46,7 +58,7 @@ class Case:
 
     def check(self):
         """Whether it was checked to the end, rather than refused for an unknown layout."""
-        with unless_refused(), compiling_for(_TARGETS[self.target]), _silenced():
+        with unless_refused(), compiling_for(_TARGETS[self.target]), _silenced(), _own_cache():
             check_stack(self.program, list(self.program.inputs.values()), self.stack)
             return True
         return False
