@@ -31,7 +31,7 @@ lint: $(VENV)/test.installed $(VENV)/lint.installed
 # Runs for MINUTES, or until PROGRAMS are checked if only that is given.
 MINUTES ?= $(if $(PROGRAMS),inf,10)
 fuzz: $(VENV)/test.installed
-	$(BIN)/python -m tests.programs --minutes $(MINUTES) $(if $(PROGRAMS),--programs $(PROGRAMS))
+	$(BIN)/python -m tests.programs.fuzz --minutes $(MINUTES) $(if $(PROGRAMS),--programs $(PROGRAMS))
 
 bench: $(VENV)/bench.installed
 	$(BIN)/python -m benchmarks.run --variants --save out/benchmarks.json $(ARGS)

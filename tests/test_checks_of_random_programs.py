@@ -1,5 +1,10 @@
 """The checks behind the random programs excuse what rounding can do, and nothing else."""
 
+import re
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -100,3 +105,17 @@ WRITES = {
 @pytest.mark.parametrize(("f", "shape", "stack"), WRITES.values(), ids=WRITES)
 def test_writes_under_a_stack(f, shape, stack):
     check_stack(f, [normal(*shape), normal(*shape)], [*stack, Jit()])
+
+
+def test_the_long_run_checks_programs_in_worker_processes():
+    command = [
+        sys.executable,
+        "-m",
+        "tests.programs.fuzz",
+        "--seed=0",
+        "--programs=3",
+        "--workers=1",
+    ]
+    run = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert re.search(r"^[123] passed", run.stdout, re.MULTILINE)

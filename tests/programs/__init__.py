@@ -16,5 +16,5 @@
 | `cases` | a program with its stack and target: drawing one from a seed, and shrinking it |
 | `coverage` | finding the rows and programs that lead to a primitive |
 | `consumers`, `sweep` | one elementwise primitive feeding each kind of consumer |
-| `__main__` | the long run behind `make fuzz` |
+| `fuzz` | the long run behind `make fuzz` |
 """

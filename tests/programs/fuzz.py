@@ -38,7 +38,7 @@ def outcomes(seeds, workers):
 
 
 def main():
-    parser = argparse.ArgumentParser("python -m tests.programs", description=__doc__)
+    parser = argparse.ArgumentParser("python -m tests.programs.fuzz", description=__doc__)
     parser.add_argument("--minutes", type=float, default=float("inf"), help="when to stop")
     parser.add_argument("--programs", type=int, help="how many to stop after")
     parser.add_argument("--seed", type=int, help="the first seed; alone, the only one")
