@@ -6,7 +6,8 @@ from numpy import linalg as la
 from numpy.testing import assert_allclose
 
 import fxforms as fx
-from tests.linalg.derivatives import (
+from tests.modes import eagerly
+from tests.ops.linalg.derivatives import (
     check_to_second_order,
     differenced,
     gradients,
@@ -15,7 +16,6 @@ from tests.linalg.derivatives import (
     near,
     normal,
 )
-from tests.modes import eagerly
 
 pytestmark = pytest.mark.filterwarnings("error")
 
