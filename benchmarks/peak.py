@@ -16,15 +16,18 @@ import fxforms as fx
 from benchmarks.libraries import Fxforms
 from benchmarks.report import duration
 from benchmarks.workloads import WORKLOADS
+from fxforms import ops
 from fxforms.compiler.llvm.builder import LlvmModule, literal, vector
 from fxforms.compiler.llvm.target import host_target
 from fxforms.compiler.rewrites import optimize
 from fxforms.compiler.runtime.engine import LoadedCode, runnable_code
 from fxforms.ir.program import Node
+from fxforms.ops.convolution import convolve, convolve_to_image, convolve_to_kernel
 from fxforms.ops.sliding_windows import kernel_shape, response_shape
 
 _CHAINS = 12  # independent, and enough to hide a multiply-add's latency
 _STEPS = 20_000_000
+_CONVOLUTIONS = convolve_to_image, convolve_to_kernel, convolve  # by the result's place in `labels`
 
 
 def least_time(call: Callable[[], Any], seconds: float = 2.0) -> float:
@@ -70,11 +73,11 @@ def peak_bandwidth() -> float:
 
 def flops(node: Node) -> int:
     """Those of a product or a convolution, padding included. Other ops count as none."""
-    if node.op == "contract":
+    if node.primitive is ops.contract:
         labels, taps = node.params["subscripts"].replace("->", ",").split(","), 1
-    elif node.op.startswith("convolve"):
+    elif node.primitive in _CONVOLUTIONS:
         window, roles = node.params["window"], list(node.params["labels"])
-        result = roles.pop(["convolve_to_image", "convolve_to_kernel", "convolve"].index(node.op))
+        result = roles.pop(_CONVOLUTIONS.index(node.primitive))
         labels, taps = [*roles, result], math.prod(kernel_shape(window) + response_shape(window))
     else:
         return 0
@@ -97,7 +100,7 @@ def main() -> None:
     for name in names:
         f, args = WORKLOADS[name].build(lib, np.random.default_rng(0))
         compiled = fx.jit(f)
-        program = optimize(compiled.stage(args, {}).trace().program)
+        program = optimize(compiled.traced_call(args, {}).trace().program)
         work = sum(map(flops, program.nodes))
         moved = sum(type.nbytes for type in program.input_types + program.output_types)
         seconds = least_time(functools.partial(compiled, *args))

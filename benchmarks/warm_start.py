@@ -33,7 +33,7 @@ def first_call(name: str, cache: str) -> tuple[float, float, float]:
     compiled = lib.fx.jit(f)
     first = seconds(lambda: compiled(*args))
     gc.collect()  # or a collection that the first call put off would count as tracing
-    tracing = seconds(lambda: compiled.stage(args, {}).trace())
+    tracing = seconds(lambda: compiled.traced_call(args, {}).trace())
     return tracing, first, seconds(lambda: compiled(*args))
 
 

@@ -57,7 +57,7 @@ def test_programs_compile_and_run_in_a_thread_with_a_small_stack():
 
 def largest_frame(name, target):
     f, x = cases()[name]
-    program = fx.jit(f).stage((x,), {}).trace().program
+    program = fx.jit(f).traced_call((x,), {}).trace().program
     frames = re.findall(r"subq\s+\$(\d+), %rsp", assembly(lower(program, target).module))
     return max(map(int, frames), default=0)
 
