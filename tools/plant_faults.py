@@ -14,16 +14,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parents[1]
-<<<<<<< HEAD
-SEEDED_TESTS = [
-    "tests/compiler/test_ops_feed_every_consumer.py",
-    "tests/programs/test_random_programs.py",
-=======
 SEEDED_TESTS = [  # the quickest first
     "tests/tensor/test_views_and_writes_are_differentiated.py",
     "tests/compiler/test_ops_feed_every_consumer.py",
-    "tests/test_random_programs.py",
->>>>>>> main
+    "tests/programs/test_random_programs.py",
 ]
 
 
