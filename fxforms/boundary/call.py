@@ -25,7 +25,7 @@ from fxforms.tensor.convert import (
     own_array,
     value_of,
 )
-from fxforms.tensor.handle import READ_ONLY, Kind, Refusal, mark_borrowed, written_values
+from fxforms.tensor.handle import READ_ONLY, Kind, Refusal, append_written, mark_borrowed
 from fxforms.tensor.layout import layout_of
 from fxforms.tensor.snapshots import live_tapes
 from fxforms.tensor.tensor import Tensor
@@ -146,9 +146,7 @@ class FlatCall:
         for key in containers:
             given = args if type(key) is int else kwargs
             self._check_container(key, given[key], containers[key])
-        written = written_values(tensors)
-        self.written = [*written]
-        outs += written.values()
+        self.written = append_written(tensors, outs)
         return outs
 
     def take_apart(self, result: Tree, values: list[Value]) -> FlatTree:

@@ -19,7 +19,7 @@ from fxforms.boundary.trees import (
     strong,
 )
 from fxforms.core.errors import TransformError
-from fxforms.core.pytree import Tree, TreeSpec, flatten_like, leaf_paths
+from fxforms.core.pytree import LEAF, Tree, TreeSpec, flatten_like, leaf_paths
 from fxforms.core.types import ArrayType, Value, type_of
 from fxforms.interpreters.forward import push_forward
 from fxforms.interpreters.reverse import record
@@ -48,7 +48,9 @@ def check_argnums(name: str, argnums: object) -> tuple[int, ...]:
 
 
 def _take_number(leaf: object, values: list[Value]) -> Input | None:
-    return Input(leaf, values) if is_numeric(leaf) or is_numeric(own_array(leaf)) else None
+    is_floats = type(leaf) is np.ndarray and leaf.dtype.kind == "f"
+    is_taken = is_floats or is_numeric(leaf) or is_numeric(own_array(leaf))
+    return Input(leaf, values) if is_taken else None
 
 
 class DifferentiatedCall(FlatCall):
@@ -88,7 +90,7 @@ class DifferentiatedCall(FlatCall):
             self.needed.append(is_primal := input.key in self._chosen)
             if is_primal:
                 self.primals.append(input)
-                if input.value.dtype.kind not in "fc":
+                if input.dtype.kind not in "fc":
                     raise self._not_floating(input)
 
     def _not_floating(self, input: Input) -> TransformError:
@@ -151,7 +153,8 @@ class DifferentiatedCall(FlatCall):
     def by_argument(self, leaves: Sequence[Any]) -> tuple[Tree, ...]:
         """One tree for each of `argnums`, from one leaf for each primal."""
         if len(self.argnums) == 1:
-            return (self.trees[self.argnums[0]].spec.unflatten(leaves),)
+            spec = self.trees[self.argnums[0]].spec
+            return (leaves[0] if spec is LEAF else spec.unflatten(leaves),)
         remaining = iter(leaves)
         trees = {
             key: tree.build(itertools.islice(remaining, len(tree.slots)))
@@ -163,7 +166,8 @@ class DifferentiatedCall(FlatCall):
     def export_gradients(self, exporter: Exporter, values: Sequence[Value]) -> tuple[Tree, ...]:
         leaves: list[Any] = []
         for position, input in enumerate(self.primals):
-            leaves.append(exporter.leaf(values[position], strong(input.kind)))
+            kind = input.kind if input.shape else strong(input.kind)
+            leaves.append(exporter.leaf(values[position], kind))
         return self.by_argument(leaves)
 
     def tangent_values(self, tangents: object) -> list[Value]:

@@ -6,8 +6,13 @@ from typing import Any
 import numpy as np
 
 from fxforms.boundary.trees import FlatTree, strong
-from fxforms.core.levels import Tracer, live_interpreters, without_dead_levels
-from fxforms.core.pytree import Tree
+from fxforms.core.levels import (
+    Tracer,
+    inherited_interpreters,
+    live_interpreters,
+    without_dead_levels,
+)
+from fxforms.core.pytree import LEAF, Tree
 from fxforms.core.types import Value
 from fxforms.tensor.handle import Kind
 from fxforms.tensor.tensor import Tensor
@@ -25,7 +30,7 @@ class Exporter:
     __slots__ = ("_nested", "_taken")
 
     def __init__(self, shared: Iterable[Value] = ()) -> None:
-        self._nested = bool(live_interpreters())
+        self._nested = bool(inherited_interpreters() and live_interpreters())
         self._taken = set(map(id, map(_owner, shared)))
 
     def leaf(self, value: Value, kind: Kind = Kind.SCALAR, copy: bool = False) -> Any:
@@ -42,10 +47,10 @@ class Exporter:
 
     def tree(self, tree: FlatTree, values: Sequence[Value], copy: bool = False) -> Tree:
         leaves = []
-        for value, slot in zip(values, tree.slots, strict=True):
-            leaf = self.leaf(value, slot.kind, copy)
+        for position, slot in enumerate(tree.slots):
+            leaf = self.leaf(values[position], slot.kind, copy)
             leaves.append(leaf.astype(leaf.dtype.newbyteorder()) if slot.swapped else leaf)
-        return tree.build(leaves)
+        return leaves[0] if tree.spec is LEAF and leaves else tree.build(leaves)
 
     def derivatives(self, tree: FlatTree, values: Sequence[Value]) -> Tree:
         """A tangent or a cotangent of `tree`."""
@@ -53,10 +58,11 @@ class Exporter:
 
     def _claim(self, array: Any) -> bool:
         """Whether `array` is all of a writable allocation, in C order, that nothing else has."""
-        owner, flags = _owner(array), array.flags
+        base, flags = array.base, array.flags
+        owner = array if base is None else _owner(base)
         if id(owner) in self._taken or not (flags.writeable and flags.c_contiguous):
             return False
-        if isinstance(array.base, np.ndarray) and array.base.nbytes != array.nbytes:
+        if base is not None and isinstance(base, np.ndarray) and base.nbytes != array.nbytes:
             return False
         self._taken.add(id(owner))
         return True

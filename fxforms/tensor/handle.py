@@ -320,6 +320,11 @@ def mark_borrowed(arguments: Iterable[Handle]) -> None:
             tensor._memory = Memory.BORROWED
 
 
-def written_values(arguments: Iterable[Handle]) -> dict[int, Value]:
-    """The values of those of a function's arguments that it has written to, by position."""
-    return {i: tensor._read() for i, tensor in enumerate(arguments) if tensor._generation}
+def append_written(arguments: Iterable[Handle], values: list[Value]) -> list[int]:
+    """Append the value of each argument that was written to, and give their positions."""
+    positions = []
+    for position, tensor in enumerate(arguments):
+        if tensor._generation:
+            positions.append(position)
+            values.append(tensor._read())
+    return positions

@@ -7,7 +7,7 @@ from fxforms.boundary.export import Exporter
 from fxforms.boundary.naming import Function, label
 from fxforms.boundary.wrappers import transform, wrapper_of
 from fxforms.core.errors import TransformError
-from fxforms.core.pytree import Tree, describe
+from fxforms.core.pytree import LEAF, Tree, describe
 from fxforms.core.types import Value, type_of
 from fxforms.interpreters.tracing import as_traced
 from fxforms.tensor.handle import Kind
@@ -69,7 +69,7 @@ def _gradient(
 
 
 def _sole_scalar(call: DifferentiatedCall, outs: Sequence[Value]) -> Value:
-    if not call.result.spec.is_leaf():
+    if call.result.spec is not LEAF and not call.result.spec.is_leaf():
         raise TransformError(
             f"{call.name}: the function must return one real scalar, but it returned "
             f"{describe(call.result.spec)}. To return more, give (value, aux) and has_aux=True."
