@@ -5,14 +5,15 @@ from __future__ import annotations
 import numbers
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+import numpy.typing as npt
 
 from fxforms import ops
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import LEAF_TYPES
-from fxforms.core.types import accumulator_dtype
+from fxforms.core.types import Array, accumulator_dtype
 from fxforms.tensor import unwrapping
 from fxforms.tensor.dispatch import FUNCTIONS, Implementation
 from fxforms.tensor.handle import Handle, Kind
@@ -219,6 +220,12 @@ class Tensor(Handle):
 
 
 LEAF_TYPES.add(Tensor)
+
+AnyArray: TypeAlias = Tensor | Array
+# The arguments that NumPy's functions take.
+ArrayLike: TypeAlias = Tensor | npt.ArrayLike
+AxisLike: TypeAlias = int | tuple[int, ...] | None
+DTypeArg: TypeAlias = npt.DTypeLike | None
 
 _SCALAR_CLASSES: dict[str, type] = {}
 for _kinds, _number in (

@@ -6,8 +6,9 @@ from typing import Any
 from fxforms import ops
 from fxforms.core.primitive import Primitive
 from fxforms.core.types import Value
-from fxforms.nn.functional._values import ArrayLike, axis_of, chunk, floats, returned, returned_in
+from fxforms.nn.functional._values import axis_of, chunk, floats, returned, returned_in
 from fxforms.ops import networks, special
+from fxforms.tensor.tensor import ArrayLike
 
 
 def relu(input: ArrayLike, inplace: bool = False) -> Any:

@@ -6,7 +6,6 @@ from typing import Any
 from fxforms import ops
 from fxforms.core.types import Shape, Value
 from fxforms.nn.functional._values import (
-    ArrayLike,
     Size,
     before_axes,
     check_shapes,
@@ -17,6 +16,7 @@ from fxforms.nn.functional._values import (
 from fxforms.ops.convolution import convolution, transposed_convolution
 from fxforms.ops.cotangents import add_into
 from fxforms.tensor.convert import value_of
+from fxforms.tensor.tensor import ArrayLike
 
 
 def conv1d(

@@ -8,7 +8,6 @@ import numpy as np
 from fxforms import ops
 from fxforms.core.types import Value
 from fxforms.nn.functional._values import (
-    ArrayLike,
     before_axes,
     check_shapes,
     floats,
@@ -17,6 +16,7 @@ from fxforms.nn.functional._values import (
     rows_at,
 )
 from fxforms.ops.cotangents import add_into
+from fxforms.tensor.tensor import ArrayLike
 
 
 def linear(input: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> Any:

@@ -4,8 +4,9 @@ from typing import Any
 
 from fxforms import ops, random
 from fxforms.core.types import Shape, Value
-from fxforms.nn.functional._values import ArrayLike, floats, returned_in
+from fxforms.nn.functional._values import floats, returned_in
 from fxforms.tensor.convert import value_of
+from fxforms.tensor.tensor import ArrayLike
 
 
 def dropout(

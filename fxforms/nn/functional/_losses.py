@@ -7,7 +7,6 @@ import numpy as np
 from fxforms import ops
 from fxforms.core.types import Shape, Value
 from fxforms.nn.functional._values import (
-    ArrayLike,
     before_axes,
     check_shapes,
     floats,
@@ -18,6 +17,7 @@ from fxforms.nn.functional._values import (
 )
 from fxforms.ops import networks
 from fxforms.tensor.convert import result_dtype, value_as
+from fxforms.tensor.tensor import ArrayLike
 
 
 def mse_loss(input: ArrayLike, target: ArrayLike, *, reduction: str = "mean") -> Any:

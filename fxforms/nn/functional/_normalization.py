@@ -11,25 +11,17 @@ from fxforms.core.levels import live_interpreters
 from fxforms.core.primitive import Primitive
 from fxforms.core.types import Shape, Value
 from fxforms.interpreters.batching import Batching
-from fxforms.nn.functional._values import (
-    ArrayLike,
-    Size,
-    before_axes,
-    check_shapes,
-    floats,
-    returned,
-    widened,
-)
+from fxforms.nn.functional._values import Size, before_axes, check_shapes, floats, returned, widened
 from fxforms.ops.cotangents import add_into
 from fxforms.ops.networks import rescale, standardize
 from fxforms.tensor.convert import value_as
-from fxforms.tensor.tensor import Tensor
+from fxforms.tensor.tensor import AnyArray, ArrayLike, Tensor
 
 
 def batch_norm(
     input: ArrayLike,
-    running_mean: ArrayLike | None,
-    running_var: ArrayLike | None,
+    running_mean: AnyArray | None,
+    running_var: AnyArray | None,
     weight: ArrayLike | None = None,
     bias: ArrayLike | None = None,
     training: bool = False,
@@ -61,7 +53,7 @@ def batch_norm(
             f"{x.shape}. Use a larger batch, eval(), or group norm."
         )
     y, mean, variance = _standardized(x, (0, *range(2, x.ndim)), eps)
-    if running_mean is not None and count:
+    if running_mean is not None and running_var is not None and count:
         _check_updatable(running_mean)
         _check_updatable(running_var)
         _move_towards(running_mean, mean, momentum)
@@ -73,7 +65,7 @@ def under_vmap() -> bool:
     return any(isinstance(interpreter, Batching) for interpreter in live_interpreters())
 
 
-def _check_updatable(buffer: ArrayLike) -> None:
+def _check_updatable(buffer: AnyArray) -> None:
     live = live_interpreters()
     if type(buffer) is Tensor:
         try:
@@ -99,7 +91,7 @@ def _check_updatable(buffer: ArrayLike) -> None:
     )
 
 
-def _move_towards(running: ArrayLike, moment: Value, momentum: ArrayLike) -> None:
+def _move_towards(running: Any, moment: Value, momentum: Any) -> None:
     target = returned(ops.reshape_to(ops.stop_gradient(moment), running.shape))
     np.add((1 - momentum) * running, momentum * target, out=running)
 

@@ -6,8 +6,9 @@ from typing import Any
 
 from fxforms import ops
 from fxforms.core.types import Shape, Value
-from fxforms.nn.functional._values import ArrayLike, Size, floats, per_axis, returned, widened
+from fxforms.nn.functional._values import Size, floats, per_axis, returned, widened
 from fxforms.ops import pooling
+from fxforms.tensor.tensor import ArrayLike
 
 
 def max_pool1d(

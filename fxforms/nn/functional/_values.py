@@ -11,9 +11,8 @@ from fxforms import ops
 from fxforms.core.levels import Tracer, live_interpreters, without_dead_levels
 from fxforms.core.types import Shape, Value
 from fxforms.tensor.convert import contains_tensor, result_dtype, result_tensor, value_as, value_of
-from fxforms.tensor.tensor import Tensor
+from fxforms.tensor.tensor import ArrayLike, Tensor
 
-ArrayLike: TypeAlias = Any  # a tensor, or anything that NumPy takes as an array
 Size: TypeAlias = int | Sequence[int]  # one for all spatial axes, or one for each
 
 
@@ -64,7 +63,7 @@ def returned(value: Value) -> Any:
     return np.asarray(value, order="C") if value.shape else value[()]
 
 
-def returned_in(input: ArrayLike, value: Value, inplace: bool) -> Any:
+def returned_in(input: Any, value: Value, inplace: bool) -> Any:
     """`value` for the caller, written over `input` if that is asked for."""
     if not inplace:
         return returned(value)
@@ -84,7 +83,7 @@ def axis_of(name: str, x: Value, dim: int) -> int:
     return int(normalize_axis_index(dim, x.ndim, name))
 
 
-def check_shapes(name: str, shape: Shape, **arrays: ArrayLike | None) -> None:
+def check_shapes(name: str, shape: Shape, **arrays: Tensor | Value | None) -> None:
     """Require one shape of those that are given. Broadcasting would hide a mistake."""
     for what, array in arrays.items():
         if array is not None and array.shape != shape:
