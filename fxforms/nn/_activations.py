@@ -5,6 +5,7 @@ from typing import Any
 from fxforms.nn import functional as F
 from fxforms.nn._layers import from_settings
 from fxforms.nn._module import Module
+from fxforms.tensor.tensor import ArrayLike
 
 
 @from_settings
@@ -13,7 +14,7 @@ class ReLU(Module):
 
     inplace: bool = False
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: ArrayLike) -> Any:
         return F.relu(input, self.inplace)
 
 
@@ -23,7 +24,7 @@ class ReLU6(Module):
 
     inplace: bool = False
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: ArrayLike) -> Any:
         return F.relu6(input, self.inplace)
 
 
@@ -34,7 +35,7 @@ class LeakyReLU(Module):
     negative_slope: float = 0.01
     inplace: bool = False
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: ArrayLike) -> Any:
         return F.leaky_relu(input, self.negative_slope, self.inplace)
 
 
@@ -46,7 +47,7 @@ class Hardtanh(Module):
     max_val: float = 1.0
     inplace: bool = False
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: ArrayLike) -> Any:
         return F.hardtanh(input, self.min_val, self.max_val, self.inplace)
 
 
@@ -57,7 +58,7 @@ class ELU(Module):
     alpha: float = 1.0
     inplace: bool = False
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: ArrayLike) -> Any:
         return F.elu(input, self.alpha, self.inplace)
 
 
@@ -67,7 +68,7 @@ class SELU(Module):
 
     inplace: bool = False
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: ArrayLike) -> Any:
         return F.selu(input, self.inplace)
 
 
@@ -77,7 +78,7 @@ class GELU(Module):
 
     approximate: str = "none"
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: ArrayLike) -> Any:
         return F.gelu(input, self.approximate)
 
 
@@ -87,7 +88,7 @@ class SiLU(Module):
 
     inplace: bool = False
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: ArrayLike) -> Any:
         return F.silu(input, self.inplace)
 
 
@@ -97,7 +98,7 @@ class Mish(Module):
 
     inplace: bool = False
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: ArrayLike) -> Any:
         return F.mish(input, self.inplace)
 
 
@@ -107,7 +108,7 @@ class GLU(Module):
 
     dim: int = -1
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: ArrayLike) -> Any:
         return F.glu(input, self.dim)
 
 
@@ -115,7 +116,7 @@ class GLU(Module):
 class Sigmoid(Module):
     """Applies `functional.sigmoid`."""
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: ArrayLike) -> Any:
         return F.sigmoid(input)
 
 
@@ -123,7 +124,7 @@ class Sigmoid(Module):
 class LogSigmoid(Module):
     """Applies `functional.logsigmoid`."""
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: ArrayLike) -> Any:
         return F.logsigmoid(input)
 
 
@@ -131,7 +132,7 @@ class LogSigmoid(Module):
 class Tanh(Module):
     """Applies `functional.tanh`."""
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: ArrayLike) -> Any:
         return F.tanh(input)
 
 
@@ -142,7 +143,7 @@ class Softplus(Module):
     beta: float = 1.0
     threshold: float = 20.0
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: ArrayLike) -> Any:
         return F.softplus(input, self.beta, self.threshold)
 
 
@@ -152,7 +153,7 @@ class Softmax(Module):
 
     dim: int
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: ArrayLike) -> Any:
         return F.softmax(input, self.dim)
 
 
@@ -162,5 +163,5 @@ class LogSoftmax(Module):
 
     dim: int
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: ArrayLike) -> Any:
         return F.log_softmax(input, self.dim)

@@ -15,6 +15,7 @@ from fxforms.nn.functional._dense import affine
 from fxforms.nn.functional._dropout import check_probability
 from fxforms.nn.functional._values import check_shapes, chunk, floats, returned
 from fxforms.ops.families import add_terms
+from fxforms.tensor.tensor import ArrayLike, DTypeArg
 
 _NAME = "MultiheadAttention"
 _SEPARATE_WEIGHTS = ("q_proj_weight", "k_proj_weight", "v_proj_weight")
@@ -33,7 +34,7 @@ class MultiheadAttention(Module):
         kdim: int | None = None,
         vdim: int | None = None,
         batch_first: bool = False,
-        dtype: Any = None,
+        dtype: DTypeArg = None,
     ) -> None:
         if min(embed_dim, num_heads) < 1 or embed_dim % num_heads:
             raise ValueError(
@@ -62,12 +63,12 @@ class MultiheadAttention(Module):
 
     def forward(
         self,
-        query: Any,
-        key: Any,
-        value: Any,
-        key_padding_mask: Any = None,
+        query: ArrayLike,
+        key: ArrayLike,
+        value: ArrayLike,
+        key_padding_mask: ArrayLike | None = None,
         need_weights: bool = True,
-        attn_mask: Any = None,
+        attn_mask: ArrayLike | None = None,
         average_attn_weights: bool = True,
         is_causal: bool = False,
     ) -> tuple[Any, Any]:
@@ -87,7 +88,7 @@ class MultiheadAttention(Module):
             weights = ops.reduce_sum(weights, axes=(weights.ndim - 3,)) / self.num_heads
         return result, returned(weights) if need_weights else None
 
-    def _heads(self, query: Any, key: Any, value: Any) -> list[Value]:
+    def _heads(self, query: Any, key: ArrayLike, value: Any) -> list[Value]:
         """The projections of the three inputs, each as `(..., head, length, feature)`."""
         separate = [getattr(self, name) for name in _SEPARATE_WEIGHTS]
         packed, bias, *rest = floats(

@@ -8,6 +8,7 @@ from fxforms.nn._layers import uniform_parameter
 from fxforms.nn._module import Module
 from fxforms.nn.functional._convolution import convolve, padding_amounts
 from fxforms.nn.functional._values import Size, per_axis
+from fxforms.tensor.tensor import ArrayLike, DTypeArg
 
 _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
@@ -18,7 +19,7 @@ class _AnyConvolution(Module):
     def _per_axis(self, what: str, size: Size) -> tuple[int, ...]:
         return per_axis(type(self).__name__, what, size, self._rank)
 
-    def _make_weights(self, rows: int, columns: int, bias: bool, dtype: Any) -> None:
+    def _make_weights(self, rows: int, columns: int, bias: bool, dtype: DTypeArg) -> None:
         if self.groups < 1 or rows % self.groups or columns % self.groups:
             raise ValueError(
                 f"{type(self).__name__}: groups must divide both in_channels and out_channels, but "
@@ -44,7 +45,7 @@ class _Convolution(_AnyConvolution):
         bias: bool = True,
         padding_mode: str = "zeros",
         *,
-        dtype: Any = None,
+        dtype: DTypeArg = None,
     ) -> None:
         name = type(self).__name__
         if padding_mode not in _PADDING_MODES:
@@ -60,7 +61,7 @@ class _Convolution(_AnyConvolution):
         padding_amounts(name, padding, self.kernel_size, self.stride, self.dilation)  # checks it
         self._make_weights(out_channels, in_channels, bias, dtype)
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: ArrayLike) -> Any:
         geometry = self.stride, self.padding, self.dilation, self.groups, self.padding_mode
         return convolve(self._rank, input, self.weight, self.bias, *geometry)
 
@@ -94,7 +95,7 @@ class ConvTranspose2d(_AnyConvolution):
         bias: bool = True,
         dilation: Size = 1,
         *,
-        dtype: Any = None,
+        dtype: DTypeArg = None,
     ) -> None:
         self.in_channels, self.out_channels = in_channels, out_channels
         self.kernel_size = self._per_axis("kernel_size", kernel_size)
@@ -105,6 +106,6 @@ class ConvTranspose2d(_AnyConvolution):
         self.dilation = self._per_axis("dilation", dilation)
         self._make_weights(in_channels, out_channels, bias, dtype)
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: ArrayLike) -> Any:
         geometry = self.stride, self.padding, self.output_padding, self.groups, self.dilation
         return F.conv_transpose2d(input, self.weight, self.bias, *geometry)

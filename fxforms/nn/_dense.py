@@ -12,20 +12,21 @@ from fxforms.nn._layers import from_settings, new_parameter, uniform_parameter
 from fxforms.nn._module import Module
 from fxforms.nn.functional._dense import padding_row
 from fxforms.nn.functional._dropout import check_probability
+from fxforms.tensor.tensor import ArrayLike, DTypeArg
 
 
 class Linear(Module):
     """`input @ weight.T + bias`, with a weight `(out_features, in_features)`."""
 
     def __init__(
-        self, in_features: int, out_features: int, bias: bool = True, *, dtype: Any = None
+        self, in_features: int, out_features: int, bias: bool = True, *, dtype: DTypeArg = None
     ) -> None:
         self.in_features, self.out_features = in_features, out_features
         self.weight = uniform_parameter((out_features, in_features), dtype, in_features)
         offsets = uniform_parameter((out_features,), dtype, in_features) if bias else None
         self.register_parameter("bias", offsets)
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: ArrayLike) -> Any:
         return F.linear(input, self.weight, self.bias)
 
 
@@ -38,7 +39,7 @@ class Embedding(Module):
         embedding_dim: int,
         padding_idx: int | None = None,
         *,
-        dtype: Any = None,
+        dtype: DTypeArg = None,
     ) -> None:
         self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
         self.padding_idx = None if padding_idx is None else padding_row(padding_idx, num_embeddings)
@@ -46,7 +47,7 @@ class Embedding(Module):
         if self.padding_idx is not None:
             self.weight[self.padding_idx] = 0
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: ArrayLike) -> Any:
         return F.embedding(input, self.weight, self.padding_idx)
 
 
@@ -56,7 +57,7 @@ class Identity(Module):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         pass
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: ArrayLike) -> Any:
         return input
 
 
@@ -67,7 +68,7 @@ class Flatten(Module):
     start_dim: int = 1
     end_dim: int = -1
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: ArrayLike) -> Any:
         shape = np.shape(input) or (1,)
         first = normalize_axis_index(self.start_dim, len(shape), "Flatten")
         stop = normalize_axis_index(self.end_dim, len(shape), "Flatten") + 1
@@ -88,12 +89,12 @@ class _AnyDropout(Module):
 class Dropout(_AnyDropout):
     """In training, zeros each element with probability `p` and divides the rest by `1 - p`."""
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: ArrayLike) -> Any:
         return F.dropout(input, self.p, self.training, self.inplace)
 
 
 class Dropout2d(_AnyDropout):
     """Like `Dropout`, for whole channels of `(N, C, H, W)`."""
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: ArrayLike) -> Any:
         return F.dropout2d(input, self.p, self.training, self.inplace)

@@ -2,13 +2,14 @@
 
 import dataclasses
 import math
-from typing import Any, TypeVar, dataclass_transform
+from typing import TypeVar, dataclass_transform
 
 import numpy as np
 
 from fxforms.core.types import Array, Shape
 from fxforms.nn import init
 from fxforms.nn._module import Module, Parameter
+from fxforms.tensor.tensor import DTypeArg
 
 Layer = TypeVar("Layer", bound=Module)
 
@@ -19,11 +20,11 @@ def from_settings(cls: type[Layer]) -> type[Layer]:
     return dataclasses.dataclass(cls, eq=False, repr=False)
 
 
-def new_parameter(shape: Shape, dtype: Any, fill: float = 0) -> Array:
+def new_parameter(shape: Shape, dtype: DTypeArg, fill: float = 0) -> Array:
     return Parameter(np.full(shape, fill, np.float32 if dtype is None else dtype))
 
 
-def uniform_parameter(shape: Shape, dtype: Any, fan: int) -> Array:
+def uniform_parameter(shape: Shape, dtype: DTypeArg, fan: int) -> Array:
     """Uniform within `1 / sqrt(fan)` of zero, as torch starts most weights and biases."""
     bound = 1 / math.sqrt(fan) if fan > 0 else 0
     return init.uniform_(new_parameter(shape, dtype), -bound, bound)

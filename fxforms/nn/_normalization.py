@@ -10,10 +10,11 @@ from fxforms.nn._layers import new_parameter
 from fxforms.nn._module import Module
 from fxforms.nn.functional._normalization import check_groups
 from fxforms.nn.functional._values import Size
+from fxforms.tensor.tensor import ArrayLike, DTypeArg
 
 
 class _Normalization(Module):
-    def _make_weights(self, shape: Shape, scale: bool, shift: bool, dtype: Any) -> None:
+    def _make_weights(self, shape: Shape, scale: bool, shift: bool, dtype: DTypeArg) -> None:
         self.register_parameter("weight", new_parameter(shape, dtype, 1) if scale else None)
         self.register_parameter("bias", new_parameter(shape, dtype) if shift else None)
 
@@ -29,7 +30,7 @@ class _BatchNorm(_Normalization):
         affine: bool = True,
         track_running_stats: bool = True,
         *,
-        dtype: Any = None,
+        dtype: DTypeArg = None,
     ) -> None:
         self.num_features, self.eps, self.momentum = num_features, eps, momentum
         self.affine, self.track_running_stats = affine, track_running_stats
@@ -43,7 +44,7 @@ class _BatchNorm(_Normalization):
         for name, start in starts.items():
             self.register_buffer(name, start if track_running_stats else None)
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: ArrayLike) -> Any:
         if np.ndim(input) not in self._layouts:
             raise ValueError(
                 f"{type(self).__name__}: expected an input {' or '.join(self._layouts.values())}, "
@@ -88,14 +89,14 @@ class GroupNorm(_Normalization):
         eps: float = 1e-5,
         affine: bool = True,
         *,
-        dtype: Any = None,
+        dtype: DTypeArg = None,
     ) -> None:
         check_groups(num_groups, num_channels)
         self.num_groups, self.num_channels = num_groups, num_channels
         self.eps, self.affine = eps, affine
         self._make_weights((num_channels,), affine, affine, dtype)
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: ArrayLike) -> Any:
         return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
 
 
@@ -109,14 +110,14 @@ class LayerNorm(_Normalization):
         elementwise_affine: bool = True,
         bias: bool = True,
         *,
-        dtype: Any = None,
+        dtype: DTypeArg = None,
     ) -> None:
         self.normalized_shape: Shape = tuple(np.atleast_1d(normalized_shape).tolist())
         self.eps, self.elementwise_affine = eps, elementwise_affine
         scale = elementwise_affine
         self._make_weights(self.normalized_shape, scale, scale and bias, dtype)
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: ArrayLike) -> Any:
         return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
 
 

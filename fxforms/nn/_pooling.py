@@ -8,6 +8,7 @@ from fxforms.nn import functional as F
 from fxforms.nn._layers import from_settings
 from fxforms.nn._module import Module
 from fxforms.nn.functional._values import Size
+from fxforms.tensor.tensor import ArrayLike
 
 
 @from_settings
@@ -30,14 +31,14 @@ class _MaxPool(_Pool):
 class MaxPool1d(_MaxPool):
     """Applies `functional.max_pool1d`."""
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: ArrayLike) -> Any:
         return F.max_pool1d(input, *self._window(), self.dilation, self.ceil_mode)
 
 
 class MaxPool2d(_MaxPool):
     """Applies `functional.max_pool2d`."""
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: ArrayLike) -> Any:
         return F.max_pool2d(input, *self._window(), self.dilation, self.ceil_mode)
 
 
@@ -50,7 +51,7 @@ class _AvgPool(_Pool):
 class AvgPool1d(_AvgPool):
     """Applies `functional.avg_pool1d`."""
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: ArrayLike) -> Any:
         return F.avg_pool1d(input, *self._window(), self.ceil_mode, self.count_include_pad)
 
 
@@ -60,7 +61,7 @@ class AvgPool2d(_AvgPool):
 
     divisor_override: int | None = None
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: ArrayLike) -> Any:
         counting = self.count_include_pad, self.divisor_override
         return F.avg_pool2d(input, *self._window(), self.ceil_mode, *counting)
 
@@ -71,7 +72,7 @@ class AdaptiveAvgPool1d(Module):
 
     output_size: Size
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: ArrayLike) -> Any:
         return F.adaptive_avg_pool1d(input, self.output_size)
 
 
@@ -81,5 +82,5 @@ class AdaptiveAvgPool2d(Module):
 
     output_size: int | Sequence[int | None]
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: ArrayLike) -> Any:
         return F.adaptive_avg_pool2d(input, self.output_size)

@@ -8,13 +8,14 @@ from fxforms.nn._layers import uniform_parameter
 from fxforms.nn._module import Module
 from fxforms.nn.functional._dense import affine
 from fxforms.nn.functional._values import check_shapes, chunk, floats, returned
+from fxforms.tensor.tensor import ArrayLike, DTypeArg
 
 
 class _Cell(Module):
     _gates: ClassVar[int]
 
     def __init__(
-        self, input_size: int, hidden_size: int, bias: bool = True, *, dtype: Any = None
+        self, input_size: int, hidden_size: int, bias: bool = True, *, dtype: DTypeArg = None
     ) -> None:
         self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
         rows = self._gates * hidden_size
@@ -44,7 +45,7 @@ class LSTMCell(_Cell):
 
     _gates = 4
 
-    def forward(self, input: Any, hx: tuple[Any, Any] | None = None) -> tuple[Any, Any]:
+    def forward(self, input: ArrayLike, hx: tuple[Any, Any] | None = None) -> tuple[Any, Any]:
         if hx is not None and not (isinstance(hx, tuple | list) and len(hx) == 2):
             raise TypeError(f"LSTMCell: hx must be a pair (h, c), but got {type(hx).__name__}")
         from_input, from_state, _, memory = self._project(input, *(hx or (None, None)))
@@ -58,7 +59,7 @@ class GRUCell(_Cell):
 
     _gates = 3
 
-    def forward(self, input: Any, hx: Any = None) -> Any:
+    def forward(self, input: ArrayLike, hx: Any = None) -> Any:
         from_input, from_state, state = self._project(input, hx)
         reset, update, new = zip(self._split(from_input), self._split(from_state), strict=True)
         candidate = ops.tanh(new[0] + ops.logistic(reset[0] + reset[1]) * new[1])

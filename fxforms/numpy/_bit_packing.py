@@ -6,15 +6,16 @@ import numpy as np
 
 from fxforms.numpy._shared.registry import implements
 from fxforms.tensor.convert import as_tensor
+from fxforms.tensor.tensor import AnyArray, ArrayLike
 
 
-def _bit_shifts(bitorder: str) -> Any:
+def _bit_shifts(bitorder: str) -> AnyArray:
     np.packbits([0], bitorder=bitorder)  # type: ignore[call-overload]
     return np.arange(8, dtype=np.uint8)[:: -1 if bitorder.startswith("b") else 1]
 
 
 @implements(np.packbits)
-def packbits(a: Any, /, axis: Any = None, bitorder: str = "big") -> Any:
+def packbits(a: ArrayLike, /, axis: int | None = None, bitorder: str = "big") -> Any:
     x = np.atleast_1d(as_tensor(a))
     if x.dtype.kind not in "biu":
         raise TypeError("Expected an input array of integer or boolean data type")
@@ -25,7 +26,7 @@ def packbits(a: Any, /, axis: Any = None, bitorder: str = "big") -> Any:
 
 
 @implements(np.unpackbits)
-def unpackbits(a: Any, /, axis: Any = None, count: Any = None, bitorder: str = "big") -> Any:
+def unpackbits(a: ArrayLike, /, axis: Any = None, count: Any = None, bitorder: str = "big") -> Any:
     x = np.atleast_1d(as_tensor(a))
     if x.dtype != np.uint8:
         raise TypeError("Expected an input array of unsigned byte data type")

@@ -12,7 +12,7 @@ from fxforms.numpy._shared.registry import implements
 from fxforms.ops import fft as transforms
 from fxforms.tensor.convert import as_tensor, result_tensor, value_of
 from fxforms.tensor.dispatch import Implementation
-from fxforms.tensor.tensor import Tensor
+from fxforms.tensor.tensor import ArrayLike, Tensor
 
 
 def _norm(norm: str | None, opposite: bool = False) -> str:
@@ -56,7 +56,7 @@ ifft = implements(np.fft.ifft)(_complex_transform(inverse=True))
 
 
 @implements(np.fft.rfft)
-def rfft(a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: None = None) -> Tensor:
+def rfft(a: ArrayLike, n: Any = None, axis: int = -1, norm: Any = None, out: None = None) -> Tensor:
     x = value_of(a, saved=False)
     if x.dtype.kind == "c":
         raise TypeError(
@@ -79,12 +79,12 @@ def irfft(a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: None = N
 
 
 @implements(np.fft.hfft)
-def hfft(a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: None = None) -> Tensor:
+def hfft(a: ArrayLike, n: Any = None, axis: int = -1, norm: Any = None, out: None = None) -> Tensor:
     return irfft(np.conj(a), n, axis, _norm(norm, opposite=True))
 
 
 @implements(np.fft.ihfft)
-def ihfft(a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: None = None) -> Any:
+def ihfft(a: ArrayLike, n: Any = None, axis: int = -1, norm: Any = None, out: None = None) -> Any:
     return np.conj(rfft(a, n, axis, _norm(norm, opposite=True)))
 
 
@@ -103,7 +103,7 @@ def _over_axes(function: Any, along_last: Any, along_others: Any, default_axes: 
 
     @implements(function)
     def transform(
-        a: Any, s: Any = None, axes: Any = default_axes, norm: Any = None, out: None = None
+        a: ArrayLike, s: Any = None, axes: Any = default_axes, norm: Any = None, out: None = None
     ) -> Tensor:
         x = as_tensor(a)
         passes = [(along_others, *pair) for pair in _sizes_and_axes(x, s, axes)]

@@ -9,10 +9,11 @@ from fxforms.numpy._shared.arguments import as_shape, new_array
 from fxforms.numpy._shared.registry import implements
 from fxforms.tensor.concrete import known
 from fxforms.tensor.convert import array_of
+from fxforms.tensor.tensor import ArrayLike, Tensor
 
 
 @implements(np.piecewise, exact=True)
-def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+def piecewise(x: ArrayLike, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
     x = array_of(x)
     if not (isinstance(condlist, list | tuple) or np.ndim(condlist)) or (
         x.ndim and not np.ndim(condlist[0])
@@ -36,7 +37,7 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
 
 
 @implements(np.apply_along_axis, exact=True)
-def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
+def apply_along_axis(func1d: Any, axis: int, arr: ArrayLike, *args: Any, **kwargs: Any) -> Tensor:
     axis = normalize_axis_index(axis, np.ndim(arr))
     rows = np.moveaxis(array_of(arr), axis, -1)
     outer = rows.shape[:-1]
@@ -52,7 +53,7 @@ def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any
 
 
 @implements(np.apply_over_axes, exact=True)
-def apply_over_axes(func: Any, a: Any, axes: Any) -> Any:
+def apply_over_axes(func: Any, a: ArrayLike, axes: Any) -> Any:
     x = array_of(a)
     for axis in as_shape(axes):
         axis += x.ndim * (axis < 0)

@@ -25,7 +25,7 @@ from fxforms.tensor.convert import (
 )
 from fxforms.tensor.dispatch import Implementation, register
 from fxforms.tensor.promotion import elementwise_function
-from fxforms.tensor.tensor import Tensor
+from fxforms.tensor.tensor import ArrayLike, Tensor
 
 _BOOL = np.dtype(bool)
 _select = elementwise_function(ops.where)
@@ -49,7 +49,7 @@ def _comparison(primitive: Primitive, on_python: Callable[[int, int], bool]) -> 
     return call
 
 
-def _as_strong_int(x: Any) -> Any:
+def _as_strong_int(x: Any) -> Tensor:
     return result_tensor(x._read()) if type(x) is Tensor and weak_kind(x) is int else x
 
 
@@ -77,7 +77,7 @@ implements_ufunc(np.logical_not)(_on_truths(ops.invert))
 
 
 @implements(np.where, exact=True)
-def where(condition: Any, x: Any = NO_VALUE, y: Any = NO_VALUE, /) -> Any:
+def where(condition: ArrayLike, x: Any = NO_VALUE, y: Any = NO_VALUE, /) -> Any:
     if x is NO_VALUE and y is NO_VALUE:
         indices = np.nonzero(static(condition, "np.where with one argument"))
         return tuple(map(tensor_from_numpy, indices))
@@ -119,24 +119,24 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
 
 
 @implements(np.array_equiv)
-def array_equiv(a1: Any, a2: Any) -> Any:
+def array_equiv(a1: ArrayLike, a2: ArrayLike) -> Any:
     x, y = array_of(a1), array_of(a2)
     sizes = zip(x.shape[::-1], y.shape[::-1], strict=False)
     return all(m == n or 1 in (m, n) for m, n in sizes) and _all_hold(x == y)
 
 
 @implements(np.iscomplex)
-def iscomplex(x: Any) -> Any:
+def iscomplex(x: ArrayLike) -> Any:
     return np.imag(x) != 0
 
 
 @implements(np.isreal)
-def isreal(x: Any) -> Any:
+def isreal(x: ArrayLike) -> Any:
     return np.imag(x) == 0
 
 
 def _is_infinity(sign: int) -> Any:
-    def test(x: Any, out: None = None) -> Any:
+    def test(x: ArrayLike, out: None = None) -> Any:
         x = array_of(x)
         if x.dtype.kind == "c":
             raise TypeError(

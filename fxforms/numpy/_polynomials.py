@@ -15,10 +15,10 @@ from fxforms.numpy._shared.registry import implements
 from fxforms.ops.undefined import undefined_in
 from fxforms.tensor.concrete import checked, known, static
 from fxforms.tensor.convert import array_of, is_traced, result_tensor, value_of
-from fxforms.tensor.tensor import Tensor
+from fxforms.tensor.tensor import AnyArray, ArrayLike, Tensor
 
 
-def coefficients(p: Any) -> Any:
+def coefficients(p: ArrayLike) -> Any:
     if isinstance(p, np.poly1d):
         raise UnsupportedError(
             "an np.poly1d cannot hold tensors, so it cannot be the result here. Pass its .coeffs."
@@ -44,12 +44,12 @@ def _termwise(op: np.ufunc, a1: Any, a2: Any) -> Tensor:
 
 
 @implements(np.polyadd, exact=True)
-def polyadd(a1: Any, a2: Any) -> Any:
+def polyadd(a1: ArrayLike, a2: ArrayLike) -> Tensor:
     return _termwise(np.add, a1, a2)
 
 
 @implements(np.polysub, exact=True)
-def polysub(a1: Any, a2: Any) -> Any:
+def polysub(a1: ArrayLike, a2: ArrayLike) -> Tensor:
     return _termwise(np.subtract, a1, a2)
 
 
@@ -71,7 +71,7 @@ def _factor(a: Any) -> tuple[Value, int]:
 
 
 @implements(np.polymul, exact=True)
-def polymul(a1: Any, a2: Any) -> Any:
+def polymul(a1: ArrayLike, a2: ArrayLike) -> Tensor:
     (p, m), (q, n) = _factor(a1), _factor(a2)
     product = np.convolve(p[m:], q[n:])
     if not m + n:
@@ -92,7 +92,7 @@ def _order(m: Any) -> int:
 
 
 @implements(np.polyder, exact=True)
-def polyder(p: Any, m: int = 1) -> Any:
+def polyder(p: Any, m: int = 1) -> Tensor:
     p = given = array_of(p)
     for _ in range(_order(m)):
         p = with_leading_zeros(p)
@@ -101,7 +101,7 @@ def polyder(p: Any, m: int = 1) -> Any:
 
 
 @implements(np.polyint, exact=True)
-def polyint(p: Any, m: int = 1, k: Any = None) -> Any:
+def polyint(p: Any, m: int = 1, k: Any = None) -> AnyArray:
     count = _order(m)
     constants = with_rank(np.zeros(count) if k is None else k, 1)
     if len(constants) < count and len(constants) != 1:
@@ -138,12 +138,12 @@ def poly(seq_of_zeros: Any) -> Any:
 
 @implements(np.polyfit, c_order=False)
 def polyfit(
-    x: Any,
+    x: ArrayLike,
     y: Any,
     deg: int,
     rcond: Any = None,
     full: bool = False,
-    w: Any = None,
+    w: ArrayLike | None = None,
     cov: Any = False,
 ) -> Any:
     x, y, terms = array_of(x) + 0.0, array_of(y) + 0.0, int(deg) + 1
@@ -181,7 +181,7 @@ def polyfit(
 
 
 @implements(np.polydiv, exact=True)
-def polydiv(u: Any, v: Any) -> Any:
+def polydiv(u: Any, v: ArrayLike) -> Any:
     given, v = coefficients(u), coefficients(v) + 0.0
     lengths = [*map(len, np.polydiv(*static((given, v), "the remainder of np.polydiv")))]
     u = with_leading_zeros(given) + 0.0
@@ -199,7 +199,7 @@ def polydiv(u: Any, v: Any) -> Any:
 
 
 @implements(np.roots)
-def roots(p: Any) -> Any:
+def roots(p: Any) -> AnyArray:
     p = with_leading_zeros(with_rank(p, 1))
     if p.ndim != 1:
         raise ValueError("Input must be a rank-1 array.")
@@ -232,6 +232,6 @@ def _as_roots_of(p: Tensor, found: Array) -> Value:
     return result
 
 
-def _companion(p: Any) -> Any:
+def _companion(p: Any) -> AnyArray:
     shift = np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype)
     return np.vstack([-p[1:] / p[0], shift])

@@ -12,6 +12,7 @@ import numpy as np
 from fxforms.numpy._shared.registry import implements, on_actual_values
 from fxforms.tensor.concrete import static
 from fxforms.tensor.convert import array_of
+from fxforms.tensor.tensor import ArrayLike
 
 
 def _picked(found: Any, *sources: Any) -> Any:
@@ -45,11 +46,11 @@ for _function in (np.union1d, np.intersect1d, np.setdiff1d, np.setxor1d):
 
 @implements(np.unique, c_order=False)
 def unique(
-    ar: Any,
+    ar: ArrayLike,
     return_index: bool = False,
     return_inverse: bool = False,
     return_counts: bool = False,
-    axis: Any = None,
+    axis: int | None = None,
     **kwargs: Any,
 ) -> Any:
     x = array_of(ar)

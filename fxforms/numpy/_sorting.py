@@ -11,17 +11,18 @@ from fxforms.numpy._shared.registry import implements
 from fxforms.ops import sorting
 from fxforms.tensor.concrete import checked, static
 from fxforms.tensor.convert import apply, array_of, promoted
+from fxforms.tensor.tensor import ArrayLike, AxisLike
 
 # With no more candidates than this, comparing with each is quicker than sorting them.
 _FEW_CANDIDATES = 32
 
 
-def _along_axis(primitive: Primitive, a: Any, axis: Any, **params: Any) -> Any:
+def _along_axis(primitive: Primitive, a: ArrayLike, axis: Any, **params: Any) -> Any:
     x, axis = flat_unless_axis(a, axis)
     return np.moveaxis(apply(primitive, np.moveaxis(x, axis, -1), **params), -1, axis)
 
 
-def _algorithm(kind: Any, order: Any, stable: Any) -> Any:
+def _algorithm(kind: Any, order: Any, stable: bool) -> Any:
     np.empty(0).sort(kind=kind, order=order, stable=stable)
     return "stable" if stable else kind or "quicksort"
 
@@ -33,14 +34,14 @@ def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable:
 
 @implements(np.argsort)
 def argsort(
-    a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+    a: ArrayLike, axis: int | None = -1, kind: Any = None, order: Any = None, *, stable: Any = None
 ) -> Any:
     return _along_axis(sorting.argsort, with_rank(a, 1), axis, kind=_algorithm(kind, order, stable))
 
 
 def _partitioning(primitive: Primitive) -> Any:
     def partition(
-        a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
+        a: ArrayLike, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
     ) -> Any:
         x, axis = flat_unless_axis(a, axis)
         kth = static(kth, "the kth of a partition")
@@ -55,7 +56,7 @@ implements(np.argpartition)(_partitioning(sorting.argpartition))
 
 
 @implements(np.sort_complex)
-def sort_complex(a: Any) -> Any:
+def sort_complex(a: ArrayLike) -> Any:
     x = array_of(a)
     return sort(x).astype(np.sort_complex(stand_in(x, 1)).dtype)
 
@@ -78,7 +79,7 @@ def lexsort(keys: Any, axis: int = -1) -> Any:
 
 
 @implements(np.searchsorted)
-def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
+def searchsorted(a: ArrayLike, v: ArrayLike, side: Any = "left", sorter: Any = None) -> Any:
     table, keys = promoted(array_of(a), array_of(v))
     np.searchsorted(stand_in(table, 1), 0, side)
     if sorter is not None:
@@ -93,7 +94,7 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
 
 
 @implements(np.digitize)
-def digitize(x: Any, bins: Any, right: bool = False) -> Any:
+def digitize(x: ArrayLike, bins: Any, right: bool = False) -> Any:
     x, edges = array_of(x), array_of(bins)
     np.digitize(stand_in(x, 1), stand_in(edges, 1))
     rising, falling = ~(edges[1:] < edges[:-1]).any(), ~(edges[1:] > edges[:-1]).any()
@@ -104,8 +105,8 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Any:
 
 @implements(np.isin, never_scalar=True)
 def isin(
-    element: Any,
-    test_elements: Any,
+    element: ArrayLike,
+    test_elements: ArrayLike,
     assume_unique: bool = False,  # a promise that allows a short cut, and changes no result
     invert: bool = False,
     *,
@@ -122,5 +123,5 @@ def isin(
 
 
 @implements(np.count_nonzero)
-def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def count_nonzero(a: ArrayLike, axis: AxisLike = None, *, keepdims: bool = False) -> Any:
     return array_of(a).astype(bool).sum(axis, np.intp, keepdims=keepdims)

@@ -13,7 +13,7 @@ from fxforms.numpy._shared.registry import implements
 from fxforms.tensor.concrete import static, tensor_from_numpy
 from fxforms.tensor.convert import as_tensor, kind_of, map_nested
 from fxforms.tensor.handle import Kind
-from fxforms.tensor.tensor import Tensor
+from fxforms.tensor.tensor import ArrayLike, AxisLike, Tensor
 
 
 def _needs_only_types(function: Callable[..., Any]) -> None:
@@ -38,7 +38,7 @@ for _function in (
 
 
 @implements(np.min_scalar_type)
-def min_scalar_type(a: Any, /) -> Any:
+def min_scalar_type(a: ArrayLike, /) -> Any:
     x = as_tensor(a)
     return x.dtype if x.ndim else np.min_scalar_type(static(x, "np.min_scalar_type of a scalar"))
 
@@ -74,5 +74,5 @@ def ndim(a: Tensor) -> int:
 
 
 @implements(np.size, exact=True)
-def size(a: Tensor, axis: Any = None) -> int:
+def size(a: Tensor, axis: AxisLike = None) -> int:
     return a.size if axis is None else np.size(np.broadcast_to(False, a.shape), axis)

@@ -11,6 +11,7 @@ from fxforms.core.types import DType, Shape, Value
 from fxforms.ops.checks import check
 from fxforms.ops.shapes import broadcasts_to
 from fxforms.tensor.convert import released, result_tensor, value_of
+from fxforms.tensor.tensor import DTypeArg
 
 ShapeLike: TypeAlias = int | Sequence[int]
 
@@ -31,7 +32,7 @@ def shape_for(name: str, shape: Any, *parameters: Shape) -> Shape:
     return sizes
 
 
-def floating_dtype(name: str, dtype: Any) -> DType:
+def floating_dtype(name: str, dtype: DTypeArg) -> DType:
     found: DType = np.dtype(dtype)
     if found not in (np.float32, np.float64):
         raise TypeError(
@@ -41,7 +42,7 @@ def floating_dtype(name: str, dtype: Any) -> DType:
     return found
 
 
-def real_parameter(name: str, parameter: str, given: Any, dtype: Any = np.float64) -> Value:
+def real_parameter(name: str, parameter: str, given: Any, dtype: DTypeArg = np.float64) -> Value:
     if given is None:
         raise TypeError(f"random.{name} is missing the argument {parameter!r}.")
     value = value_of(given)

@@ -19,6 +19,7 @@ from fxforms.random._arguments import (
     shape_for,
 )
 from fxforms.random._keys import bits, key_value
+from fxforms.tensor.tensor import ArrayLike
 
 _DOUBLE: DType = np.dtype(np.float64)
 
@@ -36,11 +37,11 @@ def _open_draw(name: str, key: Any, shape: ShapeLike, dtype: DTypeLike) -> Value
 
 
 def uniform(
-    key: Any = None,
+    key: ArrayLike | None = None,
     shape: ShapeLike | None = None,
     dtype: DTypeLike = np.float64,
-    minval: Any = 0.0,
-    maxval: Any = 1.0,
+    minval: ArrayLike = 0.0,
+    maxval: ArrayLike = 1.0,
 ) -> Any:
     """Numbers spread evenly from `minval` to `maxval`. The default range never gives 1."""
     floating = floating_dtype("uniform", dtype)

@@ -14,11 +14,12 @@ from fxforms.random._arguments import ShapeLike, checked, delivered, real_parame
 from fxforms.random._continuous import unit_interval
 from fxforms.random._keys import bits, key_value
 from fxforms.tensor.convert import as_tensor, released, result_tensor, value_of
+from fxforms.tensor.tensor import ArrayLike
 
 _INT64: DType = np.dtype(np.int64)
 
 
-def bernoulli(key: Any = None, p: Any = 0.5, shape: ShapeLike | None = None) -> Any:
+def bernoulli(key: ArrayLike | None = None, p: Any = 0.5, shape: ShapeLike | None = None) -> Any:
     """Booleans that are true with probability `p`."""
     p = real_parameter("bernoulli", "p", p)
     p = checked("bernoulli", p, (p >= 0) & (p <= 1), "p must be between 0 and 1")
@@ -30,7 +31,7 @@ def bernoulli(key: Any = None, p: Any = 0.5, shape: ShapeLike | None = None) -> 
 
 
 def categorical(
-    key: Any = None, logits: Any = None, axis: int = -1, shape: ShapeLike | None = None
+    key: ArrayLike | None = None, logits: Any = None, axis: int = -1, shape: ShapeLike | None = None
 ) -> Any:
     """Indices along `axis`, with probabilities proportional to `exp(logits)`."""
     logits = ops.stop_gradient(real_parameter("categorical", "logits", logits))
@@ -69,10 +70,10 @@ def _bound(parameter: str, given: Any, dtype: DType, offset: int) -> Value:
 
 
 def integers(
-    key: Any = None,
+    key: ArrayLike | None = None,
     shape: ShapeLike | None = None,
-    minval: Any = 0,
-    maxval: Any = None,
+    minval: ArrayLike = 0,
+    maxval: ArrayLike | None = None,
     dtype: DTypeLike = np.int64,
 ) -> Any:
     """Integers spread evenly from `minval` up to `maxval`, which is left out."""
@@ -99,7 +100,7 @@ def integers(
     return delivered(ops.astype(ops.add(first, offset), integral))
 
 
-def permutation(key: Any = None, x: Any = None, axis: int = 0) -> Any:
+def permutation(key: ArrayLike | None = None, x: Any = None, axis: int = 0) -> Any:
     """The array `x` shuffled along `axis`, or for an integer, `arange(x)` shuffled."""
     if x is None:
         raise TypeError("random.permutation is missing the argument 'x'.")

@@ -16,6 +16,7 @@ from fxforms.numpy._linalg.decompositions import cholesky_factor
 from fxforms.numpy._linalg.matrix_arguments import lapack_values, matrices, solve_broadcast
 from fxforms.ops import linalg
 from fxforms.tensor.convert import released, result_tensor, value_of
+from fxforms.tensor.tensor import ArrayLike
 
 _OnFailure = Literal["raise", "nan"]
 
@@ -28,7 +29,7 @@ def _require_finite(*operands: Any) -> None:
 
 
 def cholesky(
-    a: Any,
+    a: ArrayLike,
     lower: bool = False,
     overwrite_a: bool = False,
     check_finite: bool = False,
@@ -50,7 +51,7 @@ def cholesky(
 
 
 def cho_factor(
-    a: Any,
+    a: ArrayLike,
     lower: bool = False,
     overwrite_a: bool = False,
     check_finite: bool = False,
@@ -74,7 +75,7 @@ def _substitute(
     )
 
 
-def _solved(solver: Any, a: Any, b: Any, check_finite: bool) -> Any:
+def _solved(solver: Any, a: ArrayLike, b: Any, check_finite: bool) -> Any:
     if check_finite:
         _require_finite(a, b)
     a, b = lapack_values(a, b)
@@ -84,8 +85,8 @@ def _solved(solver: Any, a: Any, b: Any, check_finite: bool) -> Any:
 
 
 def solve_triangular(
-    a: Any,
-    b: Any,
+    a: ArrayLike,
+    b: ArrayLike,
     trans: int | str = 0,
     lower: bool = False,
     unit_diagonal: bool = False,
@@ -119,6 +120,6 @@ def cho_solve(
     return _solved(solver, factor, b, check_finite)
 
 
-def expm(A: Any) -> Any:
+def expm(A: ArrayLike) -> Any:
     """The matrix exponential."""
     return released(result_tensor(linalg.expm(matrices(A, square=True))))

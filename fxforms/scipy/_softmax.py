@@ -14,6 +14,7 @@ from fxforms.core.types import Shape, Value
 from fxforms.numpy._shared.arguments import reduced_axes
 from fxforms.ops.undefined import undefined_in
 from fxforms.tensor.convert import promoted, released, result_tensor
+from fxforms.tensor.tensor import ArrayLike, AxisLike
 
 
 def _sum(x: Value, axes: Shape) -> Value:
@@ -30,7 +31,7 @@ def _leader(x: Value, axes: Shape) -> Value:
     return ops.equal(first, np.arange(math.prod(sizes)).reshape(ops.kept_shape(x.shape, others)))
 
 
-def _relative_to_leader(a: Any, axis: Any) -> tuple[Value, Value, Value]:
+def _relative_to_leader(a: ArrayLike, axis: Any) -> tuple[Value, Value, Value]:
     """`a` less its peak, the sum of the others' exponentials, and whether the peak is finite."""
     x = promoted(a, inexact=True)[0]._read()
     axes = reduced_axes(axis, x.ndim)
@@ -41,13 +42,13 @@ def _relative_to_leader(a: Any, axis: Any) -> tuple[Value, Value, Value]:
     return shifted, _sum(ops.where(leader, 0, ops.exp(shifted)), axes), finite
 
 
-def softmax(x: Any, axis: Any = None) -> Any:
+def softmax(x: ArrayLike, axis: AxisLike = None) -> Any:
     """`exp(x) / sum(exp(x))` over `axis`, which by default is all axes."""
     shifted, rest, finite = _relative_to_leader(x, axis)
     return released(result_tensor(ops.exp(shifted) / ops.where(finite, 1 + rest, np.nan)))
 
 
-def log_softmax(x: Any, axis: Any = None) -> Any:
+def log_softmax(x: ArrayLike, axis: AxisLike = None) -> Any:
     """`x - logsumexp(x)` over `axis`, which by default is all axes."""
     shifted, rest, finite = _relative_to_leader(x, axis)
     return released(result_tensor(shifted - ops.where(finite, ops.log1p(rest), 0)))
@@ -112,7 +113,7 @@ def _weighted_log_sum(x: Value, weights: Value, axes: Shape, signed: bool) -> tu
 
 
 def logsumexp(
-    a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
+    a: ArrayLike, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
 ) -> Any:
     """`log(sum(b * exp(a)))` over `axis`, without overflow.
 

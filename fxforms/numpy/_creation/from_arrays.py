@@ -31,10 +31,10 @@ from fxforms.tensor.layout import (
     packed,
     unknown_unless_flat,
 )
-from fxforms.tensor.tensor import Tensor
+from fxforms.tensor.tensor import ArrayLike, DTypeArg, Tensor
 
 
-def numeric_dtype(dtype: Any) -> DType:
+def numeric_dtype(dtype: DTypeArg) -> DType:
     """A `dtype` argument, which must be one that a tensor can have."""
     resolved: DType = np.dtype(dtype)
     if resolved.kind not in NUMERIC_KINDS:
@@ -69,7 +69,7 @@ def layout_like(model: Tensor, order: str | None, shape: Shape) -> Layout:
 
 
 @implements(np.copy, exact=True)
-def copy(a: Any, order: str | None = "K", subok: bool = False) -> Tensor:
+def copy(a: ArrayLike, order: str | None = "K", subok: bool = False) -> Tensor:
     x = as_tensor(a)
     return x._copy(Kind.ARRAY, layout_like(x, order, x.shape))
 
@@ -83,7 +83,7 @@ def _copy_method(x: Tensor, order: str = "C") -> Tensor:
 @implements(np.ndarray.astype, exact=True)
 def astype(
     x: Tensor,
-    dtype: Any,
+    dtype: DTypeArg,
     order: str | None = "K",
     casting: Any = "unsafe",
     subok: bool = True,
@@ -109,14 +109,14 @@ def _astype_function(x: Tensor, dtype: Any, /, *, copy: bool = True, device: Any
 
 @implements(np.full_like, exact=True)
 def full_like(
-    a: Any,
-    fill_value: Any,
-    dtype: Any = None,
+    a: ArrayLike,
+    fill_value: ArrayLike,
+    dtype: DTypeArg = None,
     order: str | None = "K",
     subok: bool = True,
     shape: Any = None,
     *,
-    device: Any = None,
+    device: str | None = None,
 ) -> Tensor:
     model = as_tensor(a).to_device(device or "cpu")
     shape = model.shape if shape is None else as_shape(shape)
@@ -128,18 +128,18 @@ def full_like(
 
 
 @implements(np.zeros_like, np.empty_like, exact=True)
-def zeros_like(a: Any, *args: Any, **kwargs: Any) -> Tensor:
+def zeros_like(a: ArrayLike, *args: Any, **kwargs: Any) -> Tensor:
     return full_like(a, 0, *args, **kwargs)
 
 
 @implements(np.ones_like, exact=True)
-def ones_like(a: Any, *args: Any, **kwargs: Any) -> Tensor:
+def ones_like(a: ArrayLike, *args: Any, **kwargs: Any) -> Tensor:
     return full_like(a, 1, *args, **kwargs)
 
 
 def _array(
     object: Any,
-    dtype: Any = None,
+    dtype: DTypeArg = None,
     *,
     copy: bool | None = True,
     order: str | None = "K",
@@ -156,7 +156,7 @@ def _array(
 
 
 def _asarray(
-    a: Any,
+    a: ArrayLike,
     dtype: Any = None,
     order: str | None = None,
     *,
@@ -186,7 +186,7 @@ register(np.full, _full)
 
 
 @implements(np.asarray_chkfinite, exact=True)
-def asarray_chkfinite(a: Any, dtype: Any = None, order: str | None = None) -> Any:
+def asarray_chkfinite(a: ArrayLike, dtype: DTypeArg = None, order: str | None = None) -> Tensor:
     x = FUNCTIONS[np.asarray](a, dtype, order)
     finite = as_tensor(checked(x, np.isfinite(x), "array must not contain infs or NaNs"))
     # A view, as NumPy gives the array itself, with the checked value, so that jit keeps the check.
@@ -194,7 +194,7 @@ def asarray_chkfinite(a: Any, dtype: Any = None, order: str | None = None) -> An
 
 
 @implements(np.require, exact=True)
-def require(a: Any, dtype: Any = None, requirements: Any = None, *, like: Any = None) -> Any:
+def require(a: ArrayLike, dtype: Any = None, requirements: Any = None, *, like: Any = None) -> Any:
     np.require(0, None, requirements)
     letters = {requirement[0].upper() for requirement in requirements or ()}
     order = "F" if "F" in letters else "C" if "C" in letters else None

@@ -7,11 +7,11 @@ import numpy as np
 
 from fxforms.numpy._shared.registry import implements
 from fxforms.tensor.convert import array_of
-from fxforms.tensor.tensor import Tensor
+from fxforms.tensor.tensor import AnyArray, ArrayLike, Tensor
 
 
 @implements(np.diagflat)
-def diagflat(v: Any, k: int = 0) -> Any:
+def diagflat(v: ArrayLike, k: int = 0) -> Any:
     x, k = array_of(v).flatten(), operator.index(k)
     size = x.size + abs(k)
     flat = np.zeros_like(x, shape=size * size)
@@ -20,7 +20,7 @@ def diagflat(v: Any, k: int = 0) -> Any:
 
 
 @implements(np.diag, exact=True)
-def diag(v: Any, k: int = 0) -> Any:
+def diag(v: ArrayLike, k: int = 0) -> AnyArray:
     x = array_of(v)
     if x.ndim not in (1, 2):
         raise ValueError("Input must be 1- or 2-d.")
@@ -35,19 +35,19 @@ def _lower_triangle(x: Tensor, k: Any) -> Any:
 
 
 @implements(np.tril)
-def tril(m: Any, k: Any = 0) -> Any:
+def tril(m: ArrayLike, k: Any = 0) -> Any:
     x = array_of(m)
     return np.where(_lower_triangle(x, k), x, x.dtype.type(0))
 
 
 @implements(np.triu)
-def triu(m: Any, k: Any = 0) -> Any:
+def triu(m: ArrayLike, k: Any = 0) -> Any:
     x = array_of(m)
     return np.where(_lower_triangle(x, k - 1), x.dtype.type(0), x)
 
 
 @implements(np.vander)
-def vander(x: Any, N: int | None = None, increasing: bool = False) -> Any:
+def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> AnyArray:
     x = array_of(x)
     if x.ndim != 1:
         raise ValueError("x must be a one-dimensional array or sequence.")

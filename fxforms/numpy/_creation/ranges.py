@@ -11,6 +11,7 @@ from fxforms.numpy._shared.arguments import new_array, stand_in, viewable
 from fxforms.numpy._shared.registry import implements
 from fxforms.tensor.concrete import checked, static, tensor_from_numpy
 from fxforms.tensor.convert import array_of, as_tensor, contains_tensor, promoted, result_dtype
+from fxforms.tensor.tensor import ArrayLike, DTypeArg
 
 
 def _with_ends(rows: Any, first: Any, last: Any) -> Any:
@@ -31,7 +32,7 @@ def linspace(
     dtype: Any = None,
     axis: int = 0,
     *,
-    device: Any = None,
+    device: str | None = None,
 ) -> Any:
     if (num := operator.index(num)) < 0:
         raise ValueError(f"Number of samples, {num}, must be non-negative.")
@@ -47,12 +48,12 @@ def linspace(
 
 @implements(np.logspace, c_order=False)
 def logspace(
-    start: Any,
-    stop: Any,
+    start: ArrayLike,
+    stop: ArrayLike,
     num: int = 50,
     endpoint: bool = True,
     base: Any = 10.0,
-    dtype: Any = None,
+    dtype: DTypeArg = None,
     axis: int = 0,
 ) -> Any:
     axes_of_base = (None,) * (np.ndim(base) - max(np.ndim(start), np.ndim(stop)))
@@ -110,7 +111,7 @@ def fromfunction(
 
 
 @implements(np.fromiter, exact=True)
-def fromiter(iter: Any, dtype: Any, count: int = -1, *, like: Any = None) -> Any:
+def fromiter(iter: Any, dtype: DTypeArg, count: int = -1, *, like: Any = None) -> Any:
     items = list(iter) if count < 0 else [item for _, item in zip(range(count), iter, strict=False)]
     model = np.fromiter(stand_in(items), dtype, count)
     if not contains_tensor(items):

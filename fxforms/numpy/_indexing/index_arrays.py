@@ -12,11 +12,12 @@ from fxforms.numpy._shared.arguments import as_shape, viewable
 from fxforms.numpy._shared.registry import implements, on_actual_values
 from fxforms.tensor.concrete import static, tensor_from_numpy
 from fxforms.tensor.convert import map_nested
+from fxforms.tensor.tensor import AnyArray, ArrayLike
 
 
 @implements(np.ix_, exact=True)
 def ix_(*args: Any) -> tuple[Any, ...]:
-    def indices(arg: Any) -> Any:
+    def indices(arg: Any) -> AnyArray:
         x = viewable(arg)
         if x.ndim != 1:
             raise ValueError("Cross index must be 1 dimensional")
@@ -47,7 +48,7 @@ def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: s
 
 
 @implements(np.unravel_index, exact=True)
-def unravel_index(indices: Any, shape: Any, order: str = "C") -> Any:
+def unravel_index(indices: ArrayLike, shape: Any, order: str = "C") -> Any:
     shape = as_shape(static(shape, "the shape for np.unravel_index"))
     size = math.prod(shape)
     flat = indices_within(

@@ -20,7 +20,7 @@ from fxforms.tensor.convert import (
 )
 from fxforms.tensor.dispatch import register
 from fxforms.tensor.handle import Kind
-from fxforms.tensor.tensor import Tensor
+from fxforms.tensor.tensor import AnyArray, ArrayLike, DTypeArg, Tensor
 
 
 @contextlib.contextmanager
@@ -47,7 +47,7 @@ def flat_target(x: Any) -> Iterator[Any]:
 
 
 @implements(np.copyto, exact=True)
-def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+def copyto(dst: Any, src: ArrayLike, casting: Any = "same_kind", where: ArrayLike = True) -> None:
     with write_target(dst, np.copyto) as x:
         source = weak_kind(src)
         if isinstance(source, type):
@@ -63,7 +63,7 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
 
 
 @implements(np.put, exact=True)
-def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
+def put(a: AnyArray, ind: ArrayLike, v: ArrayLike, mode: str = "raise") -> None:
     with write_target(a, np.put) as x, flat_target(x) as elements:
         places, values = wrapped_indices(ind, x.size, mode).flatten(), array_of(v)
         if values.size:
@@ -71,7 +71,7 @@ def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
 
 
 @implements(np.put_along_axis, exact=True)
-def put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> None:
+def put_along_axis(arr: AnyArray, indices: ArrayLike, values: ArrayLike, axis: int | None) -> None:
     taken_as = flat_target if axis is None else contextlib.nullcontext
     with write_target(arr, np.put_along_axis) as x, taken_as(x) as target:
         target[index_along_axis(target.shape, as_tensor(indices), axis or 0)] = values
@@ -91,7 +91,7 @@ def _values_for(x: Tensor, values: Any) -> Any:
 
 
 @implements(np.putmask, exact=True)
-def putmask(a: Any, /, mask: Any, values: Any) -> None:
+def putmask(a: AnyArray, /, mask: ArrayLike, values: ArrayLike) -> None:
     with write_target(a, np.putmask) as x:
         mask, values = _mask_for(x, mask, "putmask"), _values_for(x, values)
         if values.size:
@@ -99,7 +99,7 @@ def putmask(a: Any, /, mask: Any, values: Any) -> None:
 
 
 @implements(np.place, exact=True)
-def place(arr: Any, mask: Any, vals: Any) -> None:
+def place(arr: AnyArray, mask: ArrayLike, vals: ArrayLike) -> None:
     with write_target(arr, np.place) as x:
         mask, values = _mask_for(x, mask, "place"), _values_for(x, vals)
         if values.size:
@@ -110,7 +110,7 @@ def place(arr: Any, mask: Any, vals: Any) -> None:
 
 
 @implements(np.fill_diagonal, exact=True)
-def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
+def fill_diagonal(a: AnyArray, val: ArrayLike, wrap: bool = False) -> None:
     with write_target(a, np.fill_diagonal) as x:
         if x.ndim < 2:
             raise ValueError("array must be at least 2-d")
@@ -161,7 +161,7 @@ class FlatView:
         elements[key] = value
         self.base[...] = elements.reshape(self.base.shape)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+    def __array__(self, dtype: DTypeArg = None, copy: bool | None = None) -> Any:
         return self.base.flatten().__array__(dtype, copy)
 
 

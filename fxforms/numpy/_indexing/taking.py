@@ -23,7 +23,7 @@ from fxforms.numpy._shared.registry import implements, on_actual_values, unsuppo
 from fxforms.tensor.concrete import checked
 from fxforms.tensor.convert import array_of, as_tensor, promoted
 from fxforms.tensor.layout import Strides
-from fxforms.tensor.tensor import Tensor
+from fxforms.tensor.tensor import ArrayLike, Tensor
 from fxforms.tensor.views import Diagonal, Slice, ViewStep
 
 
@@ -48,7 +48,7 @@ def index_along_axis(shape: Shape, indices: Any, axis: int) -> tuple[Any, ...]:
 
 
 @implements(np.take_along_axis)
-def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
+def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -> Any:
     arr = as_tensor(arr)
     if axis is None:
         arr, axis = arr.reshape(-1), 0
@@ -80,7 +80,7 @@ def indices_within(indices: Any, size: int, mode: str, message: str) -> Any:
 
 
 @implements(np.choose)
-def choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Any:
+def choose(a: ArrayLike, choices: Any, out: None = None, mode: str = "raise") -> Any:
     if not len(choices):
         raise ValueError("0-length sequence.")
     options = promoted(*choices)
@@ -90,13 +90,13 @@ def choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Any:
 
 
 @implements(np.compress)
-def compress(condition: Any, a: Any, axis: Any = None, out: None = None) -> Any:
+def compress(condition: ArrayLike, a: ArrayLike, axis: int | None = None, out: None = None) -> Any:
     x, axis = flat_unless_axis(with_rank(a, 1), axis)
     return along(x, axis, on_actual_values(np.compress, condition, np.arange(x.shape[axis])))
 
 
 @implements(np.extract)
-def extract(condition: Any, arr: Any) -> Any:
+def extract(condition: ArrayLike, arr: ArrayLike) -> Any:
     return compress(np.ravel(condition), arr)
 
 
@@ -113,7 +113,7 @@ def writable_diagonal(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1
 
 
 @implements(np.diagonal, exact=True)
-def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     return writable_diagonal(as_tensor(a), offset, axis1, axis2)._refuse_writes()
 
 

@@ -22,7 +22,7 @@ from fxforms.ops import linalg
 from fxforms.ops.linalg.matrices import adjoint, triangle
 from fxforms.tensor.concrete import is_known_true
 from fxforms.tensor.convert import as_tensor, result_tensor
-from fxforms.tensor.tensor import Tensor
+from fxforms.tensor.tensor import AnyArray, ArrayLike, Tensor
 
 
 @functools.cache
@@ -36,19 +36,19 @@ def named_result(function: Any, *values: Value) -> Any:
 
 
 @implements(np.linalg.solve)
-def solve(a: Any, b: Any) -> Tensor:
+def solve(a: ArrayLike, b: ArrayLike) -> Tensor:
     a, b = lapack_values(a, b)
     solver = functools.partial(linalg.solve, transpose=False, check=True)
     return result_tensor(solve_broadcast(solver, require_matrices(a, square=True), b))
 
 
 @implements(np.linalg.inv)
-def inv(a: Any) -> Tensor:
+def inv(a: ArrayLike) -> Tensor:
     return result_tensor(linalg.inv(matrices(a, square=True), check=True))
 
 
 @implements(np.linalg.tensorsolve)
-def tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
+def tensorsolve(a: Any, b: ArrayLike, axes: Any = None) -> Any:
     a, b = as_tensor(a), as_tensor(b)
     if axes is not None:
         a = np.moveaxis(a, axes, range(-len(axes), 0))
@@ -63,7 +63,7 @@ def tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
 
 
 @implements(np.linalg.tensorinv)
-def tensorinv(a: Any, ind: int = 2) -> Any:
+def tensorinv(a: ArrayLike, ind: int = 2) -> Any:
     if ind <= 0:
         raise ValueError("Invalid ind argument.")
     a = as_tensor(a)
@@ -71,16 +71,16 @@ def tensorinv(a: Any, ind: int = 2) -> Any:
 
 
 @implements(np.linalg.det)
-def det(a: Any) -> Tensor:
+def det(a: ArrayLike) -> Tensor:
     return result_tensor(linalg.det(matrices(a, square=True)))
 
 
 @implements(np.linalg.slogdet)
-def slogdet(a: Any) -> Any:
+def slogdet(a: ArrayLike) -> Any:
     return named_result(np.linalg.slogdet, *linalg.slogdet(matrices(a, square=True)))
 
 
-def cholesky_factor(a: Any, lower: bool, check: bool) -> Tensor:
+def cholesky_factor(a: ArrayLike, lower: bool, check: bool) -> Tensor:
     """The factor in one triangle, from that triangle of `a`."""
     a = matrices(a, square=True)
     factor = linalg.cholesky(a if lower else adjoint(a), check=check)
@@ -88,11 +88,11 @@ def cholesky_factor(a: Any, lower: bool, check: bool) -> Tensor:
 
 
 @implements(np.linalg.cholesky)
-def cholesky(a: Any, /, *, upper: bool = False) -> Tensor:
+def cholesky(a: ArrayLike, /, *, upper: bool = False) -> Tensor:
     return cholesky_factor(a, lower=not upper, check=True)
 
 
-def _eigh(a: Any, triangle: str, vectors: bool) -> list[Value]:
+def _eigh(a: ArrayLike, triangle: str, vectors: bool) -> list[Value]:
     if triangle.upper() not in ("L", "U"):
         raise ValueError("UPLO argument must be 'L' or 'U'")
     lower = triangle.upper() == "L"
@@ -100,12 +100,12 @@ def _eigh(a: Any, triangle: str, vectors: bool) -> list[Value]:
 
 
 @implements(np.linalg.eigh)
-def eigh(a: Any, UPLO: str = "L") -> Any:
+def eigh(a: ArrayLike, UPLO: str = "L") -> Any:
     return named_result(np.linalg.eigh, *_eigh(a, UPLO, vectors=True))
 
 
 @implements(np.linalg.eigvalsh)
-def eigvalsh(a: Any, UPLO: str = "L") -> Tensor:
+def eigvalsh(a: ArrayLike, UPLO: str = "L") -> Tensor:
     return result_tensor(_eigh(a, UPLO, vectors=False)[0])
 
 
@@ -114,7 +114,7 @@ def _numpy_narrows_eigenvalues() -> bool:
     return np.isrealobj(np.linalg.eigvals(np.ones((1, 1))))
 
 
-def eigenpairs(a: Any, vectors: bool, real_if_possible: bool) -> list[Value]:
+def eigenpairs(a: ArrayLike, vectors: bool, real_if_possible: bool) -> list[Value]:
     """The eigenvalues, and the eigenvectors if they are wanted."""
     a = matrices(a, square=True)
     outs: list[Value] = linalg.eig(a, vectors=vectors)
@@ -125,17 +125,17 @@ def eigenpairs(a: Any, vectors: bool, real_if_possible: bool) -> list[Value]:
 
 
 @implements(np.linalg.eig, c_order=False)
-def eig(a: Any) -> Any:
+def eig(a: ArrayLike) -> Any:
     return named_result(np.linalg.eig, *eigenpairs(a, True, _numpy_narrows_eigenvalues()))
 
 
 @implements(np.linalg.eigvals)
-def eigvals(a: Any) -> Tensor:
+def eigvals(a: ArrayLike) -> Tensor:
     return result_tensor(eigenpairs(a, False, _numpy_narrows_eigenvalues())[0])
 
 
 @implements(np.linalg.qr)
-def qr(a: Any, mode: str = "reduced") -> Any:
+def qr(a: ArrayLike, mode: str = "reduced") -> AnyArray:
     if mode in ("raw", "economic", "e", "full", "f"):
         raise unsupported_argument(np.linalg.qr, f"mode={mode!r}", "Use mode='reduced'.")
     if mode not in ("reduced", "complete", "r"):
@@ -149,7 +149,7 @@ def _magnitudes(w: Any) -> Any:
     return np.where(np.signbit(w), -w, w)
 
 
-def _hermitian_svd(a: Any, compute_uv: bool) -> Any:
+def _hermitian_svd(a: ArrayLike, compute_uv: bool) -> Any:
     if not compute_uv:
         return np.sort(_magnitudes(eigvalsh(a)))[..., ::-1]
     w, v = eigh(a)
@@ -161,7 +161,7 @@ def _hermitian_svd(a: Any, compute_uv: bool) -> Any:
 
 @implements(np.linalg.svd)
 def svd(
-    a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+    a: ArrayLike, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
 ) -> Any:
     if hermitian:
         return _hermitian_svd(a, compute_uv)
@@ -173,16 +173,16 @@ def svd(
 
 
 @implements(np.linalg.svdvals)
-def svdvals(x: Any, /) -> Any:
+def svdvals(x: ArrayLike, /) -> Any:
     return svd(x, compute_uv=False)
 
 
-def _pseudo_inverse(a: Value, cutoff: Any) -> Any:
+def _pseudo_inverse(a: Value, cutoff: Any) -> Tensor:
     return result_tensor(linalg.pinv(a, as_tensor(cutoff)._read()))
 
 
 @implements(np.linalg.pinv)
-def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = NO_VALUE) -> Any:
+def pinv(a: ArrayLike, rcond: Any = None, hermitian: bool = False, *, rtol: Any = NO_VALUE) -> Any:
     if rcond is not None and rtol is not NO_VALUE:
         raise ValueError("`rtol` and `rcond` can't be both set.")
     a = matrices(a, square=hermitian)
@@ -198,7 +198,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = NO_V
 
 
 @implements(np.linalg.lstsq)
-def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Any, ...]:
+def lstsq(a: Any, b: ArrayLike, rcond: Any = None) -> tuple[Any, ...]:
     a, b = map(result_tensor, lapack_values(a, b))
     if a.ndim != 2 or b.ndim not in (1, 2):
         ndim = a.ndim if a.ndim != 2 else b.ndim
@@ -221,7 +221,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Any, ...]:
 
 
 @implements(np.linalg.matrix_rank)
-def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
+def matrix_rank(A: ArrayLike, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
     if rtol is not None and tol is not None:
         raise ValueError("`tol` and `rtol` can't be both set.")
     a = result_tensor(ops.stop_gradient(as_tensor(A)._read()))
@@ -235,7 +235,7 @@ def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any =
 
 
 @implements(np.linalg.matrix_power, exact=True)
-def matrix_power(a: Any, n: Any) -> Any:
+def matrix_power(a: ArrayLike, n: Any) -> Any:
     base = require_matrices(as_tensor(a), square=True)
     try:
         exponent = operator.index(n)

@@ -18,7 +18,7 @@ from fxforms.numpy._shared.arguments import order_letter
 from fxforms.numpy._shared.registry import implements
 from fxforms.tensor.convert import as_tensor, result_tensor, value_as
 from fxforms.tensor.layout import Layout, packed, unknown_unless_flat
-from fxforms.tensor.tensor import Tensor
+from fxforms.tensor.tensor import DTypeArg, Tensor
 
 # Each step names, by position, the operands that it replaces by their product at the end.
 ContractionPath: TypeAlias = tuple[tuple[int, ...], ...]
@@ -143,7 +143,7 @@ def einsum(
     *arguments: Any,
     out: None = None,
     optimize: Any = False,
-    dtype: Any = None,
+    dtype: DTypeArg = None,
     order: str | None = "K",
     casting: Any = "safe",
 ) -> Tensor:

@@ -9,6 +9,7 @@ from numpy.linalg import LinAlgError
 from fxforms import ops
 from fxforms.core.types import Value
 from fxforms.tensor.convert import value_of
+from fxforms.tensor.tensor import ArrayLike
 
 
 def lapack_values(*operands: Any) -> list[Value]:
@@ -31,7 +32,7 @@ def require_matrices(a: Value, square: bool = False) -> Value:
     return a
 
 
-def matrices(a: Any, square: bool = False) -> Value:
+def matrices(a: ArrayLike, square: bool = False) -> Value:
     return require_matrices(lapack_values(a)[0], square)
 
 

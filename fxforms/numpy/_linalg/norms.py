@@ -13,7 +13,7 @@ from fxforms.numpy._shared.arguments import reduced_axes, root_of_squares
 from fxforms.numpy._shared.registry import implements
 from fxforms.ops import kept_shape, linalg
 from fxforms.tensor.convert import promoted, result_tensor
-from fxforms.tensor.tensor import Tensor
+from fxforms.tensor.tensor import AnyArray, ArrayLike, AxisLike, Tensor
 
 
 def _euclidean(x: Any, axes: Shape) -> Any:
@@ -39,7 +39,7 @@ def _of_vectors(x: Any, order: Any, axes: Shape) -> Any:
     return _power_flat_at_zero(total, 1 / order) if order > 0 else total ** (1 / order)
 
 
-def _power_flat_at_zero(x: Any, exponent: Any) -> Any:
+def _power_flat_at_zero(x: Any, exponent: Any) -> AnyArray:
     """A positive power with slope 0 at zero, where its own may be infinite."""
     return np.where(x == 0, 0, np.where(x == 0, 1, x) ** exponent)
 
@@ -67,7 +67,7 @@ def _finished(result: Any, x: Tensor, axes: Shape, keepdims: bool) -> Any:
 
 
 @implements(np.linalg.norm)
-def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+def norm(x: ArrayLike, ord: Any = None, axis: AxisLike = None, keepdims: bool = False) -> Any:
     (x,) = promoted(x, inexact=True)
     if axis is None:
         axes = tuple(range(x.ndim))
@@ -82,19 +82,19 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
 
 
 @implements(np.linalg.vector_norm)
-def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
+def vector_norm(x: ArrayLike, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
     (x,) = promoted(x, inexact=True)
     axes = reduced_axes(axis, x.ndim)
     return _finished(_of_vectors(x, ord, axes), x, axes, keepdims)
 
 
 @implements(np.linalg.matrix_norm)
-def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:
+def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:
     return norm(x, ord, (-2, -1), keepdims)
 
 
 @implements(np.linalg.cond)
-def cond(x: Any, p: Any = None) -> Any:
+def cond(x: ArrayLike, p: ArrayLike | None = None) -> AnyArray:
     by_singular_values = p in (None, 2, -2)
     a = matrices(x, square=not by_singular_values)
     if 0 in a.shape[-2:]:

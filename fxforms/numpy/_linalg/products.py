@@ -16,7 +16,7 @@ from fxforms.numpy._shared.ufuncs import implements_ufunc, promoting
 from fxforms.tensor.convert import array_of, as_tensor, result_tensor, value_as
 from fxforms.tensor.dispatch import register
 from fxforms.tensor.promotion import with_product_short_cut
-from fxforms.tensor.tensor import Tensor
+from fxforms.tensor.tensor import AnyArray, ArrayLike, DTypeArg, Tensor
 
 _LABELS = string.ascii_letters
 
@@ -75,7 +75,7 @@ def _tensordot_subscripts(x_ndim: int, y_ndim: int, x_axes: Shape, y_axes: Shape
 
 
 @implements(np.tensordot, never_scalar=True)
-def tensordot(a: Any, b: Any, axes: Any = 2) -> Tensor:
+def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Tensor:
     a, b = as_tensor(a), as_tensor(b)
     if not np.iterable(axes):
         axes = range(-operator.index(axes), 0), range(operator.index(axes))
@@ -90,19 +90,19 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Tensor:
 
 
 @implements(np.dot)
-def dot(a: Any, b: Any, out: None = None) -> Tensor:
+def dot(a: ArrayLike, b: ArrayLike, out: None = None) -> Tensor:
     a, b = as_tensor(a), as_tensor(b)
     return tensordot(a, b, (-1, max(b.ndim - 2, 0)) if a.ndim and b.ndim else 0)
 
 
 @implements(np.inner)
-def inner(a: Any, b: Any, /) -> Tensor:
+def inner(a: ArrayLike, b: ArrayLike, /) -> Tensor:
     a, b = as_tensor(a), as_tensor(b)
     return tensordot(a, b, (-1, -1) if a.ndim and b.ndim else 0)
 
 
 @implements(np.outer)
-def outer(a: Any, b: Any, out: None = None) -> Tensor:
+def outer(a: ArrayLike, b: ArrayLike, out: None = None) -> Tensor:
     return tensordot(as_tensor(a).flatten(), as_tensor(b).flatten(), 0)
 
 
@@ -114,7 +114,7 @@ def trace(
 
 
 @implements(np.kron, c_order=False)
-def kron(a: Any, b: Any) -> Any:
+def kron(a: ArrayLike, b: ArrayLike) -> Any:
     rank = max(np.ndim(a), np.ndim(b))
     x, y = with_rank(a, rank), with_rank(b, rank)
     left = x.reshape([size for length in x.shape for size in (length, 1)])
@@ -124,7 +124,7 @@ def kron(a: Any, b: Any) -> Any:
 
 @implements(np.cross, exact=True)
 def cross(
-    a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+    a: ArrayLike, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
 ) -> Any:
     if axis is not None:
         axisa = axisb = axisc = axis
@@ -149,7 +149,7 @@ def cross(
 
 
 @implements(np.vdot)
-def vdot(a: Any, b: Any, /) -> Any:
+def vdot(a: ArrayLike, b: ArrayLike, /) -> Any:
     return np.dot(array_of(a).flatten().conj(), array_of(b).flatten())
 
 
@@ -194,7 +194,7 @@ def vecmat(x: Tensor, y: Tensor, axes: Any = (-1, (-2, -1), -1)) -> Any:
 
 
 @implements(np.linalg.matmul)
-def _linalg_matmul(x1: Any, x2: Any, /) -> Any:
+def _linalg_matmul(x1: ArrayLike, x2: ArrayLike, /) -> Any:
     return np.matmul(x1, x2)
 
 
@@ -204,12 +204,12 @@ def _linalg_vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
 
 
 @implements(np.linalg.tensordot, never_scalar=True)
-def _linalg_tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> Any:
+def _linalg_tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> AnyArray:
     return np.tensordot(as_tensor(x1), x2, axes)
 
 
 @implements(np.linalg.outer)
-def _linalg_outer(x1: Any, x2: Any, /) -> Any:
+def _linalg_outer(x1: ArrayLike, x2: ArrayLike, /) -> AnyArray:
     x1, x2 = as_tensor(x1), as_tensor(x2)
     if x1.ndim != 1 or x2.ndim != 1:
         raise ValueError(f"Input arrays must be one-dimensional, but {x1.ndim=} and {x2.ndim=}.")
@@ -217,7 +217,7 @@ def _linalg_outer(x1: Any, x2: Any, /) -> Any:
 
 
 @implements(np.linalg.cross, c_order=False)
-def _linalg_cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
+def _linalg_cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> AnyArray:
     x1, x2 = as_tensor(x1), as_tensor(x2)
     if x1.shape[axis] != 3 or x2.shape[axis] != 3:
         raise ValueError(
@@ -228,12 +228,12 @@ def _linalg_cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
 
 
 @implements(np.linalg.trace)
-def _linalg_trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Any:
+def _linalg_trace(x: ArrayLike, /, *, offset: int = 0, dtype: DTypeArg = None) -> Any:
     return np.sum(diagonal(x, offset=offset), axis=-1, dtype=dtype)
 
 
 @implements(np.linalg.diagonal, exact=True)
-def diagonal(x: Any, /, *, offset: int = 0) -> Any:
+def diagonal(x: ArrayLike, /, *, offset: int = 0) -> AnyArray:
     return np.diagonal(x, offset, -2, -1)
 
 
@@ -262,7 +262,7 @@ def multi_dot(arrays: Any, *, out: None = None) -> Any:
         ]
         return min(costs, default=(0, start))
 
-    def multiply(start: int, stop: int) -> Any:
+    def multiply(start: int, stop: int) -> Tensor:
         at = cheapest(start, stop)[1]
         return factors[start] if at == start else np.dot(multiply(start, at), multiply(at, stop))
 

@@ -14,11 +14,11 @@ from fxforms.numpy._shared.registry import implements
 from fxforms.tensor.assignment import check_cast
 from fxforms.tensor.concrete import static
 from fxforms.tensor.convert import array_of, as_tensor, result_tensor, value_of
-from fxforms.tensor.tensor import Tensor
+from fxforms.tensor.tensor import AnyArray, ArrayLike, DTypeArg, Tensor
 from fxforms.tensor.views import Slice
 
 
-def _joined(values: Sequence[Value], axis: int, dtype: Any, casting: Any) -> Tensor:
+def _joined(values: Sequence[Value], axis: int, dtype: DTypeArg, casting: Any) -> Tensor:
     dtypes = {value.dtype for value in values}
     dtype = np.result_type(*dtypes) if dtype is None else np.dtype(dtype)
     for given in dtypes:
@@ -33,7 +33,7 @@ def concatenate(
     axis: int | None = 0,
     out: None = None,
     *,
-    dtype: Any = None,
+    dtype: DTypeArg = None,
     casting: str = "same_kind",
 ) -> Tensor:
     values = [value_of(array, saved=False) for array in arrays]
@@ -58,23 +58,23 @@ def stack(
 
 
 @implements(np.hstack)
-def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+def hstack(tup: Any, *, dtype: DTypeArg = None, casting: Any = "same_kind") -> AnyArray:
     parts = [with_rank(part, 1) for part in tup]
     return np.concatenate(parts, int(parts[0].ndim > 1), dtype=dtype, casting=casting)
 
 
 @implements(np.vstack)
-def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+def vstack(tup: Any, *, dtype: DTypeArg = None, casting: Any = "same_kind") -> AnyArray:
     return np.concatenate([with_rank(part, 2) for part in tup], dtype=dtype, casting=casting)
 
 
 @implements(np.dstack)
-def dstack(tup: Any) -> Any:
+def dstack(tup: Any) -> AnyArray:
     return np.concatenate([np.atleast_3d(array_of(part)) for part in tup], 2)
 
 
 @implements(np.column_stack)
-def column_stack(tup: Any) -> Any:
+def column_stack(tup: Any) -> AnyArray:
     parts = map(array_of, tup)
     return np.concatenate([x if x.ndim > 1 else x.reshape(x.size, 1) for x in parts], 1)
 
@@ -105,7 +105,7 @@ def block(arrays: Any) -> Any:
 
 
 @implements(np.append)
-def append(arr: Any, values: Any, axis: Any = None) -> Any:
+def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> AnyArray:
     return np.concatenate([array_of(arr), array_of(values)], axis)
 
 
@@ -123,7 +123,7 @@ def _parts(x: Tensor, bounds: Sequence[Any], axis: int) -> list[Tensor]:
 
 
 @implements(np.array_split, exact=True)
-def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
+def array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     x, where = as_tensor(ary), static(indices_or_sections, "where to split")
     axis = normalize_axis_index(axis, x.ndim)
     if np.ndim(where) == 0:
@@ -135,7 +135,7 @@ def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tenso
 
 
 @implements(np.split, exact=True)
-def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
+def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     x, where = as_tensor(ary), static(indices_or_sections, "where to split")
     if np.ndim(where) == 0 and x.shape[axis] % where:
         raise ValueError("array split does not result in an equal division")
@@ -143,18 +143,18 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
 
 
 @implements(np.hsplit, exact=True)
-def hsplit(ary: Any, indices_or_sections: Any) -> Any:
+def hsplit(ary: ArrayLike, indices_or_sections: Any) -> Any:
     x = require_rank(ary, 1, "hsplit")
     return np.split(x, indices_or_sections, int(x.ndim > 1))
 
 
 @implements(np.vsplit, exact=True)
-def vsplit(ary: Any, indices_or_sections: Any) -> Any:
+def vsplit(ary: ArrayLike, indices_or_sections: Any) -> Any:
     return np.split(require_rank(ary, 2, "vsplit"), indices_or_sections, 0)
 
 
 @implements(np.dsplit, exact=True)
-def dsplit(ary: Any, indices_or_sections: Any) -> Any:
+def dsplit(ary: ArrayLike, indices_or_sections: Any) -> Any:
     return np.split(require_rank(ary, 3, "dsplit"), indices_or_sections, 2)
 
 

@@ -10,7 +10,7 @@ from fxforms.numpy._shared.registry import implements, unsupported_argument
 from fxforms.tensor.assignment import assigned
 from fxforms.tensor.concrete import static
 from fxforms.tensor.convert import array_of, contains_tensor
-from fxforms.tensor.tensor import Tensor
+from fxforms.tensor.tensor import AnyArray, ArrayLike, Tensor
 
 # Each mode's one keyword argument, with its default.
 _OPTIONS: dict[str, dict[str, Any]] = {
@@ -28,7 +28,7 @@ _STATISTICS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _pairs(x: Any, ndim: int) -> Any:
+def _pairs(x: Any, ndim: int) -> AnyArray:
     """An argument as one (before, after) pair for each axis."""
     return np.broadcast_to(array_of(x) if contains_tensor(x) else x, (ndim, 2))
 
@@ -51,7 +51,7 @@ def _end(x: Any, axis: int, side: int, length: int) -> Any:
     return along(x, axis, slice(max(x.shape[axis] - length, 0), None) if side else slice(length))
 
 
-def _odd_reflection(x: Any, axis: int, side: int, width: int, repeats_edge: bool) -> Any:
+def _odd_reflection(x: Any, axis: int, side: int, width: int, repeats_edge: bool) -> AnyArray:
     parts = []
     while width > 0:
         near = _end(x, axis, side, width + (not repeats_edge))
@@ -91,7 +91,7 @@ def _border(x: Any, axis: int, side: int, widths: list[int], mode: Any, option: 
 
 
 @implements(np.pad, never_scalar=True)
-def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Any:
+def pad(array: ArrayLike, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Any:
     if callable(mode):
         advice = "Pad with a constant, and then assign to the borders."
         raise unsupported_argument(np.pad, "mode=<function>", advice)

@@ -22,11 +22,11 @@ from fxforms.numpy._shared.registry import implements
 from fxforms.tensor.assignment import assigned
 from fxforms.tensor.concrete import static
 from fxforms.tensor.convert import array_of, as_tensor
-from fxforms.tensor.tensor import Tensor
+from fxforms.tensor.tensor import AnyArray, ArrayLike, AxisLike, Tensor
 
 
 @implements(np.tile, never_scalar=True)
-def tile(A: Any, reps: Any) -> Any:
+def tile(A: ArrayLike, reps: Any) -> AnyArray:
     reps = as_shape(static(reps, "the reps of np.tile"))
     x = with_rank(A, len(reps))
     if not x.size:
@@ -38,7 +38,7 @@ def tile(A: Any, reps: Any) -> Any:
 
 
 @implements(np.repeat)
-def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
+def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> Any:
     x, axis = flat_unless_axis(with_rank(a, 1), axis)
     repeats = static(repeats, "the repeats of np.repeat")
     if type(repeats) is not int or repeats < 0:
@@ -48,7 +48,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
 
 
 @implements(np.resize, never_scalar=True)
-def resize(a: Any, new_shape: Any) -> Any:
+def resize(a: ArrayLike, new_shape: Any) -> AnyArray:
     x, shape = array_of(a).flatten(), as_shape(static(new_shape, "the shape for np.resize"))
     if min(shape, default=0) < 0:
         raise ValueError("all elements of `new_shape` must be non-negative")
@@ -70,7 +70,7 @@ def _rolled(x: Any, shift: Any, axis: int) -> Any:
 
 
 @implements(np.roll, never_scalar=True)
-def roll(a: Any, shift: Any, axis: Any = None) -> Any:
+def roll(a: ArrayLike, shift: Any, axis: AxisLike = None) -> Any:
     x: Any = array_of(a)
     if axis is None:
         return roll(x.flatten(), shift, 0).reshape(x.shape)
@@ -84,14 +84,14 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
 
 
 @implements(np.delete, c_order=False)
-def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
+def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Any:
     x, axis = flat_unless_axis(arr, axis)
     kept = np.delete(np.arange(x.shape[axis]), static(obj, "what np.delete removes"))
     return take_known(x, kept, axis)
 
 
 @implements(np.insert)
-def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
+def insert(arr: ArrayLike, obj: Any, values: Any, axis: int | None = None) -> Any:
     x, axis = flat_unless_axis(arr, axis)
     obj, length = static(obj, "where np.insert inserts"), x.shape[axis]
     old = np.arange(length)
@@ -107,24 +107,24 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
 
 
 @implements(np.flip, exact=True)
-def flip(m: Any, axis: Any = None) -> Any:
+def flip(m: ArrayLike, axis: AxisLike = None) -> Any:
     x = as_tensor(m)
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
     return x[tuple(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim))]
 
 
 @implements(np.flipud, exact=True)
-def flipud(m: Any) -> Any:
+def flipud(m: ArrayLike) -> Any:
     return require_rank(m, 1, "flipud")[::-1]
 
 
 @implements(np.fliplr, exact=True)
-def fliplr(m: Any) -> Any:
+def fliplr(m: ArrayLike) -> Any:
     return require_rank(m, 2, "fliplr")[:, ::-1]
 
 
 @implements(np.rot90, exact=True)
-def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
+def rot90(m: ArrayLike, k: int = 1, axes: Any = (0, 1)) -> Any:
     x = array_of(m)
     np.rot90(stand_in(x), 0, axes)
     first, second = axes

@@ -15,7 +15,7 @@ from fxforms.tensor.byte_order import check_order_is_known, set_order
 from fxforms.tensor.convert import as_tensor, kind_of, layout_of_any, view_of
 from fxforms.tensor.handle import Kind
 from fxforms.tensor.layout import UNKNOWN, is_f_contiguous, iteration_order, reshaped_strides
-from fxforms.tensor.tensor import Tensor
+from fxforms.tensor.tensor import ArrayLike, AxisLike, DTypeArg, Tensor
 from fxforms.tensor.views import Broadcast, Reshape, SwapBytes, Transpose
 
 
@@ -64,7 +64,7 @@ def _in_order(x: Tensor, order: str | None) -> Tensor:
 
 
 @implements(np.ravel, exact=True)
-def ravel(a: Any, order: str | None = "C") -> Tensor:
+def ravel(a: ArrayLike, order: str | None = "C") -> Tensor:
     x = _in_order(as_tensor(a), order)
     if (layout := layout_of_any(x)) is UNKNOWN:
         return x._view_or_copy([Reshape(x.shape, (x.size,))])
@@ -77,7 +77,7 @@ def flatten(a: Tensor, order: str | None = "C") -> Tensor:
 
 
 @implements(np.ndarray.view, exact=True)
-def view(a: Tensor, dtype: Any = None) -> Tensor:
+def view(a: Tensor, dtype: DTypeArg = None) -> Tensor:
     if dtype is None or dtype is np.ndarray:
         return view_of(a)
     check_order_is_known(a, "view(dtype)")
@@ -94,7 +94,7 @@ def view(a: Tensor, dtype: Any = None) -> Tensor:
 
 
 @implements(np.transpose, exact=True)
-def transpose(a: Any, axes: Any = None) -> Tensor:
+def transpose(a: ArrayLike, axes: Any = None) -> Tensor:
     x = as_tensor(a)
     if axes is None:
         return view_of(x, Transpose(tuple(range(x.ndim))[::-1]))
@@ -104,7 +104,7 @@ def transpose(a: Any, axes: Any = None) -> Tensor:
 
 
 @implements(np.swapaxes, exact=True)
-def swapaxes(a: Any, axis1: int, axis2: int) -> Tensor:
+def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Tensor:
     x = as_tensor(a)
     first, second = (normalize_axis_index(axis, x.ndim) for axis in (axis1, axis2))
     axes = list(range(x.ndim))
@@ -113,14 +113,14 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Tensor:
 
 
 @implements(np.matrix_transpose, np.linalg.matrix_transpose, exact=True)
-def matrix_transpose(x: Any, /) -> Tensor:
+def matrix_transpose(x: ArrayLike, /) -> Tensor:
     if (ndim := np.ndim(x)) < 2:
         raise ValueError(f"Input array must be at least 2-dimensional, but it is {ndim}")
     return swapaxes(x, -1, -2)
 
 
 @implements(np.moveaxis, exact=True)
-def moveaxis(a: Any, source: Any, destination: Any) -> Tensor:
+def moveaxis(a: ArrayLike, source: Any, destination: Any) -> Tensor:
     x = as_tensor(a)
     source = normalize_axis_tuple(source, x.ndim, "source")
     destination = normalize_axis_tuple(destination, x.ndim, "destination")
@@ -134,19 +134,19 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Tensor:
 
 
 @implements(np.squeeze, exact=True)
-def squeeze(a: Any, axis: Any = None) -> Tensor:
+def squeeze(a: ArrayLike, axis: AxisLike = None) -> Tensor:
     x = as_tensor(a)
     return reshape(x, np.broadcast_to(False, x.shape).squeeze(axis).shape)
 
 
 @implements(np.expand_dims, exact=True)
-def expand_dims(a: Any, axis: Any) -> Tensor:
+def expand_dims(a: ArrayLike, axis: Any) -> Tensor:
     x = as_tensor(a)
     return reshape(x, np.expand_dims(np.broadcast_to(False, x.shape), axis).shape)
 
 
 @implements(np.broadcast_to, exact=True)
-def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Tensor:
+def broadcast_to(array: ArrayLike, shape: Any, subok: bool = False) -> Tensor:
     x, shape = as_tensor(array), as_shape(shape)
     if not ops.broadcasts_to(x.shape, shape) or min(shape, default=0) < 0:
         raise ValueError(f"an array of shape {x.shape} could not be broadcast to shape {shape}")

@@ -13,6 +13,7 @@ from fxforms.numpy._shared.registry import implements
 from fxforms.ops.vector_convolution import convolve_vectors
 from fxforms.tensor.concrete import checked, is_known_true
 from fxforms.tensor.convert import apply, array_of, contains_tensor, is_abstract, promoted
+from fxforms.tensor.tensor import AnyArray, ArrayLike, AxisLike, DTypeArg
 
 # Under vmap and jit, a filter up to this wide is a sum of slices, which batches and fuses well.
 _WIDEST_UNROLLED_FILTER = 16
@@ -25,7 +26,7 @@ def _neighbours(x: Any, axis: int) -> tuple[Any, Any]:
 
 @implements(np.diff, exact=True)
 def diff(
-    a: Any, n: int = 1, axis: int = -1, prepend: Any = NO_VALUE, append: Any = NO_VALUE
+    a: ArrayLike, n: int = 1, axis: int = -1, prepend: Any = NO_VALUE, append: Any = NO_VALUE
 ) -> Any:
     if n == 0:
         return a
@@ -46,7 +47,7 @@ def diff(
 
 
 @implements(np.ediff1d)
-def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
+def ediff1d(ary: ArrayLike, to_end: ArrayLike | None = None, to_begin: Any = None) -> AnyArray:
     x = array_of(ary).flatten()
     parts = [array_of(part) for part in (to_begin, x[1:] - x[:-1], to_end) if part is not None]
     return np.concatenate(parts, axis=None, dtype=x.dtype)
@@ -96,7 +97,7 @@ def _spacing(given: Any, length: int) -> Any:
 
 
 @implements(np.gradient)
-def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
+def gradient(f: Any, *varargs: Any, axis: AxisLike = None, edge_order: int = 1) -> Any:
     x = array_of(f)
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
     if not varargs or (len(varargs) == 1 and np.ndim(varargs[0]) == 0):
@@ -115,7 +116,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
 
 
 @implements(np.trapezoid)
-def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1) -> Any:
     y = array_of(y)
     normalize_axis_index(axis, y.ndim)
     if x is not None and np.ndim(x := array_of(x)) == 1:
@@ -128,14 +129,14 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 
 def _cumulative(running: Any, identity: int) -> Any:
     def cumulative(
-        x: Any,
+        x: ArrayLike,
         /,
         *,
         axis: int | None = None,
-        dtype: Any = None,
+        dtype: DTypeArg = None,
         out: None = None,
         include_initial: bool = False,
-    ) -> Any:
+    ) -> AnyArray:
         x = with_rank(x, 1)
         if axis is None and x.ndim > 1:
             raise ValueError("For arrays of more than one dimension, `axis` is required.")
@@ -152,7 +153,7 @@ implements(*in_this_numpy("cumulative_prod"))(_cumulative(np.cumprod, 1))
 
 
 @implements(np.unwrap)
-def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * math.pi) -> Any:
+def unwrap(p: ArrayLike, discont: Any = None, axis: int = -1, *, period: Any = 2 * math.pi) -> Any:
     x = array_of(p)
     jumps = np.diff(x, axis=axis)
     dtype = np.result_type(jumps, period)
@@ -166,7 +167,7 @@ def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * mat
 
 @implements(np.interp)
 def interp(
-    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
+    x: ArrayLike, xp: ArrayLike, fp: Any, left: Any = None, right: Any = None, period: Any = None
 ) -> Any:
     casting: Any = "safe" if period is None else "unsafe"
     x, xp = (array_of(y).astype(float, casting=casting) for y in (x, xp))
@@ -212,7 +213,7 @@ def _filtered(signal: Any, taps: Any, mode: Any) -> Any:
     if width > _WIDEST_UNROLLED_FILTER or not (is_abstract(signal) or is_abstract(taps)):
         return apply(convolve_vectors, signal, taps, start=start, size=size)
 
-    def term(tap: int) -> Any:
+    def term(tap: int) -> AnyArray:
         first = start - tap
         inside = taps[tap] * signal[max(first, 0) : first + size]
         return np.pad(inside, (max(-first, 0), max(first + size - length, 0)))
@@ -220,7 +221,7 @@ def _filtered(signal: Any, taps: Any, mode: Any) -> Any:
     return functools.reduce(operator.add, map(term, range(width)))
 
 
-def _signals(a: Any, v: Any) -> list[Any]:
+def _signals(a: ArrayLike, v: Any) -> list[Any]:
     signals = promoted(a, v)
     if any(x.ndim != 1 or not x.size for x in signals):
         shapes = [x.shape for x in signals]
@@ -229,13 +230,13 @@ def _signals(a: Any, v: Any) -> list[Any]:
 
 
 @implements(np.convolve)
-def convolve(a: Any, v: Any, mode: Any = "full") -> Any:
+def convolve(a: ArrayLike, v: ArrayLike, mode: Any = "full") -> Any:
     signal, taps = sorted(_signals(with_rank(a, 1), with_rank(v, 1)), key=len, reverse=True)
     return _filtered(signal, taps, mode)
 
 
 @implements(np.correlate)
-def correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
+def correlate(a: ArrayLike, v: ArrayLike, mode: Any = "valid") -> Any:
     x, y = _signals(array_of(a), array_of(v))
     if len(x) >= len(y):
         return _filtered(x, y[::-1].conj(), mode)

@@ -27,7 +27,7 @@ from fxforms.tensor.convert import (
 from fxforms.tensor.dispatch import register
 from fxforms.tensor.handle import Kind
 from fxforms.tensor.promotion import elementwise_function
-from fxforms.tensor.tensor import Tensor
+from fxforms.tensor.tensor import AnyArray, ArrayLike, DTypeArg, Tensor
 from fxforms.tensor.views import ComplexPart
 
 # Each of these ufuncs is the primitive of its name, applied to promoted operands.
@@ -66,7 +66,7 @@ implements_ufunc(np.fmin)(_ignoring_nan(np.minimum))
 
 
 @implements_ufunc(np.heaviside)
-def heaviside(x: Tensor, at_zero: Tensor) -> Any:
+def heaviside(x: Tensor, at_zero: Tensor) -> AnyArray:
     return np.where(x == 0, at_zero, (np.sign(x) + 1) / 2)
 
 
@@ -82,7 +82,7 @@ def frexp(x: Tensor) -> tuple[Any, Any]:
 
 
 @implements(np.round, np.around)
-def round_(a: Any, decimals: int = 0, out: None = None) -> Any:
+def round_(a: ArrayLike, decimals: int = 0, out: None = None) -> Any:
     x, decimals = array_of(a), operator.index(decimals)
     if x.dtype.kind == "c":
         return apply(ops.make_complex, round_(x.real, decimals), round_(x.imag, decimals))
@@ -98,19 +98,19 @@ def round_(a: Any, decimals: int = 0, out: None = None) -> Any:
 
 
 @implements(np.fix)
-def fix(x: Any, out: None = None) -> Any:
+def fix(x: ArrayLike, out: None = None) -> AnyArray:
     return np.trunc(x)
 
 
 @implements(np.angle)
-def angle(z: Any, deg: bool = False) -> Any:
+def angle(z: ArrayLike, deg: bool = False) -> Any:
     z = array_of(z)
     radians = np.arctan2(z.imag, z.real) if z.dtype.kind == "c" else np.arctan2(0, z)
     return radians * (180 / math.pi) if deg else radians
 
 
 @implements(np.sinc)
-def sinc(x: Any) -> Any:
+def sinc(x: ArrayLike) -> AnyArray:
     y = math.pi * array_of(x)
     # Near zero the derivatives of sin(y) / y cancel badly, and those of its series do not.
     small = abs(y) < 0.5
@@ -122,7 +122,7 @@ def sinc(x: Any) -> Any:
 
 
 @implements(np.i0, never_scalar=True)
-def i0(x: Any) -> Any:
+def i0(x: ArrayLike) -> Any:
     x = array_of(x)
     if x.dtype.kind == "c":
         raise TypeError("i0 not supported for complex values")
@@ -131,8 +131,8 @@ def i0(x: Any) -> Any:
 
 @implements(np.nan_to_num, exact=True)
 def nan_to_num(
-    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
-) -> Any:
+    x: ArrayLike, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> AnyArray:
     x = np.copy(array_of(x)) if copy else array_of(x)
     if x.dtype.kind in "fc":
         largest = np.finfo(x.dtype).max
@@ -179,15 +179,15 @@ def divmod_(x: Tensor, y: Tensor) -> tuple[Any, Any]:
 
 @implements(np.clip)
 def clip(
-    a: Any,
+    a: ArrayLike,
     a_min: Any = NO_VALUE,
     a_max: Any = NO_VALUE,
     out: None = None,
     *,
     min: Any = None,
     max: Any = None,
-    dtype: Any = None,
-) -> Any:
+    dtype: DTypeArg = None,
+) -> AnyArray:
     if (a_min is NO_VALUE) != (a_max is NO_VALUE):
         raise TypeError("clip() needs both a_min and a_max; pass None for a missing bound")
     if a_min is not NO_VALUE and (min is not None or max is not None):
@@ -212,13 +212,13 @@ def _complex_part(x: Tensor, part: Literal["real", "imag"]) -> Tensor:
 
 
 @implements(np.real, exact=True)
-def real(val: Any) -> Tensor:
+def real(val: ArrayLike) -> Tensor:
     x = as_tensor(val)
     return _complex_part(x, "real") if x.dtype.kind == "c" else x
 
 
 @implements(np.imag, exact=True)
-def imag(val: Any) -> Tensor:
+def imag(val: ArrayLike) -> Tensor:
     x = as_tensor(val)
     if x.dtype.kind == "c":
         return _complex_part(x, "imag")
@@ -226,7 +226,7 @@ def imag(val: Any) -> Tensor:
 
 
 @implements(np.real_if_close, exact=True)
-def real_if_close(a: Any, tol: Any = 100) -> Any:
+def real_if_close(a: ArrayLike, tol: Any = 100) -> Any:
     x = array_of(a)
     if x.dtype.kind != "c":
         return x

@@ -8,9 +8,10 @@ from fxforms.numpy._shared.arguments import NO_VALUE, root_of_squares
 from fxforms.numpy._shared.registry import implements
 from fxforms.tensor.concrete import checked, warn_if
 from fxforms.tensor.convert import array_of
+from fxforms.tensor.tensor import AnyArray, ArrayLike, AxisLike, DTypeArg
 
 
-def _replaced(a: Any, number: Any) -> Any:
+def _replaced(a: ArrayLike, number: Any) -> Any:
     x = array_of(a)
     return np.where(np.isnan(x), number, x) if x.dtype.kind in "fc" else x
 
@@ -32,12 +33,12 @@ implements(np.nancumprod)(_with_nan_as(1, np.cumprod))
 
 def _extreme(function: Any, worst: float) -> Any:
     def extreme(
-        a: Any,
-        axis: Any = None,
+        a: ArrayLike,
+        axis: AxisLike = None,
         out: None = None,
-        keepdims: Any = False,
+        keepdims: bool = False,
         initial: Any = NO_VALUE,
-        where: Any = True,
+        where: ArrayLike = True,
     ) -> Any:
         x = array_of(a)
         found = function(_replaced(x, worst), axis, None, keepdims, initial, where)
@@ -51,7 +52,9 @@ def _extreme(function: Any, worst: float) -> Any:
 
 
 def _position(function: Any, worst: float) -> Any:
-    def position(a: Any, axis: Any = None, out: None = None, *, keepdims: Any = False) -> Any:
+    def position(
+        a: Any, axis: int | None = None, out: None = None, *, keepdims: bool = False
+    ) -> Any:
         x = array_of(a)
         found = function(_replaced(x, worst), axis, keepdims=keepdims)
         if x.dtype.kind not in "fc":
@@ -67,11 +70,11 @@ implements(np.nanargmax)(_position(np.argmax, -np.inf))
 implements(np.nanargmin)(_position(np.argmin, np.inf))
 
 
-def _counted(x: Any, where: Any) -> Any:
+def _counted(x: Any, where: ArrayLike) -> Any:
     return ~np.isnan(x) if where is True or where is NO_VALUE else ~np.isnan(x) & where
 
 
-def _ratio(total: Any, count: Any) -> Any:
+def _ratio(total: Any, count: Any) -> AnyArray:
     """`total / count`. It is NaN where the count is not positive, but its derivative never is."""
     some = count > 0
     return np.where(some, total / np.where(some, count, 1), np.nan).astype(total.dtype)
@@ -79,13 +82,13 @@ def _ratio(total: Any, count: Any) -> Any:
 
 @implements(np.nanmean)
 def nanmean(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
+    a: ArrayLike,
+    axis: AxisLike = None,
+    dtype: DTypeArg = None,
     out: None = None,
-    keepdims: Any = False,
+    keepdims: bool = False,
     *,
-    where: Any = True,
+    where: ArrayLike = True,
 ) -> Any:
     x = array_of(a)
     if x.dtype.kind not in "fc":
@@ -97,21 +100,21 @@ def nanmean(
     return _ratio(x.sum(axis, dtype, keepdims=keepdims, where=counted), count)
 
 
-def _check_dtype(dtype: Any) -> None:
+def _check_dtype(dtype: DTypeArg) -> None:
     if dtype is not None and np.dtype(dtype).kind not in "fc":
         raise TypeError("If a is inexact, then dtype must be inexact")
 
 
 @implements(np.nanvar)
 def nanvar(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
+    a: ArrayLike,
+    axis: AxisLike = None,
+    dtype: DTypeArg = None,
     out: None = None,
-    ddof: Any = 0,
-    keepdims: Any = False,
+    ddof: float = 0,
+    keepdims: bool = False,
     *,
-    where: Any = True,
+    where: ArrayLike = True,
     mean: Any = NO_VALUE,
     correction: Any = NO_VALUE,
 ) -> Any:
@@ -138,7 +141,7 @@ def nanvar(
 
 @implements(np.nanstd)
 def nanstd(
-    a: Any, axis: Any = None, dtype: Any = None, out: None = None, *args: Any, **kwargs: Any
+    a: ArrayLike, axis: Any = None, dtype: Any = None, out: None = None, *args: Any, **kwargs: Any
 ) -> Any:
     variance = nanvar(a, axis, dtype, out, *args, **kwargs)
     return root_of_squares(variance).astype(variance.dtype)

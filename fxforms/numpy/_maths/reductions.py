@@ -16,7 +16,7 @@ from fxforms.numpy._shared.arguments import NO_VALUE, reduced_axes, root_of_squa
 from fxforms.numpy._shared.registry import implements, table_entry
 from fxforms.tensor.convert import as_tensor, result_tensor, value_as, value_of
 from fxforms.tensor.dispatch import register
-from fxforms.tensor.tensor import Tensor
+from fxforms.tensor.tensor import ArrayLike, AxisLike, DTypeArg, Tensor
 
 _BOOL = np.dtype(bool)
 
@@ -27,11 +27,11 @@ def _or_default(argument: Any, default: Any) -> Any:
 
 def _reduce(
     primitive: Primitive,
-    a: Any,
+    a: ArrayLike,
     axis: Any,
     dtype: DType,
-    keepdims: Any,
-    where: Any,
+    keepdims: bool,
+    where: ArrayLike,
     neutral: Any,
 ) -> Tensor:
     x = value_as(a, dtype)
@@ -47,13 +47,13 @@ def _reduce(
 
 def _accumulation(primitive: Primitive, combine: Any, neutral: int) -> Any:
     def reduce(
-        a: Any,
-        axis: Any = None,
-        dtype: Any = None,
+        a: ArrayLike,
+        axis: AxisLike = None,
+        dtype: DTypeArg = None,
         out: None = None,
-        keepdims: Any = False,
+        keepdims: bool = False,
         initial: Any = NO_VALUE,
-        where: Any = True,
+        where: ArrayLike = True,
     ) -> Any:
         a = as_tensor(a)
         dtype = accumulator_dtype(a.dtype) if dtype is None else np.dtype(dtype)
@@ -67,10 +67,10 @@ def _accumulation(primitive: Primitive, combine: Any, neutral: int) -> Any:
 
 def _extreme(primitive: Primitive, combine: np.ufunc) -> Any:
     def reduce(
-        a: Any,
-        axis: Any = None,
+        a: ArrayLike,
+        axis: AxisLike = None,
         out: None = None,
-        keepdims: Any = False,
+        keepdims: bool = False,
         initial: Any = NO_VALUE,
         where: Any = True,
     ) -> Any:
@@ -93,7 +93,7 @@ def _extreme(primitive: Primitive, combine: np.ufunc) -> Any:
 
 def _logical(primitive: Primitive, neutral: bool) -> Any:
     def reduce(
-        a: Any, axis: Any = None, out: None = None, keepdims: Any = False, *, where: Any = True
+        a: Any, axis: Any = None, out: None = None, keepdims: bool = False, *, where: Any = True
     ) -> Tensor:
         return _reduce(primitive, a, axis, _BOOL, keepdims, where, neutral)
 
@@ -110,7 +110,7 @@ implements(np.all)(_logical(ops.reduce_all, True))
 _general_sum = table_entry(np.sum, sum_)
 
 
-def _sum_with_short_cut(a: Any, *args: Any, **kwargs: Any) -> Any:
+def _sum_with_short_cut(a: ArrayLike, *args: Any, **kwargs: Any) -> Any:
     """Most losses end in the sum of all of a traced floating tensor, which needs no preparing."""
     x = a._read() if type(a) is Tensor and not args and not kwargs else None
     if isinstance(x, Tracer) and x.interpreter.live and x.shape and x.dtype.kind == "f":
@@ -163,12 +163,12 @@ _mean = mean
 
 @implements(np.var)
 def var(
-    a: Any,
-    axis: Any = None,
+    a: ArrayLike,
+    axis: int | None = None,
     dtype: Any = None,
     out: None = None,
-    ddof: Any = 0,
-    keepdims: Any = False,
+    ddof: float = 0,
+    keepdims: bool = False,
     *,
     where: Any = True,
     mean: Any = NO_VALUE,
@@ -191,14 +191,14 @@ def var(
 
 @implements(np.std)
 def std(
-    a: Any, axis: Any = None, dtype: Any = None, out: None = None, *args: Any, **kwargs: Any
+    a: ArrayLike, axis: Any = None, dtype: Any = None, out: None = None, *args: Any, **kwargs: Any
 ) -> Any:
     variance = var(a, axis, dtype, out, *args, **kwargs)
     return root_of_squares(variance).astype(variance.dtype, copy=False)
 
 
 def _position_of(primitive: Primitive) -> Any:
-    def position(a: Any, axis: Any = None, out: None = None, *, keepdims: Any = False) -> Tensor:
+    def position(a: Any, axis: Any = None, out: None = None, *, keepdims: bool = False) -> Tensor:
         x = value_of(a, saved=False)
         axes = reduced_axes(None if axis is None else operator.index(axis), x.ndim)
         rows = ops.moveaxis(x, axes[0], -1) if len(axes) == 1 else ops.reshape_to(x, (x.size,))
@@ -215,7 +215,7 @@ implements(np.argmin)(_position_of(ops.argmin))
 
 
 def _running(primitive: Primitive) -> Any:
-    def accumulate(a: Any, axis: Any = None, dtype: Any = None, out: None = None) -> Tensor:
+    def accumulate(a: ArrayLike, axis: Any = None, dtype: Any = None, out: None = None) -> Tensor:
         a = as_tensor(a)
         x = value_as(a, accumulator_dtype(a.dtype) if dtype is None else np.dtype(dtype))
         if axis is None or not x.ndim:

@@ -20,7 +20,7 @@ from fxforms.tensor.concrete import static
 from fxforms.tensor.convert import array_of, result_tensor, value_as
 from fxforms.tensor.dispatch import register
 from fxforms.tensor.indexing import add_at
-from fxforms.tensor.tensor import Tensor
+from fxforms.tensor.tensor import AnyArray, ArrayLike, DTypeArg, Tensor
 
 _REDUCTIONS: dict[Any, Callable[..., Any]] = {
     np.add: np.sum,
@@ -72,8 +72,8 @@ def _running(ufunc: np.ufunc, rows: Any, groups: Any = None) -> Any:
 def reduce(
     ufunc: np.ufunc,
     array: Any,
-    axis: Any = 0,
-    dtype: Any = None,
+    axis: int | None = 0,
+    dtype: DTypeArg = None,
     out: None = None,
     keepdims: bool = False,
     initial: Any = NO_VALUE,
@@ -90,7 +90,7 @@ def reduce(
     kept = [size for i, size in enumerate(x.shape) if i not in axes]
     length = math.prod(x.shape[i] for i in axes)
 
-    def as_rows(y: Any) -> Any:
+    def as_rows(y: Any) -> AnyArray:
         moved = np.moveaxis(np.broadcast_to(y, x.shape), axes, range(len(axes)))
         return moved.reshape(length, *kept)
 
@@ -156,7 +156,7 @@ def reduceat(
     return np.moveaxis(results, 0, axis)
 
 
-def outer(ufunc: np.ufunc, a: Any, b: Any, /, **kwargs: Any) -> Any:
+def outer(ufunc: np.ufunc, a: ArrayLike, b: Any, /, **kwargs: Any) -> Any:
     x, y = array_of(a), array_of(b)
     ufunc.outer(stand_in(x, 1), stand_in(y, 1))
     return ufunc(x[(..., *(None,) * y.ndim)], y, **kwargs)
@@ -176,7 +176,7 @@ def _apply_in_rounds(ufunc: np.ufunc, elements: Any, places: Any, operands: list
 
 
 @implements(np.ufunc.at, exact=True)
-def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
+def at(ufunc: np.ufunc, a: Any, indices: Any, b: ArrayLike | None = None, /) -> None:
     with write_target(a, ufunc.at) as x:
         operands = [] if b is None else [array_of(b)]
         samples = [np.ones(0, y.dtype) for y in (x, *operands)]

@@ -20,7 +20,7 @@ from fxforms.tensor.convert import (
 from fxforms.tensor.handle import Kind
 from fxforms.tensor.layout import unknown_unless_flat
 from fxforms.tensor.promotion import elementwise_function
-from fxforms.tensor.tensor import Tensor
+from fxforms.tensor.tensor import AnyArray, ArrayLike, Tensor
 
 # What NumPy passes for an argument that was left out, where None would mean something.
 NO_VALUE: Any = vars(np)["_NoValue"]
@@ -29,7 +29,7 @@ NO_VALUE: Any = vars(np)["_NoValue"]
 _MOST_RUNS = 3
 
 
-def new_array(x: Any) -> Tensor:
+def new_array(x: ArrayLike) -> Tensor:
     """A result of an `exact` definition that shares no memory, and whose layout is not known."""
     value = value_of(x)
     return Tensor(value, layout=unknown_unless_flat(value.shape))
@@ -71,7 +71,7 @@ def along(x: Any, axis: int, key: Any) -> Any:
     return x[(slice(None),) * (axis % x.ndim) + (key,)]
 
 
-def stretched(x: Any, axis: int, size: int) -> Any:
+def stretched(x: Any, axis: int, size: int) -> AnyArray:
     """`x`, which has length 1 along `axis`, repeated to `size` there."""
     return np.broadcast_to(x, ops.resized(x.shape, axis, size))
 
@@ -110,24 +110,24 @@ def as_shape(shape: Any) -> Shape:
     return (operator.index(shape),)
 
 
-def with_rank(x: Any, rank: int) -> Any:
+def with_rank(x: ArrayLike, rank: int) -> Any:
     """`x` as an array, with new axes in front until it has at least `rank`."""
     x = array_of(x)
     return x.reshape((1,) * (rank - x.ndim) + x.shape) if x.ndim < rank else x
 
 
-def flat_unless_axis(a: Any, axis: Any) -> tuple[Any, int]:
+def flat_unless_axis(a: ArrayLike, axis: Any) -> tuple[Any, int]:
     """The array and the axis that a function works along, where `None` means all the elements."""
     x = array_of(a)
     return (x.flatten(), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
 
 
-def viewable(x: Any) -> Any:
+def viewable(x: ArrayLike) -> AnyArray:
     """`x` as an array. A plain one stays plain, so that views of it are NumPy's own."""
     return x if isinstance(x, np.ndarray) and not contains_tensor(x) else array_of(x)
 
 
-def require_rank(x: Any, rank: int, name: str) -> Any:
+def require_rank(x: ArrayLike, rank: int, name: str) -> Any:
     if np.ndim(x) < rank:
         raise ValueError(f"{name} only works on arrays of {rank} or more dimensions")
     return array_of(x)

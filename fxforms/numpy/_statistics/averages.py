@@ -9,10 +9,11 @@ from fxforms.numpy._shared.arguments import with_rank
 from fxforms.numpy._shared.registry import implements
 from fxforms.tensor.concrete import checked, warn_if
 from fxforms.tensor.convert import array_of
+from fxforms.tensor.tensor import ArrayLike, AxisLike, DTypeArg
 
 
 @implements(np.ptp)
-def ptp(a: Any, axis: Any = None, out: None = None, keepdims: Any = False) -> Any:
+def ptp(a: ArrayLike, axis: AxisLike = None, out: None = None, keepdims: bool = False) -> Any:
     return np.subtract(np.max(a, axis, keepdims=keepdims), np.min(a, axis, keepdims=keepdims))
 
 
@@ -35,7 +36,7 @@ def aligned_weights(weights: Any, x: Any, axis: Any) -> Any:
 
 @implements(np.average)
 def average(
-    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: Any = False
+    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
 ) -> Any:
     x = array_of(a)
     axis = None if axis is None else normalize_axis_tuple(axis, x.ndim)
@@ -65,15 +66,15 @@ def _observation_weights(weights: Any, count: int, name: str) -> Any:
 
 @implements(np.cov, never_scalar=True)
 def cov(
-    m: Any,
-    y: Any = None,
+    m: ArrayLike,
+    y: ArrayLike | None = None,
     rowvar: bool = True,
     bias: bool = False,
-    ddof: Any = None,
-    fweights: Any = None,
-    aweights: Any = None,
+    ddof: float | None = None,
+    fweights: ArrayLike | None = None,
+    aweights: ArrayLike | None = None,
     *,
-    dtype: Any = None,
+    dtype: DTypeArg = None,
 ) -> Any:
     if ddof is not None and ddof != int(ddof):
         raise ValueError("ddof must be integer")
@@ -105,7 +106,7 @@ def cov(
 
 
 @implements(np.corrcoef)
-def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Any:
+def corrcoef(x: ArrayLike, y: Any = None, rowvar: bool = True, *, dtype: DTypeArg = None) -> Any:
     covariance = cov(x, y, rowvar, dtype=dtype)
     if not covariance.ndim:
         return covariance / covariance

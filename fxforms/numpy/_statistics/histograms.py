@@ -11,17 +11,17 @@ from fxforms.numpy._shared.arguments import stand_in
 from fxforms.numpy._shared.registry import implements, unsupported_argument
 from fxforms.tensor.concrete import checked, known, static
 from fxforms.tensor.convert import array_of
-from fxforms.tensor.tensor import Tensor
+from fxforms.tensor.tensor import ArrayLike, DTypeArg, Tensor
 
 
-def _totals(bins: Any, weights: Any, length: int, dtype: Any) -> Any:
+def _totals(bins: Any, weights: Any, length: int, dtype: DTypeArg) -> Tensor:
     totals = Tensor(np.zeros(length, dtype))
     np.add.at(totals, bins, 1 if weights is None else weights.astype(dtype))
     return totals
 
 
 @implements(np.bincount)
-def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
+def bincount(x: ArrayLike, /, weights: ArrayLike | None = None, minlength: int = 0) -> Tensor:
     x = array_of(x)
     weights = None if weights is None else array_of(weights)
     dtype = np.bincount(stand_in(x, 1), stand_in(weights, 1), minlength).dtype
@@ -67,7 +67,7 @@ def _edges(x: Any, bins: Any, range: Any, keeps_dtype: bool) -> Any:
     return checked(edges, ~(edges[:-1] > edges[1:]), "`bins` must increase monotonically")
 
 
-def _counts(columns: list[Any], edges: list[Any], weights: Any, dtype: Any) -> Any:
+def _counts(columns: list[Any], edges: list[Any], weights: Any, dtype: DTypeArg) -> Any:
     """Each axis has one more bin at either end, for what lies outside. Those are then dropped."""
     shape = [len(ends) + 1 for ends in edges]
     cells: Any = 0
@@ -83,7 +83,7 @@ def _density(counts: Any, edges: list[Any]) -> Any:
     return functools.reduce(operator.truediv, widths, counts) / counts.sum()
 
 
-def _sample(a: Any, bins: Any, weights: Any) -> tuple[Any, Any]:
+def _sample(a: ArrayLike, bins: Any, weights: Any) -> tuple[Any, Any]:
     x = array_of(a)
     if x.dtype.kind == "c":
         advice = "Bin its real part or its magnitude, or both parts with np.histogram2d."
@@ -106,7 +106,7 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any 
 
 @implements(np.histogram)
 def histogram(
-    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+    a: ArrayLike, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
     x, weights = _sample(a, bins, weights)
     edges = _edges(x, bins, range, keeps_dtype=True)
@@ -116,7 +116,7 @@ def histogram(
 
 @implements(np.histogramdd, c_order=False)
 def histogramdd(
-    sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+    sample: ArrayLike, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
     table = array_of(sample)
     if table.ndim > 2:

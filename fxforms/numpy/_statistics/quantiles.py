@@ -13,6 +13,7 @@ from fxforms.numpy._statistics.averages import aligned_weights
 from fxforms.ops import kept_shape
 from fxforms.tensor.concrete import checked, warn_if
 from fxforms.tensor.convert import array_of, as_tensor, contains_tensor
+from fxforms.tensor.tensor import AnyArray, ArrayLike, AxisLike, DTypeArg
 
 
 def _plotting_position(alpha: float, beta: float) -> Callable[[Any, Any], Any]:
@@ -71,7 +72,7 @@ class _SortedRows:
         split = x.ndim - len(self.axes)
         return moved.reshape(*moved.shape[:split], math.prod(moved.shape[split:]))
 
-    def at(self, positions: Any) -> Any:
+    def at(self, positions: Any) -> AnyArray:
         """The sorted values at these positions, which lie along the last axis."""
         positions = np.atleast_1d(positions).astype(np.intp)
         if positions.ndim == 1:
@@ -86,11 +87,11 @@ class _SortedRows:
 
 def _median(skip_nan: bool) -> Any:
     def median(
-        a: Any,
-        axis: Any = None,
+        a: ArrayLike,
+        axis: AxisLike = None,
         out: None = None,
         overwrite_input: bool = False,  # a permission, which is not needed
-        keepdims: Any = False,
+        keepdims: bool = False,
     ) -> Any:
         rows = _SortedRows(a, axis, keepdims, skip_nan)
         if not rows.sorted.shape[-1]:
@@ -120,7 +121,7 @@ def _weighted_positions(rows: _SortedRows, weights: Any, q: Any, skip_nan: bool)
     return ((shares < q) | (shares == 0)).sum(-2)
 
 
-def _interpolated(rows: _SortedRows, q: Any, method: str, dtype: Any) -> Any:
+def _interpolated(rows: _SortedRows, q: Any, method: str, dtype: DTypeArg) -> Any:
     position, last = _POSITIONS[method](rows.count, q), rows.count - 1
     position = np.where(position < 0, 0, np.where(position > last, last, position))
     # Which two values a whole position lies between matters if the other one is infinite.
@@ -135,15 +136,15 @@ def _interpolated(rows: _SortedRows, q: Any, method: str, dtype: Any) -> Any:
 def _quantile(function: Any, whole: int, skip_nan: bool) -> None:
     @implements(function, c_order=False)
     def quantile(
-        a: Any,
+        a: ArrayLike,
         q: Any,
-        axis: Any = None,
+        axis: AxisLike = None,
         out: None = None,
         overwrite_input: bool = False,  # a permission, which is not needed
         method: str = "linear",
-        keepdims: Any = False,
+        keepdims: bool = False,
         *,
-        weights: Any = None,
+        weights: ArrayLike | None = None,
     ) -> Any:
         x, q = array_of(a), as_tensor(q) if contains_tensor(q) else q
         if x.dtype.kind == "c":
