@@ -103,8 +103,12 @@ class Interpreter:
 
 def observe(what: Observation, value: Value = None) -> None:
     """Record this in the running transforms. In a worker thread only `value` can lead to them."""
-    for innermost in (*_live.get()[-1:], getattr(value, "interpreter", None)):
-        if innermost is not None and what not in innermost.observed:
+    found = [*_live.get()[-1:]]
+    while isinstance(value, Tracer):
+        found.append(value.interpreter)
+        value = value.wrapped()
+    for innermost in found:
+        if what not in innermost.observed:
             for interpreter in (*innermost.outer, innermost):
                 interpreter.observed |= {what}
 

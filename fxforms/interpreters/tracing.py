@@ -19,7 +19,7 @@ from fxforms.core.types import (
     promotion_kind,
     same_bits,
 )
-from fxforms.ir.program import Atom, Const, Node, Program, Var, make_node
+from fxforms.ir.program import Atom, Const, Node, Program, ProgramPrimitive, Var, make_node
 from fxforms.ops.tracer_operators import OperatorTracer
 
 
@@ -53,6 +53,10 @@ class Tracing(Interpreter):
         if primitive.family == "update":
             # Whoever runs the program decides what can be written in place.
             params = {name: value for name, value in params.items() if name != "donate"}
+        elif type(primitive) is ProgramPrimitive and self not in live_interpreters():
+            # Its programs were traced in a worker thread, out of sight of this trace.
+            for interpreter in (*self.outer, self):
+                interpreter.observed |= {"layout", "writable"}
         outs = [ProgramTracer(self, var) for var in self._emit(primitive, inputs, params)]
         return outs if primitive.multiple else outs[0]
 

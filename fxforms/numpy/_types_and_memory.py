@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from fxforms.core.errors import UnsupportedError
-from fxforms.core.levels import observe
 from fxforms.core.types import Shape
 from fxforms.numpy._shared.arguments import stand_in
 from fxforms.numpy._shared.registry import implements
@@ -46,7 +45,6 @@ def min_scalar_type(a: ArrayLike, /) -> Any:
 @implements(np.may_share_memory, exact=True)
 def may_share_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
     """The answer is exact wherever that is possible, which meets any limit on the work."""
-    observe("layout")
     # A tensor writes to no plain array while the transform runs, whichever it was made from.
     return all(type(x) is Tensor and kind_of(x) is Kind.ARRAY for x in (a, b)) and a._overlaps(b)
 

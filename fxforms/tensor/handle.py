@@ -288,6 +288,7 @@ class Handle:
 
     def _overlaps(self, other: Handle) -> bool:
         """Whether the two may have an element in common."""
+        observe("layout", self._value)
         if self._root is not other._root:
             return self._memory_id() == other._memory_id()
         mine, theirs = self._places_in_base([self, other])
