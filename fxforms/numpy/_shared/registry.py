@@ -124,9 +124,7 @@ def _all_c_ordered(items: Iterable[Any]) -> bool:
         if type(item) is not Tensor and isinstance(item, SEQUENCES):
             if not _all_c_ordered(item):
                 return False
-        elif (layout := layout_of_any(item)) is not None and not copies_in_c_order(
-            item.shape, layout
-        ):
+        elif (layout := layout_of_any(item)) and not copies_in_c_order(item.shape, layout):
             return False
     return True
 
