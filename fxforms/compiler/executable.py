@@ -1,19 +1,12 @@
-"""From a program to native code, and reports on what that code does.
+"""From a program to native code.
 
 The passes are imported where they are used, since code from the disk cache needs none of them.
 """
-
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
 
 from fxforms.compiler.llvm.target import Target, host_target
 from fxforms.compiler.loading import load_program
 from fxforms.compiler.runtime.native import Lowered, NativeFunction
 from fxforms.ir.program import Program
-
-if TYPE_CHECKING:
-    from fxforms.compiler.reports import Explanation, LoopNests
 
 
 def compile_program(program: Program) -> NativeFunction:
@@ -29,15 +22,3 @@ def lower(program: Program, target: Target | None = None) -> Lowered:
     target = target or host_target()
     loops = to_loops(program, target)
     return emit_program(loops, program.input_types, program.output_types, target)
-
-
-def describe_loops(program: Program) -> LoopNests:
-    from fxforms.compiler.reports import LoopNests
-
-    return LoopNests.of(program)
-
-
-def explain_program(program: Program) -> Explanation:
-    from fxforms.compiler.reports import Explanation
-
-    return Explanation.of(program)

@@ -1,7 +1,6 @@
 """What `make_loopnest` and `explain` give."""
 
 from dataclasses import dataclass
-from typing import Self
 
 from fxforms.compiler.llvm.target import host_target
 from fxforms.compiler.loops.ir import Kernel, LibraryCall, NumpyCall, walk
@@ -18,10 +17,6 @@ class LoopNests:
 
     text: str
 
-    @classmethod
-    def of(cls, program: Program) -> Self:
-        return cls(format_loops(to_loops(program, host_target())))
-
     def __repr__(self) -> str:
         return self.text
 
@@ -34,17 +29,21 @@ class Explanation:
     numpy_calls: list[str]  # the names of the ops that have no lowering
     bytes_planned: int  # for temporaries, besides the arguments and results
 
-    @classmethod
-    def of(cls, program: Program) -> Self:
-        loops = to_loops(WithheldProgram(program).program, host_target())
-        steps = list(walk(loops.body))
-        return cls(
-            [summarise(step) for step in steps if isinstance(step, Kernel | LibraryCall)],
-            [step.node.op for step in steps if isinstance(step, NumpyCall)],
-            plan_memory(loops).nbytes,
-        )
-
     def __repr__(self) -> str:
         lines = [f"kernels: {len(self.kernels)}", *(f"    {line}" for line in self.kernels)]
         lines += [f"NumPy calls: {len(self.numpy_calls)}", *(f"    {n}" for n in self.numpy_calls)]
         return "\n".join([*lines, f"bytes planned: {self.bytes_planned:,}"])
+
+
+def describe_loops(program: Program) -> LoopNests:
+    return LoopNests(format_loops(to_loops(program, host_target())))
+
+
+def explain_program(program: Program) -> Explanation:
+    loops = to_loops(WithheldProgram(program).program, host_target())
+    steps = list(walk(loops.body))
+    return Explanation(
+        [summarise(step) for step in steps if isinstance(step, Kernel | LibraryCall)],
+        [step.node.op for step in steps if isinstance(step, NumpyCall)],
+        plan_memory(loops).nbytes,
+    )

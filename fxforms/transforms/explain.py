@@ -16,7 +16,7 @@ def make_loopnest(f: Function) -> Callable[..., object]:
     """The function that gives, for arguments to `f`, the fused loop nests that `jit` would run."""
 
     def describe(program: Program) -> Any:
-        from fxforms.compiler.executable import describe_loops
+        from fxforms.compiler.reports import describe_loops
 
         return describe_loops(program)
 
@@ -31,7 +31,7 @@ def explain(f: Function) -> Function:
     """
 
     def describe(program: Program) -> Any:
-        from fxforms.compiler.executable import explain_program
+        from fxforms.compiler.reports import explain_program
 
         return explain_program(program)
 

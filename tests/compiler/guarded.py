@@ -64,7 +64,9 @@ def lower(primitive, arrays, target, **params):
         for x in arrays
     ]
     result = primitive.infer(*map(type_of, arrays), **params)
-    kernel = library.find(primitive).lowering(operands, [result], target, **params)
+    kernel = library.find(primitive).lowering(
+        library.KernelRequest(operands, [result], target), **params
+    )
     module = LlvmModule(target)
     f = module.function("main", "void", ["ptr"] * (len(arrays) + 3), "external")
     *pointers, out, scratch, memory = f.args

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from fxforms import ops
-from fxforms.compiler.executable import compile_program, describe_loops, lower
+from fxforms.compiler.executable import compile_program, lower
 from fxforms.compiler.loops import vectorise
+from fxforms.compiler.reports import describe_loops
 from fxforms.ops.indexing import BasicIndex
 from tests.compiler.guarded import TARGETS, small_integers
 from tests.compiler.harness import assert_equal_numpy, program_of, run_guarded

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import fxforms as fx
-from fxforms.compiler.executable import compile_program, explain_program
+from fxforms.compiler.executable import compile_program
 from fxforms.compiler.llvm import scalar_ops
+from fxforms.compiler.reports import explain_program
 from fxforms.ops.checks import check
 from tests.compiler.harness import program_of
 

@@ -9,15 +9,11 @@ from fxforms.compiler.codegen import loaded_numbers, row_shuffles
 from fxforms.compiler.codegen.accumulators import Accumulator, accumulator
 from fxforms.compiler.llvm import scalar_ops, vectors
 from fxforms.compiler.llvm.builder import Function, Reg, i64
+from fxforms.compiler.llvm.indices import round_up
 from fxforms.compiler.llvm.maths.lanes import constant
 from fxforms.compiler.loops import costs
 from fxforms.compiler.loops.from_reductions import identity
 from fxforms.compiler.loops.ir import (
-    ACCUMULATE,
-    CONSTANT,
-    INDEX,
-    LOAD,
-    STORE,
     BufferKind,
     DeferredElement,
     FlatBuffer,
@@ -27,6 +23,7 @@ from fxforms.compiler.loops.ir import (
     View,
     updates,
 )
+from fxforms.compiler.loops.opcodes import ACCUMULATE, CONSTANT, INDEX, LOAD, STORE
 from fxforms.core.buffers import ALIGNMENT
 from fxforms.core.primitive import Primitive
 
@@ -61,8 +58,7 @@ def _locals(kernel: Kernel) -> list[FlatBuffer]:
 
 
 def _room_for(local: FlatBuffer, kernel: Kernel) -> int:
-    size = local.nbytes * _local_lanes(kernel)
-    return size + -size % ALIGNMENT
+    return round_up(local.nbytes * _local_lanes(kernel), ALIGNMENT)
 
 
 def worker_bytes(kernel: Kernel) -> int:
@@ -71,26 +67,15 @@ def worker_bytes(kernel: Kernel) -> int:
     return total if total > _STACK_BYTES else 0
 
 
-def emit_kernel(
-    f: Function,
-    kernel: Kernel,
-    pointers: Mapping[FlatBuffer, BufferPointer],
-    task: Reg | None,
-    scratch: Reg | None = None,
-) -> None:
-    """Run all of `kernel`, or the part of it that is one task. `scratch` has its `worker_bytes`."""
-    _KernelEmitter(f, kernel, pointers, task, scratch).shared_loops(0)
-    if any(op.streamed for nest in kernel.nests for op in nest.ops):
-        vectors.end_streaming(f)
-
-
 def _counts_repeats(nests: Sequence[Nest], axis: int) -> bool:
     """Whether a reduction would count twice a point that is repeated along this axis."""
     accumulates = any(op.opcode is ACCUMULATE for nest in nests for op in nest.ops)
     return accumulates or axis in nests[0].serial
 
 
-class _KernelEmitter:
+class KernelEmitter:
+    """Emits all of a kernel, or the part that is one `task`. `scratch` has its `worker_bytes`."""
+
     def __init__(
         self,
         f: Function,
@@ -117,7 +102,12 @@ class _KernelEmitter:
                 self.pointers[buffer] = BufferPointer(vectors.advance(f, scratch, offset), 0)
                 offset += _room_for(buffer, kernel)
 
-    def shared_loops(self, depth: int) -> None:
+    def emit(self) -> None:
+        self._shared_loops(0)
+        if any(op.streamed for nest in self.kernel.nests for op in nest.ops):
+            vectors.end_streaming(self.f)
+
+    def _shared_loops(self, depth: int) -> None:
         nests = self.kernel.nests
         if depth == self.kernel.rank:
             for nest in nests:
@@ -126,7 +116,7 @@ class _KernelEmitter:
             return
         for nest in nests:
             self._ops_at(nest, depth)
-        self._loop(nests, depth, lambda: self.shared_loops(depth + 1))
+        self._loop(nests, depth, lambda: self._shared_loops(depth + 1))
 
     def _emit_as_shuffles(self, nest: Nest) -> bool:
         """Emit `nest` as shuffles, if it copies whole rows to or from a local of vectors."""

@@ -7,14 +7,13 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from fxforms.compiler.codegen import loaded_numbers
-from fxforms.compiler.codegen.kernel_loops import BufferPointer, emit_kernel, worker_bytes
+from fxforms.compiler.codegen.kernel_loops import BufferPointer, KernelEmitter, worker_bytes
 from fxforms.compiler.kernels.library import CallSite
 from fxforms.compiler.llvm import scalar_ops
 from fxforms.compiler.llvm.builder import Function, LlvmModule, Reg, i64
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.llvm.vectors import advance, element_type
 from fxforms.compiler.loops.ir import (
-    INDEX,
     Block,
     ControlFlow,
     FlatBuffer,
@@ -26,6 +25,7 @@ from fxforms.compiler.loops.ir import (
     View,
 )
 from fxforms.compiler.loops.memory import plan_memory
+from fxforms.compiler.loops.opcodes import INDEX
 from fxforms.compiler.runtime import services
 from fxforms.compiler.runtime.callbacks import Callback
 from fxforms.compiler.runtime.native import Lowered
@@ -165,9 +165,7 @@ class _MainEmitter:
     def _numpy_call(self, call: NumpyCall) -> None:
         node = call.node
         addresses = [self._at(view) for view in (*call.operands, *call.results)]
-        table = self._own_scratch(
-            8 * len(addresses)
-        )  # not on the stack, which many calls could fill
+        table = self._own_scratch(8 * len(addresses))  # many calls could fill the stack
         services.call_python(self.f, self.context, len(self.callbacks), addresses, table)
         services.return_if_failed(self.f, self.context)
         run = functools.partial(_run_numpy, node.primitive, node.params)
@@ -191,9 +189,8 @@ class _MainEmitter:
     def _scan(self, step: ControlFlow) -> None:
         f = self.f
         with f.loop(0, step.length) as (index, _):
-            self._bind_ports(
-                step, f.binary("sub", i64(step.length - 1), index) if step.reverse else index
-            )
+            row = f.binary("sub", i64(step.length - 1), index) if step.reverse else index
+            self._bind_ports(step, row)
             self._loop_body(step.blocks[0])
             services.poll(f, self.context, _work(step.blocks[0]))
 
@@ -238,9 +235,8 @@ def _signature(kernel: Kernel) -> tuple[dict[FlatBuffer, int], Hashable]:
                     offset -= bases.setdefault(buffer, offset)
                 place = numbers.setdefault(buffer, len(numbers)), buffer in bases, offset, strides
             args = (numbers[arg] for arg in op.args)
-            parts.append(
-                (op.opcode, op.dtype, op.combiner, op.value_key, op.streamed, place, *args)
-            )
+            details = op.combiner, op.value_key, op.streamed
+            parts.append((op.opcode, op.dtype, *details, place, *args))
             numbers[op] = len(numbers)
     return bases, tuple(parts)
 
@@ -260,7 +256,7 @@ def _define(
         scalar_ops.prefer_short_code(f)
     pointers = {buffer: BufferPointer(f.args[i], bases[buffer]) for i, buffer in enumerate(bases)}
     scratch = f.args[len(bases)] if has_scratch else None
-    emit_kernel(f, kernel, pointers, f.args[-1] if kernel.pieces else None, scratch)
+    KernelEmitter(f, kernel, pointers, f.args[-1] if kernel.pieces else None, scratch).emit()
     f.do("ret void")
     return _on_threads(f, len(bases), has_scratch, math.prod(kernel.pieces)) if kernel.pieces else f
 

@@ -74,9 +74,8 @@ def _by_squares(f: Function, rows: RowLayout, inwards: bool) -> None:
     last = f.binary("sub", length, side)
     with f.loop(0, length, side) as (index, _):
         start = f.minimum(index, last)
-        places = vectors.spaced(
-            f, vectors.advance(f, first, start, element), stride, present, element
-        )
+        corner = vectors.advance(f, first, start, element)
+        places = vectors.spaced(f, corner, stride, present, element)
         column = vectors.advance(f, local, start, vector(element, lanes))
         columns = vectors.spaced(f, column, lanes, side, element)
         if inwards:

@@ -2,27 +2,20 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from fxforms import ops
-from fxforms.compiler.kernels.library import CallSite, LibraryKernel, StridedArray, library_kernel
+from fxforms.compiler.kernels.library import CallSite, KernelRequest, LibraryKernel, library_kernel
 from fxforms.compiler.llvm import scalar_ops, vectors
 from fxforms.compiler.llvm.builder import Function, Reg
-from fxforms.compiler.llvm.target import Target
 from fxforms.core.primitive import Primitive
-from fxforms.core.types import ArrayType
 
 # `step(apply, previous, *elements)` gives the next result. `apply(primitive, x, y)` emits one op.
 _Recurrence = Callable[..., Reg]
 
 
-def _lower(
-    step: _Recurrence,
-    operands: Sequence[StridedArray],
-    results: Sequence[ArrayType],
-    target: Target,
-) -> LibraryKernel | None:
-    ((shape, dtype),) = results
+def _lower(step: _Recurrence, request: KernelRequest) -> LibraryKernel | None:
+    ((shape, dtype),) = request.results
     if not scalar_ops.has_type(dtype):
         return None
     size, element = math.prod(shape), vectors.element_type(dtype)

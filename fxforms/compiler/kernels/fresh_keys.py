@@ -1,20 +1,15 @@
 """Taking keys from the stream of keyless random draws, without a call of Python."""
 
-from collections.abc import Sequence
-
-from fxforms.compiler.kernels.library import CallSite, LibraryKernel, StridedArray, library_kernel
+from fxforms.compiler.kernels.library import CallSite, KernelRequest, LibraryKernel, library_kernel
 from fxforms.compiler.llvm import random_stream, scalar_ops, vectors
 from fxforms.compiler.llvm.builder import Function, Reg, i64
-from fxforms.compiler.llvm.target import Target
-from fxforms.core.types import ArrayType, Shape
+from fxforms.core.types import Shape
 from fxforms.ops.random import KEY_DTYPE, fresh_keys, random_bits
 
 
 @library_kernel(fresh_keys)
-def _lower(
-    operands: Sequence[StridedArray], results: Sequence[ArrayType], target: Target, *, shape: Shape
-) -> LibraryKernel:
-    count = results[0].size
+def _lower(request: KernelRequest, *, shape: Shape) -> LibraryKernel:
+    count = request.results[0].size
 
     def emit(f: Function, site: CallSite) -> None:
         state = Reg("ptr", f"@{random_stream.STATE}")

@@ -8,8 +8,9 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 from fxforms.compiler import kernels
 from fxforms.compiler.llvm.builder import Function, Reg
+from fxforms.compiler.llvm.target import Target
 from fxforms.core.primitive import Primitive
-from fxforms.core.types import DType, Shape
+from fxforms.core.types import ArrayType, DType, Shape
 
 
 class StridedArray(NamedTuple):
@@ -18,6 +19,14 @@ class StridedArray(NamedTuple):
     shape: Shape
     dtype: DType
     strides: Shape
+
+
+class KernelRequest(NamedTuple):
+    """What a lowering is asked to compile, besides the op's parameters."""
+
+    operands: Sequence[StridedArray]
+    results: Sequence[ArrayType]
+    target: Target
 
 
 class CallSite(NamedTuple):
@@ -43,7 +52,7 @@ class LibraryKernel(NamedTuple):
     can_fail: bool = False  # whether it may report an error with `services.fail`
 
 
-# `lowering(operands, result_types, target, **params)` gives `None` if it has no kernel for those.
+# `lowering(request, **params)` gives `None` if it has no kernel for that request.
 Lowering: TypeAlias = Callable[..., LibraryKernel | None]
 _L = TypeVar("_L", bound=Lowering)
 
@@ -72,18 +81,10 @@ def library_kernel(*primitives: Primitive, contiguous: bool = False) -> Callable
 
 @functools.cache
 def _import_kernels() -> None:
-    for module in pkgutil.iter_modules(kernels.__path__):
-        importlib.import_module(f"{kernels.__name__}.{module.name}")
+    for module in pkgutil.walk_packages(kernels.__path__, f"{kernels.__name__}."):
+        importlib.import_module(module.name)
 
 
 def find(primitive: Primitive) -> Registration | None:
     _import_kernels()
     return _REGISTRY.get(primitive)
-
-
-def dense_strides(shape: Sequence[int]) -> Shape:
-    """The strides of a C-contiguous array, in elements."""
-    strides = [1]
-    for size in shape[::-1]:
-        strides.insert(0, strides[0] * size)
-    return tuple(strides[1:])

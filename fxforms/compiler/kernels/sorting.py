@@ -1,16 +1,15 @@
 """A stable `argsort` along the last axis: a bottom-up merge sort whose merges have no branch."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
-from fxforms.compiler.kernels.library import CallSite, LibraryKernel, StridedArray, library_kernel
+from fxforms.compiler.kernels.library import CallSite, KernelRequest, LibraryKernel, library_kernel
 from fxforms.compiler.llvm import scalar_ops, vectors
 from fxforms.compiler.llvm.builder import Function, Reg, i64
 from fxforms.compiler.llvm.maths.lanes import Lanes, where
-from fxforms.compiler.llvm.target import Target
-from fxforms.core.types import ArrayType, DType
+from fxforms.core.types import DType
 from fxforms.ops.sorting import argsort
 
 _POSITION: DType = np.dtype(np.int64)
@@ -47,14 +46,8 @@ def _merge_runs(
 
 
 @library_kernel(argsort, contiguous=True)
-def _lower(
-    operands: Sequence[StridedArray],
-    results: Sequence[ArrayType],
-    target: Target,
-    *,
-    kind: str | None,
-) -> LibraryKernel | None:
-    ((shape, dtype, _),) = operands
+def _lower(request: KernelRequest, *, kind: str | None) -> LibraryKernel | None:
+    ((shape, dtype, _),) = request.operands
     # The other kinds stay with NumPy, so that ties fall as they do there.
     if kind not in ("stable", "mergesort") or not scalar_ops.has_type(dtype):
         return None

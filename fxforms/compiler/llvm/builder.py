@@ -25,6 +25,9 @@ class Reg(NamedTuple):
         return f"{self.type} {self.name}"
 
 
+NULL = Reg("ptr", "null")
+
+
 def vector(element: str, lanes: int) -> str:
     """The type of `lanes` elements. One lane is a scalar."""
     return element if lanes == 1 else f"<{lanes} x {element}>"
@@ -181,6 +184,18 @@ class Function:
     def start_block(self, label: str) -> None:
         self._lines.append(f"{label}:")
         self.block = label
+
+    def leave_if(self, condition: Reg, label: str) -> None:
+        stay = self.fresh("stay")
+        self.do(f"br {condition}, label %{label}, label %{stay}")
+        self.start_block(stay)
+
+    def return_if(self, condition: Reg, value: Reg | None = None) -> None:
+        leave, stay = self.fresh("leave"), self.fresh("stay")
+        self.do(f"br {condition}, label %{leave}, label %{stay}")
+        self.start_block(leave)
+        self.do(f"ret {value or 'void'}")
+        self.start_block(stay)
 
     def return_early(self) -> None:
         """Return from a void function, inside `when`. What is added next cannot be reached."""

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from typing import TypeAlias
 
 from fxforms.compiler.llvm.builder import Function, Reg, i64
+from fxforms.core.types import Shape
 
 Index: TypeAlias = int | Reg
 
@@ -69,3 +70,15 @@ def repeat(f: Function, stop: Index, step: int = 1) -> Iterator[Index]:
 def nest(f: Function, counts: Sequence[Index]) -> Iterator[list[Index]]:
     with ExitStack() as loops:
         yield [loops.enter_context(repeat(f, count)) for count in counts]
+
+
+def round_up(size: int, multiple: int) -> int:
+    return size + -size % multiple
+
+
+def dense_strides(shape: Sequence[int]) -> Shape:
+    """The strides of a C-contiguous array, in elements."""
+    strides = [1]
+    for size in shape[::-1]:
+        strides.insert(0, strides[0] * size)
+    return tuple(strides[1:])

@@ -9,16 +9,8 @@ from collections.abc import Sequence
 
 from fxforms.compiler.loops import costs, strides
 from fxforms.compiler.loops.from_reductions import identity
-from fxforms.compiler.loops.ir import (
-    ACCUMULATE,
-    CONSTANT,
-    REDUCE,
-    FlatBuffer,
-    Kernel,
-    Nest,
-    Op,
-    View,
-)
+from fxforms.compiler.loops.ir import FlatBuffer, Kernel, Nest, Op, View
+from fxforms.compiler.loops.opcodes import ACCUMULATE, CONSTANT, REDUCE
 from fxforms.compiler.loops.scope import load, store
 
 PARTIAL_BYTES = 32 * 1024  # of running results, so that they stay in the nearest cache

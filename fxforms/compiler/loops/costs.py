@@ -5,7 +5,8 @@ import math
 from fxforms import ops
 from fxforms.compiler.llvm import scalar_ops
 from fxforms.compiler.llvm.vectors import SHUFFLED_STRIDE
-from fxforms.compiler.loops.ir import ACCUMULATE, INDEX, FlatBuffer, Nest, Op, Opcode
+from fxforms.compiler.loops.ir import FlatBuffer, Nest, Op
+from fxforms.compiler.loops.opcodes import ACCUMULATE, INDEX, Opcode
 
 _ACROSS_LANES = 10  # combining the lanes of a vector
 _LOOP_ENTRY = 2

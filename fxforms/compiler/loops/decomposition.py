@@ -37,7 +37,8 @@ def library_kernel_for(
         return None
     pairs = zip(node.inputs, strides or in_order, strict=True)
     operands = tuple(library.StridedArray(x.shape, x.dtype, steps) for x, steps in pairs)
-    kernel = entry.lowering(operands, [var.type for var in node.outputs], target, **node.params)
+    request = library.KernelRequest(operands, [var.type for var in node.outputs], target)
+    kernel = entry.lowering(request, **node.params)
     return kernel and (kernel, (node.primitive, operands, frozenset(node.params.items())))
 
 

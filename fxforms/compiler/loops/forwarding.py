@@ -4,18 +4,8 @@ from collections import defaultdict
 from collections.abc import Hashable
 
 from fxforms import ops
-from fxforms.compiler.loops.ir import (
-    INDEX,
-    LOAD,
-    STORE,
-    Block,
-    FlatBuffer,
-    LoopProgram,
-    Nest,
-    Op,
-    View,
-    walk,
-)
+from fxforms.compiler.loops.ir import Block, FlatBuffer, LoopProgram, Nest, Op, View, walk
+from fxforms.compiler.loops.opcodes import INDEX, LOAD, STORE
 
 
 def forward_stores(program: LoopProgram) -> None:

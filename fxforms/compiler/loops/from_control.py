@@ -36,11 +36,8 @@ def scan(scope: Scope, node: Node) -> None:
     for atom, outer in zip(body.outputs[count:], stacked, strict=True):
         ports.append(Port(inner.output_buffer(atom, "port"), outer, written=True))
     inner.assign(states, body.outputs[:count])
-    scope.steps.append(
-        ControlFlow(
-            "scan", [inner.steps], ports, length=params["length"], reverse=params["reverse"]
-        )
-    )
+    length, reverse = params["length"], params["reverse"]
+    scope.steps.append(ControlFlow("scan", [inner.steps], ports, length=length, reverse=reverse))
 
 
 def while_loop(scope: Scope, node: Node) -> None:
@@ -83,15 +80,13 @@ def cond(scope: Scope, node: Node) -> None:
         i: scope.whole_result(var) for i, var in enumerate(node.outputs) if i not in reused.values()
     }
     inputs = [states.get(i) or scope.view(atom) for i, atom in enumerate(node.inputs[1:])]
+    owned = [state.buffer for state in states.values()]
     step = ControlFlow("cond", [], condition=scope.view(node.inputs[0]))
     for branch in branches:
-        inner = Scope(
-            scope.compilation, branch, inputs, [state.buffer for state in states.values()]
-        )
+        inner = Scope(scope.compilation, branch, inputs, owned)
         for i, view in fresh.items():
-            step.ports.append(
-                Port(inner.output_buffer(branch.outputs[i], "port"), view.buffer, True)
-            )
+            result_buffer = inner.output_buffer(branch.outputs[i], "port")
+            step.ports.append(Port(result_buffer, view.buffer, written=True))
         inner.assign(list(states.values()), [branch.outputs[i] for i in reused.values()])
         step.blocks.append(inner.steps)
     scope.steps.append(step)

@@ -10,7 +10,8 @@ import numpy as np
 from fxforms import ops
 from fxforms.compiler.kernels.checks import index_check
 from fxforms.compiler.loops import strides
-from fxforms.compiler.loops.ir import CONSTANT, LibraryCall, Op, View
+from fxforms.compiler.loops.ir import LibraryCall, Op, View
+from fxforms.compiler.loops.opcodes import CONSTANT
 from fxforms.compiler.loops.scope import Scope, load, store
 from fxforms.core.types import Array, Shape
 from fxforms.ir.deferred import Deferred, defer
@@ -35,9 +36,8 @@ def scatter(scope: Scope, node: Node) -> None:
     x, _, *indices = node.inputs
     whole = scope.bind(node.outputs[0], scope.writable(node, 0))
     view, body = _locate(scope, whole, x.shape, indices)
-    if not body and any(
-        n > 1 and not s for n, s in zip(node.inputs[1].shape, view.strides, strict=True)
-    ):
+    axes = zip(node.inputs[1].shape, view.strides, strict=True)
+    if not body and any(size > 1 and not stride for size, stride in axes):
         body = [Op(CONSTANT, _INTP, value=np.intp(0))]  # repeated writes must stay in order
     _write(scope, node, view, body)
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.compiler.loops import strides
-from fxforms.compiler.loops.ir import CONSTANT, REDUCE, Op, View
+from fxforms.compiler.loops.ir import Op, View
+from fxforms.compiler.loops.opcodes import CONSTANT, REDUCE
 from fxforms.compiler.loops.scope import Scope, load, position_along, store
 from fxforms.core.primitive import Primitive
 from fxforms.core.types import ArrayType, DType, Shape
@@ -87,19 +88,12 @@ def position_of_extreme(scope: Scope, node: Node) -> None:
     (x,), (out,) = node.inputs, node.outputs
     view, ndim, boolean = scope.view(x), len(x.shape), np.dtype(bool)
     extreme = scope.temporary(ArrayType(out.shape, x.dtype))
-    _reduce(
-        scope,
-        extreme,
-        x.shape,
-        [view],
-        ops.maximum if node.primitive is ops.argmax else ops.minimum,
-    )
+    combiner = ops.maximum if node.primitive is ops.argmax else ops.minimum
+    _reduce(scope, extreme, x.shape, [view], combiner)
     positions = scope.temporary(ArrayType(x.shape, out.dtype))
     value, best = load(view), load(extreme._replace(strides=(*extreme.strides, 0)))
-    equal, unordered = (
-        Op(ops.equal, boolean, (value, best)),
-        Op(ops.not_equal, boolean, (value, value)),
-    )
+    equal = Op(ops.equal, boolean, (value, best))
+    unordered = Op(ops.not_equal, boolean, (value, value))
     found = Op(ops.bitwise_or, boolean, (equal, unordered))
     here = position_along(ndim - 1, ndim)
     beyond = Op(CONSTANT, out.dtype, value=out.dtype.type(x.shape[-1]))

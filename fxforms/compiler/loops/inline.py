@@ -7,7 +7,8 @@ from typing import NamedTuple
 from fxforms import ops
 from fxforms.compiler.loops import strides
 from fxforms.compiler.loops.costs import arithmetic_cost
-from fxforms.compiler.loops.ir import LOAD, STORE, Block, FlatBuffer, LoopProgram, Nest, Op, View
+from fxforms.compiler.loops.ir import Block, FlatBuffer, LoopProgram, Nest, Op, View
+from fxforms.compiler.loops.opcodes import LOAD, STORE
 
 _MAX_OPS = 400  # in one nest
 _MAX_COPIES = 8  # of one nest's ops

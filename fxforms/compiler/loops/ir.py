@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -13,6 +12,7 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.compiler.kernels.library import LibraryKernel
+from fxforms.compiler.loops.opcodes import ACCUMULATE, INDEX, LOAD, REDUCE, STORE, Opcode
 from fxforms.core.primitive import Primitive
 from fxforms.core.types import Array, DType, Shape
 from fxforms.ir.deferred import Deferred
@@ -21,24 +21,6 @@ from fxforms.ir.program import Node
 # A port is how the body of a loop or branch sees its part of an outer buffer (see `Port`).
 # A local holds what one point of a kernel's shared loops needs, and is private to a thread.
 BufferKind: TypeAlias = Literal["input", "output", "constant", "temporary", "port", "local"]
-
-
-class Opcode(enum.StrEnum):
-    """What an `Op` can do, besides applying an elementwise primitive to its `args`."""
-
-    CONSTANT = enum.auto()  # gives `value`
-    INDEX = enum.auto()  # gives the view's position itself
-    # A load, and a store of `args[0]`, may have one more argument, which shifts the position.
-    LOAD = enum.auto()
-    STORE = enum.auto()
-    # Stores `args[0]`, combined by `combiner` over the axes where the view's stride is zero.
-    REDUCE = enum.auto()
-    # A reduction along a kernel's shared axis, which combines with what is in memory. If that axis
-    # has the vectors, each element there is a whole vector.
-    ACCUMULATE = enum.auto()
-
-
-CONSTANT, INDEX, LOAD, STORE, REDUCE, ACCUMULATE = Opcode
 
 
 @dataclass(eq=False, slots=True)

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from fxforms.compiler.llvm.indices import round_up
 from fxforms.compiler.loops.ir import (
     Block,
     BlockStep,
@@ -14,8 +15,8 @@ from fxforms.compiler.loops.ir import (
     LibraryCall,
     LoopProgram,
 )
+from fxforms.core.buffers import ALIGNMENT
 
-_ALIGNMENT = 64
 # A loop's small temporaries go on the stack, from where LLVM can move them into registers.
 _SMALL_BYTES, _STACK_BYTES = 256, 16 * 1024
 
@@ -34,7 +35,7 @@ class _Arena:
         self._holes: list[tuple[int, int]] = []  # start and stop, in order
 
     def take(self, nbytes: int) -> tuple[int, int]:
-        size = nbytes + -nbytes % _ALIGNMENT
+        size = round_up(nbytes, ALIGNMENT)
         fits = [
             (stop - start, i) for i, (start, stop) in enumerate(self._holes) if stop - start >= size
         ]
@@ -97,7 +98,7 @@ def plan_memory(program: LoopProgram) -> MemoryPlan:
 def _small_in_loops(program: LoopProgram) -> dict[FlatBuffer, None]:
     written = dict.fromkeys(buffer for loop in program.loops() for buffer in loop.writes)
     small = [b for b in written if b.kind == "temporary" and 0 < b.nbytes <= _SMALL_BYTES]
-    tops = itertools.accumulate(b.nbytes + -b.nbytes % _ALIGNMENT for b in small)
+    tops = itertools.accumulate(round_up(b.nbytes, ALIGNMENT) for b in small)
     return {buffer: None for buffer, top in zip(small, tops, strict=True) if top <= _STACK_BYTES}
 
 

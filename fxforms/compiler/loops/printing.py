@@ -7,10 +7,6 @@ from collections.abc import Iterator
 from fxforms import ops
 from fxforms.compiler.loops import costs
 from fxforms.compiler.loops.ir import (
-    CONSTANT,
-    INDEX,
-    LOAD,
-    STORE,
     Block,
     ControlFlow,
     FlatBuffer,
@@ -22,6 +18,7 @@ from fxforms.compiler.loops.ir import (
     Op,
     View,
 )
+from fxforms.compiler.loops.opcodes import CONSTANT, INDEX, LOAD, STORE
 
 _PREFIXES = {
     "input": "in",

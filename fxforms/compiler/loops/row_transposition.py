@@ -10,7 +10,8 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from fxforms.compiler.loops import strides
-from fxforms.compiler.loops.ir import ACCUMULATE, FlatBuffer, Kernel, Nest, Op, View
+from fxforms.compiler.loops.ir import FlatBuffer, Kernel, Nest, Op, View
+from fxforms.compiler.loops.opcodes import ACCUMULATE
 from fxforms.compiler.loops.scope import load, store
 from fxforms.core.types import Shape
 
@@ -63,11 +64,8 @@ def find_rows(nests: list[Nest], rank: int) -> list[TransposableRow]:
             op.writes for _, op, _ in itertools.dropwhile(lambda a: a[1].writes, accesses)
         )
         own = [(nest, op) for nest, op, _ in accesses]
-        rows.append(
-            TransposableRow(
-                View(buffer, low, shared), length, own, reads_old or not stores, bool(stores)
-            )
-        )
+        start, copied_in = View(buffer, low, shared), reads_old or not stores
+        rows.append(TransposableRow(start, length, own, copied_in, copied_out=bool(stores)))
     return [row for row in rows if row.length > 1]
 
 

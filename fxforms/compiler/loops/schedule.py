@@ -10,9 +10,6 @@ from collections import Counter
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.loops import chunks, costs, strides
 from fxforms.compiler.loops.ir import (
-    ACCUMULATE,
-    REDUCE,
-    STORE,
     Block,
     ControlFlow,
     FlatBuffer,
@@ -22,6 +19,7 @@ from fxforms.compiler.loops.ir import (
     View,
     walk,
 )
+from fxforms.compiler.loops.opcodes import ACCUMULATE, REDUCE, STORE
 from fxforms.compiler.loops.vectorise import LOCAL_BYTES, vectorise
 
 _LOOP_REPEATS = 100  # a guess at how often a kernel in a loop runs

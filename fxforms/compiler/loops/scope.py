@@ -11,19 +11,8 @@ from fxforms import ops
 from fxforms.compiler.llvm import scalar_ops
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.loops import strides
-from fxforms.compiler.loops.ir import (
-    CONSTANT,
-    INDEX,
-    LOAD,
-    STORE,
-    Block,
-    BufferKind,
-    DeferredElement,
-    FlatBuffer,
-    Nest,
-    Op,
-    View,
-)
+from fxforms.compiler.loops.ir import Block, BufferKind, DeferredElement, FlatBuffer, Nest, Op, View
+from fxforms.compiler.loops.opcodes import CONSTANT, INDEX, LOAD, STORE
 from fxforms.core.types import ArrayType, Shape
 from fxforms.ir.deferred import Deferred
 from fxforms.ir.program import Atom, Const, Node, Program, Var, atom_key
@@ -128,9 +117,8 @@ class Scope:
         atom = node.inputs[position]
         view = self.view(atom)
         buffer = view.buffer
-        if (buffer in self._allocated or buffer in self._owned) and strides.is_whole(
-            view, atom.shape
-        ):
+        may_overwrite = buffer in self._allocated or buffer in self._owned
+        if may_overwrite and strides.is_whole(view, atom.shape):
             others = node.inputs[:position] + node.inputs[position + 1 :]
             needed = [
                 var
@@ -185,11 +173,8 @@ def _places_in_concatenations(program: Program) -> dict[Var, tuple[Var, int]]:
             for atom in node.inputs:
                 part = unshaped.get(atom, atom)
                 # Growing an array piece by piece would otherwise nest without limit.
-                if (
-                    isinstance(part, Var)
-                    and part.type.nbytes >= _PLACED_BYTES
-                    and part not in joins
-                ):
+                is_large = part.type.nbytes >= _PLACED_BYTES
+                if isinstance(part, Var) and is_large and part not in joins:
                     places.setdefault(part, (node.outputs[0], start))
                 start += atom.type.size
             joins.add(node.outputs[0])

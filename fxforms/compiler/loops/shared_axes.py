@@ -7,7 +7,8 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from fxforms.compiler.loops import chunks, strides
-from fxforms.compiler.loops.ir import REDUCE, FlatBuffer, Nest, Op, View
+from fxforms.compiler.loops.ir import FlatBuffer, Nest, Op, View
+from fxforms.compiler.loops.opcodes import REDUCE
 from fxforms.core.types import Shape
 
 # Sharing a few outer points of a large computation would leave too few tasks for the threads.

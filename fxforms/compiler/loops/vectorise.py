@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.loops import chunks, costs, row_transposition, strides
-from fxforms.compiler.loops.ir import ACCUMULATE, Kernel, Nest, Op
+from fxforms.compiler.loops.ir import Kernel, Nest, Op
+from fxforms.compiler.loops.opcodes import ACCUMULATE
 
 LOCAL_BYTES = 128 * 1024  # for one kernel, in each thread
 _LIGHT_BODY = 16  # a cost up to which a loop gains from vectors of several registers

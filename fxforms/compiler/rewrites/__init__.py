@@ -29,8 +29,8 @@ _FACTOR = RuleSet(*simplify.RULES, *outer_products.RULES)
 def optimize(program: Program) -> Program:
     program = remove_dead_code(_GENERAL(remove_dead_code(program, narrow=True)), narrow=True)
     # Each later pass is skipped, to save compile time, if the program has nothing for it.
-    if any(map(sparse_rows.starts_rewriting, all_nodes(program))):
+    if any(map(sparse_rows.is_large_identity, all_nodes(program))):
         program = _SKIP_ZEROS(program)
-    if any(map(outer_products.starts_rewriting, all_nodes(program))):
+    if any(map(outer_products.is_factorable, all_nodes(program))):
         program = _FACTOR(program)
     return overflow_guards.guard_regrouped_sums(merging.merge_contractions(program))

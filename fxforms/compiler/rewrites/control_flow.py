@@ -13,9 +13,7 @@ from fxforms.ir.rewriter import Replacement, Rewriter, rule
 
 _LOOPS = scan, while_loop
 # These are free when fused into their readers. Hoisted, they would cost a pass through memory.
-_VIEWS = frozenset(
-    {ops.broadcast, ops.reshape, ops.transpose, ops.take_slice, ops.split, ops.unit_rows}
-)
+_VIEWS = {ops.broadcast, ops.reshape, ops.transpose, ops.take_slice, ops.split, ops.unit_rows}
 
 
 @rule(cond)
@@ -84,11 +82,7 @@ def _cannot_raise(node: Node) -> bool:
     if node.primitive is ops.power:
         return node.outputs[0].dtype.kind in "fc"
     safe_family = node.primitive.family in ("elementwise", "reduction")
-    return (
-        safe_family
-        or node.primitive in _VIEWS
-        or node.primitive in (ops.contract, ops.concatenation)
-    )
+    return safe_family or node.primitive in (*_VIEWS, ops.contract, ops.concatenation)
 
 
 def _invariants(body: Program, num_consts: int, always_runs: bool) -> list[Var]:

@@ -19,19 +19,16 @@ def inline_call(r: Rewriter, node: Node) -> Replacement:
 @rule(ops.stop_gradient, ops.copy)
 def drop_identity(r: Rewriter, node: Node) -> Replacement:
     # A copy of a slice is what lets the whole array be updated in place afterwards.
-    return (
-        None
-        if node.primitive is ops.copy and r.source(node.inputs[0], ops.take_slice)
-        else node.inputs
-    )
+    copies_slice = node.primitive is ops.copy and r.source(node.inputs[0], ops.take_slice)
+    return None if copies_slice else node.inputs
 
 
 @rule(ops.square)
 def square_ignores_sign(r: Rewriter, node: Node) -> Replacement:
     inner = r.source(node.inputs[0], ops.absolute, ops.negative)
-    return (
-        r.emit(ops.square, *inner.inputs) if inner and inner.inputs[0].dtype.kind == "f" else None
-    )
+    if inner is None or inner.inputs[0].dtype.kind != "f":
+        return None
+    return r.emit(ops.square, *inner.inputs)
 
 
 def _whole_power(r: Rewriter, x: Atom, exponent: int) -> Atom:

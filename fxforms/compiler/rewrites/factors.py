@@ -13,7 +13,7 @@ class Factor(NamedTuple):
     labels: str
 
 
-class FactoredProduct(NamedTuple):
+class LazyProduct(NamedTuple):
     """An array seen as a contraction, which is then multiplied or divided by each weight in turn.
 
     Each of its axes is a run of labels, merged by a reshape.
@@ -35,6 +35,11 @@ class FactoredProduct(NamedTuple):
     def is_outer(self) -> bool:
         return len("".join(self.axes)) == len(self.sizes)
 
+    def factor_for(self, weight: Factor) -> Factor | None:
+        """The smaller factor that has all of the weight's axes."""
+        fitting = [f for f in (self.x, self.y) if not without(weight.labels, f.labels)]
+        return min(fitting, key=lambda factor: factor.value.type.size, default=None)
+
     def labels_of(self, axes: Iterable[int]) -> str:
         return "".join(self.axes[axis] for axis in axes)
 
@@ -53,9 +58,3 @@ def aligned(r: Rewriter, factor: Factor, labels: str) -> Atom:
     sizes = dict(zip(own, value.shape, strict=True))
     ordered = r.transpose(value, [own.index(label) for label in only(labels, own)])
     return r.reshape(ordered, [sizes.get(label, 1) for label in labels])
-
-
-def factor_for_weight(product: FactoredProduct, weight: Factor) -> Factor | None:
-    """The smaller factor that has all of the weight's axes."""
-    fitting = [f for f in (product.x, product.y) if not without(weight.labels, f.labels)]
-    return min(fitting, key=lambda factor: factor.value.type.size, default=None)

@@ -6,13 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fxforms import ops
-from fxforms.compiler.rewrites.factors import (
-    Factor,
-    FactoredProduct,
-    aligned,
-    factor_for_weight,
-    without,
-)
+from fxforms.compiler.rewrites.factors import Factor, LazyProduct, aligned, without
 from fxforms.compiler.rewrites.overflow_guards import everywhere, redone_unless
 from fxforms.control.scan import scan
 from fxforms.core.primitive import Primitive
@@ -23,7 +17,7 @@ from fxforms.ir.rewriter import Rewriter
 from fxforms.program_transforms.retrace import program_of
 
 _FLOAT64 = np.dtype(np.float64)
-_Total = Callable[[Rewriter, FactoredProduct, str], Atom | None]
+_Total = Callable[[Rewriter, LazyProduct, str], Atom | None]
 
 
 def _did_not_underflow(r: Rewriter, op: Primitive, old: Atom, weight: Atom, new: Atom) -> Atom:
@@ -41,7 +35,7 @@ def _did_not_underflow(r: Rewriter, op: Primitive, old: Atom, weight: Atom, new:
 
 
 def with_weights_on_factors(
-    r: Rewriter, product: FactoredProduct, kept: str, total_of: _Total, squared: bool = False
+    r: Rewriter, product: LazyProduct, kept: str, total_of: _Total, squared: bool = False
 ) -> Atom | None:
     """The sum of a weighted product, or of its squares, with each weight moved onto a factor.
 
@@ -51,7 +45,7 @@ def with_weights_on_factors(
     moved = product._replace(weights=())
     intact: Atom = Const(np.True_)
     for op, weight in product.weights:
-        old = factor_for_weight(moved, weight)
+        old = moved.factor_for(weight)
         assert old
         spread = aligned(r, weight, old.labels)
         new = Factor(r.emit(op, old.value, spread), old.labels)
@@ -74,7 +68,7 @@ def with_weights_on_factors(
 
 
 def _sum_slice_by_slice(
-    r: Rewriter, product: FactoredProduct, kept: str, squared: bool
+    r: Rewriter, product: LazyProduct, kept: str, squared: bool
 ) -> tuple[list[Atom], Callable[[list[Value]], Value]]:
     """Operands, and a function of them that gives the sum as it was written, in float64.
 

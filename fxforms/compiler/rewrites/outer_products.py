@@ -13,14 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fxforms import ops
-from fxforms.compiler.rewrites.factors import (
-    Factor,
-    FactoredProduct,
-    aligned,
-    factor_for_weight,
-    only,
-    without,
-)
+from fxforms.compiler.rewrites.factors import Factor, LazyProduct, aligned, only, without
 from fxforms.compiler.rewrites.moved_weights import with_weights_on_factors
 from fxforms.compiler.rewrites.overflow_guards import REGROUPED_LABELS
 from fxforms.core.primitive import Primitive
@@ -40,7 +33,7 @@ def _expands(node: Node) -> bool:
     return node.outputs[0].type.size >= _LEAST_EXPANSION * operands
 
 
-def starts_rewriting(node: Node) -> bool:
+def is_factorable(node: Node) -> bool:
     """Whether `node` is a product that these rules could take apart."""
     if node.primitive not in (ops.contract, ops.multiply):
         return False
@@ -60,7 +53,7 @@ def _factor(r: Rewriter, value: Atom, axes: Sequence[str], sizes: dict[str, int]
     return Factor(r.reshape(value, [sizes[label] for label in labels]), labels)
 
 
-def _product_of_operands(r: Rewriter, node: Node) -> FactoredProduct:
+def _product_of(r: Rewriter, node: Node) -> LazyProduct:
     if node.primitive is ops.contract:
         *operands, out = ops.parse_subscripts(node.params["subscripts"])
     else:
@@ -70,10 +63,10 @@ def _product_of_operands(r: Rewriter, node: Node) -> FactoredProduct:
     if node.primitive is ops.contract:
         sizes |= dict(zip(operands[0], node.inputs[0].shape, strict=True))
     x, y = (_factor(r, *pair, sizes) for pair in zip(node.inputs, operands, strict=True))
-    return FactoredProduct(x, y, [label * (sizes[label] != 1) for label in out])
+    return LazyProduct(x, y, [label * (sizes[label] != 1) for label in out])
 
 
-def _regrouped(product: FactoredProduct, shape: Sequence[int]) -> FactoredProduct | None:
+def _regrouped(product: LazyProduct, shape: Sequence[int]) -> LazyProduct | None:
     """The product reshaped, unless that cuts a label in two."""
     labels, sizes, axes = iter("".join(product.axes)), product.sizes, []
     for size in shape:
@@ -86,13 +79,13 @@ def _regrouped(product: FactoredProduct, shape: Sequence[int]) -> FactoredProduc
     return product._replace(axes=axes)
 
 
-def _scaled(product: FactoredProduct, op: Primitive, weight: Factor) -> FactoredProduct | None:
+def _scaled(product: LazyProduct, op: Primitive, weight: Factor) -> LazyProduct | None:
     """The product with one more weight, if one of its factors could take that."""
     weights = (*product.weights, (op, weight))
-    return product._replace(weights=weights) if factor_for_weight(product, weight) else None
+    return product._replace(weights=weights) if product.factor_for(weight) else None
 
 
-def _masked(r: Rewriter, node: Node, steps: int) -> FactoredProduct | None:
+def _masked(r: Rewriter, node: Node, steps: int) -> LazyProduct | None:
     """`where(mask, product, 0)`. Both factors are masked, since either may be infinite or NaN."""
     condition, source, other = node.inputs
     if r.uniform(other) != 0 or source.type != node.outputs[0].type:
@@ -110,23 +103,19 @@ def _masked(r: Rewriter, node: Node, steps: int) -> FactoredProduct | None:
     return product._replace(x=x, y=y)
 
 
-def _as_product(r: Rewriter, atom: Atom, steps: int = _MOST_STEPS_BACK) -> FactoredProduct | None:
+def _as_product(r: Rewriter, atom: Atom, steps: int = _MOST_STEPS_BACK) -> LazyProduct | None:
     node = r.source(
         atom, ops.contract, ops.multiply, ops.divide, ops.where, ops.reshape, ops.transpose
     )
     if node is None or not steps or atom.type.size < _LEAST_SIZE:
         return None
-    product = (
-        _product_of_operands(r, node)
-        if starts_rewriting(node)
-        else _product_behind(r, node, steps - 1)
-    )
+    product = _product_of(r, node) if is_factorable(node) else _product_behind(r, node, steps - 1)
     # Summing again what is needed anyway would only repeat work.
     worthwhile = product and (not r.is_shared(atom) or product.is_outer)
     return product if worthwhile else None
 
 
-def _product_behind(r: Rewriter, node: Node, steps: int) -> FactoredProduct | None:
+def _product_behind(r: Rewriter, node: Node, steps: int) -> LazyProduct | None:
     if node.primitive is ops.contract:
         return None
     if node.primitive is ops.where:
@@ -146,12 +135,12 @@ def _product_behind(r: Rewriter, node: Node, steps: int) -> FactoredProduct | No
     return _scaled(product, node.primitive, _factor(r, rest[0], product.axes, product.sizes))
 
 
-def _contracted(r: Rewriter, product: FactoredProduct, kept: str) -> Atom:
+def _contracted(r: Rewriter, product: LazyProduct, kept: str) -> Atom:
     x, y = product.x, product.y
     return r.contract(x.value, y.value, x.labels, y.labels, kept)
 
 
-def _sum_over(r: Rewriter, product: FactoredProduct, kept: str) -> Atom | None:
+def _sum_over(r: Rewriter, product: LazyProduct, kept: str) -> Atom | None:
     """The product summed over its other labels, as one contraction, if both factors have them.
 
     Summing one factor first would give an infinity where the plain sum gives NaN.
@@ -227,7 +216,7 @@ def _squares(r: Rewriter, factor: Factor, kept: str) -> _Squares:
     return _Squares(reduced(ops.reduce_sum, r.emit(ops.square, x)), largest(kept), has_zero)
 
 
-def _squared_norm(r: Rewriter, product: FactoredProduct, kept: str) -> Atom | None:
+def _squared_norm(r: Rewriter, product: LazyProduct, kept: str) -> Atom | None:
     """The sum of an outer product's squares over its other labels, in float64."""
     if product.weights:
         if not without("".join(product.axes), kept):
@@ -238,7 +227,7 @@ def _squared_norm(r: Rewriter, product: FactoredProduct, kept: str) -> Atom | No
         if product.x.value.dtype == _FLOAT64:
             return None  # there is no wider type to keep the squares from overflowing
         x, y = (Factor(r.emit(ops.square, r.cast(v, _FLOAT64)), c) for v, c in product[:2])
-        return _sum_over(r, FactoredProduct(x, y, product.axes), kept)
+        return _sum_over(r, LazyProduct(x, y, product.axes), kept)
     a, b = (_squares(r, factor, shared + kept) for factor in (product.x, product.y))
     scale = r.emit(ops.square, r.emit(ops.multiply, a.scale, b.scale))
     totals = r.emit(ops.multiply, a.total, b.total)
@@ -250,7 +239,7 @@ def _squared_norm(r: Rewriter, product: FactoredProduct, kept: str) -> Atom | No
     return r.emit(ops.reduce_sum, norm, axes=tuple(range(len(shared)))) if shared else norm
 
 
-def _before_float64_cast(r: Rewriter, x: Atom) -> Atom:
+def _before_widening(r: Rewriter, x: Atom) -> Atom:
     """`x` before any cast to float64, in which the norm of a product is taken anyway."""
     reshape = r.source(x, ops.reshape)
     cast = r.source(reshape.inputs[0] if reshape else x, ops.cast)
@@ -262,9 +251,7 @@ def norm_from_factors(r: Rewriter, node: Node) -> Replacement:
     (x,), (out,) = node.inputs, node.outputs
     reshape = r.source(x, ops.reshape)
     square = r.source(reshape.inputs[0] if reshape else x, ops.square)
-    product = square and _as_product(
-        r, _before_float64_cast(r, r.reshape(square.inputs[0], x.shape))
-    )
+    product = square and _as_product(r, _before_widening(r, r.reshape(square.inputs[0], x.shape)))
     if not product or not product.is_outer:
         return None
     kept = without("".join(product.axes), product.labels_of(node.params["axes"]))

@@ -54,9 +54,8 @@ def terms_of_sums(nodes: Sequence[Node], outputs: Sequence[Atom]) -> dict[Node, 
 
 
 def _is_regrouped(node: Node) -> bool:
-    return node.primitive is ops.contract and any(
-        c in REGROUPED_LABELS for c in node.params["subscripts"]
-    )
+    labels = node.params["subscripts"] if node.primitive is ops.contract else ""
+    return any(label in REGROUPED_LABELS for label in labels)
 
 
 def guard_regrouped_sums(program: Program) -> Program:

@@ -35,7 +35,7 @@ class SparseTerm(NamedTuple):
 Sparse: TypeAlias = list[SparseTerm]  # the array is their sum, and zero elsewhere
 
 
-def starts_rewriting(node: Node) -> bool:
+def is_large_identity(node: Node) -> bool:
     """Whether `node` is rows of an identity matrix, large enough to be worth keeping sparse."""
     if node.primitive is not ops.unit_rows or type(node.inputs[0]) is not Const:
         return False
@@ -161,7 +161,7 @@ def _at(r: Rewriter, x: Atom, term: SparseTerm, shape: Shape) -> Atom:
 @rule(ops.unit_rows)
 def start_from_ones(r: Rewriter, node: Node) -> Replacement:
     (rows,), (out,), size = node.inputs, node.outputs, node.params["size"]
-    if not isinstance(rows, Const) or not starts_rewriting(node):
+    if not isinstance(rows, Const) or not is_large_identity(node):
         return None
     columns = np.ravel(rows.value).astype(np.intp)
     places = (np.arange(columns.size) * size + columns)[(columns >= 0) & (columns < size)]
@@ -320,10 +320,8 @@ def contract_by_picking_rows(r: Rewriter, node: Node) -> Replacement:
     table = r.reshape(table, (extent(shared), extent(free)))
     total = r.full(ArrayType((extent(kept), extent(free)), result.dtype), 0)
     for term in _known(r, x) or []:
-        coordinates, count = (
-            dict(zip(own, _coordinates(term, x.shape), strict=True)),
-            len(term.places),
-        )
+        coordinates = dict(zip(own, _coordinates(term, x.shape), strict=True))
+        count = len(term.places)
         source, target = (
             _places([coordinates[c] for c in labels], [sizes[c] for c in labels], count)
             for labels in (shared, kept)

@@ -7,20 +7,10 @@ the builtin holds as its `self`.
 import ctypes
 import importlib
 
-from fxforms.compiler.llvm.builder import Function, LlvmModule, Reg, i64, literal
+from fxforms.compiler.llvm.builder import NULL, Function, LlvmModule, Reg, i64, literal
 from fxforms.compiler.runtime.patterns import ARRAY_DATA, Pattern, child_pattern, define_match
 from fxforms.compiler.runtime.services import call_with_integers
-from fxforms.compiler.runtime.structs import (
-    NULL,
-    Context,
-    Offset,
-    at,
-    leave_if,
-    read,
-    return_if,
-    word,
-    write,
-)
+from fxforms.compiler.runtime.structs import Context, Offset, at, read, word, write
 from fxforms.core.buffers import ALIGNMENT
 
 ENTRY = "fxforms_entry"
@@ -114,7 +104,7 @@ def define_entry(module: LlvmModule) -> None:
     objects = f.call("malloc", [size], "ptr")
     with f.when(_is_null(f, objects)):
         f.call("PyErr_NoMemory", [], "ptr")
-    return_if(f, _is_null(f, objects), NULL)
+    f.return_if(_is_null(f, objects), NULL)
     with f.loop(0, slots) as (slot, _):
         write(f, word(f, objects, slot), 0, NULL)
     scratch = f.call("llvm.ptrmask.p0.i64", [at(f, objects, tables), i64(-ALIGNMENT)], "ptr")
@@ -140,10 +130,10 @@ def _define_call(module: LlvmModule) -> Function:
     plan, args, count, objects, buffers, small_scratch = f.args
 
     def give_up_unless(condition: Reg) -> None:
-        leave_if(f, f.binary("xor", condition, 1), "mismatch")
+        f.leave_if(f.binary("xor", condition, 1), "mismatch")
 
     def keep(slot: Reg, array: Reg) -> None:
-        return_if(f, _is_null(f, array), NULL)
+        f.return_if(_is_null(f, array), NULL)
         write(f, word(f, objects, slot), 0, array)
         write(f, word(f, buffers, slot), 0, read(f, array, ARRAY_DATA, "ptr"))
 
@@ -173,13 +163,13 @@ def _define_call(module: LlvmModule) -> Function:
     size = f.binary("mul", read(f, plan, CallPlan.constant_count), 8)
     f.call("memcpy", [constants, read(f, plan, CallPlan.constants, "ptr"), size], "ptr")
 
-    return_if(f, f.call(run, [plan, buffers, scratch]), NULL)
+    f.return_if(f.call(run, [plan, buffers, scratch]), NULL)
     # Else the next Python code is a pooled buffer's finaliser, which would swallow Ctrl-C.
-    return_if(f, f.compare("icmp ne", f.call("PyErr_CheckSignals", [], "i32"), 0), NULL)
+    f.return_if(f.compare("icmp ne", f.call("PyErr_CheckSignals", [], "i32"), 0), NULL)
     f.do(f"ret {f.call(results, [plan, word(f, objects, inputs)])}")
 
     f.start_block("mismatch")
-    return_if(f, f.compare("icmp ne", f.call("PyErr_Occurred", [], "ptr"), NULL), NULL)
+    f.return_if(f.compare("icmp ne", f.call("PyErr_Occurred", [], "ptr"), NULL), NULL)
     mismatch = read(f, plan, CallPlan.mismatch, "ptr")
     f.call("Py_IncRef", [mismatch])
     f.do(f"ret {mismatch}")
@@ -218,10 +208,8 @@ def _define_run(module: LlvmModule) -> Function:
     write(f, context, Context.worker_bytes, read(f, plan, CallPlan.worker_bytes))
     write(f, context, Context.run_callback, read(f, plan, CallPlan.run_callback, "ptr"))
 
-    main, releases_gil = (
-        read(f, plan, CallPlan.main, "ptr"),
-        _is_set(f, plan, CallPlan.releases_gil),
-    )
+    main = read(f, plan, CallPlan.main, "ptr")
+    releases_gil = _is_set(f, plan, CallPlan.releases_gil)
     with f.when(releases_gil):
         write(f, thread_state, 0, f.call("PyEval_SaveThread", [], "ptr"))
     status = f.op("i32", f"call i32 {main.name}({buffers}, {scratch}, {context})")
@@ -245,7 +233,7 @@ def _define_results(module: LlvmModule) -> Function:
     plan, outputs = f.args
     count = read(f, plan, CallPlan.outputs)
     results = f.call("PyTuple_New", [count], "ptr")
-    return_if(f, _is_null(f, results), NULL)
+    f.return_if(_is_null(f, results), NULL)
     with f.loop(0, count) as (position, _):
         place = word(f, outputs, position)
         with f.when(_is_set(f, word(f, read(f, plan, CallPlan.is_scalar, "ptr"), position), 0)):
@@ -255,11 +243,11 @@ def _define_results(module: LlvmModule) -> Function:
         result = read(f, place, type="ptr")
         with f.when(_is_null(f, result)):
             f.call("Py_DecRef", [results])
-        return_if(f, _is_null(f, result), NULL)
+        f.return_if(_is_null(f, result), NULL)
         write(f, place, 0, NULL)
         f.call("PyTuple_SetItem", [results, position, result], "i32")
     finish = read(f, plan, CallPlan.finish, "ptr")
-    return_if(f, _is_null(f, finish), results)
+    f.return_if(_is_null(f, finish), results)
     finished = f.call("PyObject_CallOneArg", [finish, results], "ptr")
     f.call("Py_DecRef", [results])
     f.do(f"ret {finished}")

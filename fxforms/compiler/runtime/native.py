@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from fxforms.compiler.llvm.builder import LlvmModule
+from fxforms.compiler.llvm.indices import round_up
 from fxforms.compiler.runtime import engine, patterns, services, startup
 from fxforms.compiler.runtime.callbacks import Callback, run_callback
 from fxforms.compiler.runtime.entry import Allocation, CallPlan, new_builtin
@@ -42,10 +43,6 @@ class Lowered(NamedTuple):
     worker_bytes: int = 0
     work: int = 0
     numbers: Sequence[tuple[Value, int]] = ()
-
-
-def _aligned(size: int) -> int:
-    return size + -size % buffers.ALIGNMENT
 
 
 def _allocation(type: ArrayType) -> Allocation:
@@ -103,7 +100,8 @@ class NativeFunction:
         which those marked in `scalars` are NumPy scalars if they have no axes.
         """
         lowered = self._lowered
-        worker_offset, worker_bytes = map(_aligned, (lowered.scratch_bytes, lowered.worker_bytes))
+        worker_offset = round_up(lowered.scratch_bytes, buffers.ALIGNMENT)
+        worker_bytes = round_up(lowered.worker_bytes, buffers.ALIGNMENT)
         workers = settings.thread_count() if self._is_parallel else 1
         scratch = ArrayType((worker_offset + workers * worker_bytes,), np.dtype(np.uint8))
         scratch_is_large = scratch.nbytes >= buffers.LARGE_BYTES

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from fxforms.compiler.llvm.builder import Function, LlvmModule, Reg, i64, literal
-from fxforms.compiler.runtime.structs import NULL, at, read, return_if, word, write
+from fxforms.compiler.llvm.builder import NULL, Function, LlvmModule, Reg, i64, literal
+from fxforms.compiler.runtime.structs import at, read, word, write
 from fxforms.core.types import ArrayType
 
 # Offsets in Python objects. A scalar's value and a tuple's length come straight after the header.
@@ -96,7 +96,7 @@ def define_match(module: LlvmModule) -> Function:
     cls, wanted = read(f, value, _TYPE, "ptr"), read(f, pattern, Pattern.value, "ptr")
 
     def require(opcode: str, x: Reg, y: Reg | int) -> None:
-        return_if(f, f.binary("xor", f.compare(opcode, x, y), _YES), _NO)
+        f.return_if(f.binary("xor", f.compare(opcode, x, y), _YES), _NO)
 
     def require_equal(x: Reg) -> None:
         equal = f.call("PyObject_RichCompareBool", [x, wanted, literal("i32", _PY_EQ)], "i32")
@@ -116,12 +116,12 @@ def define_match(module: LlvmModule) -> Function:
             write(f, word(f, buffers, slot), 0, data)
             write(f, word(f, objects, slot), 0, value)
             f.call("Py_IncRef", [value])
-        return_if(f, condition, _YES)
+        f.return_if(condition, _YES)
 
     is_scalar = f.compare("icmp eq", cls, read(f, pattern, Pattern.scalar_type, "ptr"))
     accept_leaf(is_scalar, at(f, value, _HEADER))
     is_constant = f.compare("icmp eq", kind, _CONSTANT)
-    return_if(f, f.binary("and", is_constant, f.compare("icmp eq", value, wanted)), _YES)
+    f.return_if(f.binary("and", is_constant, f.compare("icmp eq", value, wanted)), _YES)
     require("icmp eq", cls, read(f, pattern, Pattern.type, "ptr"))
 
     with f.when(f.compare("icmp eq", kind, _LEAF)):

@@ -17,7 +17,6 @@ from fxforms.compiler.runtime.structs import (
     at,
     read,
     read_shared,
-    return_if,
     update_shared,
     word,
     write,
@@ -35,12 +34,7 @@ _NANOSECONDS_BETWEEN_SIGNAL_CHECKS = 100_000_000
 
 
 def parallel_for(
-    f: Function,
-    context: Reg,
-    task: Function,
-    closure: Reg,
-    count: int | Reg,
-    worker: int | Reg = 0,
+    f: Function, context: Reg, task: Function, closure: Reg, count: int | Reg, worker: int | Reg = 0
 ) -> None:
     """Run `void task(ptr closure, i64 index, i64 worker, ptr context)` for each index below count.
 
@@ -123,7 +117,7 @@ def failed(f: Function, context: Reg) -> Reg:
 
 
 def return_if_failed(f: Function, context: Reg) -> None:
-    return_if(f, failed(f, context), None if f.result == "void" else literal(f.result, 1))
+    f.return_if(failed(f, context), None if f.result == "void" else literal(f.result, 1))
 
 
 def call_python(
@@ -181,7 +175,7 @@ def _define_keep_exception(module: LlvmModule) -> Function:
     f = module.function("keep_exception", "void", ["ptr"])
     (context,) = f.args
     pending = f.call("PyErr_Occurred", [], "ptr")
-    return_if(f, f.op("i1", f"icmp eq {pending}, null"))
+    f.return_if(f.op("i1", f"icmp eq {pending}, null"))
     with f.when(_is_first_failure(f, context)):
         exception = at(f, context, Context.exception)
         f.call("PyErr_Fetch", [word(f, exception, part) for part in range(3)])
@@ -220,9 +214,9 @@ def _define_poll(module: LlvmModule, keep_exception: Function) -> None:
     write(f, context, Context.work_since_poll, 0)
     now, before = nanoseconds(f), read(f, context, Context.signals_checked_at)
     waited = f.binary("sub", now, before)
-    return_if(f, f.compare("icmp slt", waited, _NANOSECONDS_BETWEEN_SIGNAL_CHECKS))
+    f.return_if(f.compare("icmp slt", waited, _NANOSECONDS_BETWEEN_SIGNAL_CHECKS))
     write(f, context, Context.signals_checked_at, now)
-    return_if(f, f.compare("icmp eq", before, 0))  # the first reading only starts the clock
+    f.return_if(f.compare("icmp eq", before, 0))  # the first reading only starts the clock
     gil = f.call("PyGILState_Ensure", [], "i32")
     f.call("PyErr_CheckSignals", [], "i32")
     f.call(keep_exception, [context])

@@ -5,7 +5,6 @@ from typing import Protocol, TypeAlias
 
 from fxforms.compiler.llvm.builder import Function, Reg, i64
 
-NULL = Reg("ptr", "null")
 MAX_MESSAGE_VALUES = 4
 
 
@@ -62,17 +61,3 @@ def read_shared(f: Function, base: Reg, field: Offset, order: str = "seq_cst") -
 def update_shared(f: Function, operation: str, base: Reg, field: Offset, value: int) -> Reg:
     """Change an i64 atomically, by `add` or `xchg`, and give its old value."""
     return f.op("i64", f"atomicrmw {operation} {at(f, base, field)}, i64 {value} seq_cst")
-
-
-def leave_if(f: Function, condition: Reg, label: str) -> None:
-    stay = f.fresh("stay")
-    f.do(f"br {condition}, label %{label}, label %{stay}")
-    f.start_block(stay)
-
-
-def return_if(f: Function, condition: Reg, value: Reg | None = None) -> None:
-    leave, stay = f.fresh("leave"), f.fresh("stay")
-    f.do(f"br {condition}, label %{leave}, label %{stay}")
-    f.start_block(leave)
-    f.do(f"ret {value or 'void'}")
-    f.start_block(stay)

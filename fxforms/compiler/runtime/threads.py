@@ -13,19 +13,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from fxforms.compiler.llvm.builder import Function, LlvmModule, Reg, i64, literal
+from fxforms.compiler.llvm.builder import NULL, Function, LlvmModule, Reg, i64, literal
 from fxforms.compiler.runtime import float_mode, services
-from fxforms.compiler.runtime.structs import (
-    NULL,
-    Offset,
-    at,
-    leave_if,
-    read,
-    read_shared,
-    return_if,
-    update_shared,
-    write,
-)
+from fxforms.compiler.runtime.structs import Offset, at, read, read_shared, update_shared, write
 
 RESET = "fxforms_reset_pool"
 
@@ -112,7 +102,7 @@ def _spin_until(
     start = services.nanoseconds(f)
     with _repeat(f) as done:
         with f.loop(0, _PAUSES_BETWEEN_CLOCK_READINGS):
-            leave_if(f, f.compare(predicate, read_shared(f, pool, field), value), done)
+            f.leave_if(f.compare(predicate, read_shared(f, pool, field), value), done)
             if f.module.target.is_arm:
                 f.call("llvm.aarch64.hint", [literal("i32", 1)])
             else:
@@ -146,7 +136,7 @@ def _define_work(module: LlvmModule) -> Function:
         share = _share(f, pool, f.binary("urem", f.binary("add", worker, step), threads))
         with _repeat(f) as done:
             index = update_shared(f, "add", share, 0, 1)
-            leave_if(f, f.compare("icmp sge", index, read(f, share, 8)), done)
+            f.leave_if(f.compare("icmp sge", index, read(f, share, 8)), done)
             services.return_if_failed(f, context)
             f.do(f"call void {task.name}({closure}, {index}, {worker}, {context})")
     f.do("ret void")
@@ -203,10 +193,8 @@ def _define_parallel_for(module: LlvmModule, work: Function, start: Function) ->
     threads = read(f, pool, _ThreadPool.threads)
     alone = f.fresh("alone")
     for number in (threads, count):
-        leave_if(f, f.compare("icmp sle", number, 1), alone)
-    leave_if(
-        f, f.compare("icmp ne", update_shared(f, "xchg", pool, _ThreadPool.owned, 1), 0), alone
-    )
+        f.leave_if(f.compare("icmp sle", number, 1), alone)
+    f.leave_if(f.compare("icmp ne", update_shared(f, "xchg", pool, _ThreadPool.owned, 1), 0), alone)
 
     for field, value in (
         (_ThreadPool.task, task),
@@ -247,7 +235,7 @@ def _define_reset(module: LlvmModule) -> None:
     (threads,) = f.args
     size = f.binary("add", f.binary("mul", threads, _CACHE_LINE), _SHARES)
     pool = f.call("aligned_alloc", [i64(_CACHE_LINE), size], "ptr")
-    return_if(f, f.compare("icmp eq", pool, NULL), i64(1))
+    f.return_if(f.compare("icmp eq", pool, NULL), i64(1))
     f.call("memset", [pool, literal("i32", 0), size], "ptr")
     f.call("pthread_mutex_init", [at(f, pool, _ThreadPool.mutex), NULL], "i32")
     f.call("pthread_cond_init", [at(f, pool, _ThreadPool.wake), NULL], "i32")

@@ -104,7 +104,7 @@ def test_a_child_forked_during_the_first_compile_works(first):
 
     class SlowToImport:
         def find_spec(self, name, path, target=None):
-            if name == "fxforms.compiler.runtime.native" and not importing.is_set():
+            if name == "fxforms.compiler.withholding" and not importing.is_set():
                 importing.set()
                 spec = importlib.machinery.PathFinder.find_spec(name, path)
                 run = spec.loader.exec_module

@@ -3,7 +3,3 @@
 All three work on strips of a few columns, whose rows are vector registers, and share one inner loop
 (`strips.py`). They compute in double precision whatever the dtype, as NumPy does.
 """
-
-from fxforms.compiler.kernels.factorisations import cholesky, lu, triangular
-
-__all__ = ["cholesky", "lu", "triangular"]

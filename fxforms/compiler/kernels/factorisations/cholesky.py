@@ -1,7 +1,6 @@
 """Cholesky factors, a few rows at a time. Each such band, transposed, is one strip."""
 
 import math
-from collections.abc import Sequence
 
 from fxforms.compiler.kernels.factorisations.stacks import (
     for_each,
@@ -10,11 +9,9 @@ from fxforms.compiler.kernels.factorisations.stacks import (
     stack_item,
 )
 from fxforms.compiler.kernels.factorisations.strips import Strip, StripShape, minus_multiple, spread
-from fxforms.compiler.kernels.library import CallSite, LibraryKernel, StridedArray, library_kernel
+from fxforms.compiler.kernels.library import CallSite, KernelRequest, LibraryKernel, library_kernel
 from fxforms.compiler.llvm.builder import Function, Reg, i64, literal
 from fxforms.compiler.llvm.indices import plus
-from fxforms.compiler.llvm.target import Target
-from fxforms.core.types import ArrayType
 from fxforms.ops.linalg import cholesky
 
 
@@ -35,9 +32,8 @@ def _factor_diagonal_block(f: Function, strip: Strip, start: Reg, stop: Reg, fai
 
 
 @library_kernel(cholesky)
-def lower_cholesky(
-    operands: Sequence[StridedArray], results: Sequence[ArrayType], target: Target, *, check: bool
-) -> LibraryKernel | None:
+def lower_cholesky(request: KernelRequest, *, check: bool) -> LibraryKernel | None:
+    operands, results, target = request
     if not is_supported(operands[0]):
         return None
     *stack, size, _ = results[0].shape

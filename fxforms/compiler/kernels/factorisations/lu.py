@@ -1,7 +1,6 @@
 """LU factors with partial pivoting, one strip of columns at a time from the left."""
 
 import math
-from collections.abc import Sequence
 
 from fxforms.compiler.kernels.factorisations.stacks import (
     Matrix,
@@ -10,12 +9,10 @@ from fxforms.compiler.kernels.factorisations.stacks import (
     stack_item,
 )
 from fxforms.compiler.kernels.factorisations.strips import Strip, StripShape, minus_multiple, spread
-from fxforms.compiler.kernels.library import CallSite, LibraryKernel, StridedArray, library_kernel
+from fxforms.compiler.kernels.library import CallSite, KernelRequest, LibraryKernel, library_kernel
 from fxforms.compiler.llvm import vectors
 from fxforms.compiler.llvm.builder import Function, Reg, literal
 from fxforms.compiler.llvm.indices import Index, plus
-from fxforms.compiler.llvm.target import Target
-from fxforms.core.types import ArrayType
 from fxforms.ops.linalg import lu
 
 
@@ -48,9 +45,8 @@ def _clear_below(f: Function, strip: Strip, pivot_row: Reg, lane: Reg) -> None:
 
 
 @library_kernel(lu)
-def lower_lu(
-    operands: Sequence[StridedArray], results: Sequence[ArrayType], target: Target
-) -> LibraryKernel | None:
+def lower_lu(request: KernelRequest) -> LibraryKernel | None:
+    operands, results, target = request
     if not is_supported(operands[0]):
         return None
     *stack, size, _ = results[0].shape

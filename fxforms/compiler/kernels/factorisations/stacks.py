@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fxforms.compiler.kernels.library import CallSite, LibraryKernel, StridedArray, dense_strides
+from fxforms.compiler.kernels.library import CallSite, LibraryKernel, StridedArray
 from fxforms.compiler.llvm import vectors
 from fxforms.compiler.llvm.builder import Function, Reg, i64, literal, split_type, vector
-from fxforms.compiler.llvm.indices import Index, plus
+from fxforms.compiler.llvm.indices import Index, dense_strides, plus
 from fxforms.compiler.runtime.services import fail, parallel_loop
 from fxforms.core.types import ArrayType
 
@@ -97,9 +97,8 @@ def stack_item(
         index = f.binary("udiv", index, shape[axis])
     element = _ELEMENTS[array.dtype]
     row_stride, column_stride = (0, 0, *strides[depth:])[-2:]
-    return Matrix(
-        f, vectors.advance(f, pointer, offset, element), (row_stride, column_stride), element
-    )
+    start = vectors.advance(f, pointer, offset, element)
+    return Matrix(f, start, (row_stride, column_stride), element)
 
 
 def report_failure(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from fxforms.compiler.kernels.factorisations.stacks import Matrix
 from fxforms.compiler.llvm import vectors
 from fxforms.compiler.llvm.builder import Function, Reg, i64, split_type
-from fxforms.compiler.llvm.indices import Index, plus
+from fxforms.compiler.llvm.indices import Index, plus, round_up
 from fxforms.compiler.llvm.target import Target
 
 # With two registers to a row, this many rows at once keep both multiply-add units busy.
@@ -15,10 +15,6 @@ _TILE_ROWS = 4
 
 def widest(target: Target) -> int:
     return 2 * target.vector_bytes // 8
-
-
-def rounded_up(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple
 
 
 def spread(f: Function, value: Reg, type: str) -> Reg:
@@ -46,16 +42,16 @@ class StripShape(NamedTuple):
 
     @property
     def padded_size(self) -> int:
-        return rounded_up(self.size, self.tile)
+        return round_up(self.size, self.tile)
 
     @property
     def nbytes(self) -> int:
-        return rounded_up(8 * self.padded_size * self.width, 64)
+        return round_up(8 * self.padded_size * self.width, 64)
 
     @property
     def square_stride(self) -> int:
         """The row length of a square that whole strips can be written to, either way round."""
-        return rounded_up(self.size, self.width)
+        return round_up(self.size, self.width)
 
     @property
     def square_bytes(self) -> int:

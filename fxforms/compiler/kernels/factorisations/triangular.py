@@ -1,7 +1,6 @@
 """Triangular solves. Every variant is forward substitution on some view of its operands."""
 
 import math
-from collections.abc import Sequence
 
 from fxforms.compiler.kernels.factorisations.stacks import (
     Matrix,
@@ -11,11 +10,9 @@ from fxforms.compiler.kernels.factorisations.stacks import (
     stack_item,
 )
 from fxforms.compiler.kernels.factorisations.strips import Strip, StripShape, widest
-from fxforms.compiler.kernels.library import CallSite, LibraryKernel, StridedArray, library_kernel
+from fxforms.compiler.kernels.library import CallSite, KernelRequest, LibraryKernel, library_kernel
 from fxforms.compiler.llvm.builder import Function, Reg, i64, literal
 from fxforms.compiler.llvm.indices import plus
-from fxforms.compiler.llvm.target import Target
-from fxforms.core.types import ArrayType
 from fxforms.ops.linalg import triangular_solve
 
 # Each job copies the triangle, so it needs enough columns to repay that.
@@ -37,15 +34,9 @@ def _copy_lower_triangle(f: Function, source: Matrix, target: Matrix, size: int)
 
 @library_kernel(triangular_solve)
 def lower_triangular_solve(
-    operands: Sequence[StridedArray],
-    results: Sequence[ArrayType],
-    target: Target,
-    *,
-    lower: bool,
-    unit_diagonal: bool,
-    transpose: bool,
-    check: bool,
+    request: KernelRequest, *, lower: bool, unit_diagonal: bool, transpose: bool, check: bool
 ) -> LibraryKernel | None:
+    operands, results, target = request
     if not is_supported(operands[0]):
         return None
     *stack, size, columns = results[0].shape

@@ -54,9 +54,8 @@ class TiledProduct:
         self._total: TiledProduct | None = None
         if plan.parts > 1:  # adding up the parts is a product too, with ones
             kept = [ProductAxis(axis.size, 0, axis.c, axis.c) for axis in axes if axis.c]
-            self._total = TiledProduct(
-                [*kept, ProductAxis(plan.parts, 0, self._span, 0)], itemsize, target
-            )
+            across_parts = ProductAxis(plan.parts, 0, self._span, 0)
+            self._total = TiledProduct([*kept, across_parts], itemsize, target)
             self.scratch_bytes = plan.parts * self._span * itemsize + self._total.scratch_bytes
             self.worker_bytes = max(self.worker_bytes, self._total.worker_bytes)
 

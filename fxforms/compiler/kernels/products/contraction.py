@@ -1,21 +1,13 @@
 """`contract` as a tiled product."""
 
-from collections.abc import Sequence
-
 from fxforms import ops
-from fxforms.compiler.kernels.library import (
-    CallSite,
-    LibraryKernel,
-    StridedArray,
-    dense_strides,
-    library_kernel,
-)
+from fxforms.compiler.kernels.library import CallSite, KernelRequest, LibraryKernel, library_kernel
 from fxforms.compiler.kernels.products.blocking import TiledProduct
 from fxforms.compiler.kernels.products.instructions import is_supported
 from fxforms.compiler.kernels.products.planning import ProductAxis
 from fxforms.compiler.llvm.builder import Function
-from fxforms.compiler.llvm.target import Target
-from fxforms.core.types import ArrayType, Shape
+from fxforms.compiler.llvm.indices import dense_strides
+from fxforms.core.types import Shape
 
 
 def labelled_axes(*views: tuple[str, Shape, Shape]) -> list[ProductAxis]:
@@ -26,14 +18,8 @@ def labelled_axes(*views: tuple[str, Shape, Shape]) -> list[ProductAxis]:
 
 
 @library_kernel(ops.contract)
-def lower_contract(
-    operands: Sequence[StridedArray],
-    results: Sequence[ArrayType],
-    target: Target,
-    *,
-    subscripts: str,
-) -> LibraryKernel | None:
-    (x, y), (out,) = operands, results
+def lower_contract(request: KernelRequest, *, subscripts: str) -> LibraryKernel | None:
+    (x, y), (out,) = request.operands, request.results
     if not is_supported(out.dtype) or 0 in x.shape:
         return None
     left, right, result = ops.parse_subscripts(subscripts)
@@ -42,7 +28,7 @@ def lower_contract(
         (right, y.shape, y.strides),
         (result, out.shape, dense_strides(out.shape)),
     )
-    product = TiledProduct(axes, out.dtype.itemsize, target)
+    product = TiledProduct(axes, out.dtype.itemsize, request.target)
 
     def emit(f: Function, site: CallSite) -> None:
         a, b = site.operands

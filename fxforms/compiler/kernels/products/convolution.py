@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from fxforms.compiler.kernels.library import (
     CallSite,
+    KernelRequest,
     LibraryKernel,
     StridedArray,
-    dense_strides,
     library_kernel,
 )
 from fxforms.compiler.kernels.products import instructions as ins
@@ -22,8 +22,7 @@ from fxforms.compiler.kernels.products.contraction import labelled_axes
 from fxforms.compiler.kernels.products.jobs import run_jobs
 from fxforms.compiler.kernels.products.planning import ProductAxis
 from fxforms.compiler.llvm.builder import Function, Reg
-from fxforms.compiler.llvm.indices import Index, dot, least, minus, nest, plus, times
-from fxforms.compiler.llvm.target import Target
+from fxforms.compiler.llvm.indices import Index, dense_strides, dot, least, minus, nest, plus, times
 from fxforms.compiler.llvm.vectors import advance
 from fxforms.core.types import ArrayType, Shape
 from fxforms.ops.convolution import Labels, convolve, convolve_to_image, convolve_to_kernel
@@ -108,15 +107,10 @@ def _kernel(
 
 
 def _from_patches(
-    operands: Sequence[StridedArray],
-    results: Sequence[ArrayType],
-    target: Target,
-    labels: Labels,
-    window: SlidingWindow,
-    sums_taps: bool,
+    request: KernelRequest, labels: Labels, window: SlidingWindow, sums_taps: bool
 ) -> LibraryKernel | None:
     """The product of an image's patches with a kernel (over taps) or a response (positions)."""
-    (image, other), (out,) = operands, results
+    (image, other), (out,) = request.operands, request.results
     terms = labels if sums_taps else (labels[0], labels[2], labels[1])
     if not ins.is_supported(out.dtype) or 0 in image.shape:
         return None
@@ -129,7 +123,7 @@ def _from_patches(
         summed, kept = (taps, positions) if sums_taps else (positions, taps)
         axes += [ProductAxis(*summed, b, 0), ProductAxis(*kept, 0, c)]
         start -= slide.before * a
-    piece = _Piece(TiledProduct(axes, out.dtype.itemsize, target), (start, 0, 0))
+    piece = _Piece(TiledProduct(axes, out.dtype.itemsize, request.target), (start, 0, 0))
     return _kernel(padded, 0, [piece], out)
 
 
@@ -185,14 +179,9 @@ def _positions_read(phases: Sequence[_Phase]) -> range:
 
 @library_kernel(convolve_to_image, contiguous=True)
 def lower_convolve_to_image(
-    operands: Sequence[StridedArray],
-    results: Sequence[ArrayType],
-    target: Target,
-    *,
-    labels: Labels,
-    window: SlidingWindow,
+    request: KernelRequest, *, labels: Labels, window: SlidingWindow
 ) -> LibraryKernel | None:
-    (kernel, response), (out,) = operands, results
+    (kernel, response), (out,) = request.operands, request.results
     if not ins.is_supported(out.dtype) or 0 in kernel.shape + response.shape:
         return None
     phases = [_phases(slide) for slide in window]
@@ -212,7 +201,7 @@ def lower_convolve_to_image(
             ]
             starts.append((phase.positions.start * a, phase.taps.start * b, phase.first * c))
         offsets = [sum(column) for column in zip(*starts, strict=True)]
-        pieces.append(_Piece(TiledProduct(axes, out.dtype.itemsize, target), offsets))
+        pieces.append(_Piece(TiledProduct(axes, out.dtype.itemsize, request.target), offsets))
     has_gaps = any(
         sum(phase.width * phase.repeats for phase in along) < slide.length
         for slide, along in zip(window, phases, strict=True)

@@ -149,9 +149,6 @@ def _gather(f: Function, block: _MoveArguments, itemsize: int, packing: bool) ->
             offset = ins.table_entry(f, block.row_offsets, row)
             (line,) = _buffer_rows(f, block, row, column, itemsize, 1)
             for j in reversed(range(count)):
-                inside, outside = (
-                    advance(f, line, j, element),
-                    advance(f, columns[j], offset),
-                )
+                inside, outside = (advance(f, line, j, element), advance(f, columns[j], offset))
                 source, target = (outside, inside) if packing else (inside, outside)
                 ins.store(f, ins.load(f, element, source), target)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from fxforms.compiler.kernels.products.jobs import TASK_CYCLES
 from fxforms.compiler.kernels.products.packing import SPARE_ROWS, Move, cheapest_move
 from fxforms.compiler.kernels.products.tiles import tallest_tile, tile_cycles
+from fxforms.compiler.llvm.indices import round_up
 from fxforms.compiler.llvm.target import Target
 
 A, B, C = 1, 2, 3  # where a `ProductAxis` keeps each operand's stride
@@ -141,7 +142,7 @@ class ProductPlan(NamedTuple):
     @property
     def sums_step(self) -> int:
         """The bytes in a row of the buffer for `c`."""
-        return _round_up(_round_up(self.columns.size, self.width) * self.itemsize, _LINE)
+        return round_up(round_up(self.columns.size, self.width) * self.itemsize, _LINE)
 
     @property
     def buffer_bytes(self) -> tuple[int, int, int]:
@@ -157,13 +158,9 @@ def _ceil(x: int, y: int) -> int:
     return -(-x // y)
 
 
-def _round_up(x: int, multiple: int) -> int:
-    return _ceil(x, multiple) * multiple
-
-
 def _even_size(total: int, most: int, multiple: int = 1) -> int:
     """The size of equal blocks: a multiple of `multiple`, and not much over `most`."""
-    return min(total, _round_up(_ceil(total, _ceil(total, max(most, multiple))), multiple))
+    return min(total, round_up(_ceil(total, _ceil(total, max(most, multiple))), multiple))
 
 
 def _span(axes: ProductAxes, operand: int) -> int:
@@ -210,11 +207,7 @@ class _Grouping(NamedTuple):
 
 def _groupings(axes: ProductAxes) -> Iterator[_Grouping]:
     for swapped in (False, True):
-        used = [
-            ProductAxis(n, b, a, c) if swapped else ProductAxis(n, a, b, c)
-            for n, a, b, c in axes
-            if n > 1
-        ]
+        used = [x._replace(a=x.b, b=x.a) if swapped else x for x in axes if x.size > 1]
         summed = [axis for axis in used if not axis.c]
         kept = _ordered((axis for axis in used if axis.c), C)
         rows = tuple(axis for axis in kept if not axis.b)
@@ -264,7 +257,7 @@ def _plans(grouping: _Grouping, machine: _Machine) -> Iterator[ProductPlan]:
         column_blocks = Blocks(columns, _even_size(n, min(room, _MOST_COLUMNS), width))
         yield ProductPlan(
             *(machine.itemsize, swapped, batch, row_blocks, column_blocks, depth_blocks, parts),
-            *(height, width, _round_up(_STRIP, height) if packs_a else 0, pack, unpack, costs),
+            *(height, width, round_up(_STRIP, height) if packs_a else 0, pack, unpack, costs),
         )
 
 

@@ -8,22 +8,25 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from fxforms.compiler.kernels.library import (
-    CallSite,
-    LibraryKernel,
-    StridedArray,
-    dense_strides,
-    library_kernel,
-)
+from fxforms.compiler.kernels.library import CallSite, KernelRequest, LibraryKernel, library_kernel
 from fxforms.compiler.kernels.products import instructions as ins
 from fxforms.compiler.kernels.products.jobs import run_jobs
 from fxforms.compiler.llvm import vectors
 from fxforms.compiler.llvm.builder import Function, Reg, i64
-from fxforms.compiler.llvm.indices import Index, dot, least, minus, nest, plus, repeat, times
+from fxforms.compiler.llvm.indices import (
+    Index,
+    dense_strides,
+    dot,
+    least,
+    minus,
+    nest,
+    plus,
+    repeat,
+    times,
+)
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.llvm.vectors import advance
 from fxforms.core.primitive import Primitive
-from fxforms.core.types import ArrayType
 from fxforms.ops import pooling
 from fxforms.ops.sliding_windows import (
     SlidingWindow,
@@ -53,12 +56,7 @@ class _Positions:
     """One vector of positions, and what lies under the window at each."""
 
     def __init__(
-        self,
-        f: Function,
-        window: SlidingWindow,
-        itemsize: int,
-        lanes: int,
-        corner: Sequence[Index],
+        self, f: Function, window: SlidingWindow, itemsize: int, lanes: int, corner: Sequence[Index]
     ) -> None:
         self.f, self._window, self._corner, self._lanes = f, window, corner, lanes
         self._element = ins.ELEMENTS[itemsize]
@@ -200,19 +198,14 @@ def _pooling_kernel(
 
     def register(body: Callable[..., None]) -> Callable[..., None]:
         @library_kernel(primitive, contiguous=True)
-        def lower(
-            operands: Sequence[StridedArray],
-            results: Sequence[ArrayType],
-            target: Target,
-            window: SlidingWindow,
-        ) -> LibraryKernel | None:
-            (out,), rank = results, len(window)
+        def lower(request: KernelRequest, window: SlidingWindow) -> LibraryKernel | None:
+            (out,), rank = request.results, len(window)
             if not ins.is_supported(out.dtype) or window[-1].reach + window[-1].length >= 2**30:
                 return None
             itemsize, planes = out.dtype.itemsize, math.prod(out.shape[:-rank])
-            shapes = [*(operand.shape for operand in operands), out.shape]
+            shapes = [*(operand.shape for operand in request.operands), out.shape]
             sizes = [math.prod(shape[-rank:]) * itemsize for shape in shapes]
-            lanes = _lanes(window, itemsize, target)
+            lanes = _lanes(window, itemsize, request.target)
             *rows, columns = response_shape(window)
             work = planes * math.prod(response_shape(window) + kernel_shape(window))
 

@@ -152,10 +152,8 @@ class Lanes:
     def converted(self, opcode: str, dtype: DTypeLike) -> Lanes:
         dtype = np.dtype(dtype)
         type = register_type(dtype, self.count)
-        same = type == self.reg.type
-        return self.with_register(
-            self.reg if same else self.f.convert(opcode, self.reg, type), dtype
-        )
+        reg = self.reg if type == self.reg.type else self.f.convert(opcode, self.reg, type)
+        return self.with_register(reg, dtype)
 
     def view(self, kind: str) -> Lanes:
         """The same bits, as floats ("f"), or as signed ("i") or unsigned ("u") integers."""
