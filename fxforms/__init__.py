@@ -27,15 +27,13 @@ from fxforms.transforms.explain import explain, make_loopnest
 from fxforms.transforms.grad import grad, grad_and_value, value_and_grad
 from fxforms.transforms.jacobians import hessian, jacfwd, jacrev
 from fxforms.transforms.jit import jit
-from fxforms.transforms.jvp import hvp, jvp, linearize
+from fxforms.transforms.loops import fori_loop, scan, while_loop
 from fxforms.transforms.opaque import debug_print, opaque
 from fxforms.transforms.pmap import pmap
+from fxforms.transforms.products import hvp, jvp, linearize, vjp
 from fxforms.transforms.ravel_pytree import ravel_pytree
-from fxforms.transforms.scan import scan
 from fxforms.transforms.values import dlevel, stop_gradient, sum_to_size
-from fxforms.transforms.vjp import vjp
 from fxforms.transforms.vmap import vmap
-from fxforms.transforms.while_loop import fori_loop, while_loop
 
 __version__ = "0.1.0"
 

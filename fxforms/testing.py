@@ -11,8 +11,7 @@ import numpy as np
 from fxforms.core.pytree import Tree, broadcast_prefix, flatten, leaf_paths, tree_leaves, tree_map
 from fxforms.core.types import Array
 from fxforms.transforms.jit import jit
-from fxforms.transforms.jvp import jvp
-from fxforms.transforms.vjp import vjp
+from fxforms.transforms.products import jvp, vjp
 from fxforms.transforms.vmap import vmap
 
 __all__ = ["check_grads", "check_jit", "check_vmap"]

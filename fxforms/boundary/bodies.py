@@ -1,17 +1,25 @@
-"""What branches, loop bodies and custom rules may do, and checks of what they return."""
+"""What a traced body may do, and checking and unifying the types of what it returns."""
 
-from collections.abc import Sequence
+import pickle
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from fxforms import ops
-from fxforms.boundary.trees import is_numeric
+from fxforms.boundary.trees import FlatTree, Slot, is_numeric
 from fxforms.core.errors import MutationError, TransformError
 from fxforms.core.levels import Interpreter
 from fxforms.core.primitive import Primitive
 from fxforms.core.pytree import Tree
-from fxforms.core.types import Value, type_of
+from fxforms.core.types import ArrayType, Value, type_of
+from fxforms.ir.program import Program
+from fxforms.program_transforms.retrace import program_of, replay
 from fxforms.tensor.convert import value_of
-from fxforms.tensor.handle import Refusal
+from fxforms.tensor.handle import Kind, Refusal
 
 
 class Isolated(Interpreter):
@@ -51,3 +59,63 @@ def truth(name: str, what: str, pred: object) -> Value:
         )
     value = ops.reshape_to(value, ())
     return value if value.dtype.kind == "b" else ops.not_equal(value, 0)
+
+
+def _generator_state() -> bytes:
+    return pickle.dumps(np.random.get_state(legacy=False))
+
+
+@contextmanager
+def warning_of_draws(message: str, stacklevel: int) -> Iterator[None]:
+    """Warn if the block draws from NumPy's global generator, as a trace keeps that as a constant.
+
+    `stacklevel` counts from the function that holds the block.
+    """
+    before = _generator_state()
+    yield
+    if _generator_state() != before:
+        warnings.warn(message, RuntimeWarning, stacklevel=stacklevel + 2)
+
+
+def unify(first: Slot, second: Slot) -> Slot | None:
+    """`first`, with the type that can stand for both: a Python scalar gives way to an array."""
+    weak, other = (first, second) if first.kind is Kind.WEAK else (second, first)
+    if weak.kind is not Kind.WEAK:
+        return first if first.type == second.type else None
+    dtype = np.result_type(weak.dtype.type(0).item(), other.dtype)
+    if other.kind is not Kind.WEAK and dtype != other.dtype:
+        return None
+    return replace(first, shape=other.shape, dtype=dtype, kind=other.kind)
+
+
+def fits(slot: Slot, type: ArrayType) -> bool:
+    """Whether what is in `slot` can stand for an array of this type."""
+    return unify(Slot(*type, Kind.ARRAY), slot) is not None
+
+
+def unify_trees(
+    first: FlatTree, second: FlatTree, complain: Callable[[str, ArrayType, ArrayType], str]
+) -> FlatTree:
+    """`complain(path, first type, second type)` words the error for two that do not go together."""
+    slots = []
+    for one, other in zip(first.slots, second.slots, strict=True):
+        if (slot := unify(one, other)) is None:
+            raise TransformError(complain(first.path(one.position), one.type, other.type))
+        slots.append(replace(slot, swapped=None))
+    return first.with_slots(slots)
+
+
+def as_type(value: Value, type: ArrayType) -> Value:
+    return ops.broadcast_to(ops.astype(value, type.dtype), type.shape)
+
+
+def with_output_types(program: Program, types: Sequence[ArrayType]) -> Program:
+    """`program`, with its first outputs converted to these types."""
+    if program.output_types[: len(types)] == list(types):
+        return program
+
+    def converted(args: list[Value]) -> list[Value]:
+        outs = replay(program, args)
+        return [*map(as_type, outs, types), *outs[len(types) :]]
+
+    return program_of(converted, program.input_types)

@@ -162,26 +162,20 @@ class FlatCall:
                 f"({name}[k][...] = v), or change a copy of the container and return that."
             )
 
-    def split(self, outs: Sequence[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
-        """The values of the result, and those of the inputs that were written to."""
-        count = len(outs) - len(self.written)
-        return outs[:count], outs[count:]
-
     def finish(self, outs: Sequence[Value]) -> Tree:
         """Write back to the arguments, and return the result."""
-        results, written = self.split(outs)
-        result = Exporter(self.values).tree(self.result, results)
-        self.write_back(written)
+        result = Exporter(self.values).tree(self.result, outs)
+        self.write_back(outs)
         return result
 
-    def write_back(self, values: Sequence[Value]) -> None:
+    def write_back(self, outs: Sequence[Value]) -> None:
         """Leave the arguments as the plain call would. If that cannot be done, none is changed.
 
         Call it last: until then, plain values may still be views of the arguments.
         """
-        if not values:
+        if not self.written:
             return
-        targets = [self.inputs[i] for i in self.written]
+        targets, values = [self.inputs[i] for i in self.written], outs[-len(self.written) :]
         # Copies, since one argument's new value may be a view of another's old one.
         sources = [Tensor(v if isinstance(v, Tracer) else v.copy()) for v in values]
         for target, source in zip(targets, sources, strict=True):
@@ -205,7 +199,7 @@ class FlatCall:
                 f"{self.name}: the function writes to {self.input_name(target)}, which is read-only"
             )
         elif overlaps_itself(leaf):
-            raise self._overlap_error(self.input_name(target), "itself")
+            raise self._overlap_error(target, "itself")
         elif is_traced(source) and not contains_tensor(leaf):
             raise MutationError(
                 f"{self.name}: the function writes a traced value to {self.input_name(target)}, a "
@@ -215,23 +209,16 @@ class FlatCall:
 
     def _check_overlaps(self) -> None:
         """Refuse a write that another argument should have shown while the function ran."""
-        untouched = [
-            (keyword, leaf)
-            for keyword, argument in self.kwargs.items()
-            if keyword not in self.trees
-            for leaf in flatten(argument)[0]
-        ]
-        leaves = [input.leaf for input in self.inputs] + [leaf for _, leaf in untouched]
+        leaves, owners = [input.leaf for input in self.inputs], list[Input | str](self.inputs)
+        for keyword, argument in self.kwargs.items():
+            for leaf in () if keyword in self.trees else flatten(argument)[0]:
+                leaves.append(leaf)
+                owners.append(keyword)
         if pair := find_overlap(leaves, set(self.written)):
-            count = len(self.inputs)
-            raise self._overlap_error(
-                *(
-                    self.input_name(self.inputs[i]) if i < count else untouched[i - count][0]
-                    for i in pair
-                )
-            )
+            raise self._overlap_error(owners[pair[0]], owners[pair[1]])
 
-    def _overlap_error(self, name: str, other: str) -> MutationError:
+    def _overlap_error(self, *culprits: Input | str) -> MutationError:
+        name, other = (c if isinstance(c, str) else self.input_name(c) for c in culprits)
         return MutationError(
             f"{self.name}: the function writes to {name}, which shares memory with {other}. Pass "
             f"a copy."

@@ -5,17 +5,22 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import TypeVar
 
-from fxforms.boundary.bodies import Isolated
-from fxforms.boundary.frozen_draws import warning_of_draws
-from fxforms.boundary.trees import FlatTree, matched_result
-from fxforms.boundary.unification import as_type, unify_trees, with_output_types
+from fxforms.boundary.bodies import (
+    Isolated,
+    as_type,
+    unify_trees,
+    warning_of_draws,
+    with_output_types,
+)
+from fxforms.boundary.export import Exporter
+from fxforms.boundary.trees import matched_result, take_apart
 from fxforms.core.errors import ConcretizationError
 from fxforms.core.levels import live_interpreters, observed
 from fxforms.core.pytree import Tree, tree_map
 from fxforms.core.types import ArrayType, Value
-from fxforms.interpreters.tracing import Tracing, trace
-from fxforms.ir.passes import remove_dead_code
+from fxforms.interpreters.tracing import Tracing
 from fxforms.ir.program import Program
+from fxforms.program_transforms.retrace import trace_with_aux
 from fxforms.tensor.byte_order import note_swapped
 from fxforms.tensor.convert import own_array
 from fxforms.tensor.layout import unknown_unless_flat
@@ -46,10 +51,9 @@ def _inside_a_trace() -> bool:
 class Carry:
     """The state of a loop. Its `tree` holds the types and layouts that suit every step so far."""
 
-    def __init__(self, name: str, init: Tree) -> None:
-        self.name = name
-        self._values: list[Value] = []
-        tree = FlatTree(tree_map(own_array, init), self._values)
+    def __init__(self, name: str, init: Tree, step: Body) -> None:
+        self.name, self._step = name, step
+        self._values, tree = take_apart(tree_map(own_array, init))
         demand = f"{name}: a loop carries only arrays and numbers, in any containers"
         tree.require_numeric(demand, "init", "Let the body close over it.")
         self._was_swapped = any(slot.swapped for slot in tree.slots)
@@ -64,21 +68,20 @@ class Carry:
             note_swapped()  # a step may or may not keep that order
         return self.tree.tensors(values)
 
-    def trace_body(self, step: Body, more: Sequence[ArrayType]) -> tuple[Program, list[Value]]:
-        """The program and closure of `step`.
+    def trace_body(self, more: Sequence[ArrayType]) -> tuple[Program, list[Value]]:
+        """The program and closure of a step.
 
         A Python scalar in the carry takes the type that the body gives it, which may take several
         traces to spread to the other leaves. So may a change of layout, if the body could tell.
         """
         count, settled = len(self._values), False
 
-        def flat(values: list[Value]) -> list[Value]:
-            nonlocal settled
+        def flat(values: list[Value]) -> tuple[list[Value], bool]:
             before = self.tree
-            carry, results = self._run(step, values[:count], values[count:])
+            carry, results = self._run(values[:count], values[count:])
             same_types = (self.tree.types, self.tree.kinds) == (before.types, before.kinds)
-            settled = self.tree.slots == before.slots if "layout" in observed() else same_types
-            return carry + results
+            same = self.tree.slots == before.slots if "layout" in observed() else same_types
+            return carry + results, same
 
         warning = (
             f"{self.name}: the body drew from np.random while it was traced, so every step "
@@ -88,20 +91,21 @@ class Carry:
         with nullcontext() if _inside_a_trace() else warning_of_draws(warning, stacklevel=5):
             while not settled:
                 types = [*self.tree.types, *more]
-                program, closure = trace(flat, types, self.name, captures=True)
-        return with_output_types(remove_dead_code(program), self.tree.types), closure
+                program, closure, settled = trace_with_aux(flat, types, self.name, captures=True)
+        return with_output_types(program, self.tree.types), closure
 
-    def advance(self, step: Body, more: list[Value]) -> list[Value]:
+    def advance(self, more: list[Value]) -> list[Value]:
         """Take one step on the actual `values`, and return its further results."""
-        self._values, results = Isolated(self.name).run(self._run, step, self.values, more)
+        self._values, results = Isolated(self.name).run(self._run, self.values, more)
         return results
 
-    def _run(
-        self, step: Body, values: list[Value], more: list[Value]
-    ) -> tuple[list[Value], list[Value]]:
-        carry, results = step(self.tensors(values), more)
-        outs: list[Value] = []
-        found = matched_result(self.name, carry, "the next carry", self.tree, "init", outs)
+    def export(self) -> Tree:
+        """The actual `values`, as the result of the loop."""
+        return Exporter().tree(self.tree, self.values, copy=True)
+
+    def _run(self, values: list[Value], more: list[Value]) -> tuple[list[Value], list[Value]]:
+        carry, results = self._step(self.tensors(values), more)
+        outs, found = matched_result(self.name, carry, "the next carry", self.tree, "init")
         self.tree = unify_trees(self.tree, found, self._complaint)
         for slot, new in zip(self.tree.slots, found.slots, strict=True):
             if slot.layout != new.layout:

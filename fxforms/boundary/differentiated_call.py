@@ -11,16 +11,10 @@ from fxforms.boundary.call import FlatCall, Input, Key, take_array
 from fxforms.boundary.errors import field_advice
 from fxforms.boundary.export import Exporter
 from fxforms.boundary.naming import Function, argument_name
-from fxforms.boundary.trees import (
-    MUST_RETURN_NUMBERS,
-    FlatTree,
-    Taker,
-    is_numeric,
-    strong,
-)
+from fxforms.boundary.trees import MUST_RETURN_NUMBERS, FlatTree, Taker, is_numeric, strong
 from fxforms.core.errors import TransformError
-from fxforms.core.pytree import LEAF, Tree, TreeSpec, flatten_like, leaf_paths
-from fxforms.core.types import ArrayType, Value, type_of
+from fxforms.core.pytree import LEAF, Tree, flatten_like
+from fxforms.core.types import Value, type_of
 from fxforms.interpreters.forward import push_forward
 from fxforms.interpreters.reverse import record
 from fxforms.ops.cotangents import Cotangent, dense
@@ -91,15 +85,12 @@ class DifferentiatedCall(FlatCall):
             if is_primal:
                 self.primals.append(input)
                 if input.dtype.kind not in "fc":
-                    raise self._not_floating(input)
-
-    def _not_floating(self, input: Input) -> TransformError:
-        return TransformError(
-            f"{self.name}: only floating-point values can be differentiated, but "
-            f"{self.input_name(input)} is {type_of(input.value)}. Write 2.0 for 2, convert it "
-            f"with astype(float), or move it to an argument outside argnums. "
-            f"{field_advice(self.trees[input.key].spec, input.position)}".strip()
-        )
+                    raise TransformError(
+                        f"{name}: only floating-point values can be differentiated, but "
+                        f"{self.input_name(input)} is {input.type}. Write 2.0 for 2, convert it "
+                        f"with astype(float), or move it to an argument outside argnums. "
+                        f"{field_advice(self.trees[input.key].spec, input.position)}".strip()
+                    )
 
     def _taker_for(self, key: Key) -> Taker | None:
         return _take_number if key in self._chosen else take_array if type(key) is int else None
@@ -118,7 +109,7 @@ class DifferentiatedCall(FlatCall):
             self.aux = FlatTree(result[1], values)
         return tree
 
-    def record(self, lasting: bool = False) -> tuple[list[Value], "FlatPullback"]:
+    def record(self, lasting: bool = False) -> tuple[list[Value], Callable[..., list[Value]]]:
         """Run in reverse mode. A `lasting` pullback owns what it saves."""
         values = self.values.copy()
         for position, value in enumerate(values):
@@ -140,15 +131,18 @@ class DifferentiatedCall(FlatCall):
         given = iter(tangents)
         seeds = [next(given) if needed else None for needed in self.needed]
         outs, found = push_forward(self, self.values, seeds, self.name)
-        return outs, list(map(ops.or_zeros, found, self.outputs(outs)))
-
-    def outputs(self, outs: Sequence[Value]) -> Sequence[Value]:
-        """The values that are differentiated, from among all flat outputs."""
-        return outs[: len(self.result.slots)]
+        return outs, list(map(ops.or_zeros, found, outs[: len(self.result.slots)]))
 
     def export_aux(self, exporter: Exporter, outs: Sequence[Value], copy: bool = False) -> Tree:
-        values = self.split(outs)[0][len(self.result.slots) :]
-        return None if self.aux is None else exporter.tree(self.aux, values, copy)
+        return self.aux and exporter.tree(self.aux, outs[len(self.result.slots) :], copy)
+
+    def finish_with(
+        self, exporter: Exporter, outs: Sequence[Value], *results: Tree, copy: bool = False
+    ) -> tuple[Tree, ...]:
+        """Write back to the arguments, and return `results`, followed by `aux` if there is one."""
+        aux = self.export_aux(exporter, outs, copy)
+        self.write_back(outs)
+        return (*results, aux) if self.has_aux else results
 
     def by_argument(self, leaves: Sequence[Any]) -> tuple[Tree, ...]:
         """One tree for each of `argnums`, from one leaf for each primal."""
@@ -179,14 +173,9 @@ class DifferentiatedCall(FlatCall):
             )
         values = []
         for key, tangent in enumerate(tangents):
-            tree = self.trees[key]
-            values += vector_values(
-                self.name, f"tangents[{key}]", tangent, "its primal", tree.spec, tree.types
-            )
+            what = f"tangents[{key}]"
+            values += vector_values(self.name, tangent, what, self.trees[key], "its primal")
         return values
-
-
-FlatPullback = Callable[..., list[Value]]
 
 
 def _conjugated(cotangent: Value | None) -> Value | None:
@@ -199,18 +188,16 @@ def _gradient(cotangent: Cotangent, primal: Input) -> Value:
     return ops.zeros(primal.value) if cotangent is None else ops.conj(dense(cotangent))
 
 
-def vector_values(
-    name: str, what: str, tree: Tree, like: str, spec: TreeSpec, types: Sequence[ArrayType]
-) -> list[Value]:
-    """The leaves of a tangent or cotangent, which must match `spec` and fit `types`."""
+def vector_values(name: str, tree: Tree, what: str, like: FlatTree, like_what: str) -> list[Value]:
+    """The leaves of a tangent or cotangent, which must have the structure and shapes of `like`."""
     values = []
-    leaves = map(own_array, flatten_like(spec, tree, f"{name}: {what}", like))
-    for position, (leaf, wanted) in enumerate(zip(leaves, types, strict=True)):
+    leaves = map(own_array, flatten_like(like.spec, tree, f"{name}: {what}", like_what))
+    for position, (leaf, wanted) in enumerate(zip(leaves, like.types, strict=True)):
         found = type_of(value_of(leaf, saved=False)) if is_numeric(leaf) else None
         loses_imaginary = found is not None and found.dtype.kind == "c" != wanted.dtype.kind
         if found is None or found.shape != wanted.shape or loses_imaginary:
             raise TransformError(
-                f"{name}: {what}{leaf_paths(spec)[position]} must be {wanted}, like {like}, but it "
+                f"{name}: {what}{like.path(position)} must be {wanted}, like {like_what}, but it "
                 f"is {found or type(leaf).__name__}."
             )
         values.append(value_as(leaf, wanted.dtype))

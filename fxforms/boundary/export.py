@@ -46,6 +46,7 @@ class Exporter:
         return Tensor(value, kind) if self._nested else value
 
     def tree(self, tree: FlatTree, values: Sequence[Value], copy: bool = False) -> Tree:
+        """`tree`, with the first of `values` in its slots."""
         leaves = []
         for position, slot in enumerate(tree.slots):
             leaf = self.leaf(values[position], slot.kind, copy)

@@ -3,12 +3,11 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
 from fxforms.core.pytree import Tree
 
 Function: TypeAlias = Callable[..., Tree]  # a user's function, from pytrees to a pytree
-Wrapped = TypeVar("Wrapped", bound=Function)
 
 
 def label(transform: str, f: object) -> str:
@@ -22,17 +21,6 @@ def label(transform: str, f: object) -> str:
         f = f.func
     inner = getattr(f, "_transform_label", None) or getattr(f, "__name__", type(f).__name__)
     return f"{transform}({inner})"
-
-
-def named_after(f: Function, name: str) -> Callable[[Wrapped], Wrapped]:
-    """A decorator that gives a transformed function the name, docstring and signature of `f`."""
-
-    def rename(wrapper: Wrapped) -> Wrapped:
-        functools.update_wrapper(wrapper, f, updated=())
-        vars(wrapper)["_transform_label"] = name
-        return wrapper
-
-    return rename
 
 
 def positional_names(f: Function) -> list[str]:

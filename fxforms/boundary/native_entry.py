@@ -36,12 +36,12 @@ class _UnmatchableError(Exception):
 
 def make_shortcut(call: TracedCall, trace: Trace, executable: NativeFunction) -> Shortcut | None:
     # Where layouts matter, patterns accept only C-contiguous arrays, whose layout is None.
-    if trace.written or any(layout is not None for layout in trace.layouts or ()):
+    if trace.written or any(layout is not None for layout in trace.traits.get("layout", ())):
         return None
-    if trace.writable is not None or any(s.swapped for s in (*trace.result.slots, *call.inputs)):
+    if "writable" in trace.traits or any(s.swapped for s in (*trace.result.slots, *call.inputs)):
         return None
     try:
-        arguments = _Matcher(call, any_layout=trace.layouts is None).arguments()
+        arguments = _Matcher(call, any_layout="layout" not in trace.traits).arguments()
     except _UnmatchableError:
         return None
     result = trace.result

@@ -6,30 +6,29 @@ from contextvars import ContextVar
 
 import numpy as np
 
+from fxforms.boundary.bodies import warning_of_draws
 from fxforms.boundary.call import FlatCall, Input, Key, is_array
 from fxforms.boundary.errors import REGISTER_ADVICE
-from fxforms.boundary.frozen_draws import warning_of_draws
 from fxforms.boundary.naming import Function, argument_name
 from fxforms.boundary.trees import FlatTree, hidden_tensors, is_numeric
 from fxforms.core.errors import TransformError, UnsupportedError
 from fxforms.core.foreign import offers_array
 from fxforms.core.interrupts import call_with
 from fxforms.core.levels import Observation, observe, observed
-from fxforms.core.pytree import (
-    Tree,
-    exact_key,
-    flatten,
-    nested_too_deeply,
-    structure_key,
-)
+from fxforms.core.pytree import Tree, exact_key, flatten, nested_too_deeply, structure_key
 from fxforms.core.types import Value, type_of
 from fxforms.interpreters.tracing import trace
 from fxforms.ir.program import Program
 from fxforms.tensor import byte_order
 from fxforms.tensor.convert import check_not_lookalike, is_traced, own_array
-from fxforms.tensor.layout import Layout
 
 Guard = Callable[[], bool]
+
+# What a signature leaves out about an input, since most functions never depend on it.
+_TRAITS: dict[Observation, Callable[[Input], object]] = {
+    "layout": lambda input: input.layout,
+    "writable": lambda input: input.refusal is None,
+}
 
 _guards: ContextVar[dict[Hashable, Guard] | None] = ContextVar("fxforms_guards", default=None)
 
@@ -48,15 +47,12 @@ class Trace:
     closure: list[Value]  # its leading inputs; a trace that has any is good for one call
     result: FlatTree
     written: list[int]
-    layouts: list[Layout] | None  # those of the inputs, if they could have made a difference
     guards: dict[Hashable, Guard]
-    writable: list[bool] | None  # whether each input was, if the function asked
+    traits: dict[Observation, list[object]]  # those of the inputs that could have made a difference
 
     def suits(self, call: FlatCall) -> bool:
         """Whether this serves for a call that has the same signature."""
-        if self.layouts is not None and self.layouts != [input.layout for input in call.inputs]:
-            return False
-        if self.writable is not None and self.writable != _writable(call):
+        if self.traits and self.traits != _traits(call, self.traits):
             return False
         return all(still_holds() for still_holds in self.guards.values())
 
@@ -64,16 +60,14 @@ class Trace:
         """The result of `call`, from the outputs. An enclosing trace inherits our needs."""
         for key, guard in self.guards.items():
             depend_on(key, guard)
-        if self.layouts is not None:
-            observe("layout")
-        if self.writable is not None:
-            observe("writable")
+        for what in self.traits:
+            observe(what)
         call.result, call.written = self.result, self.written
         return call.finish(outs)
 
 
-def _writable(call: FlatCall) -> list[bool]:
-    return [input.refusal is None for input in call.inputs]
+def _traits(call: FlatCall, seen: Collection[Observation]) -> dict[Observation, list[object]]:
+    return {what: [*map(trait, call.inputs)] for what, trait in _TRAITS.items() if what in seen}
 
 
 def _take_traced(leaf: object, values: list[Value]) -> Input | None:
@@ -176,6 +170,4 @@ class TracedCall(FlatCall):
             program, closure = call_with(
                 _guards, guards, trace, run, types, self.name, captures=True
             )
-        layouts = [i.layout for i in self.inputs] if "layout" in seen else None
-        writable = _writable(self) if "writable" in seen else None
-        return Trace(program, closure, self.result, self.written, layouts, guards, writable)
+        return Trace(program, closure, self.result, self.written, guards, _traits(self, seen))

@@ -94,20 +94,12 @@ class Slot:
             set_order(tensor, self.swapped)
         return tensor
 
-    def plain(self, value: Value, as_array: Callable[[Value], object]) -> object:
-        """What NumPy code would hold here: a scalar, or what `as_array` makes of the value."""
-        if value.shape or self.kind is _ARRAY:
-            return as_array(value)
-        return value.item() if self.kind is Kind.WEAK else value[()]
-
 
 # Appends a leaf's value to the list and gives its slot, or gives `None` to leave it as it is.
 Taker: TypeAlias = Callable[[Any, list[Value]], Slot | None]
 
 
 def slot_of(leaf: object, value: Value) -> Slot:
-    if type(leaf) is Tensor:
-        return Slot(value.shape, value.dtype, *leaf._traits()[:3])
     swapped = is_swapped(leaf) or None
     return Slot(value.shape, value.dtype, kind_of(leaf), layout_of_any(leaf), swapped)
 
@@ -199,8 +191,14 @@ class FlatTree:
         return self.build([slot.tensor(value, refusal) for slot, value in pairs])
 
     def plain(self, values: Sequence[Value], as_array: Callable[[Value], object]) -> Tree:
-        pairs = zip(self.slots, values, strict=True)
-        return self.build([slot.plain(value, as_array) for slot, value in pairs])
+        """What NumPy code would hold: scalars, and what `as_array` makes of the other values."""
+
+        def leaf(slot: Slot, value: Value) -> object:
+            if value.shape or slot.kind is _ARRAY:
+                return as_array(value)
+            return value.item() if slot.kind is Kind.WEAK else value[()]
+
+        return self.build(map(leaf, self.slots, values))
 
     def require_numeric(self, demand: str, root: str = "result", advice: str = "") -> None:
         """Raise the `demand` if some leaf was not taken. `root` is what the user calls the tree."""
@@ -211,15 +209,24 @@ class FlatTree:
             )
 
 
-def numeric_result(name: str, result: Tree, values: list[Value]) -> FlatTree:
-    tree = FlatTree(result, values)
+Flattened: TypeAlias = tuple[list[Value], FlatTree]
+
+
+def take_apart(tree: Tree, take: Taker = take_result) -> Flattened:
+    values: list[Value] = []
+    return values, FlatTree(tree, values, take)
+
+
+def numeric_result(name: str, result: Tree) -> Flattened:
+    values, tree = take_apart(result)
     tree.require_numeric(f"{name}: {MUST_RETURN_NUMBERS}")
-    return tree
+    return values, tree
 
 
 def matched_result(
-    name: str, result: Tree, what: str, like: FlatTree, like_what: str, values: list[Value]
-) -> FlatTree:
-    """Take apart a result that must have the structure of another, in the order of that one."""
-    leaves = flatten_like(like.spec, result, f"{name}: {what}", like_what)
-    return numeric_result(name, like.spec.unflatten(leaves), values)
+    name: str, result: Tree, what: str, like: FlatTree | None, like_what: str
+) -> Flattened:
+    """Take apart a result in the order of an earlier one, if any, whose structure it must have."""
+    if like is not None:
+        result = like.spec.unflatten(flatten_like(like.spec, result, f"{name}: {what}", like_what))
+    return numeric_result(name, result)

@@ -7,12 +7,13 @@ import types
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeAlias, TypeVar, overload
 
-from fxforms.boundary.naming import Function, Wrapped, named_after
+from fxforms.boundary.naming import Function
 
 # A transform, its arguments and its keywords. All are tuples, since pickle fills a mutable object
 # only after its contents, which is too late for a function that refers to its own wrapper.
 Recipe: TypeAlias = tuple[Function, tuple[object, ...], tuple[tuple[str, object], ...]]
 Options = ParamSpec("Options")
+Wrapped = TypeVar("Wrapped", bound=Function)
 Made = TypeVar("Made")
 Result = TypeVar("Result", covariant=True)
 
@@ -27,6 +28,12 @@ class Wrapper:
     _recipe: Recipe
     # `__get__` makes `inspect` take this for a builtin, wherever it does not follow `__wrapped__`.
     __text_signature__ = "(*args, **kwargs)"
+
+    def _stand_for(self, f: Function, name: str) -> Self:
+        """Take the name, docstring and signature of `f`. Errors call the wrapper `name`."""
+        functools.update_wrapper(self, f, updated=())  # type: ignore[arg-type]
+        self._transform_label = name
+        return self
 
     def __get__(self, instance: object, owner: type | None = None) -> Self | types.MethodType:
         return self if instance is None else types.MethodType(self, instance)  # type: ignore[arg-type]
@@ -56,7 +63,7 @@ class Transformed(Wrapper, functools.partial[Any]):
 
 def wrapper_of(f: Function, name: str) -> Callable[[Function], Transformed]:
     """A decorator that makes a closure stand for `f`, with its name, docstring and signature."""
-    return lambda closure: named_after(f, name)(Transformed(closure))
+    return lambda closure: Transformed(closure)._stand_for(f, name)
 
 
 def name_to_pickle(wrapper: object) -> str | None:

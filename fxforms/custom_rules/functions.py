@@ -5,14 +5,13 @@ where closed-over tensors are involved, it is traced, and what it closes over be
 """
 
 import inspect
-import types
 from collections.abc import Callable, Sequence
 from typing import Any, Self, SupportsIndex
 
 from fxforms.boundary.export import Exporter
-from fxforms.boundary.naming import label, named_after
-from fxforms.boundary.trees import FlatTree, take_operand
-from fxforms.boundary.wrappers import name_to_pickle
+from fxforms.boundary.naming import label
+from fxforms.boundary.trees import take_apart, take_operand
+from fxforms.boundary.wrappers import Wrapper, name_to_pickle
 from fxforms.core.levels import live_interpreters
 from fxforms.core.pytree import tree_leaves
 from fxforms.core.types import Value
@@ -27,14 +26,15 @@ from fxforms.tensor.convert import contains_tensor
 from fxforms.tensor.tensor import Tensor
 
 
-class _FunctionWithRule:
+class _FunctionWithRule(Wrapper):
     _definer: str
+    __reduce__ = object.__reduce__  # by its state, since it gets its rule after it is made
 
     def __init__(self, f: Callable[..., Any]) -> None:
         self._f = f
         self._name = label(type(self).__name__, f)
         self._rules: tuple[Callable[..., Any], ...] = ()
-        named_after(f, self._name)(self)
+        self._stand_for(f, self._name)
 
     def _define(self, *rules: Callable[..., Any]) -> Self:
         for rule in rules:
@@ -47,8 +47,7 @@ class _FunctionWithRule:
             return self._f(*args, **kwargs)
         if kwargs:
             args, kwargs = _by_position(self._f, args, kwargs)
-        values: list[Value] = []
-        arguments = FlatTree(args, values, take_operand)
+        values, arguments = take_apart(args, take_operand)
         levels = [found for value in values for found in levels_of(value)]
         if all(isinstance(found, Batching) for found in levels):
             return self._f(*args, **kwargs)  # no derivative can come through the arguments
@@ -66,14 +65,8 @@ class _FunctionWithRule:
                 call.result = None
         return _export(call, call_traced(call, values))
 
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
-
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
         return name_to_pickle(self) or super().__reduce_ex__(protocol)
-
-    def __repr__(self) -> str:
-        return f"<{self._name}>"
 
 
 def _export(call: RuleCall, outs: Sequence[Value]) -> Any:

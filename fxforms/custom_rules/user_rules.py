@@ -14,7 +14,7 @@ from fxforms.boundary.bodies import no_writes, pair
 from fxforms.boundary.errors import call_user
 from fxforms.boundary.export import Exporter
 from fxforms.boundary.naming import argument_name, positional_names
-from fxforms.boundary.trees import FlatTree, is_numeric, matched_result, numeric_result
+from fxforms.boundary.trees import FlatTree, is_numeric, matched_result
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import Tracer, live_interpreters
 from fxforms.core.pytree import Tree, describe, flatten, leaf_paths
@@ -89,11 +89,9 @@ class RuleCall:
         return self.arguments.plain(values, _read_only)
 
     def _outputs(self, tree: Tree, who: str) -> list[Value]:
-        outs: list[Value] = []
-        if self.result is None:
-            self.result = numeric_result(self.name, tree, outs)
-            return outs
-        matched_result(self.name, tree, f"the output of {who}", self.result, "the function's", outs)
+        what = f"the output of {who}"
+        outs, found = matched_result(self.name, tree, what, self.result, "the function's")
+        self.result = self.result or found
         for position, (out, type) in enumerate(zip(outs, self.result.types, strict=True)):
             if type_of(out) != type:
                 raise TransformError(

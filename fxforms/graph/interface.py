@@ -20,7 +20,6 @@ from fxforms.core.types import ArrayType
 from fxforms.ir.printer import is_identifier
 from fxforms.tensor.convert import check_not_lookalike, own_array, value_of
 from fxforms.tensor.handle import Kind
-from fxforms.tensor.layout import Layout
 
 
 class Parameter(NamedTuple):
@@ -35,10 +34,10 @@ class Interface:
     parameters: dict[Key, Parameter]
     result: FlatTree
     written: list[int]
-    layouts: list[Layout] | None = None  # of the inputs, if the result may depend on them
+    layouts: Sequence[object] = ()  # of the inputs, if the result may depend on them
 
     @classmethod
-    def of_call(cls, call: FlatCall, layouts: list[Layout] | None) -> Interface:
+    def of_call(cls, call: FlatCall, layouts: Sequence[object]) -> Interface:
         """The interface of a call that has been traced."""
         parameters, names = {}, positional_names(call.f)
         for key, argument in call.arguments():
@@ -95,7 +94,7 @@ class Interface:
             {key: tree for key, tree in trees.items() if isinstance(key, str)},
             lambda key: lambda leaf, values: Input(leaf, values) if next(is_input) else None,
         )
-        for input, layout in zip(call.inputs, self.layouts or (), strict=False):
+        for input, layout in zip(call.inputs, self.layouts, strict=False):
             if input.layout != layout:
                 raise TransformError(
                     f"{name} reshapes and writes to arrays, so it holds for one memory layout, but "

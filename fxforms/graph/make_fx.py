@@ -35,9 +35,8 @@ def make_fx(
             depend_on(key, guard)
         program = trace.program
         # Layout matters only to whether a reshape is a view, so other graphs take any layout.
-        layouts = (
-            trace.layouts if any(n.primitive is ops.reshape for n in all_nodes(program)) else None
-        )
+        reshapes = any(node.primitive is ops.reshape for node in all_nodes(program))
+        layouts = trace.traits.get("layout", []) if reshapes else []
         if decomposition_table:
             program = decomposed(name, program, decomposition_table)
         return Graph(program, Interface.of_call(call, layouts), trace.closure)

@@ -62,9 +62,7 @@ def subprogram(*types: str) -> Callable[[Callable[..., Any]], Program]:
 
     def traced(f: Callable[..., Any]) -> Program:
         def flat(values: list[Value]) -> list[Value]:
-            outs: list[Value] = []
-            numeric_result("subprogram", f(*map(result_tensor, values)), outs)
-            return outs
+            return numeric_result("subprogram", f(*map(result_tensor, values)))[0]
 
         program, closure = trace(flat, [*map(_parse_type, types)], "subprogram", captures=True)
         if closure:

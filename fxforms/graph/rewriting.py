@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from fxforms.boundary.bodies import as_type, fits
 from fxforms.boundary.errors import call_user
 from fxforms.boundary.trees import numeric_result
-from fxforms.boundary.unification import as_type, fits
 from fxforms.core.errors import TransformError
 from fxforms.core.primitive import PRIMITIVES
 from fxforms.core.types import FlatFunction, Value
@@ -62,8 +62,7 @@ def apply_rule(
     result = call_user(name, rule, *map(result_tensor, operands))
     if result is None:
         return None
-    outs: list[Value] = []
-    found = numeric_result(name, result, outs)
+    outs, found = numeric_result(name, result)
     types = [var.type for var in node.outputs]
     if len(outs) != len(types) or not all(map(fits, found.slots, types)):
         wanted, got = (", ".join(map(str, each)) for each in (types, found.types))

@@ -20,7 +20,7 @@ from fxforms.tensor.convert import as_tensor, is_abstract, result_dtype
 from fxforms.tensor.tensor import Tensor
 from fxforms.transforms.cond import cond
 from fxforms.transforms.grad import grad
-from fxforms.transforms.scan import scan
+from fxforms.transforms.loops import scan
 from fxforms.transforms.vmap import vmap
 
 _BLOCK = 2048  # elements in one dot product: few enough to stay accurate, and in the cache

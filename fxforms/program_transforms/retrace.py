@@ -1,6 +1,7 @@
 """Running a program inside the live transforms, and tracing the outcome to a new one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 from fxforms.core.levels import Interpreter, Tracer, live_interpreters
 from fxforms.core.types import ArrayType, FlatFunction, Value
@@ -10,6 +11,8 @@ from fxforms.ir.executor import evaluate
 from fxforms.ir.passes import remove_dead_code
 from fxforms.ir.program import Const, Node, Program, Var
 from fxforms.ir.structure import per_program
+
+Aux = TypeVar("Aux")
 
 
 def traced_if_plain(value: Value) -> Value:
@@ -64,6 +67,24 @@ def program_of(f: FlatFunction, types: Sequence[ArrayType]) -> Program:
     program, closure = trace(f, types)
     assert not closure
     return remove_dead_code(program)
+
+
+def trace_with_aux(
+    f: Callable[[list[Value]], tuple[Sequence[Value], Aux]],
+    types: Sequence[ArrayType],
+    name: str = "trace",
+    captures: bool = False,
+) -> tuple[Program, list[Value], Aux]:
+    """`trace`, less dead code, of a function that also returns something static about its work."""
+    found: list[Aux] = []
+
+    def outputs(args: list[Value]) -> Sequence[Value]:
+        outs, aux = f(args)
+        found.append(aux)
+        return outs
+
+    program, closure = trace(outputs, types, name, captures)
+    return remove_dead_code(program), closure, found[0]
 
 
 def share_closures(*traced: tuple[Program, Sequence[Value]]) -> tuple[list[Program], list[Value]]:

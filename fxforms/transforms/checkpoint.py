@@ -6,17 +6,13 @@ from fxforms.boundary.bodies import no_writes
 from fxforms.boundary.errors import call_user
 from fxforms.boundary.export import Exporter
 from fxforms.boundary.naming import Function, label
-from fxforms.boundary.trees import (
-    FlatTree,
-    take_operand,
-)
+from fxforms.boundary.trees import Flattened, take_apart, take_operand
 from fxforms.boundary.wrappers import signature_keeping_transform, wrapper_of
 from fxforms.control.call import checkpoint as checkpoint_program
 from fxforms.core.errors import ConcretizationError
 from fxforms.core.pytree import Tree
-from fxforms.core.types import Value, type_of
-from fxforms.interpreters.tracing import trace
-from fxforms.ir.passes import remove_dead_code
+from fxforms.core.types import Value
+from fxforms.program_transforms.retrace import trace_with_aux
 
 
 @signature_keeping_transform
@@ -30,30 +26,26 @@ def checkpoint(f: Function) -> Function:
 
     @wrapper_of(f, name)
     def recomputed(*args: Tree, **kwargs: Tree) -> Tree:
-        values: list[Value] = []
-        arguments = FlatTree((args, kwargs), values, take_operand)
-        results: list[FlatTree] = []
+        values, arguments = take_apart((args, kwargs), take_operand)
 
-        def flat(inputs: list[Value]) -> list[Value]:
+        def flat(inputs: list[Value]) -> Flattened:
             args, kwargs = arguments.tensors(inputs, no_writes(name))
-            outs: list[Value] = []
-            results[:] = [FlatTree(call_user(name, f, *args, **kwargs), outs)]
-            return outs
+            return take_apart(call_user(name, f, *args, **kwargs))
 
         try:
-            program, closure = trace(flat, [*map(type_of, values)], name, captures=True)
+            program, closure, result = trace_with_aux(flat, arguments.types, name, captures=True)
         except ConcretizationError:
             program = None
         if program is not None:
-            outs = checkpoint_program(*closure, *values, program=remove_dead_code(program))
+            outs = checkpoint_program(*closure, *values, program=program)
         else:
-            outs = flat(values)
+            outs, result = flat(values)
             warnings.warn(
                 f"{name} saves no memory here: the function needs actual values, as Python's `if` "
                 f"does, so it cannot be traced. Use np.where, cond or while_loop in it.",
                 RuntimeWarning,
                 stacklevel=2,
             )
-        return Exporter(values).tree(results[0], outs, copy=program is None)
+        return Exporter(values).tree(result, outs, copy=program is None)
 
     return recomputed

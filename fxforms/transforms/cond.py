@@ -1,26 +1,24 @@
 """A branch on a value that may be traced."""
 
-from collections.abc import Callable
+from functools import partial
 
-from fxforms.boundary.bodies import Isolated, truth
+from fxforms.boundary.bodies import Isolated, truth, unify_trees, with_output_types
 from fxforms.boundary.errors import call_user
 from fxforms.boundary.export import Exporter
 from fxforms.boundary.naming import Function, label
 from fxforms.boundary.trees import (
+    Flattened,
     FlatTree,
     Numeric,
     matched_result,
-    numeric_result,
+    take_apart,
     take_operand,
 )
-from fxforms.boundary.unification import unify_trees, with_output_types
 from fxforms.control.cond import cond as cond_program
 from fxforms.core.levels import abstract_level, concrete
 from fxforms.core.pytree import Tree, tree_map
-from fxforms.core.types import ArrayType, Value, type_of
-from fxforms.interpreters.tracing import trace
-from fxforms.ir.passes import remove_dead_code
-from fxforms.program_transforms.retrace import share_closures
+from fxforms.core.types import ArrayType, Value
+from fxforms.program_transforms.retrace import share_closures, trace_with_aux
 from fxforms.tensor.convert import own_array
 
 
@@ -33,33 +31,24 @@ def cond(pred: Numeric, if_true: Function, if_false: Function, *operands: Tree) 
     """
     names = label("cond", if_true), label("cond", if_false)
     taken = truth("cond", "pred", own_array(pred))
-    values: list[Value] = []
-    arguments = FlatTree(tree_map(own_array, operands), values, take_operand)
-    results: list[FlatTree] = []
+    values, arguments = take_apart(tree_map(own_array, operands), take_operand)
 
-    def flat(name: str, f: Function) -> Callable[[list[Value]], list[Value]]:
-        def branch(inputs: list[Value]) -> list[Value]:
-            result = call_user(name, f, *arguments.tensors(inputs))
-            outs: list[Value] = []
-            results.append(
-                matched_result("cond", result, "if_false's result", results[0], "if_true's", outs)
-                if results
-                else numeric_result(name, result, outs)
-            )
-            return outs
+    def branch(which: int, inputs: list[Value], like: FlatTree | None = None) -> Flattened:
+        result = call_user(names[which], (if_true, if_false)[which], *arguments.tensors(inputs))
+        name = "cond" if like else names[which]
+        return matched_result(name, result, "if_false's result", like, "if_true's")
 
-        return branch
-
-    branches = [*map(flat, names, (if_true, if_false))]
     if not abstract_level(taken):
         which = 0 if concrete(taken, "cond", "") else 1
-        outs = Isolated(names[which]).run(branches[which], values)
-        return Exporter().tree(results[0], outs, copy=True)
-    types = [*map(type_of, values)]
-    traced = [trace(f, types, name, captures=True) for f, name in zip(branches, names, strict=True)]
-    programs, closure = share_closures(*traced)
-    result = unify_trees(results[0], results[1], _complaint)
-    first, second = (with_output_types(remove_dead_code(p), result.types) for p in programs)
+        outs, result = Isolated(names[which]).run(branch, which, values)
+        return Exporter().tree(result, outs, copy=True)
+    types = arguments.types
+    true, true_closure, one = trace_with_aux(partial(branch, 0), types, names[0], captures=True)
+    false_branch = partial(branch, 1, like=one)
+    false, false_closure, other = trace_with_aux(false_branch, types, names[1], captures=True)
+    programs, closure = share_closures((true, true_closure), (false, false_closure))
+    result = unify_trees(one, other, _complaint)
+    first, second = (with_output_types(program, result.types) for program in programs)
     outs = cond_program(taken, *closure, *values, if_true=first, if_false=second)
     return Exporter(values).tree(result, outs)
 

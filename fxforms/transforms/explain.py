@@ -1,26 +1,19 @@
 """Seeing what the compiler makes of a function."""
 
 from collections.abc import Callable
-from typing import Any
+from types import ModuleType
 
 from fxforms.boundary.naming import Function, label
 from fxforms.boundary.wrappers import transform, wrapper_of
 from fxforms.core import forking
 from fxforms.core.pytree import Tree
-from fxforms.ir.program import Program
 from fxforms.transforms.jit import traced_call
 
 
 @transform
 def make_loopnest(f: Function) -> Callable[..., object]:
     """The function that gives, for arguments to `f`, the fused loop nests that `jit` would run."""
-
-    def describe(program: Program) -> Any:
-        from fxforms.compiler.reports import describe_loops
-
-        return describe_loops(program)
-
-    return _inspector(label("make_loopnest", f), f, describe)
+    return _inspector(label("make_loopnest", f), f, lambda reports: reports.describe_loops)
 
 
 @transform
@@ -29,21 +22,16 @@ def explain(f: Function) -> Function:
 
     The account has `kernels`, `numpy_calls` (the ops that stay with NumPy) and `bytes_planned`.
     """
-
-    def describe(program: Program) -> Any:
-        from fxforms.compiler.reports import explain_program
-
-        return explain_program(program)
-
-    return _inspector(label("explain", f), f, describe)
+    return _inspector(label("explain", f), f, lambda reports: reports.explain_program)
 
 
-def _inspector(name: str, f: Function, describe: Callable[[Program], Any]) -> Function:
+def _inspector(name: str, f: Function, describer: Callable[[ModuleType], Function]) -> Function:
     @wrapper_of(f, name)
     def inspect(*args: Tree, **kwargs: Tree) -> Tree:
-        call = traced_call(name, f, args, kwargs)
-        program = call.trace().program
+        program = traced_call(name, f, args, kwargs).trace().program
         with forking.compiling:
-            return describe(program)
+            from fxforms.compiler import reports  # LLVM is loaded on first use
+
+            return describer(reports)(program)
 
     return inspect

@@ -62,7 +62,7 @@ def _gradient(
             value = exporter.leaf(out, call.result.slots[0].kind)
             result = arrange(result, (value, call.export_aux(exporter, outs)) if has_aux else value)
         if call.written:
-            call.write_back(call.split(outs)[1])
+            call.write_back(outs)
         return result
 
     return gradient

@@ -25,11 +25,7 @@ Method = Callable[[DifferentiatedCall, int | None], tuple[Sequence[Value], list[
 
 @transform
 def jacrev(
-    f: Function,
-    argnums: Argnums = 0,
-    *,
-    has_aux: bool = False,
-    chunk_size: int | None = None,
+    f: Function, argnums: Argnums = 0, *, has_aux: bool = False, chunk_size: int | None = None
 ) -> Function:
     """The function that gives the Jacobian of `f` by reverse mode, which suits few outputs.
 
@@ -42,11 +38,7 @@ def jacrev(
 
 @transform
 def jacfwd(
-    f: Function,
-    argnums: Argnums = 0,
-    *,
-    has_aux: bool = False,
-    chunk_size: int | None = None,
+    f: Function, argnums: Argnums = 0, *, has_aux: bool = False, chunk_size: int | None = None
 ) -> Function:
     """Like `jacrev`, but by forward mode, which suits few inputs."""
     return _jacobian(label("jacfwd", f), _by_columns, f, argnums, has_aux, chunk_size)
@@ -59,12 +51,7 @@ def hessian(f: Function, argnums: Argnums = 0) -> Function:
 
 
 def _jacobian(
-    name: str,
-    method: Method,
-    f: Function,
-    argnums: Argnums,
-    has_aux: bool,
-    chunk_size: int | None,
+    name: str, method: Method, f: Function, argnums: Argnums, has_aux: bool, chunk_size: int | None
 ) -> Function:
     chosen = check_argnums(name, argnums)
     check_chunk_size(name, chunk_size)
@@ -76,9 +63,8 @@ def _jacobian(
         exporter = Exporter(call.values)
         rows = [call.by_argument([exporter.leaf(block) for block in row]) for row in blocks]
         result = call.result.build(rows if isinstance(argnums, tuple) else [r[0] for r in rows])
-        aux = call.export_aux(exporter, outs)
-        call.write_back(call.split(outs)[1])
-        return (result, aux) if has_aux else result
+        results = call.finish_with(exporter, outs, result)
+        return results if has_aux else result
 
     return jacobian
 
@@ -98,7 +84,7 @@ def _refuse_complex(call: DifferentiatedCall, values: Sequence[Value], side: str
 
 def _by_rows(call: DifferentiatedCall, chunk_size: int | None) -> Any:
     outs, pull_back = call.record()
-    outputs = call.outputs(outs)
+    outputs = outs[: len(call.result.slots)]
     _refuse_complex(call, outputs, "output")
 
     def blocks_of(position: int, out: ArrayType) -> list[Value]:
@@ -118,7 +104,7 @@ def _by_rows(call: DifferentiatedCall, chunk_size: int | None) -> Any:
 
 
 def _by_columns(call: DifferentiatedCall, chunk_size: int | None) -> Any:
-    types = [type_of(input.value) for input in call.primals]
+    types = [input.type for input in call.primals]
     _refuse_complex(call, [input.value for input in call.primals], "input")
     bounds = list(itertools.accumulate((type.size for type in types), initial=0))
     size = bounds[-1]

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fxforms.boundary.call import Key
-from fxforms.boundary.naming import Function, argument_name, label, named_after, positional_names
+from fxforms.boundary.naming import Function, argument_name, label, positional_names
 from fxforms.boundary.signature import Trace, TracedCall
 from fxforms.boundary.wrappers import Wrapper, signature_keeping_transform
 from fxforms.control.call import call as call_program
@@ -58,7 +58,9 @@ def jit(
     `static_argnums` and `static_argnames`, count by value. Tracing freezes the plain values that
     `f` closes over, and its side effects happen only then.
     """
-    return Jitted(f, static_argnums, static_argnames)
+    name = label("jit", f)
+    static = _static_keys(name, f, _as_tuple(static_argnums), _as_tuple(static_argnames))
+    return Jitted(name, f, static)
 
 
 def compile_program(program: Program) -> Any:
@@ -75,10 +77,6 @@ class _Entry:
     examined: bool = False  # for whether it can have a shortcut
 
 
-def _is_plain(call: TracedCall) -> bool:
-    return not live_interpreters() and not any(type(i.leaf) is Tensor for i in call.inputs)
-
-
 def _as_tuple(items: Item | Iterable[Item]) -> tuple[Item, ...]:
     return tuple(items) if isinstance(items, Iterable) and not isinstance(items, str) else (items,)
 
@@ -91,6 +89,27 @@ def _takes_keyword(f: Function, name: str) -> bool:
     return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
 
+def _static_keys(
+    name: str, f: Function, numbers: Sequence[int], names: Sequence[str]
+) -> frozenset[Key]:
+    """The static arguments, by position and by keyword, as they may be passed either way."""
+    if not all(isinstance(n, int | np.integer) and n >= 0 for n in numbers):
+        raise TransformError(f"{name}: static_argnums must be ints from 0 up, but got {numbers}.")
+    if not all(type(keyword) is str for keyword in names):
+        raise TransformError(f"{name}: static_argnames must be strings, but got {names}.")
+    for keyword in names:
+        if not _takes_keyword(f, keyword):
+            raise TransformError(
+                f"{name}: static_argnames has {keyword!r}, but the function has no parameter of "
+                f"that name."
+            )
+    keys: set[Key] = {*numbers, *names}
+    for both in enumerate(positional_names(f) if keys else ()):
+        if not keys.isdisjoint(both):
+            keys.update(both)
+    return frozenset(keys)
+
+
 def traced_call(
     name: str, f: Function, args: Sequence[Tree], kwargs: Mapping[str, Tree]
 ) -> TracedCall:
@@ -101,44 +120,14 @@ def traced_call(
 
 
 class Jitted(Wrapper):
-    def __init__(
-        self,
-        f: Function,
-        static_argnums: int | Iterable[int],
-        static_argnames: str | Iterable[str],
-    ) -> None:
-        self._f = f
-        self._name = label("jit", f)
-        self._numbers, self._names = _as_tuple(static_argnums), _as_tuple(static_argnames)
-        self._static = self._static_keys()
+    def __init__(self, name: str, f: Function, static: frozenset[Key]) -> None:
+        self._name, self._f, self._static = name, f, static
         # The most recently used last. Ctrl-C while hashing can corrupt an OrderedDict.
         self._entries: dict[Hashable, _Entry] = {}
         self._shortcuts: tuple[Callable[[Any, Any], Any], ...] = ()
         self._latest: dict[Key, Hashable] = {}
         self._retraces: Counter[Key] | None = Counter()
-        named_after(f, self._name)(self)
-
-    def _static_keys(self) -> frozenset[Key]:
-        """The static arguments, by position and by keyword, as they may be passed either way."""
-        if not all(isinstance(n, int | np.integer) and n >= 0 for n in self._numbers):
-            raise TransformError(
-                f"{self._name}: static_argnums must be ints from 0 up, but got {self._numbers}."
-            )
-        if not all(type(name) is str for name in self._names):
-            raise TransformError(
-                f"{self._name}: static_argnames must be strings, but got {self._names}."
-            )
-        for name in self._names:
-            if not _takes_keyword(self._f, name):
-                raise TransformError(
-                    f"{self._name}: static_argnames has {name!r}, but the function has no "
-                    f"parameter of that name."
-                )
-        keys: set[Key] = {*self._numbers, *self._names}
-        for both in enumerate(positional_names(self._f) if keys else ()):
-            if not keys.isdisjoint(both):
-                keys.update(both)
-        return frozenset(keys)
+        self._stand_for(f, name)
 
     def __call__(self, *args: Tree, **kwargs: Tree) -> Tree:
         if active_monitor.get() is not None:
@@ -154,7 +143,7 @@ class Jitted(Wrapper):
         outs = call_program(
             *trace.closure, *call.values, program=trace.program, compiler=compile_program
         )
-        if not entry.examined and _is_plain(call) and not trace.closure:
+        if not (entry.examined or trace.closure or live_interpreters()):
             self._add_shortcut(entry, call)
         return trace.finish(call, outs)
 
@@ -188,6 +177,8 @@ class Jitted(Wrapper):
         return entry
 
     def _add_shortcut(self, entry: _Entry, call: TracedCall) -> None:
+        if any(type(input.leaf) is Tensor for input in call.inputs):
+            return
         with forking.compiling:
             from fxforms.boundary.native_entry import make_shortcut
 

@@ -7,24 +7,26 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fxforms.boundary.bodies import as_type, fits
 from fxforms.boundary.errors import call_user
 from fxforms.boundary.export import Exporter
 from fxforms.boundary.naming import Function, label
 from fxforms.boundary.trees import (
+    Flattened,
     FlatTree,
     matched_result,
     numeric_result,
     strong,
+    take_apart,
     take_operand,
 )
-from fxforms.boundary.unification import as_type, fits
 from fxforms.boundary.wrappers import transform, wrapper_of
 from fxforms.control import opaque as primitives
 from fxforms.core.errors import EscapedValueError, TransformError
 from fxforms.core.levels import Tracer, without_dead_levels
 from fxforms.core.pytree import Tree
 from fxforms.core.types import Value
-from fxforms.interpreters.tracing import trace
+from fxforms.program_transforms.retrace import trace_with_aux
 
 _own_copy = functools.partial(np.array, order="C")  # which the user's code is free to keep
 
@@ -45,11 +47,9 @@ def opaque(f: Function, out_like: Function | None = None) -> Function:
 
     @wrapper_of(f, name)
     def called(*args: Tree, **kwargs: Tree) -> Tree:
-        values: list[Value] = []
-        arguments = FlatTree((args, kwargs), values, take_operand)
-        results: list[FlatTree] = []
+        values, arguments = take_apart((args, kwargs), take_operand)
 
-        def example(inputs: list[Value]) -> list[Value]:
+        def example(inputs: list[Value]) -> Flattened:
             args, kwargs = arguments.tensors(inputs)
             if out_like is None and not args:
                 raise TransformError(
@@ -57,12 +57,10 @@ def opaque(f: Function, out_like: Function | None = None) -> Function:
                     f"out_like: opaque(f, out_like=lambda: np.zeros(3))."
                 )
             like = args[0] if out_like is None else call_user(name, out_like, *args, **kwargs)
-            outs: list[Value] = []
-            results.append(numeric_result(f"out_like of {name}", like, outs))
-            return outs
+            return numeric_result(f"out_like of {name}", like)
 
-        trace(example, arguments.types, name, captures=True)
-        result = results[0].with_slots(replace(s, kind=strong(s.kind)) for s in results[0].slots)
+        *_, like = trace_with_aux(example, arguments.types, name, captures=True)
+        result = like.with_slots(replace(slot, kind=strong(slot.kind)) for slot in like.slots)
         function, types = _Function(name, f, arguments, result), tuple(result.types)
         return Exporter().tree(result, primitives.opaque(*values, function=function, types=types))
 
@@ -108,8 +106,7 @@ class _Function:
             raise
 
     def _checked(self, tree: Tree) -> list[Value]:
-        outs: list[Value] = []
-        found = matched_result(self.name, tree, "the result", self.result, "out_like's", outs)
+        outs, found = matched_result(self.name, tree, "the result", self.result, "out_like's")
         for slot, like in zip(found.slots, self.result.slots, strict=True):
             if slot.shape != like.shape or not fits(slot, like.type):
                 raise TransformError(
@@ -134,9 +131,8 @@ def debug_print(*args: object, **kwargs: object) -> None:
             f"debug_print takes keywords only to fill the fields of a format string, such as "
             f"debug_print('loss {{loss}}', loss=loss), but got {', '.join(kwargs)}."
         )
-    values: list[Value] = []
-    function = _Printing(FlatTree((args, kwargs), values, take_operand))
-    primitives.debug_print(*values, function=function, types=())
+    values, arguments = take_apart((args, kwargs), take_operand)
+    primitives.debug_print(*values, function=_Printing(arguments), types=())
 
 
 def _is_template(args: Sequence[object]) -> bool:

@@ -16,9 +16,7 @@ import numpy as np
 from fxforms.boundary.bodies import no_writes
 from fxforms.boundary.chunking import check_chunk_size, run_in_chunks
 from fxforms.boundary.naming import Function, label
-from fxforms.boundary.trees import (
-    FlatTree,
-)
+from fxforms.boundary.trees import FlatTree
 from fxforms.boundary.wrappers import transform, wrapper_of
 from fxforms.core.cpu_count import usable_cores
 from fxforms.core.errors import TransformError
@@ -62,9 +60,8 @@ def pmap(
     def mapped(*args: Tree, **kwargs: Tree) -> Tree:
         call, batch = _mapped_call(name, f, args, kwargs, in_dims)
         if live_interpreters() or contains_tensor(tree_leaves((args, kwargs))):
-            return call.finish_batch(
-                *run_in_chunks(call, call.batches, batch, chunk_size, name), out_dims
-            )
+            outs, has_batch = run_in_chunks(call, call.batches, batch, chunk_size, name)
+            return call.finish_batch(outs, has_batch, out_dims)
         size = chunk_size or max(1, math.ceil(call.size / usable_cores()))
         function, futures = _Parcel(f, _unpack_function), []
         try:
@@ -153,11 +150,7 @@ class _Chunk(NamedTuple):
 
 
 def _mapped_call(
-    name: str,
-    f: Function,
-    args: Sequence[Tree],
-    kwargs: Mapping[str, Tree],
-    in_dims: Tree,
+    name: str, f: Function, args: Sequence[Tree], kwargs: Mapping[str, Tree], in_dims: Tree
 ) -> tuple[MappedCall, Batch]:
     call = MappedCall(name, f, args, kwargs, in_dims)
     for input in call.inputs:

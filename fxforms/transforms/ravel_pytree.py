@@ -9,9 +9,7 @@ from numpy.typing import ArrayLike
 
 from fxforms import ops
 from fxforms.boundary.errors import leaf_advice
-from fxforms.boundary.trees import (
-    is_numeric,
-)
+from fxforms.boundary.trees import is_numeric
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import Tree, TreeSpec, flatten, leaf_paths
 from fxforms.core.types import Array, ArrayType, DType, Value, type_of

@@ -5,10 +5,7 @@ from collections.abc import Sequence
 from fxforms import ops
 from fxforms.boundary.call import is_array
 from fxforms.boundary.errors import REGISTER_ADVICE
-from fxforms.boundary.trees import (
-    Numeric,
-    hidden_tensors,
-)
+from fxforms.boundary.trees import Numeric, hidden_tensors
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import Tree, tree_map
 from fxforms.tensor.convert import as_tensor, is_traced, kind_of, layout_of_any, released

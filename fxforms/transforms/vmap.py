@@ -11,15 +11,12 @@ from fxforms.boundary.call import FlatCall, Input, is_array, take_array
 from fxforms.boundary.chunking import check_chunk_size, run_in_chunks
 from fxforms.boundary.errors import leaf_advice
 from fxforms.boundary.naming import Function, argument_name, label
-from fxforms.boundary.trees import (
-    MUST_RETURN_NUMBERS,
-    Taker,
-)
+from fxforms.boundary.trees import MUST_RETURN_NUMBERS, Taker
 from fxforms.boundary.wrappers import transform, wrapper_of
 from fxforms.core.errors import MutationError, TransformError
 from fxforms.core.primitive import Batch
 from fxforms.core.pytree import Tree, broadcast_prefix, flatten, tree_leaves
-from fxforms.core.types import Value, type_of
+from fxforms.core.types import Value
 from fxforms.ops.families import with_batch
 from fxforms.tensor.convert import own_array
 from fxforms.tensor.handle import Kind, Refusal
@@ -132,11 +129,11 @@ class MappedCall(FlatCall):
     def _axis(self, input: Input, dim: int | None) -> int | None:
         if dim is None:
             return None
-        ndim = len(input.value.shape)
+        ndim = len(input.shape)
         if not -ndim <= dim < ndim:
             raise TransformError(
                 f"{self.name}: in_dims asks for axis {dim} of {self.input_name(input)}, but that "
-                f"is {type_of(input.value)}. To share it across the batch, give it in_dims=None."
+                f"is {input.type}. To share it across the batch, give it in_dims=None."
             )
         return int(dim) % ndim
 
@@ -150,13 +147,13 @@ class MappedCall(FlatCall):
                 f"with an int in in_dims."
             )
         first, first_axis = mapped[0]
-        size: int = first.value.shape[first_axis]
+        size: int = first.shape[first_axis]
         for input, axis in mapped:
-            if input.value.shape[axis] != size:
+            if input.shape[axis] != size:
                 raise TransformError(
                     f"{self.name}: mapped arguments must agree in size, but "
                     f"{self.input_name(first)} has {size} along axis {first_axis} and "
-                    f"{self.input_name(input)} has {input.value.shape[axis]} along axis {axis}. To "
+                    f"{self.input_name(input)} has {input.shape[axis]} along axis {axis}. To "
                     f"share an argument across the batch, give it in_dims=None."
                 )
         return size
@@ -167,13 +164,10 @@ class MappedCall(FlatCall):
             input.refusal = _shared_argument(self.name)
             return input.value
         if input.layout is not UNKNOWN and (axis or input.layout is not None):
-            shape, strides = (
-                list(input.value.shape),
-                list(input.layout or c_strides(input.value.shape)),
-            )
+            shape, strides = list(input.shape), list(input.layout or c_strides(input.shape))
             del shape[axis], strides[axis]
             input.layout = strided(tuple(shape), strides)
-        if len(input.value.shape) == 1:
+        if len(input.shape) == 1:
             input.kind, input.layout, input.swapped = Kind.ELEMENT, None, None
         return ops.moveaxis(input.value, axis, 0) if axis else input.value
 

@@ -1,4 +1,4 @@
-"""Jacobian-vector products."""
+"""Products of a derivative and a vector: `jvp`, `linearize`, `hvp` and `vjp`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
-from fxforms.boundary.differentiated_call import DifferentiatedCall
+from fxforms.boundary.differentiated_call import DifferentiatedCall, vector_values
 from fxforms.boundary.export import Exporter
 from fxforms.boundary.naming import Function, label
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import Tree
-from fxforms.core.types import is_inexact, type_of
+from fxforms.core.types import is_inexact
 from fxforms.interpreters.reverse import record
 from fxforms.ops.cotangents import dense
 from fxforms.transforms.grad import grad
@@ -27,11 +27,7 @@ def _call(name: str, f: Function, primals: Any, has_aux: bool) -> Differentiated
 
 
 def jvp(
-    f: Function,
-    primals: Sequence[Tree],
-    tangents: Sequence[Tree],
-    *,
-    has_aux: bool = False,
+    f: Function, primals: Sequence[Tree], tangents: Sequence[Tree], *, has_aux: bool = False
 ) -> tuple[Tree, ...]:
     """Run `f(*primals)` and its derivative along `tangents`, which are shaped like the primals.
 
@@ -41,10 +37,8 @@ def jvp(
     seeds = call.tangent_values(tangents)
     outs, found = call.push_forward(seeds)
     exporter = Exporter(call.values + seeds)
-    pair = exporter.tree(call.result, call.outputs(outs)), exporter.derivatives(call.result, found)
-    aux = call.export_aux(exporter, outs)
-    call.write_back(call.split(outs)[1])
-    return (*pair, aux) if has_aux else pair
+    out, tangent = exporter.tree(call.result, outs), exporter.derivatives(call.result, found)
+    return call.finish_with(exporter, outs, out, tangent)
 
 
 def linearize(f: Function, *primals: Tree) -> tuple[Tree, Function]:
@@ -54,7 +48,7 @@ def linearize(f: Function, *primals: Tree) -> tuple[Tree, Function]:
     """
     call = _call(label("linearize", f), f, primals, has_aux=False)
     outs, pull_back = call.record(lasting=True)
-    types = list(map(type_of, call.outputs(outs)))
+    types = call.result.types
     # The pullback is linear, so its own pullback, taken anywhere, is the JVP.
     with np.errstate(all="ignore"):
         origin = list(map(ops.zeros, types))
@@ -65,8 +59,8 @@ def linearize(f: Function, *primals: Tree) -> tuple[Tree, Function]:
         found = map(ops.or_zeros, map(dense, tape(list(map(ops.conj, seeds)))), types)
         return Exporter(seeds).derivatives(call.result, list(map(ops.conj, found)))
 
-    out = Exporter().tree(call.result, call.outputs(outs), copy=True)
-    call.write_back(call.split(outs)[1])
+    out = Exporter().tree(call.result, outs, copy=True)
+    call.write_back(outs)
     return out, jvp_fn
 
 
@@ -74,3 +68,21 @@ def hvp(f: Function, primals: Sequence[Tree], tangents: Sequence[Tree]) -> Tree:
     """The Hessian of scalar `f` at `primals`, times `tangents`: a tuple of a tree per primal."""
     count = len(primals) if isinstance(primals, tuple | list) else 1
     return jvp(grad(f, tuple(range(count))), primals, tangents)[1]
+
+
+def vjp(f: Function, *primals: Tree, has_aux: bool = False) -> tuple[Tree, ...]:
+    """Run `f(*primals)`, and return `(out, vjp_fn)`, or `(out, vjp_fn, aux)` with `has_aux`.
+
+    `vjp_fn(cotangent)` takes a tree shaped like `out` and returns a tuple with one gradient for
+    each primal. It can be called many times, and later writes to the primals do not affect it.
+    """
+    call = _call(label("vjp", f), f, primals, has_aux)
+    outs, pull_back = call.record(lasting=True)
+
+    def vjp_fn(cotangent: Tree) -> tuple[Tree, ...]:
+        seeds = vector_values(call.name, cotangent, "the cotangent", call.result, "the output")
+        return call.export_gradients(Exporter(seeds), pull_back(seeds))
+
+    exporter = Exporter()
+    out = exporter.tree(call.result, outs, copy=True)
+    return call.finish_with(exporter, outs, out, vjp_fn, copy=True)
