@@ -19,30 +19,36 @@ EFFORT = int(os.environ.get("FXFORMS_TEST_EFFORT", "1"))
 DRAWN = {name: primitive for name, primitive in PRIMITIVES.items() if name != "fresh_keys"}
 
 
-def assert_some_pass(cases):
-    """Check cases until enough have reached the end, as a refusal may cut one short."""
-    passed = 0
-    for case in itertools.islice(cases, 10 * EFFORT):
-        try:
-            passed += case.check()
-        except Exception as error:
-            error.add_note(f"in a program that shrinks to:\n{shrunk(case)}")
-            raise
-        if passed == EFFORT:
-            break
-    assert passed, "no such program was drawn and checked to the end; is a row missing?"
+@pytest.fixture
+def assert_some_pass(pytestconfig):
+    """Checks cases until enough have reached the end, as a refusal may cut one short."""
+
+    def check(cases):
+        passed = 0
+        for case in itertools.islice(cases, 10 * EFFORT):
+            try:
+                passed += case.check()
+            except Exception as error:
+                if pytestconfig.option.tbstyle != "no":  # shrinking is slow, so only if it is shown
+                    error.add_note(f"in a program that shrinks to:\n{shrunk(case)}")
+                raise
+            if passed == EFFORT:
+                break
+        assert passed, "no such program was drawn and checked to the end; is a row missing?"
+
+    return check
 
 
 @pytest.mark.parametrize("name", DRAWN)
-def test_a_program_that_depends_on_each_primitive(name):
+def test_a_program_that_depends_on_each_primitive(name, assert_some_pass):
     assert_some_pass(cases_with(DRAWN[name]))
 
 
 @pytest.mark.parametrize("name", DRAWN)
-def test_a_program_that_takes_the_rules_of_each_primitive(name):
+def test_a_program_that_takes_the_rules_of_each_primitive(name, assert_some_pass):
     assert_some_pass(cases_with_rules_of(DRAWN[name]))
 
 
 @pytest.mark.parametrize("name", ROWS)
-def test_a_program_that_holds_each_row(name):
+def test_a_program_that_holds_each_row(name, assert_some_pass):
     assert_some_pass(draw_case(f"{name} {attempt}", ROWS[name]) for attempt in itertools.count())
