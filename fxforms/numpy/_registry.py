@@ -34,6 +34,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # What NumPy passes for an argument that was left out, where None would mean something.
 NO_VALUE: Any = vars(np)["_NoValue"]
 _SCALAR = Kind.SCALAR
+# NumPy's reductions cast their result to the dtype of `out`, whatever that is.
+_REDUCTIONS = frozenset(
+    "sum prod max min amax amin cumsum cumprod trace nansum nanprod nancumsum nancumprod "
+    "reduce accumulate reduceat".split()
+)
 
 
 def name_of(function: Any) -> str:
@@ -76,6 +81,7 @@ def _entry(function: Any, definition: Any, exact: bool, c_order: bool) -> Callab
     takes_any_keyword = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     positional = [name for name, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
     out_position = positional.index("out") if "out" in positional else None
+    casting = "unsafe" if getattr(function, "__name__", None) in _REDUCTIONS else "same_kind"
 
     @functools.wraps(definition)
     def entry(*args: Any, **kwargs: Any) -> Any:
@@ -98,7 +104,7 @@ def _entry(function: Any, definition: Any, exact: bool, c_order: bool) -> Callab
                 result = map_nested(lambda x: _renewed(x, ordered), result)
         else:
             result = _run_numpy(function, args, kwargs)
-        return released(result) if out is None else store(out, result, name_of(function))
+        return released(result) if out is None else store(out, result, name_of(function), casting)
 
     return entry
 
