@@ -29,6 +29,11 @@ from fxforms.tensor.tensor import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _SCALAR = Kind.SCALAR
+# NumPy's reductions cast their result to the dtype of `out`, whatever that is.
+_REDUCTIONS = frozenset(
+    "sum prod max min amax amin cumsum cumprod trace nansum nanprod nancumsum nancumprod "
+    "reduce accumulate reduceat".split()
+)
 
 
 def name_of(function: Any) -> str:
@@ -79,6 +84,7 @@ def table_entry(
     takes_any_keyword = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     positional = [name for name, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
     out_position = positional.index("out") if "out" in positional else None
+    casting = "unsafe" if getattr(function, "__name__", None) in _REDUCTIONS else "same_kind"
 
     @functools.wraps(definition)
     def entry(*args: Any, **kwargs: Any) -> Any:
@@ -101,7 +107,7 @@ def table_entry(
                 result = map_nested(lambda x: _as_new_result(x, ordered), result)
         else:
             result = run_numpy(function, args, kwargs)
-        result = released(result) if out is None else store(out, result, name_of(function))
+        result = released(result) if out is None else store(out, result, name_of(function), casting)
         return array_of(result) if never_scalar and type(result) is Tensor else result
 
     return entry
