@@ -13,9 +13,9 @@ from fxforms import ops
 from fxforms.boundary.trees import FlatTree, Slot, is_numeric
 from fxforms.core.errors import MutationError, TransformError
 from fxforms.core.levels import Interpreter
-from fxforms.core.primitive import Primitive
+from fxforms.core.primitive import AnyPrimitive
 from fxforms.core.pytree import Tree
-from fxforms.core.types import ArrayType, Value, type_of
+from fxforms.core.types import ArrayType, Operand, Params, Value, type_of
 from fxforms.ir.program import Program
 from fxforms.program_transforms.retrace import program_of, replay
 from fxforms.tensor.convert import value_of
@@ -27,7 +27,7 @@ class Isolated(Interpreter):
 
     isolates = True
 
-    def process(self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
+    def process(self, primitive: AnyPrimitive, args: Sequence[Operand], params: Params) -> Any:
         return primitive(*args, **params)
 
 

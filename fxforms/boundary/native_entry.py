@@ -19,7 +19,8 @@ from fxforms.boundary.signature import Trace, TracedCall
 from fxforms.compiler.runtime import patterns
 from fxforms.compiler.runtime.native import NativeFunction
 from fxforms.compiler.runtime.patterns import Pattern
-from fxforms.core.pytree import NAMESPACE, Tree, changes_in_place
+from fxforms.core.exact_keys import changes_in_place
+from fxforms.core.pytree import NAMESPACE, Tree
 from fxforms.core.types import type_of
 from fxforms.tensor.handle import Kind
 

@@ -12,10 +12,11 @@ from fxforms.boundary.errors import REGISTER_ADVICE
 from fxforms.boundary.naming import Function, argument_name
 from fxforms.boundary.trees import FlatTree, hidden_tensors, is_numeric
 from fxforms.core.errors import TransformError, UnsupportedError
+from fxforms.core.exact_keys import exact_key, structure_key
 from fxforms.core.foreign import offers_array
 from fxforms.core.interrupts import call_with
 from fxforms.core.levels import Observation, observe, observed
-from fxforms.core.pytree import Tree, exact_key, flatten, nested_too_deeply, structure_key
+from fxforms.core.pytree import Tree, flatten, nested_too_deeply
 from fxforms.core.types import Value, type_of
 from fxforms.interpreters.tracing import trace
 from fxforms.ir.program import Program

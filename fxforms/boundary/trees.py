@@ -12,17 +12,9 @@ import numpy as np
 
 from fxforms.boundary.errors import leaf_advice
 from fxforms.core.errors import TransformError
+from fxforms.core.exact_keys import exact_key, structure_key
 from fxforms.core.levels import without_dead_levels
-from fxforms.core.pytree import (
-    LEAF,
-    LEAF_TYPES,
-    Tree,
-    exact_key,
-    flatten,
-    flatten_like,
-    leaf_paths,
-    structure_key,
-)
+from fxforms.core.pytree import LEAF, LEAF_TYPES, Tree, flatten, flatten_like, leaf_paths
 from fxforms.core.types import PYTHON_SCALARS, Array, ArrayType, DType, Shape, Value
 from fxforms.tensor.byte_order import is_swapped, set_order
 from fxforms.tensor.convert import (
@@ -196,7 +188,7 @@ class FlatTree:
         def leaf(slot: Slot, value: Value) -> object:
             if value.shape or slot.kind is _ARRAY:
                 return as_array(value)
-            return value.item() if slot.kind is Kind.WEAK else value[()]
+            return value.item() if slot.kind is Kind.WEAK else value[()]  # type: ignore[union-attr, index]
 
         return self.build(map(leaf, self.slots, values))
 

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from fxforms.compiler.withholding import WithheldProgram
-from fxforms.core.primitive import Effect, Primitive
+from fxforms.core.primitive import AnyPrimitive, Effect
 from fxforms.ir.program import Atom, Const, Program
 
 _PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes, slice, range)
 _RUNS_PYTHON = Effect.CALLS_PYTHON | Effect.PRINTS
 
 
-def _code_ignores(primitive: Primitive, parameter: str) -> bool:
+def _code_ignores(primitive: AnyPrimitive, parameter: str) -> bool:
     """Whether this is a Python object that only transforms use, or that the code calls back."""
     if parameter == "function":
         return bool(primitive.effects & _RUNS_PYTHON)

@@ -6,11 +6,13 @@ counts as data, except those that allow faster code and reveal next to nothing, 
 
 import math
 from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 
 from fxforms import ops
 from fxforms.compiler.kernels import library
+from fxforms.core.primitive import AnyPrimitive
 from fxforms.core.types import Array, Value
 from fxforms.ir.deferred import Deferred
 from fxforms.ir.program import Atom, Const, Node, Program, Var, atom_key
@@ -19,12 +21,12 @@ from fxforms.ir.rewriter import repeats_one_number
 _LARGEST_SMALL_NUMBER = 10
 _LARGEST_STORED_DIVISOR = 1024
 _SHORTEST_RANGE = 4  # any two indices are evenly spaced, and three may be so by chance
-_FIRST_INDEX_OPERAND = {ops.gather: 1, ops.scatter: 2, ops.unit_rows: 0}
+_FIRST_INDEX_OPERAND: dict[AnyPrimitive, int] = {ops.gather: 1, ops.scatter: 2, ops.unit_rows: 0}
 # On integers, these are several times as quick if the code holds their second operand.
 _DIVISIONS_AND_POWERS = (ops.floor_divide, ops.remainder, ops.fmod, ops.power)
 
 
-def _reveals_nothing(number: Value) -> bool:
+def _reveals_nothing(number: Any) -> bool:
     """Whether it is a small whole or half number, a power of two, infinite or NaN."""
     if number.dtype.kind == "c":
         return _reveals_nothing(number.real) and _reveals_nothing(number.imag)

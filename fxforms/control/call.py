@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fxforms.core.masking import PASSES
-from fxforms.core.primitive import Batch, MultiPrimitive, Pullback, Rule
+from fxforms.core.primitive import Batch, MultiPrimitive, MultiRule
 from fxforms.core.types import Value
 from fxforms.ir.executor import evaluate
 from fxforms.ir.flags import Flags, Needs, WithTangents, present
 from fxforms.ir.passes import narrowed_node, with_inputs, with_outputs
 from fxforms.ir.program import Node, Program, ProgramPrimitive
 from fxforms.ir.structure import per_program
-from fxforms.ops.cotangents import Cotangent
+from fxforms.ops.cotangents import Cotangent, MultiPullback
 from fxforms.program_transforms.batch import batched
 from fxforms.program_transforms.cotangent_forms import forms_of, pack, unpack
 from fxforms.program_transforms.differentiate import deinterleave, interleave, with_tangents
@@ -25,7 +25,7 @@ def _narrow(node: Node, used: Flags) -> Node:
 
 
 def _call_primitive(
-    name: str, impl: Rule, saving: Saving = "work", run_backward: Rule | None = None
+    name: str, impl: MultiRule, saving: Saving = "work", run_backward: MultiRule | None = None
 ) -> ProgramPrimitive:
     """An op whose rules apply the same op to the transformed program.
 
@@ -47,7 +47,7 @@ def _call_primitive(
 
     def vjp(
         needed: Needs, *args: Value, program: Program, **params: object
-    ) -> tuple[list[Value], Pullback]:
+    ) -> tuple[list[Value], MultiPullback]:
         split = split_forward_backward(program, needed, saving)
         outs = primitive(*args, program=split.forward, **params)
         residuals = split.residuals(args, outs)
@@ -91,7 +91,7 @@ def _barrier_jvp(tangents: Sequence[Value], *args: Value) -> WithTangents:
     return deinterleave(barrier(*interleave(args, tangents)), present(tangents))
 
 
-def _barrier_vjp(needed: Needs, *args: Value) -> tuple[list[Value], Pullback]:
+def _barrier_vjp(needed: Needs, *args: Value) -> tuple[list[Value], MultiPullback]:
     return barrier(*args), lambda cotangents: cotangents
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from fxforms import ops
 from fxforms.control.scan import scan_over_samples
-from fxforms.core.primitive import Batch, Pullback
+from fxforms.core.primitive import Batch
 from fxforms.core.types import FlatFunction, Value, type_of
 from fxforms.interpreters.tracing import trace
 from fxforms.ir.flags import Flags, Needs, WithTangents, either, parts, present
@@ -13,7 +13,7 @@ from fxforms.ir.passes import narrowed_node, with_inputs, with_outputs
 from fxforms.ir.program import Node, Program, ProgramPrimitive
 from fxforms.ir.python_code import python_function
 from fxforms.ir.structure import per_program
-from fxforms.ops.cotangents import Cotangent
+from fxforms.ops.cotangents import Cotangent, MultiPullback
 from fxforms.program_transforms.batch import (
     batched,
     fill_inactive,
@@ -132,7 +132,7 @@ def _backward_branches(
 
 def _vjp(
     needed: Needs, pred: Value, *operands: Value, if_true: Program, if_false: Program
-) -> tuple[list[Value], Pullback]:
+) -> tuple[list[Value], MultiPullback]:
     needed, count = needed[1:], len(if_true.outputs)
     splits: list[Split] = [
         split_forward_backward(program, needed) for program in (if_true, if_false)

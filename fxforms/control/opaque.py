@@ -13,12 +13,12 @@ import numpy as np
 from fxforms import ops
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import concrete
-from fxforms.core.primitive import Batch, Effect, MultiPrimitive, Pullback
+from fxforms.core.primitive import Batch, Effect, MultiPrimitive, Tangents
 from fxforms.core.types import ArrayType, FlatFunction, Value, is_inexact, type_of
 from fxforms.interpreters.forward import push_forward
 from fxforms.interpreters.reverse import record
 from fxforms.ir.flags import Flags, Needs, WithTangents, chosen, parts, present, spread
-from fxforms.ops.cotangents import Cotangent, dense
+from fxforms.ops.cotangents import Cotangent, MultiPullback, dense
 from fxforms.program_transforms.batch import stacked
 
 
@@ -124,10 +124,10 @@ def _jvp(
 
 def _vjp(
     needs: Needs, *args: Value, function: FlatFunction, types: tuple[ArrayType, ...]
-) -> tuple[list[Value], Pullback]:
+) -> tuple[list[Value], MultiPullback]:
     outs, needed = opaque(*args, function=function, types=types), tuple(map(bool, needs))
 
-    def pullback(cotangents: Sequence[Cotangent]) -> list[Value]:
+    def pullback(cotangents: Sequence[Cotangent]) -> Tangents:
         given = present(cotangents)
         vjp = _Derivative(function, needed, given, reverse=True)
         operands = [*args, *outs, *map(dense, chosen(cotangents, given))]

@@ -5,19 +5,20 @@ one row of each of the ys. The results are the last carry and the stacked ys.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from fxforms import ops
 from fxforms.core.masking import PASSES
-from fxforms.core.primitive import Batch, Pullback
+from fxforms.core.primitive import Batch
 from fxforms.core.types import ArrayType, FlatFunction, Value, type_of
-from fxforms.ir.flags import Flags, Needs, WithTangents, chosen, fixed_point, parts, present
+from fxforms.ir.flags import Flags, Item, Needs, WithTangents, chosen, fixed_point, parts, present
 from fxforms.ir.passes import narrowed_node, with_inputs, with_outputs
 from fxforms.ir.program import Node, Program, ProgramPrimitive
 from fxforms.ir.python_code import python_function, python_loop_body, split_off_invariants
 from fxforms.ir.structure import per_program
-from fxforms.ops.cotangents import Cotangent
+from fxforms.ops.cotangents import Cotangent, MultiPullback
 from fxforms.program_transforms.batch import batched_body, stacked, with_mapped
 from fxforms.program_transforms.cotangent_forms import (
     forms_of,
@@ -41,7 +42,7 @@ _PLAIN_STEPS, _PLAIN_HALF_STEPS = 1 << 14, 8
 
 
 def _scan(
-    *args: Value, body: Program, length: int, num_consts: int, num_carry: int, reverse: bool
+    *args: Any, body: Program, length: int, num_consts: int, num_carry: int, reverse: bool
 ) -> list[Value]:
     consts, carry, xs = parts(args, num_consts, num_carry)
     ys = [np.empty(*stacked(type, length)) for type in body.output_types[num_carry:]]
@@ -136,7 +137,7 @@ def _vjp(
     num_consts: int,
     num_carry: int,
     reverse: bool,
-) -> tuple[list[Value], Pullback]:
+) -> tuple[list[Value], MultiPullback]:
     if widened := _long_totals(body, needed[:num_consts], length):
         # The tape casts each total back to the dtype of its constant.
         args = tuple(_replaced(args, widened, [_widened(args[i]) for i in widened]))
@@ -210,9 +211,7 @@ def _with_wide_inputs(body: Program, positions: tuple[int, ...]) -> Program:
     return program_of(run, _replaced(types, positions, wide))
 
 
-def _replaced(
-    values: Sequence[Value], positions: Sequence[int], new: Sequence[Value]
-) -> list[Value]:
+def _replaced(values: Sequence[Item], positions: Sequence[int], new: Sequence[Item]) -> list[Item]:
     changes = dict(zip(positions, new, strict=True))
     return [changes.get(i, value) for i, value in enumerate(values)]
 

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -12,8 +11,8 @@ from fxforms.control.scan import narrowed_body, scan, scan_over_samples
 from fxforms.core.errors import UnsupportedError
 from fxforms.core.levels import abstract_level, concrete, live_interpreters
 from fxforms.core.masking import USES
-from fxforms.core.primitive import Batch, Effect, MultiPrimitive, Pullback
-from fxforms.core.types import FlatFunction, Value, type_of
+from fxforms.core.primitive import Batch, Effect, MultiPrimitive
+from fxforms.core.types import Array, FlatFunction, Value, type_of
 from fxforms.interpreters.reverse import record
 from fxforms.interpreters.tracing import trace
 from fxforms.ir.executor import evaluate
@@ -22,7 +21,7 @@ from fxforms.ir.passes import narrowed_node, remove_dead_code, with_inputs, with
 from fxforms.ir.program import Node, Program, ProgramPrimitive, Var
 from fxforms.ir.python_code import python_function, python_loop_body
 from fxforms.ir.structure import per_program
-from fxforms.ops.cotangents import Cotangent
+from fxforms.ops.cotangents import Cotangent, MultiPullback
 from fxforms.ops.families import with_batch
 from fxforms.program_transforms.batch import (
     batched,
@@ -44,7 +43,7 @@ from fxforms.program_transforms.split_loop import backward_step, split_loop_body
 
 # How many past carries the backward pass holds at once. They suffice for 2 ** 31 steps.
 _SLOTS = 32
-_ZERO = np.intp(0)
+_ZERO: Array = np.zeros((), np.intp)[()]
 
 
 def repeat(
@@ -127,7 +126,7 @@ def _run_counting_steps(
 
 def _vjp(
     needed: Needs, *args: Value, test: Program, body: Program, num_consts: int
-) -> tuple[list[Value], Pullback]:
+) -> tuple[list[Value], MultiPullback]:
     effects = test.has_side_effects or body.has_side_effects
     isolated = any(interpreter.isolates for interpreter in live_interpreters())
     if any(map(abstract_level, args)) or (effects and isolated):
@@ -142,8 +141,8 @@ def _vjp(
             carry = evaluate(body, consts + carry)
         return carry
 
-    def scanned(values: list[Value]) -> Any:
-        length = int(_run_counting_steps(actual(values), test, body, num_consts)[0])
+    def scanned(values: list[Value]) -> list[Value]:
+        length = int(np.asarray(_run_counting_steps(actual(values), test, body, num_consts)[0]))
         sizes = {"num_consts": num_consts, "num_carry": len(body.outputs)}
         return scan(*values, body=body, length=length, reverse=False, **sizes)
 
@@ -153,7 +152,7 @@ def _vjp(
 
 def _vjp_by_checkpoints(
     needed: Needs, args: Sequence[Value], test: Program, body: Program, num_consts: int
-) -> tuple[list[Value], Pullback]:
+) -> tuple[list[Value], MultiPullback]:
     """The rule for when the number of steps is unknown, so that residuals cannot be stacked."""
     steps, *outs = _run_counting_steps(args, test, body, num_consts)
     consts, first = parts(args, num_consts)

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
-Params = ParamSpec("Params")
+Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 Held = TypeVar("Held")
 
@@ -34,11 +34,11 @@ def call_with(
         variable.set(before)
 
 
-def uninterrupted(f: Callable[Params, Result]) -> Callable[Params, Result]:
+def uninterrupted(f: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """`f`, such that signals which arrive while it runs are handled after it."""
 
     @functools.wraps(f)
-    def shielded(*args: Params.args, **kwargs: Params.kwargs) -> Result:
+    def shielded(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         handlers = {s: handler for s in _SIGNALS if callable(handler := signal.getsignal(s))}
         arrived: dict[Any, Any] = {}
         running = True

@@ -14,23 +14,24 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 from fxforms.core.errors import ConcretizationError, EscapedValueError
 from fxforms.core.interrupts import call_with
-from fxforms.core.types import DType, FlatFunction, Params, Shape, Value
 
 if TYPE_CHECKING:
-    from fxforms.core.primitive import Pointwise, Primitive
+    from fxforms.core.primitive import AnyPrimitive, Pointwise
+    from fxforms.core.types import Array, DType, FlatFunction, Operand, Params, Shape, Value
 
 Result = TypeVar("Result")
+Arg = TypeVar("Arg", bound="Operand")
 # What a function may do that its ops don't show: depend on how an array lies in memory, ask whether
 # one is writable, or have NumPy put tensors in an object array.
 Observation: TypeAlias = Literal["layout", "writable", "object array"]
 # Debugging code that dispatch calls in place of `Interpreter.process`, which it calls in turn.
-Monitor: TypeAlias = Callable[["Interpreter", "Primitive", Sequence[Value], Params], Any]
+Monitor: TypeAlias = "Callable[[Interpreter, AnyPrimitive, Sequence[Operand], Params], Any]"
 
 # Levels are read off one clock, so they also tell whether a tensor is older than a transform.
 tick = itertools.count(1).__next__
 
 _live: ContextVar[tuple[Interpreter, ...]] = ContextVar("fxforms_interpreters", default=())
-# As `live_interpreters`, but quicker, and it may end with some that have finished.
+# A quicker `live_interpreters`, whose last entries may be interpreters that have finished.
 inherited_interpreters = _live.get
 # The monitor of the interpreters that start from now on.
 active_monitor: ContextVar[Monitor | None] = ContextVar("fxforms_monitor", default=None)
@@ -85,13 +86,17 @@ class Interpreter:
         """Call `f` with this interpreter, and those inside it, hidden from the live ones."""
         return call_with(_live, self.outer, f, *args)
 
-    def process(self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
-        """Unwrap this level's tracers, apply the primitive's rule, and wrap the result."""
+    def process(self, primitive: AnyPrimitive, args: Sequence[Operand], params: Params) -> Any:
+        """Unwrap this level's tracers, apply the primitive's rule, and wrap the result.
+
+        That is a value, or a list of them if the primitive is `multiple`.
+        """
         raise NotImplementedError
 
-    def process_pointwise(self, primitive: Pointwise, x: Value, y: Value | None) -> Value:
-        """`process`, for an interpreter that has a quicker way with these ops to override."""
-        return self.process(primitive, (x,) if y is None else (x, y), {})
+    def process_pointwise(self, primitive: Pointwise, x: Operand, y: Operand | None) -> Value:
+        """`process` for the commonest ops. An interpreter may override it with a quicker way."""
+        out: Value = self.process(primitive, (x,) if y is None else (x, y), {})
+        return out
 
     def note_concrete_read(self) -> None:
         """Python has read one of this level's tracers as a plain array, and may branch on it."""
@@ -101,8 +106,8 @@ class Interpreter:
         raise NotImplementedError
 
 
-def observe(what: Observation, value: Value = None) -> None:
-    """Record this in the running transforms. In a worker thread only `value` can lead to them."""
+def observe(what: Observation, value: Value | None = None) -> None:
+    """Note this in the running transforms. In a worker thread only `value` can lead to them."""
     found = [*_live.get()[-1:]]
     while isinstance(value, Tracer):
         found.append(value.interpreter)
@@ -146,6 +151,16 @@ class Tracer:
         """What holds this value's elements on the levels below, unless they are yet to be known."""
         return self.primal()
 
+    if TYPE_CHECKING:
+
+        def __add__(self, other: Operand, /) -> Value: ...
+        def __neg__(self) -> Value: ...
+
+        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
+        __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = __add__
+        __lt__ = __le__ = __gt__ = __ge__ = __add__
+        __invert__ = __neg__
+
     def __bool__(self) -> bool:
         raise TypeError("a rule may not branch on a tracer")
 
@@ -153,7 +168,7 @@ class Tracer:
         raise TypeError("a rule must use primitives, not NumPy functions, on a tracer")
 
 
-def without_dead_levels(value: Value) -> Value:
+def without_dead_levels(value: Arg | Value) -> Arg | Value:
     """What `value` acts as now: an escaped derivative is its primal, and others are errors."""
     while isinstance(value, Tracer) and not value.interpreter.live:
         primal = value.primal()
@@ -181,7 +196,7 @@ def abstract_level(value: Value) -> Interpreter | None:
     return None
 
 
-def concrete(value: Value, use: str, advice: str) -> Value:
+def concrete(value: Value, use: str, advice: str) -> Array:
     """The plain array that `value` stands for, which `use` needs, without its derivatives."""
     if interpreter := abstract_level(value):
         raise ConcretizationError(
@@ -190,5 +205,5 @@ def concrete(value: Value, use: str, advice: str) -> Value:
         )
     while isinstance(value, Tracer):
         value.interpreter.note_concrete_read()
-        value = value.primal()
+        value = value.primal()  # type: ignore[assignment]  # no level is abstract
     return value

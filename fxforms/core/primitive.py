@@ -1,24 +1,21 @@
 """Primitives, which are the ops that interpreters know, and their dispatch."""
 
+# `Interpreter.process` gives a value or a list, as its primitive does, and so is typed as Any.
+# mypy: disable-error-code="no-any-return"
+
 import enum
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
-from fxforms.core.levels import (
-    Interpreter,
-    Tracer,
-    live_interpreters,
-    without_dead_levels,
-)
+from fxforms.core.levels import Interpreter, Tracer, live_interpreters, without_dead_levels
 from fxforms.core.masking import STOPS, Masking
-from fxforms.core.types import DType, Value
+from fxforms.core.types import ArrayType, DType, Operand, Params, Value
 
-Rule: TypeAlias = Callable[..., Any]
-Pullback: TypeAlias = Callable[[Any], Any]
+Out = TypeVar("Out", covariant=True)
 Family: TypeAlias = Literal["elementwise", "rearrange", "reduction", "update", "call", "other"]
 
-PRIMITIVES: dict[str, "Primitive"] = {}  # every primitive, by name
+PRIMITIVES: dict[str, "AnyPrimitive"] = {}  # every primitive, by name
 
 
 class Effect(enum.Flag):
@@ -44,38 +41,65 @@ class Batch(NamedTuple):
     randomness: str
 
 
+Tangents: TypeAlias = Sequence[Value | None]  # `None` stands for zero
+BatchResults: TypeAlias = tuple[Sequence[Value], Sequence[bool]]
+JvpResults: TypeAlias = tuple[Sequence[Value], Tangents]
+
+# The kinds of rule, which `Primitive` and `MultiPrimitive` describe. Pullbacks have their types
+# beside the cotangents, in `ops/cotangents.py`.
+Rule: TypeAlias = Callable[..., Value]  # from operands to the result: `impl` and `decompose`
+MultiRule: TypeAlias = Callable[..., Sequence[Value]]
+InferRule: TypeAlias = Callable[..., ArrayType]
+MultiInferRule: TypeAlias = Callable[..., Sequence[ArrayType]]
+Resolver: TypeAlias = Callable[..., tuple[DType, ...]]
+
+
+class BatchRule(Protocol):
+    def __call__(self, batch: Batch, /, *args: Any, **params: Any) -> Value: ...
+
+
+class MultiBatchRule(Protocol):
+    def __call__(self, batch: Batch, /, *args: Any, **params: Any) -> BatchResults: ...
+
+
+class JvpRule(Protocol):
+    """It takes `Tangents`, or values if only one operand has a derivative: not all are zero."""
+
+    def __call__(self, tangents: Any, out: Value, /, *args: Any, **params: Any) -> Value | None: ...
+
+
+class MultiJvpRule(Protocol):
+    def __call__(self, tangents: Any, /, *args: Any, **params: Any) -> JvpResults: ...
+
+
+class VjpRule(Protocol):
+    def __call__(
+        self, position: int, out: Value, /, *args: Any, **params: Any
+    ) -> Callable[..., Any] | None: ...
+
+
+class MultiVjpRule(Protocol):
+    def __call__(
+        self, needed: tuple[int, ...], /, *args: Any, **params: Any
+    ) -> tuple[Sequence[Value], Callable[..., Any]]: ...
+
+
 @dataclass(eq=False, repr=False)
-class Primitive:
-    """An op with one result. Arrays are passed by position, and hashable parameters by keyword.
+class BasePrimitive(Generic[Out]):
+    """What all primitives share: dispatch, and the properties that passes ask about.
 
-    Each rule also takes the parameters, and all but the first two are written with primitives:
-
-    - `impl(*arrays)` runs NumPy. It may return a view, and never writes to its arguments.
-    - `infer(*types)` gives the result's `ArrayType`, or raises what `impl` would for those types.
-      It also refuses parameters that don't fit them, since compiled code trusts those.
-    - `batch(batch, *args)` gives the result with the batch as axis 0.
-    - `jvp(tangents, out, *args)` gives the result's tangent. `None` stands for zero.
-    - `vjp(position, out, *args)` gives the pullback to one argument, or `None` for zero. The tape
-      keeps only what that function closes over.
-    - `decompose(*args)`, if there is one, gives the same result by simpler primitives.
-
-    An op with no `jvp` and `vjp` has derivative zero. Interpreters fit what these two return to the
-    right shape and dtype. A pullback is the plain transpose of the JVP: nothing is conjugated.
-    `masking` says how a cotangent's mask passes the op; by default it stops there.
-    `refine_masking(*args)` may give one that asks for less, which suffices for those operands.
+    Arrays are passed by position, and hashable parameters by keyword. Rules get the parameters too.
     """
 
     name: str
-    impl: Rule
-    infer: Rule
-    batch: Rule
-    jvp: Rule | None = None
-    vjp: Rule | None = None
-    decompose: Rule | None = None
+    impl: Callable[..., Any]
+    _: KW_ONLY
     family: Family = "other"
-    # For ops that promote: the dtypes that the operands are converted to, then the result's.
-    # It is given dtypes, and the types `int`, `float` and `complex` for Python scalars.
-    resolve: Callable[..., tuple[DType, ...]] | None = None
+    # For ops that promote: from each operand's `PromotionKind`, the dtypes that the operands are
+    # converted to, then the result's.
+    resolve: Resolver | None = None
+    # How a cotangent's mask passes the op. `refine_masking(*args)` may give a cheaper rule that is
+    # enough for those operands.
     masking: Masking = STOPS
     refine_masking: Callable[..., Masking] | None = None
     # For an op that exists for its derivatives, which its decomposition does not have.
@@ -85,14 +109,13 @@ class Primitive:
     # Only a `MultiPrimitive` may have side effects.
     effects: Effect = Effect.NONE
 
-    multiple: ClassVar[bool] = False
-
-    def __post_init__(self) -> None:
+    def __post_init__(self: Any) -> None:
         if PRIMITIVES.setdefault(self.name, self) is not self:
             raise ValueError(f"there is already a primitive named {self.name!r}")
         self._has_side_effects = bool(self.effects & Effect.SIDE_EFFECTS)
 
-    def __call__(self, *args: Value, **params: Any) -> Any:
+    def __call__(self: Any, *args: Operand, **params: Any) -> Out:
+        """Hand the op to the highest level among its arguments, or with no tracers, to NumPy."""
         top = None
         for arg in args:
             if isinstance(arg, Tracer) and (top is None or arg.interpreter.level > top.level):
@@ -105,7 +128,7 @@ class Primitive:
             return top.monitor(top, self, args, params)
         return self(*map(without_dead_levels, args), **params)
 
-    def has_side_effects(self, params: dict[str, Any]) -> bool:
+    def has_side_effects(self, params: Params) -> bool:
         """Whether each call must happen, in order, even if its results are unused or known."""
         return self._has_side_effects
 
@@ -116,13 +139,39 @@ class Primitive:
         return primitive_named, (self.name,)
 
 
+@dataclass(eq=False, repr=False)
+class Primitive(BasePrimitive[Value]):
+    """An op with one result. All of its rules but the first two are written with primitives.
+
+    - `impl(*arrays)` runs NumPy. It may return a view, and never writes to its arguments.
+    - `infer(*types)` gives the result's `ArrayType`, or raises what `impl` would for those types.
+      It also refuses parameters that don't fit them, since compiled code trusts those.
+    - `batch(batch, *args)` gives the result with the batch as axis 0.
+    - `jvp(tangents, out, *args)` gives the result's tangent. `None` stands for zero.
+    - `vjp(position, out, *args)` gives the pullback to one argument, or `None` for zero. The tape
+      keeps only what that function closes over.
+    - `decompose(*args)`, if there is one, gives the same result by simpler primitives.
+
+    An op with no `jvp` and `vjp` has derivative zero. Interpreters fit what these two return to the
+    right shape and dtype. A pullback is the plain transpose of the JVP: nothing is conjugated.
+    """
+
+    impl: Rule
+    infer: InferRule
+    batch: BatchRule
+    jvp: JvpRule | None = None
+    vjp: VjpRule | None = None
+    decompose: Rule | None = None
+    multiple: ClassVar[Literal[False]] = False
+
+
 class Pointwise(Primitive):
     """An elementwise op of `x`, or of `x` and `y`.
 
     Most calls are of these, and dispatch is quicker without loops and keywords.
     """
 
-    def __call__(self, x: Value, y: Value = None) -> Any:
+    def __call__(self, x: Operand, y: Operand | None = None) -> Value:  # type: ignore[override]
         top = x.interpreter if isinstance(x, Tracer) else None
         if isinstance(y, Tracer) and (top is None or y.interpreter.level > top.level):
             top = y.interpreter
@@ -134,7 +183,7 @@ class Pointwise(Primitive):
 
 
 @dataclass(eq=False, repr=False)
-class MultiPrimitive(Primitive):
+class MultiPrimitive(BasePrimitive[list[Value]]):
     """An op with a list of results. Its rules run the op themselves, so they may run a variant.
 
     - `infer` gives a list of types, and `batch` gives `(outs, which of them are mapped)`.
@@ -143,27 +192,37 @@ class MultiPrimitive(Primitive):
       one cotangent per result and gives one per argument; each may be `None` or structured (see
       `ops/cotangents.py`). If it has `connected`, as a tape does, that is each result's `Need`.
 
-    A call with side effects goes through every live interpreter, whatever its
-    arguments: a `vmap` must know of it, and a trace must record it.
+    A call with side effects goes through every live interpreter, whatever its arguments: a `vmap`
+    must know of it, and a trace must put it in the program.
     """
 
-    multiple: ClassVar[bool] = True
+    impl: MultiRule
+    infer: MultiInferRule
+    batch: MultiBatchRule
+    jvp: MultiJvpRule | None = None
+    vjp: MultiVjpRule | None = None
+    decompose: MultiRule | None = None
+    multiple: ClassVar[Literal[True]] = True
 
-    def __call__(self, *args: Value, **params: Any) -> Any:
+    def __call__(self, *args: Operand, **params: Any) -> list[Value]:
         if not self.has_side_effects(params):
             return super().__call__(*args, **params)
         values = [without_dead_levels(arg) for arg in args]
         top = _innermost(values)
         if top is None:
-            return self.impl(*values, **params)
+            return super().__call__(*values, **params)
         return top.run_below(top.monitor or type(top).process, top, self, values, params)
 
 
-def _innermost(values: Sequence[Value]) -> Interpreter | None:
+# Testing `multiple` tells a type checker which of the two it is.
+AnyPrimitive: TypeAlias = Primitive | MultiPrimitive
+
+
+def _innermost(values: Sequence[Operand]) -> Interpreter | None:
     candidates = [value.interpreter for value in values if isinstance(value, Tracer)]
     candidates += live_interpreters()[-1:]
     return max(candidates, key=lambda interpreter: interpreter.level, default=None)
 
 
-def primitive_named(name: str) -> Primitive:
+def primitive_named(name: str) -> AnyPrimitive:
     return PRIMITIVES[name]

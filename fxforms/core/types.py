@@ -3,23 +3,37 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-# A tracer, an ndarray or a NumPy scalar, never written to.
-Value: TypeAlias = Any
-Scalar: TypeAlias = bool | int | float | complex
-Operand: TypeAlias = Value | Scalar  # what elementwise primitives take
+from fxforms.core.levels import Tracer
+
 Shape: TypeAlias = tuple[int, ...]
 Axis: TypeAlias = int  # counted from the front, so never negative
 Axes: TypeAlias = tuple[Axis, ...]
-Params: TypeAlias = dict[str, Any]  # a primitive's static parameters, which are hashable
 DType: TypeAlias = np.dtype[Any]
+# An ndarray, or a NumPy scalar, which acts as one with no axes.
 Array: TypeAlias = np.ndarray[Any, Any]
+# What primitives take and give. It is never written to.
+Value: TypeAlias = Tracer | Array
+Scalar: TypeAlias = bool | int | float | complex
+Operand: TypeAlias = Value | Scalar  # what elementwise primitives take
+Params: TypeAlias = dict[str, Any]  # a primitive's static parameters, which are hashable
+# What promotion sees of an operand: its dtype, or its type if it is a weak Python scalar.
+PromotionKind: TypeAlias = DType | type[Scalar]
 FlatFunction: TypeAlias = Callable[[list[Value]], Sequence[Value]]
 
 PYTHON_SCALARS = frozenset({bool, int, float, complex})
+
+
+class HasType(Protocol):
+    """A value, an `ArrayType`, or a variable or constant of a program."""
+
+    @property
+    def shape(self) -> Shape: ...
+    @property
+    def dtype(self) -> DType: ...
 
 
 class ArrayType(NamedTuple):
@@ -44,31 +58,31 @@ class ArrayType(NamedTuple):
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
 
 
-def type_of(value: Value) -> ArrayType:
+def type_of(value: Operand) -> ArrayType:
     if type(value) in PYTHON_SCALARS:
         return ArrayType((), np.dtype(type(value)))
-    return tuple.__new__(ArrayType, (value.shape, value.dtype))  # twice as quick as calling it
+    # This is twice as quick as calling the class.
+    return tuple.__new__(ArrayType, (value.shape, value.dtype))  # type: ignore[union-attr]
 
 
-def shape_of(value: Value) -> Shape:
+def shape_of(value: Operand | HasType) -> Shape:
     return getattr(value, "shape", ())
 
 
-def is_inexact(value: Value) -> bool:
+def is_inexact(value: HasType) -> bool:
     """Whether `value` is real or complex floating point, and so can have a derivative."""
     return value.dtype.kind in "fc"
 
 
-def is_complex(value: Value) -> bool:
+def is_complex(value: Operand) -> bool:
     return type_of(value).dtype.kind == "c"
 
 
-def promotion_kind(value: Value) -> Any:
-    """What promotion sees of `value`: its dtype, or its type if it is a weak Python scalar."""
-    kind = type(value)
+def promotion_kind(value: Operand) -> PromotionKind:
+    kind: type = type(value)
     if kind in PYTHON_SCALARS:
         return np.dtype(bool) if kind is bool else kind
-    return value.dtype
+    return value.dtype  # type: ignore[union-attr]
 
 
 @functools.cache

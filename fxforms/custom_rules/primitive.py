@@ -8,7 +8,7 @@ import functools
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from fxforms.core.primitive import Batch, Pullback
+from fxforms.core.primitive import Batch
 from fxforms.core.types import Value
 from fxforms.custom_rules.rules import EagerRule, JvpRule, LazyRule, VjpRule
 from fxforms.interpreters.forward import push_forward
@@ -17,7 +17,7 @@ from fxforms.ir.flags import Flags, Needs, WithTangents, parts, present
 from fxforms.ir.passes import with_outputs
 from fxforms.ir.program import Node, Program, ProgramPrimitive
 from fxforms.ir.python_code import python_function
-from fxforms.ops.cotangents import Cotangent, dense
+from fxforms.ops.cotangents import Cotangent, MultiPullback, dense
 from fxforms.ops.families import add_terms
 from fxforms.program_transforms.batch import batched
 from fxforms.program_transforms.retrace import replay
@@ -61,10 +61,10 @@ def _jvp(
 
 def _vjp(
     needed: Needs, *operands: Value, program: Program, rule: HeldRule, num_closed: int
-) -> tuple[list[Value], Pullback]:
+) -> tuple[list[Value], MultiPullback]:
     closure, args = parts(operands, num_closed)
     closed, own = needed[:num_closed], needed[num_closed:]
-    pullbacks: list[Pullback] = [lambda gs: [None] * num_closed, lambda gs: [None] * len(own)]
+    pullbacks: list[MultiPullback] = [lambda gs: [None] * num_closed, lambda gs: [None] * len(own)]
     if any(closed):
         outs, pullbacks[0] = record(lambda values: replay(program, values + args), closure, closed)
     if any(own):

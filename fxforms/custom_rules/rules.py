@@ -12,12 +12,12 @@ from typing import NamedTuple, TypeAlias
 
 from fxforms import ops
 from fxforms.core.levels import Interpreter
-from fxforms.core.primitive import Batch, Pullback
+from fxforms.core.primitive import Batch
 from fxforms.core.types import Value, is_inexact, type_of
 from fxforms.custom_rules.transposition import transpose
 from fxforms.ir.flags import Flags, Needs, WithTangents, chosen, parts, spread
 from fxforms.ir.program import Program
-from fxforms.ops.cotangents import dense
+from fxforms.ops.cotangents import MultiPullback, dense
 from fxforms.program_transforms.batch import batched
 from fxforms.program_transforms.retrace import levels_of, program_of, replay
 
@@ -37,7 +37,7 @@ class VjpRule:
 
     forward: Callable[[list[Value]], tuple[list[Value], Backward]]
 
-    def vjp(self, needed: Needs, args: list[Value]) -> tuple[list[Value], Pullback]:
+    def vjp(self, needed: Needs, args: list[Value]) -> tuple[list[Value], MultiPullback]:
         outs, backward = self.forward(args)
         types = [*map(type_of, outs)]
         return outs, lambda gs: backward([*map(ops.or_zeros, map(dense, gs), types)])
@@ -63,7 +63,7 @@ class JvpRule:
         results = self.push(args, [*map(ops.or_zeros, tangents, args)])
         return results[: len(results) // 2], [*results[len(results) // 2 :]]
 
-    def vjp(self, needed: Needs, args: list[Value]) -> tuple[list[Value], Pullback]:
+    def vjp(self, needed: Needs, args: list[Value]) -> tuple[list[Value], MultiPullback]:
         refusal = _NO_TRANSPOSE.format("reverse", "rule", "jvp", "tangent", "vjp", "jacfwd")
         push = functools.partial(self.push, args)
         results, pull = transpose(push, [*map(type_of, args)], needed, refusal)
@@ -86,7 +86,7 @@ class EagerRule(NamedTuple):
         self._check([*outs, *found])
         return outs, found
 
-    def vjp(self, needed: Needs, args: list[Value]) -> tuple[list[Value], Pullback]:
+    def vjp(self, needed: Needs, args: list[Value]) -> tuple[list[Value], MultiPullback]:
         outs, pullback = self.top.run_below(self.rule.vjp, needed, args)
         self._check(outs)
         return outs, pullback

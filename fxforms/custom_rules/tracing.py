@@ -15,9 +15,9 @@ from dataclasses import dataclass
 from typing import NoReturn, TypeAlias
 
 from fxforms.core.errors import EscapedValueError, UnsupportedError
+from fxforms.core.exact_keys import exact_key
 from fxforms.core.interrupts import call_with
 from fxforms.core.levels import Interpreter, live_interpreters
-from fxforms.core.pytree import exact_key
 from fxforms.core.types import ArrayType, Value, type_of
 from fxforms.custom_rules.primitive import custom_rule
 from fxforms.custom_rules.rules import JvpRule, LazyRule, TracedJvp, TracedRule, TracedVjp, VjpRule

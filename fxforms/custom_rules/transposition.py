@@ -14,8 +14,8 @@ from fxforms import ops
 from fxforms.control.while_loop import while_loop
 from fxforms.core.errors import UnsupportedError
 from fxforms.core.levels import Interpreter
-from fxforms.core.primitive import Primitive
-from fxforms.core.types import ArrayType, FlatFunction, Params, Value, is_inexact
+from fxforms.core.primitive import AnyPrimitive
+from fxforms.core.types import ArrayType, DType, FlatFunction, Operand, Params, Value, is_inexact
 from fxforms.interpreters.reverse import Reverse, ReverseTracer, Tape, record
 from fxforms.ir.program import Program, ProgramPrimitive
 from fxforms.ops.checks import check
@@ -23,6 +23,7 @@ from fxforms.ops.cotangents import dense
 from fxforms.ops.families import add_terms
 
 _SMALL = 1e-3  # above a solver's tolerance, and below a bound to clip at
+_DOUBLE: DType = np.dtype(np.float64)
 _TOLERANCE = 1e-2
 
 
@@ -38,7 +39,7 @@ class _LinearityWatcher(Reverse):
         self.tests += 1
         self.is_plainly_linear = False
 
-    def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
+    def process(self, primitive: AnyPrimitive, args: Sequence[Operand], params: Params) -> Any:
         ours = [type(arg) is ReverseTracer and arg.interpreter is self for arg in args]
         out = super().process(primitive, args, params)
         if any(ours):
@@ -50,13 +51,13 @@ class _LinearityWatcher(Reverse):
         return out
 
 
-def _has_while_loop(primitive: Primitive, params: Params) -> bool:
+def _has_while_loop(primitive: AnyPrimitive, params: Params) -> bool:
     programs = [value for value in params.values() if isinstance(value, Program)]
     nodes = [] if "rule" in params else [node for program in programs for node in program.nodes]
     return primitive is while_loop or any(_has_while_loop(n.primitive, n.params) for n in nodes)
 
 
-def _may_be_nonlinear(primitive: Primitive, varied: Sequence[bool], params: Params) -> bool:
+def _may_be_nonlinear(primitive: AnyPrimitive, varied: Sequence[bool], params: Params) -> bool:
     """Whether the op compares, divides by or loops over its `varied` operands, as a solver does."""
     if primitive in (ops.multiply, ops.divide):
         return varied[1] and (varied[0] or primitive is ops.divide)
@@ -76,8 +77,8 @@ def _probe(type: ArrayType, size: float) -> Value:
 
 def _l1_norm(values: Sequence[Value | None]) -> Value:
     sizes = [ops.absolute(x) for x in values if x is not None and x.size]
-    wide = [ops.astype(x, np.dtype(np.float64)) for x in sizes]
-    return add_terms([np.float64(0), *(ops.reduce_sum(x, axes=(*range(x.ndim),)) for x in wide)])
+    wide = [ops.astype(x, _DOUBLE) for x in sizes]
+    return add_terms([_DOUBLE.type(0), *(ops.reduce_sum(x, axes=(*range(x.ndim),)) for x in wide)])
 
 
 def transpose(

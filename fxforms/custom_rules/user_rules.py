@@ -155,7 +155,10 @@ class RuleCall:
                 f"shape {value.shape}. Undo broadcasting with sum_to_size, and give None for zero."
             )
         # The rule may hand out one scratch array again and again.
-        return ops.astype(value.copy() if type(leaf) is np.ndarray else value, like.dtype)
+        return ops.astype(
+            value.copy() if type(leaf) is np.ndarray and not isinstance(value, Tracer) else value,
+            like.dtype,
+        )
 
 
 def _zero_tangent(leaf: object) -> float | None:

@@ -14,8 +14,9 @@ from fxforms.boundary.call import FlatCall, Input, Key
 from fxforms.boundary.naming import name_among, positional_names
 from fxforms.boundary.trees import FlatTree, Slot, is_numeric, slot_of, take_operand
 from fxforms.core.errors import TransformError
+from fxforms.core.exact_keys import exact_key
 from fxforms.core.foreign import is_foreign_array, offered_array
-from fxforms.core.pytree import Tree, exact_key, flatten_like
+from fxforms.core.pytree import Tree, flatten_like
 from fxforms.core.types import ArrayType
 from fxforms.ir.printer import is_identifier
 from fxforms.tensor.convert import check_not_lookalike, own_array, value_of

@@ -22,7 +22,7 @@ def _on_tensors(op: str, decomposed: bool, /, *operands: Any, **params: Any) -> 
     primitive = PRIMITIVES[op]
     promotes = primitive.resolve is not None
     values = [x if promotes and type(x) in PYTHON_SCALARS else value_of(x) for x in operands]
-    result = ((decomposed and primitive.decompose) or primitive)(*values, **params)
+    result: Any = ((decomposed and primitive.decompose) or primitive)(*values, **params)
     exporter = Exporter(values)
     results = result if primitive.multiple else [result]
     outs = [exporter.leaf(value_of(x) if type(x) in PYTHON_SCALARS else x) for x in results]

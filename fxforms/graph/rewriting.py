@@ -31,8 +31,9 @@ def _traced(name: str, f: FlatFunction, like: Sequence[Atom]) -> Program:
 
 
 def _apply_node(node: Node, operands: list[Value]) -> list[Value]:
-    result = node.primitive(*operands, **node.params)
-    return list(result) if node.primitive.multiple else [result]
+    if node.primitive.multiple:
+        return list(node.primitive(*operands, **node.params))
+    return [node.primitive(*operands, **node.params)]
 
 
 def replaced(name: str, program: Program, replace: Replacer) -> Program:

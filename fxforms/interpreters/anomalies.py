@@ -14,11 +14,11 @@ import numpy as np
 from fxforms.core.errors import TransformError
 from fxforms.core.interrupts import call_with
 from fxforms.core.levels import Interpreter, Tracer, active_monitor
-from fxforms.core.primitive import Primitive
-from fxforms.core.types import FlatFunction, Params, Value
+from fxforms.core.primitive import AnyPrimitive
+from fxforms.core.types import FlatFunction, Operand, Params, Value
 from fxforms.interpreters.forward import ForwardTracer
-from fxforms.interpreters.reverse import Entry, Result, Reverse, TapeNode
-from fxforms.ops.cotangents import Cotangent, dense
+from fxforms.interpreters.reverse import Entry, Pending, Reverse, SingleEntry, TapeNode
+from fxforms.ops.cotangents import dense
 from fxforms.ops.tracer_operators import OperatorTracer
 
 _LIBRARIES = tuple(
@@ -48,7 +48,7 @@ def detect_anomaly() -> Iterator[None]:
 
 
 def _check_op(
-    interpreter: Interpreter, primitive: Primitive, args: Sequence[Value], params: Params
+    interpreter: Interpreter, primitive: AnyPrimitive, args: Sequence[Operand], params: Params
 ) -> Any:
     tape = interpreter.tape if isinstance(interpreter, Reverse) else []
     recorded, where = len(tape), f"at {_users_line()}. {primitive.nan_cause}".rstrip()
@@ -63,9 +63,9 @@ def _check_op(
     return out
 
 
-def _check_pull(entry: Entry, message: str, pending: dict[TapeNode, Cotangent]) -> None:
+def _check_pull(entry: Entry, message: str, pending: Pending) -> None:
     results: Sequence[TapeNode]
-    if isinstance(entry, Result):
+    if isinstance(entry, SingleEntry):
         results, sources = [entry], [source for source, _ in entry.edges]
     else:
         results, sources = entry.results, [source for _, source in entry.sources]
@@ -75,11 +75,11 @@ def _check_pull(entry: Entry, message: str, pending: dict[TapeNode, Cotangent]) 
         raise AnomalyError(message)
 
 
-def _any_nan(values: Iterable[Value]) -> bool:
+def _any_nan(values: Iterable[Operand | None]) -> bool:
     for value in values:
         if isinstance(value, Tracer):
-            parts = [value.wrapped()]
-            if _any_nan([*parts, value.tangent] if isinstance(value, ForwardTracer) else parts):
+            tangent = value.tangent if isinstance(value, ForwardTracer) else None
+            if _any_nan([value.wrapped(), tangent]):
                 return True
         elif value is not None and np.isnan(value).any():
             return True
@@ -106,18 +106,17 @@ class _PlainTracer(OperatorTracer):
         return self.value
 
 
-class _Passing(Interpreter):
+class _PassThrough(Interpreter):
     """Changes nothing. It is there so that ops on plain values reach the monitor."""
 
-    def process(self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
+    def process(self, primitive: AnyPrimitive, args: Sequence[Operand], params: Params) -> Any:
         values = [x.value if type(x) is _PlainTracer and x.interpreter is self else x for x in args]
-        out = primitive(*values, **params)
-        return (
-            [_PlainTracer(self, x) for x in out] if primitive.multiple else _PlainTracer(self, out)
-        )
+        if primitive.multiple:
+            return [_PlainTracer(self, out) for out in primitive(*values, **params)]
+        return _PlainTracer(self, primitive(*values, **params))
 
 
 def run_monitored(f: FlatFunction, args: Sequence[Value], name: str) -> Sequence[Value]:
     """Run `f` op by op, so that each can be checked. The outputs act as plain values."""
-    interpreter = _Passing(name)
+    interpreter = _PassThrough(name)
     return interpreter.run(f, [_PlainTracer(interpreter, arg) for arg in args])

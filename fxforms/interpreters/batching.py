@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from fxforms.core.levels import Interpreter, live_results
-from fxforms.core.primitive import Batch, Pointwise, Primitive
-from fxforms.core.types import FlatFunction, Value, type_of
+from fxforms.core.primitive import AnyPrimitive, Batch, Pointwise
+from fxforms.core.types import FlatFunction, Operand, Params, Value, type_of
 from fxforms.ops.families import pad_sample_rank
 from fxforms.ops.tracer_operators import OperatorTracer
 
@@ -31,17 +31,17 @@ class Batching(Interpreter):
         self.size = size
         self.randomness = randomness
 
-    def process(self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
+    def process(self, primitive: AnyPrimitive, args: Sequence[Operand], params: Params) -> Any:
         values, mapped = self.unwrap(args)
         batch = tuple.__new__(Batch, (self.size, tuple(mapped), self.randomness))
         try:
-            out = primitive.batch(batch, *values, **params)
+            out: Any = primitive.batch(batch, *values, **params)
         except (ValueError, IndexError) as error:
             _raise_for_one_sample(error, primitive, args, params)
             raise
         return self.wrap(*out) if primitive.multiple else BatchTracer(self, out)
 
-    def process_pointwise(self, primitive: Pointwise, x: Value, y: Value | None) -> Value:
+    def process_pointwise(self, primitive: Pointwise, x: Operand, y: Operand | None) -> Value:
         left, right = x, y
         x_rank, y_rank = len(getattr(x, "shape", ())), len(getattr(y, "shape", ()))
         if type(x) is BatchTracer and x.interpreter is self:
@@ -58,17 +58,17 @@ class Batching(Interpreter):
         pairs = zip(values, mapped, strict=True)
         return [BatchTracer(self, value) if is_mapped else value for value, is_mapped in pairs]
 
-    def unwrap(self, args: Sequence[Value]) -> tuple[list[Value], list[bool]]:
-        values, mapped = [], []
-        for arg in args:
-            is_mapped = type(arg) is BatchTracer and arg.interpreter is self
-            values.append(arg.samples if is_mapped else arg)
-            mapped.append(is_mapped)
+    def unwrap(self, args: Sequence[Operand]) -> tuple[list[Any], list[bool]]:
+        values = list(args)
+        mapped = [False] * len(values)
+        for position, arg in enumerate(args):
+            if type(arg) is BatchTracer and arg.interpreter is self:
+                values[position], mapped[position] = arg.samples, True
         return values, mapped
 
 
 def _raise_for_one_sample(
-    error: Exception, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]
+    error: Exception, primitive: AnyPrimitive, args: Sequence[Operand], params: Params
 ) -> None:
     """If the shapes of a sample explain an op's `error`, say so in those, without the batch."""
     try:

@@ -5,8 +5,8 @@ from typing import Any
 
 from fxforms import ops
 from fxforms.core.levels import live_results
-from fxforms.core.primitive import Primitive
-from fxforms.core.types import FlatFunction, Value, is_inexact
+from fxforms.core.primitive import AnyPrimitive, Tangents
+from fxforms.core.types import FlatFunction, Operand, Params, Value, is_inexact
 from fxforms.interpreters import lengths
 
 
@@ -22,21 +22,20 @@ class ForwardTracer(lengths.Differentiated):
 
 
 class Forward(lengths.Differentiating):
-    def process(self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
+    def process(self, primitive: AnyPrimitive, args: Sequence[Operand], params: Params) -> Any:
         values, tangents = self.unwrap(args)
-        rule = primitive.jvp
-        if rule is None or all(tangent is None for tangent in tangents):
+        if primitive.jvp is None or all(tangent is None for tangent in tangents):
             return primitive(*values, **params)
         if primitive.multiple:
-            outs = list(map(self.wrap, *rule(tangents, *values, **params)))
+            outs = list(map(self.wrap, *primitive.jvp(tangents, *values, **params)))
             return lengths.follow_call(primitive, args, params, outs)
         out = primitive(*values, **params)
-        if not is_inexact(out) or (tangent := rule(tangents, out, *values, **params)) is None:
+        if not is_inexact(out):
             return out
-        tracer = self.wrap(out, tangent)
-        if primitive in self.followed:
-            return lengths.follow(primitive, args, params, tracer)
-        return tracer
+        result = self.wrap(out, primitive.jvp(tangents, out, *values, **params))
+        if primitive in self.followed and type(result) is ForwardTracer and result is not out:
+            return lengths.follow(primitive, args, params, result)
+        return result
 
     def wrap(self, value: Value, tangent: Value | None) -> Value:
         if tangent is None or not is_inexact(value):
@@ -44,7 +43,7 @@ class Forward(lengths.Differentiating):
         tangent = ops.broadcast_to(ops.astype(tangent, value.dtype), value.shape)
         return ForwardTracer(self, value, tangent)
 
-    def unwrap(self, args: Sequence[Value]) -> tuple[list[Value], list[Value | None]]:
+    def unwrap(self, args: Sequence[Operand]) -> tuple[list[Any], list[Value | None]]:
         values = list(args)
         tangents: list[Value | None] = [None] * len(values)
         for position, arg in enumerate(args):
@@ -54,7 +53,7 @@ class Forward(lengths.Differentiating):
 
 
 def push_forward(
-    f: FlatFunction, args: Sequence[Value], tangents: Sequence[Value | None], name: str = "jvp"
+    f: FlatFunction, args: Sequence[Value], tangents: Tangents, name: str = "jvp"
 ) -> tuple[list[Value], list[Value | None]]:
     """Run `f`, and return its outputs and their tangents. `None` stands for zero."""
     interpreter = Forward(name)

@@ -11,27 +11,29 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from fxforms import ops
 from fxforms.core.levels import Interpreter, Tracer
-from fxforms.core.primitive import Primitive
-from fxforms.core.types import Value, is_complex
+from fxforms.core.primitive import AnyPrimitive, MultiPrimitive, Primitive
+from fxforms.core.types import Params, Value, is_complex
 from fxforms.ir.program import Atom, Program
 from fxforms.ir.structure import per_program
 from fxforms.ops.tracer_operators import OperatorTracer
 
 # How many ops may lie between a length and its square. Each keeps its operands alive.
 _MOST_STEPS = 8
+# Operands, of which the primitive and `lengths` tell which are tracers.
+_Args: TypeAlias = Sequence[Any]
 
 
 def _squared_size(x: Value) -> Value:
     return ops.square(ops.real(x)) + ops.square(ops.imag(x)) if is_complex(x) else ops.square(x)
 
 
-_SQUARES: dict[Primitive, Callable[..., Value]] = {
+_SQUARES: dict[AnyPrimitive, Callable[..., Value]] = {
     ops.absolute: _squared_size,
     ops.hypot: lambda x, y: x * x + y * y,
     ops.root: lambda total: total,
@@ -70,9 +72,7 @@ class Differentiated(OperatorTracer):
         return self.value
 
 
-def follow(
-    primitive: Primitive, args: Sequence[Value], params: dict[str, Any], out: Differentiated
-) -> Value:
+def follow(primitive: Primitive, args: _Args, params: Params, out: Differentiated) -> Value:
     """`out`, the result of this op: marked if it is a length, and corrected if it is the square."""
     if not isinstance(out.value, Tracer):
         return out  # no level below could take a second derivative
@@ -82,17 +82,17 @@ def follow(
         with np.errstate(all="ignore"):
             correction = _correction(primitive, args, params, lengths, value)
         if correction is not None:
-            out = out + ops.astype(correction, out.dtype)
+            out = out + ops.astype(correction, out.dtype)  # type: ignore[assignment]
             out.value = value  # which the levels below have corrected for themselves
         elif steps <= _MOST_STEPS:
-            out.length = _carried(primitive, args, params, lengths, steps)
+            out.length = _moved_or_scaled(primitive, args, params, lengths, steps)
     if primitive in _SQUARES:
         square = functools.partial(_SQUARES[primitive], *args)
-        _mark(out, lambda: ops.where(ops.equal(value, 0), square(), 0), args)
+        _mark_as_length(out, lambda: ops.where(ops.equal(value, 0), square(), 0), args)
     return out
 
 
-def _lengths_among(args: Sequence[Value], level: Interpreter) -> tuple[list[Length | None], int]:
+def _lengths_among(args: _Args, level: Interpreter) -> tuple[list[Length | None], int]:
     """What each operand is at this level, and how many steps their result is from its origin."""
     lengths = [
         getattr(arg, "length", None) if getattr(arg, "interpreter", None) is level else None
@@ -101,7 +101,7 @@ def _lengths_among(args: Sequence[Value], level: Interpreter) -> tuple[list[Leng
     return lengths, max((length.steps + 1 for length in lengths if length), default=0)
 
 
-def _mark(out: Differentiated, square: Callable[[], Value], args: Sequence[Value]) -> None:
+def _mark_as_length(out: Differentiated, square: Callable[[], Value], args: _Args) -> None:
     """Make `out` a length. If its operands end a long chain of lengths, that is cut."""
     lengths, steps = _lengths_among(args, out.interpreter)
     if steps > _MOST_STEPS:
@@ -112,10 +112,11 @@ def _mark(out: Differentiated, square: Callable[[], Value], args: Sequence[Value
 
 
 def follow_call(
-    primitive: Primitive, args: Sequence[Value], params: dict[str, Any], outs: list[Value]
+    primitive: MultiPrimitive, args: _Args, params: Params, outs: list[Value]
 ) -> list[Value]:
-    """`outs`, the results of an op with several, marked if it joins lengths or calls a program
-    that makes them. If one of the latter is squared, the program is run again op by op.
+    """`outs`, marked as lengths if the op joins lengths or calls a program that makes them.
+
+    If a program's length is squared, the program is run again op by op to find the smooth square.
     """
     if primitive is ops.concatenation and isinstance(outs[0], Differentiated):
         lengths, steps = _lengths_among(args, outs[0].interpreter)
@@ -135,13 +136,14 @@ def follow_call(
         return _product(length, length) if length else ops.zeros(again)
 
     for position, out in enumerate(outs):
-        is_second_order = isinstance(out, Differentiated) and isinstance(out.value, Tracer)
-        if is_second_order and program.outputs[position] in _lengths_in(program):
-            _mark(out, functools.partial(square, position), args)
+        if not (isinstance(out, Differentiated) and isinstance(out.value, Tracer)):
+            continue  # no level below could take a second derivative
+        if program.outputs[position] in _lengths_in(program):
+            _mark_as_length(out, functools.partial(square, position), args)
     return outs
 
 
-def _called(params: dict[str, Any]) -> Program | None:
+def _called(params: Params) -> Program | None:
     """The program that an op runs once, and whose derivatives it has, if there is one."""
     return None if "rule" in params else params.get("program")
 
@@ -166,21 +168,21 @@ def _product(first: Length, second: Length) -> Value:
     return functools.reduce(lambda value, scale: scale(value), scalings, first.square())
 
 
-def _square_of(length: Length | None) -> Value:
+def _square_of(length: Length | None) -> Any:
     return _product(length, length) if length else np.False_  # a zero that widens no dtype
 
 
 def _correction(
     primitive: Primitive,
-    args: Sequence[Value],
-    params: dict[str, Any],
+    args: _Args,
+    params: Params,
     lengths: Sequence[Length | None],
     value: Value,
 ) -> Value | None:
     """What the op's derivatives lack, if it multiplies a length by itself."""
     first, last = lengths[0], lengths[-1]
     if primitive is ops.hypot:
-        squares = _square_of(first) + _square_of(last)
+        squares: Value = _square_of(first) + _square_of(last)
         return squares / ops.where(ops.equal(value, 0), np.inf, 2 * value)
     if first is None:
         return None
@@ -206,10 +208,10 @@ def _correction(
     return primitive(terms, ops.full(terms.shape, 1, terms.dtype), **params)
 
 
-def _carried(
+def _moved_or_scaled(
     primitive: Primitive,
-    args: Sequence[Value],
-    params: dict[str, Any],
+    args: _Args,
+    params: Params,
     lengths: Sequence[Length | None],
     steps: int,
 ) -> Length | None:

@@ -8,19 +8,25 @@ from numpy import ndarray
 from fxforms.core.buffers import keep_freed_memory
 from fxforms.core.levels import Interpreter, Tracer, live_results
 from fxforms.core.masking import Masking, Need
-from fxforms.core.primitive import Pointwise, Primitive, Pullback
-from fxforms.core.types import FlatFunction, Value, is_inexact
+from fxforms.core.primitive import AnyPrimitive, MultiPrimitive, MultiVjpRule, Pointwise, Primitive
+from fxforms.core.types import FlatFunction, Operand, Params, Value, is_inexact
 from fxforms.interpreters import lengths
 from fxforms.ops.cotangents import (
     STRUCTURED,
     Cotangent,
     Masked,
+    MultiPullback,
+    NonzeroCotangent,
+    Pullback,
     accumulate,
     dense,
     fit,
     settled,
     with_mask,
 )
+
+# The cotangents that have reached a node, and are yet to be handed on.
+Pending: TypeAlias = dict["TapeNode", NonzeroCotangent]
 
 
 class TapeNode:
@@ -33,19 +39,20 @@ class TapeNode:
         self.dtype = value.dtype
         self.need = need
 
-    def receive(self, share: Cotangent, pending: dict["TapeNode", Cotangent]) -> None:
+    def receive(self, share: Cotangent, pending: Pending) -> None:
+        """Add one use's share to this value's cotangent."""
         if share is None:
             return
         if type(share) in STRUCTURED:
             if type(share) is Masked and self.need < Need.INDEX_MASK:
                 share = share.dense()
             share = fit(share, self.shape, self.dtype)
-        elif share.shape != self.shape or share.dtype is not self.dtype:
+        elif share.shape != self.shape or share.dtype is not self.dtype:  # type: ignore[union-attr]
             share = fit(share, self.shape, self.dtype)
         pending[self] = accumulate(pending[self], share) if self in pending else share
 
 
-class Result(TapeNode):
+class SingleEntry(TapeNode):
     """The tape's entry for an op with one result: an edge, with its pullback, to each operand."""
 
     __slots__ = ("edges", "masking", "primitive")
@@ -69,7 +76,7 @@ class Result(TapeNode):
                     need = source.need if source.need < most else most
         self.need = need
 
-    def pull(self, pending: dict[TapeNode, Cotangent]) -> None:
+    def pull(self, pending: Pending) -> None:
         """Hand this value's cotangent, if it has one, on to the values that it was made from."""
         cotangent = pending.pop(self, None)
         if cotangent is None:
@@ -79,16 +86,16 @@ class Result(TapeNode):
             self._pull_structured(cotangent, pending)
             return
         for source, pullback in self.edges:
-            share = pullback(cotangent)
+            share: Any = pullback(cotangent)
             fits = type(share) is ndarray and share.dtype is source.dtype
             if fits and share.shape == source.shape and source not in pending:
                 pending[source] = share  # what `receive` most often does, without the call
             else:
                 source.receive(share, pending)
 
-    def _pull_structured(self, cotangent: Cotangent, pending: dict[TapeNode, Cotangent]) -> None:
+    def _pull_structured(self, cotangent: Any, pending: Pending) -> None:
         carry, needs, starts = self.masking.carry, self.masking.needs, self.masking.starts
-        if self.primitive.family != "update":  # an update reuses a buffer's memory
+        if self.primitive.family != "update":  # an update reuses a `SparseSum`'s memory
             cotangent = settled(cotangent) if self.need >= Need.INDEX_MASK else dense(cotangent)
         for source, pullback in self.edges:
             if starts and source.need >= starts:
@@ -105,24 +112,24 @@ class Result(TapeNode):
             source.receive(share, pending)
 
 
-class Junction:
+class MultiEntry:
     """The tape's entry for an op with several results, which has one pullback for them all."""
 
     __slots__ = ("primitive", "pullback", "results", "sources")
 
     def __init__(
         self,
-        primitive: Primitive,
+        primitive: MultiPrimitive,
         sources: Sequence[tuple[int, TapeNode]],
         results: Sequence[TapeNode],
-        pullback: Pullback,
+        pullback: MultiPullback,
     ) -> None:
         self.primitive = primitive
         self.sources = sources
         self.results = results
         self.pullback = pullback
 
-    def pull(self, pending: dict[TapeNode, Cotangent]) -> None:
+    def pull(self, pending: Pending) -> None:
         cotangents = [settled(pending.pop(result, None)) for result in self.results]
         if any(cotangent is not None for cotangent in cotangents):
             shares = self.pullback(cotangents)
@@ -130,9 +137,9 @@ class Junction:
                 source.receive(shares[position], pending)
 
 
-Entry: TypeAlias = Result | Junction
+Entry: TypeAlias = SingleEntry | MultiEntry
 # Debugging code that the backward pass calls in place of an entry's `pull`, which it calls in turn.
-PullMonitors: TypeAlias = dict[Entry, Callable[[dict[TapeNode, Cotangent]], None]]
+PullMonitors: TypeAlias = dict[Entry, Callable[[Pending], None]]
 
 
 class ReverseTracer(lengths.Differentiated):
@@ -152,12 +159,12 @@ class Reverse(lengths.Differentiating):
         self.tape: list[Entry] = []
         self.pull_monitors: PullMonitors = {}
         self.lasting = lasting  # the tape outlives the call that made it
-        self.final_checks: list[Callable[[], None]] = []
+        self.final_checks: list[Callable[[], None]] = []  # run once the function has returned
 
-    def process(self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
-        values: list[Value] = []
+    def process(self, primitive: AnyPrimitive, args: Sequence[Operand], params: Params) -> Any:
+        values: list[Operand] = []
         sources = []
-        is_lowest = True
+        is_lowest = True  # no level is below, so the op can go straight to NumPy
         for arg in args:
             if type(arg) is ReverseTracer and arg.interpreter is self:
                 sources.append((len(values), arg.node))
@@ -165,11 +172,10 @@ class Reverse(lengths.Differentiating):
             if isinstance(arg, Tracer):
                 is_lowest = False
             values.append(arg)
-        rule = primitive.vjp
-        if rule is None or not sources:
+        if primitive.vjp is None or not sources:
             return primitive(*values, **params)
         if primitive.multiple:
-            outs = self._process_multiple(primitive, rule, values, sources, params)
+            outs = self._process_multiple(primitive, primitive.vjp, values, sources, params)
             return outs if is_lowest else lengths.follow_call(primitive, args, params, outs)
         out = (primitive.impl if is_lowest else primitive.__call__)(*values, **params)
         if out.dtype.kind not in "fc":
@@ -178,18 +184,18 @@ class Reverse(lengths.Differentiating):
         # Last operand first: an update's pullback to its target may reuse the cotangent's memory.
         while sources:
             position, source = sources.pop()
-            if pullback := rule(position, out, *values, **params):
+            if pullback := primitive.vjp(position, out, *values, **params):
                 edges.append((source, pullback))
         refine = primitive.refine_masking
         masking = refine(*args, **params) if refine else primitive.masking
-        node = Result(out, primitive, masking, edges)
+        node = SingleEntry(out, primitive, masking, edges)
         self.tape.append(node)
         tracer = ReverseTracer(self, out, node)
         if primitive in self.followed:
             return lengths.follow(primitive, args, params, tracer)
         return tracer
 
-    def process_pointwise(self, primitive: Pointwise, x: Value, y: Value | None) -> Value:
+    def process_pointwise(self, primitive: Pointwise, x: Operand, y: Operand | None) -> Value:
         left, right = x, y
         x_source = y_source = None
         if type(x) is ReverseTracer and x.interpreter is self:
@@ -209,7 +215,9 @@ class Reverse(lengths.Differentiating):
         if x_source and (pullback := rule(0, out, x, y)):
             edges.append((x_source, pullback))
         refine = primitive.refine_masking
-        node = Result(out, primitive, refine(left, right) if refine else primitive.masking, edges)
+        node = SingleEntry(
+            out, primitive, refine(left, right) if refine else primitive.masking, edges
+        )
         self.tape.append(node)
         tracer = ReverseTracer(self, out, node)
         if primitive in self.followed:
@@ -218,11 +226,11 @@ class Reverse(lengths.Differentiating):
 
     def _process_multiple(
         self,
-        primitive: Primitive,
-        rule: Callable[..., Any],
-        values: Sequence[Value],
+        primitive: MultiPrimitive,
+        rule: MultiVjpRule,
+        values: Sequence[Operand],
         sources: Sequence[tuple[int, TapeNode]],
-        params: dict[str, Any],
+        params: Params,
     ) -> list[Value]:
         needed: list[int] = [Need.NOTHING] * len(values)
         for position, source in sources:
@@ -230,7 +238,7 @@ class Reverse(lengths.Differentiating):
         outs, pullback = rule(tuple(needed), *values, **params)
         need = max(primitive.masking.needs, min(max(needed), primitive.masking.inherits))
         results = [*map(TapeNode, outs, getattr(pullback, "connected", None) or [need] * len(outs))]
-        self.tape.append(Junction(primitive, sources, results, pullback))
+        self.tape.append(MultiEntry(primitive, sources, results, pullback))
         return [
             ReverseTracer(self, out, node) if node.need and is_inexact(out) else out
             for out, node in zip(outs, results, strict=True)
@@ -262,7 +270,7 @@ class Tape:
 
         With `last_use`, saved values are freed as the walk passes them.
         """
-        pending: dict[Any, Cotangent] = {}
+        pending: dict[Any, NonzeroCotangent] = {}
         for position, node in enumerate(self._outputs):
             if node is not None:
                 node.receive(cotangents[position], pending)
@@ -274,7 +282,7 @@ class Tape:
                 monitors[entry](pending)
             else:
                 entry.pull(pending)
-            if last_use and type(entry) is Result:
+            if last_use and type(entry) is SingleEntry:
                 entry.edges = ()
         return [*map(pending.get, self._inputs)]
 
@@ -297,9 +305,9 @@ def record(
         inputs.append(node := TapeNode(arg, needed[position]) if needed[position] else None)
         tracers.append(ReverseTracer(interpreter, arg, node) if node else arg)
     for out in interpreter.run(live_results, f, tracers):
-        is_ours = type(out) is ReverseTracer and out.interpreter is interpreter
-        outs.append(out.value if is_ours else out)
-        outputs.append(out.node if is_ours else None)
+        ours = out if type(out) is ReverseTracer and out.interpreter is interpreter else None
+        outs.append(out if ours is None else ours.value)
+        outputs.append(None if ours is None else ours.node)
     for check in interpreter.final_checks:
         check()
     # An escaped tracer keeps its interpreter alive, but should not keep the whole tape.

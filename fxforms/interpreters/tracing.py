@@ -1,6 +1,6 @@
-"""Tracing: record primitives in a program instead of running them."""
+"""Tracing: add each primitive to a program instead of running it."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,14 @@ from fxforms import ops
 from fxforms.core import settings
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import Interpreter, Tracer, live_interpreters, without_dead_levels
-from fxforms.core.primitive import Primitive
+from fxforms.core.primitive import AnyPrimitive, Resolver
 from fxforms.core.types import (
     PYTHON_SCALARS,
     Array,
     ArrayType,
     FlatFunction,
+    Operand,
+    Params,
     Value,
     promotion_kind,
     same_bits,
@@ -42,10 +44,10 @@ class Tracing(Interpreter):
         # Values from outside that became inputs, by id. Holding them keeps those ids unique.
         self.closure: dict[int, tuple[Value, Var]] = {}
         self._captured: dict[Var, ProgramTracer] = {}
-        self._constants: dict[tuple[Any, ...], Const] = {}
+        self._constants: dict[tuple[Hashable, ...], Const] = {}
         self._node_limit = settings.node_limit()
 
-    def process(self, primitive: Primitive, args: Sequence[Value], params: dict[str, Any]) -> Any:
+    def process(self, primitive: AnyPrimitive, args: Sequence[Operand], params: Params) -> Any:
         if primitive.resolve is not None:
             inputs = self._promoted(primitive.resolve, args)
         else:
@@ -71,7 +73,7 @@ class Tracing(Interpreter):
         entry = value, Var(ArrayType(value.shape, value.dtype))
         return self.closure.setdefault(id(value), entry)[1]
 
-    def atom(self, value: Value) -> Atom:
+    def atom(self, value: Operand) -> Atom:
         """What stands for `value` in the program."""
         value = without_dead_levels(value)
         if isinstance(value, Tracer):
@@ -93,7 +95,7 @@ class Tracing(Interpreter):
             known = self._constants[place] = Const.copy_of(array)
         return known
 
-    def _promoted(self, resolve: Any, args: Sequence[Value]) -> list[Atom]:
+    def _promoted(self, resolve: Resolver, args: Sequence[Operand]) -> list[Atom]:
         inputs = []
         for arg, dtype in zip(args, resolve(*map(promotion_kind, args)), strict=False):
             atom = Const(dtype.type(arg)) if type(arg) in PYTHON_SCALARS else self.atom(arg)
@@ -103,7 +105,7 @@ class Tracing(Interpreter):
         return inputs
 
     def _emit(
-        self, primitive: Primitive, inputs: Sequence[Atom], params: dict[str, Any]
+        self, primitive: AnyPrimitive, inputs: Sequence[Atom], params: Params
     ) -> tuple[Var, ...]:
         if len(self.nodes) >= self._node_limit:
             raise TransformError(
@@ -122,11 +124,11 @@ def trace(
     """The program that `f` runs on values of these types, and the outer values that it used.
 
     The program takes those first, then the arguments. They are tracers and, with `captures`, the
-    values of all tensors from outside, even plain ones, whose ops are then recorded too.
+    values of all tensors from outside, even plain ones, whose ops are then traced too.
     """
     inputs = [Var(type) for type in types]
     interpreter = Tracing(name, captures)
-    tracers = [ProgramTracer(interpreter, var) for var in inputs]
+    tracers: list[Value] = [ProgramTracer(interpreter, var) for var in inputs]
     outputs = interpreter.run(lambda: tuple(map(interpreter.atom, f(tracers))))
     closure = interpreter.closure.values()
     program = Program((*(var for _, var in closure), *inputs), tuple(interpreter.nodes), outputs)
@@ -134,7 +136,7 @@ def trace(
 
 
 def as_traced(value: Value) -> Value:
-    """`value`, such that ops on it are recorded by the innermost trace, if one is running."""
+    """`value`, such that ops on it join the innermost trace, if one is running."""
     for interpreter in reversed(live_interpreters()):
         if isinstance(interpreter, Tracing):
             return ProgramTracer(interpreter, interpreter.atom(value))

@@ -7,7 +7,7 @@ the compiler makes depends on it.
 from collections.abc import Sequence
 from typing import NoReturn
 
-from fxforms.core.primitive import Primitive
+from fxforms.core.primitive import AnyPrimitive
 from fxforms.ir.program import Atom, Const, Node, Program, Var, make_node
 
 
@@ -21,7 +21,7 @@ class Deferred(Const):
         self.type, self.shape, self.dtype = var.type, var.shape, var.dtype
 
     @property
-    def value(self) -> NoReturn:
+    def value(self) -> NoReturn:  # type: ignore[override]
         raise TypeError(f"{self!r} has no value until the code is loaded.")
 
     def __repr__(self) -> str:
@@ -34,7 +34,7 @@ def deferred_results(node: Node) -> list[Deferred]:
     return [Deferred(var, own) for var in own.outputs]
 
 
-def defer(primitive: Primitive, *inputs: Const, **params: object) -> Deferred:
+def defer(primitive: AnyPrimitive, *inputs: Const, **params: object) -> Deferred:
     return deferred_results(make_node(primitive, inputs, params))[0]
 
 

@@ -22,9 +22,11 @@ def evaluate(program: Program, args: Sequence[Value]) -> list[Value]:
                 params = {**params, "donate": True}
             unshared.add(node.outputs[0])
         unshared.difference_update(node.inputs)
-        result = primitive(*map(read, node.inputs), **params)
-        values.update(zip(node.outputs, result if primitive.multiple else (result,), strict=True))
-        del result
+        operands = map(read, node.inputs)
+        if primitive.multiple:
+            values.update(zip(node.outputs, primitive(*operands, **params), strict=True))
+        else:
+            values[node.outputs[0]] = primitive(*operands, **params)
         for var in dying:
             del values[var]
     return [read(atom) for atom in program.outputs]

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -120,7 +120,7 @@ def folded(node: Node) -> Sequence[Const] | None:
         return deferred_results(node)
     try:
         with np.errstate(all="ignore"):
-            result = node.primitive.impl(*[atom.value for atom in constants], **node.params)
+            result: Any = node.primitive.impl(*[atom.value for atom in constants], **node.params)
     except Exception:  # a `check` raises whatever type it is given
         return None  # it must raise when it runs, which it may never do
     return [Const.copy_of(value) for value in (result if node.primitive.multiple else [result])]

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fxforms.core.types import DType
+from fxforms.core.types import Array, DType
 from fxforms.ir.program import Atom, Const, Node, Program, Var
 
 # A larger array would bury the code, so it is looked up in `constants`.
@@ -188,14 +188,14 @@ def _is_portable(dtype: DType) -> bool:
     return dtype.isnative and dtype.kind in "biufc" and dtype.char not in "gG"
 
 
-def _python_number(value: Any) -> Any:
+def _python_number(value: Array | np.generic) -> object:
     """A number that converts back to `value`, with as few digits as that allows."""
     if value.dtype.kind == "f" and value.dtype.type(short := float(str(value))) == value:
         return short
     return value.item()
 
 
-def _is_ours(value: Any) -> bool:
+def _is_ours(value: object) -> bool:
     """Whether `value` is a class or function that can be imported from this package."""
     module, name = getattr(value, "__module__", None), getattr(value, "__name__", None)
     if not (isinstance(module, str) and isinstance(name, str) and module.startswith("fxforms.")):

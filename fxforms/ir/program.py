@@ -11,8 +11,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from fxforms.core.primitive import Effect, MultiPrimitive, Primitive
-from fxforms.core.types import Array, ArrayType, Params, Value, type_of
+from fxforms.core.primitive import AnyPrimitive, Effect, MultiPrimitive
+from fxforms.core.types import Array, ArrayType, Params, type_of
 from fxforms.ir.flags import Flags
 
 # The arrays of constants. They never change, so a program traced from another shares them.
@@ -37,13 +37,13 @@ class Const:
 
     __slots__ = ("dtype", "shape", "type", "value")
 
-    def __init__(self, value: Value) -> None:
-        self.value = value if value.shape else value[()]
-        self.type = type_of(value)
+    def __init__(self, value: Array | np.generic) -> None:
+        self.value: Array = value if value.shape else value[()]  # type: ignore[assignment, index]
+        self.type = type_of(self.value)
         self.shape, self.dtype = self.type
 
     @staticmethod  # cloudpickle would send a class method by value
-    def copy_of(value: Value) -> Const:
+    def copy_of(value: Array) -> Const:
         if _frozen.get(id(value)) is value:
             return Const(value)
         array = np.array(value, order="C")
@@ -72,7 +72,7 @@ def atom_key(atom: Atom) -> Hashable:
 class Node:
     """One call of a primitive. The operands of an op that promotes already have their dtypes."""
 
-    primitive: Primitive
+    primitive: AnyPrimitive
     inputs: tuple[Atom, ...]
     params: Params
     outputs: tuple[Var, ...]
@@ -103,10 +103,13 @@ class Node:
         return ((name, p) for name, p in self.params.items() if isinstance(p, Program))
 
 
-def make_node(primitive: Primitive, inputs: Sequence[Atom], params: Params) -> Node:
+def make_node(primitive: AnyPrimitive, inputs: Sequence[Atom], params: Params) -> Node:
     """A node with fresh results of the types that the primitive infers."""
-    inferred = primitive.infer(*[atom.type for atom in inputs], **params)
-    outputs = tuple(map(Var, inferred)) if primitive.multiple else (Var(inferred),)
+    types = [atom.type for atom in inputs]
+    if primitive.multiple:
+        outputs = tuple(map(Var, primitive.infer(*types, **params)))
+    else:
+        outputs = (Var(primitive.infer(*types, **params)),)
     return Node(primitive, tuple(inputs), params, outputs)
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fxforms import ops
-from fxforms.core.primitive import Primitive
+from fxforms.core.primitive import AnyPrimitive, MultiRule, Rule
 from fxforms.core.types import Value
 from fxforms.ir.flags import Flags
 from fxforms.ir.program import Atom, Const, Node, Program, Var
@@ -19,7 +19,7 @@ ArrayFunction: TypeAlias = Callable[..., list[Value]]
 _FREED_BYTES = 4096
 
 # On NumPy's scalars, an operator is several times faster than its ufunc.
-_OPERATORS: dict[Primitive, Callable[..., Any]] = {
+_OPERATORS: dict[AnyPrimitive, Rule] = {
     ops.add: operator.add,
     ops.subtract: operator.sub,
     ops.multiply: operator.mul,
@@ -30,7 +30,7 @@ _OPERATORS: dict[Primitive, Callable[..., Any]] = {
 }
 
 
-def _implementation(node: Node) -> Callable[..., Any]:
+def _implementation(node: Node) -> Rule | MultiRule:
     # Narrower integers are left to the ufuncs, which wrap round without a warning.
     if all(not a.shape and a.dtype in (np.float64, np.float32, np.int64) for a in node.inputs):
         return _OPERATORS.get(node.primitive, node.primitive.impl)

@@ -14,8 +14,8 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from fxforms import ops
-from fxforms.core.primitive import Family, Primitive
-from fxforms.core.types import ArrayType, DType, Shape, Value, same_bits
+from fxforms.core.primitive import AnyPrimitive, Family
+from fxforms.core.types import Array, ArrayType, DType, Shape, same_bits
 from fxforms.ir.passes import folded, in_subprograms, remove_dead_code
 from fxforms.ir.program import Atom, Const, Node, Program, Var, make_node
 
@@ -27,12 +27,12 @@ _DEEPEST_NESTING = 50
 
 
 class RewriteRule(NamedTuple):
-    targets: tuple[Primitive | Family, ...]
+    targets: tuple[AnyPrimitive | Family, ...]
     apply: Callable[[Rewriter, Node], Replacement]
 
 
 def rule(
-    *targets: Primitive | Family,
+    *targets: AnyPrimitive | Family,
 ) -> Callable[[Callable[[Rewriter, Node], Replacement]], RewriteRule]:
     return functools.partial(RewriteRule, targets)
 
@@ -42,9 +42,9 @@ class RuleSet:
 
     def __init__(self, *rules: RewriteRule) -> None:
         self.rules = rules
-        self._by_primitive: dict[Primitive, list[RewriteRule]] = {}
+        self._by_primitive: dict[AnyPrimitive, list[RewriteRule]] = {}
 
-    def for_primitive(self, primitive: Primitive) -> list[RewriteRule]:
+    def for_primitive(self, primitive: AnyPrimitive) -> list[RewriteRule]:
         if primitive not in self._by_primitive:
             keys = {primitive, primitive.family}
             self._by_primitive[primitive] = [r for r in self.rules if keys.intersection(r.targets)]
@@ -54,7 +54,7 @@ class RuleSet:
         return remove_dead_code(Rewriter(self, {}).rewrite(program))
 
 
-def repeats_one_number(value: Value) -> bool:
+def repeats_one_number(value: Array) -> bool:
     if value.size < 2 or value.flat[0].tobytes() != value.flat[-1].tobytes():
         return False
     return same_bits(value.reshape(-1)[1:], value.reshape(-1)[:-1])
@@ -93,14 +93,14 @@ class Rewriter:
                 self._uses[new] += uses[old]
         return [renamed.get(atom, atom) for atom in program.outputs]
 
-    def emit(self, primitive: Primitive, *inputs: Atom, **params: object) -> Atom:
+    def emit(self, primitive: AnyPrimitive, *inputs: Atom, **params: object) -> Atom:
         (result,) = self.emit_many(primitive, *inputs, **params)
         return result
 
-    def emit_many(self, primitive: Primitive, *inputs: Atom, **params: object) -> Sequence[Atom]:
+    def emit_many(self, primitive: AnyPrimitive, *inputs: Atom, **params: object) -> Sequence[Atom]:
         return self._add(make_node(primitive, inputs, params))
 
-    def source(self, atom: Atom, *primitives: Primitive) -> Node | None:
+    def source(self, atom: Atom, *primitives: AnyPrimitive) -> Node | None:
         """The node that computes `atom`, if it applies one of these primitives."""
         node = self._sources.get(atom)
         return node if node is not None and node.primitive in primitives else None

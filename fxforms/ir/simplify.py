@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from fxforms import ops
-from fxforms.core.primitive import Primitive
+from fxforms.core.primitive import AnyPrimitive
 from fxforms.core.types import DType
 from fxforms.ir import rearrangements
 from fxforms.ir.program import Const, Node, atom_key
@@ -18,7 +18,7 @@ from fxforms.ir.rearrangements import before_broadcast
 from fxforms.ir.rewriter import Replacement, Rewriter, RuleSet, rule
 
 # The right operand that changes nothing, and whether it may also be the left one.
-_NEUTRAL = {
+_NEUTRAL: dict[AnyPrimitive, tuple[float, bool]] = {
     ops.add: (-0.0, True),
     ops.subtract: (0.0, False),
     ops.multiply: (1, True),
@@ -31,7 +31,7 @@ _NEUTRAL = {
 
 
 @functools.cache
-def _neutral_bits(op: Primitive, dtype: DType) -> bytes:
+def _neutral_bits(op: AnyPrimitive, dtype: DType) -> bytes:
     return np.array(_NEUTRAL[op][0]).astype(dtype).tobytes()
 
 

@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast
 
 from fxforms.ir.program import Atom, Node, Program, Var
 
+Read = TypeVar("Read", bound=Atom)
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -42,7 +43,7 @@ def with_fresh_variables(program: Program) -> Program:
     """The same program with variables of its own."""
     new: dict[Atom, Var] = {var: Var(var.type) for var in variables(program)}
 
-    def each(atoms: Iterable[Atom]) -> Any:
+    def each(atoms: Iterable[Read]) -> tuple[Read | Var, ...]:
         return tuple(new.get(atom, atom) for atom in atoms)
 
     nodes = [Node(n.primitive, each(n.inputs), n.params, each(n.outputs)) for n in program.nodes]

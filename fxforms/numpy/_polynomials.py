@@ -53,7 +53,7 @@ def polysub(a1: ArrayLike, a2: ArrayLike) -> Tensor:
     return _termwise(np.subtract, a1, a2)
 
 
-def _factor(a: Any) -> tuple[Value, int]:
+def _factor(a: Any) -> tuple[Any, int]:
     """A factor's coefficients, and how many of them are leading zeros that NumPy drops."""
     p = with_leading_zeros(coefficients(a))
     if p.ndim > 1:
@@ -212,7 +212,7 @@ def roots(p: Any) -> AnyArray:
     return _as_roots_of(p, found) if found.size and p.dtype.kind in "fc" else found
 
 
-def _as_roots_of(p: Tensor, found: Array) -> Value:
+def _as_roots_of(p: Tensor, found: Array) -> Any:
     """The roots `found`, with the derivatives in `p` that follow from `polyval(p, root) == 0`."""
     is_repeated = np.polyval(np.polyder(static(p, "")), found) == 0
     simple = custom_jvp(lambda p: found[~is_repeated])

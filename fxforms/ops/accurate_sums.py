@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from fxforms.core.types import Array, DType, Shape, Value
+from fxforms.core.types import Array, Axes, Axis, DType, Shape
 
 _PLAIN_TERMS = 64  # the most to add one after another, except in float16
 _BLOCK = 32  # terms
@@ -25,7 +25,7 @@ def wider_dtype(dtype: DType) -> DType:
 
 
 @functools.lru_cache(maxsize=1024)
-def _sequential_axes(shape: Shape, strides: Shape, axes: Shape, dtype: DType) -> Shape:
+def _sequential_axes(shape: Shape, strides: Shape, axes: Axes, dtype: DType) -> Shape:
     """The axes that NumPy would add too many terms along in turn, longest first, if it would."""
     if dtype.kind not in "fc" or 0 in shape:
         return ()
@@ -43,19 +43,21 @@ def _sequential_axes(shape: Shape, strides: Shape, axes: Shape, dtype: DType) ->
     return tuple(sorted(sequential, key=lambda axis: -shape[axis]))
 
 
-def accurate_sum(x: Value, *, axes: Shape) -> Value:
+def accurate_sum(x: Array, *, axes: Axes) -> Array:
     """`x` summed over sorted `axes`, in its own dtype."""
     if x.ndim < 2 or not (sequential := _sequential_axes(x.shape, x.strides, axes, x.dtype)):
-        return np.add.reduce(x, axes, x.dtype.type)
+        total: Array = np.add.reduce(x, axes, x.dtype.type)
+        return total
     if x.dtype == np.float16:
-        return np.add.reduce(x, axes, np.float64).astype(np.float16)
+        rounded: Array = np.add.reduce(x, axes, np.float64).astype(np.float16)
+        return rounded
     inner = tuple(axis for axis in axes if axis not in sequential)
     if any(x.shape[axis] > 1 for axis in inner):
         return accurate_sum(np.add.reduce(x, inner, keepdims=True), axes=axes)
     return accurate_sum(_sums_of_blocks(x, sequential[0]), axes=axes)
 
 
-def accurate_matmul(x: Array, y: Array) -> Value:
+def accurate_matmul(x: Array, y: Array) -> Array:
     """`x @ y`, for equal stacks of matrices with a long inner axis, a block of terms at a time.
 
     BLAS does that itself for two matrices, but adds a vector's terms in turn if they lie apart.
@@ -65,10 +67,11 @@ def accurate_matmul(x: Array, y: Array) -> Value:
     count, left = divmod(x.shape[-1], _PRODUCT_BLOCK)
     rows = x[..., left:].reshape(*x.shape[:-1], count, _PRODUCT_BLOCK).swapaxes(-2, -3)
     columns = y[..., left:, :].reshape(*y.shape[:-2], count, _PRODUCT_BLOCK, y.shape[-1])
-    return accurate_sum(rows @ columns, axes=(x.ndim - 2,)) + x[..., :left] @ y[..., :left, :]
+    rest: Array = x[..., :left] @ y[..., :left, :]
+    return accurate_sum(rows @ columns, axes=(x.ndim - 2,)) + rest
 
 
-def _sums_of_blocks(x: Array, axis: int) -> Array:
+def _sums_of_blocks(x: Array, axis: Axis) -> Array:
     """`x` with each block of terms along `axis` replaced by its sum."""
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     block = min(size, _BLOCK)

@@ -9,16 +9,25 @@ from fxforms import ops
 from fxforms.core.levels import Tracer
 from fxforms.core.masking import COMPARES, KEEPS_ZEROS, SCALES, Masking
 from fxforms.core.primitive import Effect, Primitive
-from fxforms.core.types import ArrayType, DType, Value, is_complex, shape_of
-from fxforms.ops.cotangents import Cotangent, Masked
+from fxforms.core.types import (
+    Array,
+    ArrayType,
+    DType,
+    Operand,
+    PromotionKind,
+    Value,
+    is_complex,
+    shape_of,
+)
+from fxforms.ops.cotangents import Cotangent, Masked, MaybeMasked
 from fxforms.ops.families import common_dtype, elementwise, resolve_floating
 
 _REAL_NUMBERS = frozenset({float, np.float32, np.float64})
 
 
-def _masking_of_product(x: Value, y: Value) -> Masking:
+def _masking_of_product(x: Operand, y: Operand) -> Masking:
     """A product with a finite constant cannot turn zeros into NaN."""
-    number = x if type(x) in _REAL_NUMBERS else y
+    number: Any = x if type(x) in _REAL_NUMBERS else y
     return KEEPS_ZEROS if type(number) in _REAL_NUMBERS and math.isfinite(number) else SCALES
 
 
@@ -35,7 +44,7 @@ sqrt: Primitive = elementwise(np.sqrt, lambda g, out: g / (2 * out))
 cbrt = elementwise(np.cbrt, lambda g, out: g / (3 * out * out))
 
 
-def _power_by_base(g: Value, x: Value, y: Value) -> Value:
+def _power_by_base(g: Value, x: Value, y: Operand) -> Value | None:
     if isinstance(y, Tracer) or shape_of(y):
         # Only 0 ** 0 is replaced: elsewhere the exponent keeps its own derivative.
         return g * y * power(x, ops.where(ops.equal(x, 0) & ops.equal(y, 0), 1, y - 1))
@@ -89,12 +98,12 @@ def _route_to_larger(g: Value, x: Value, y: Value) -> Value:
     return ops.where(ops.less(x, y), 0, ops.where(ops.equal(x, y), g * 0.5, g))
 
 
-def _maximum_backward(g: Value, x: Value, y: Value) -> Value:
+def _maximum_backward(g: Array, x: Array, y: Array) -> Value:
     ties = np.equal(x, y)
     return ops.where.impl(~np.less(x, y), np.where(ties, g * 0.5, g) if ties.any() else g, 0)
 
 
-def _to_larger(g: Cotangent, x: Value, y: Value) -> Cotangent:
+def _to_larger(g: MaybeMasked, x: Value, y: Value) -> Cotangent:
     if type(g) is Masked:
         return g.narrowed(~ops.less(x, y), maximum_backward(g.value, x, y), g.clean)
     return maximum_backward(g, x, y)
@@ -115,17 +124,17 @@ maximum = elementwise(np.maximum, _to_larger, lambda g, x, y: _to_larger(g, y, x
 minimum = elementwise(np.minimum, lambda g, x, y: _to_larger(g, y, x), _to_larger, masking=COMPARES)
 
 
-def _resolve_part(dtype: Any) -> tuple[DType, DType]:
+def _resolve_part(dtype: PromotionKind) -> tuple[DType, DType]:
     whole = common_dtype(dtype)
     return whole, np.empty(0, whole).real.dtype
 
 
-def _resolve_complex(*dtypes: Any) -> tuple[DType, ...]:
+def _resolve_complex(*dtypes: PromotionKind) -> tuple[DType, ...]:
     part = np.promote_types(common_dtype(*dtypes, float), np.float32)
     return part, part, np.promote_types(part, np.complex64)
 
 
-def _make_complex(x: Value, y: Value) -> Value:
+def _make_complex(x: Array, y: Array) -> Array:
     # Not x + 1j * y, which turns an infinite y into a NaN real part.
     dtype = _resolve_complex(np.result_type(x, y))[-1]
     out = np.empty(np.broadcast_shapes(np.shape(x), np.shape(y)), dtype)
@@ -147,7 +156,7 @@ make_complex = elementwise(
 )
 
 
-def _cast(x: Value, *, dtype: DType) -> Value:
+def _cast(x: Array, *, dtype: DType) -> Array:
     return (x.real if x.dtype.kind == "c" and dtype.kind not in "cb" else x).astype(dtype)
 
 
@@ -163,7 +172,7 @@ cast: Primitive = Primitive(
 )
 
 
-def _resolve_identity(dtype: Any) -> tuple[DType, DType]:
+def _resolve_identity(dtype: PromotionKind) -> tuple[DType, DType]:
     return common_dtype(dtype), common_dtype(dtype)
 
 

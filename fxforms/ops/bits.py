@@ -22,19 +22,13 @@ binary_exponent = elementwise(
 )
 
 
-def _excess(x: Value, y: Value) -> Value:
-    """x - y, which is zero when both are the same infinity."""
-    same_infinity = ops.equal(x, y) & ops.isinf(x)
-    return ops.where(same_infinity, 0, x) - ops.where(same_infinity, 0, y)
-
-
 def _logaddexp2(x: Value, y: Value) -> Value:
-    return ops.maximum(x, y) + ops.log1p(ops.exp2(-ops.absolute(_excess(x, y)))) / math.log(2)
+    return ops.maximum(x, y) + ops.log1p(ops.exp2(-ops.absolute(ops.excess(x, y)))) / math.log(2)
 
 
 logaddexp2 = elementwise(
     np.logaddexp2,
-    lambda g, x, y: g * ops.logistic(_excess(x, y) * math.log(2)),
-    lambda g, x, y: g * ops.logistic(_excess(y, x) * math.log(2)),
+    lambda g, x, y: g * ops.logistic(ops.excess(x, y) * math.log(2)),
+    lambda g, x, y: g * ops.logistic(ops.excess(y, x) * math.log(2)),
     decompose=_logaddexp2,
 )

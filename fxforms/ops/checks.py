@@ -4,11 +4,11 @@ from typing import Any
 
 from fxforms.core.masking import KEEPS_ZEROS
 from fxforms.core.primitive import Batch, Effect, Primitive
-from fxforms.core.types import Value
+from fxforms.core.types import Array, Value
 from fxforms.ops.families import with_batch
 
 
-def _check(x: Value, valid: Value, *, error: type[Exception], message: str) -> Value:
+def _check(x: Array, valid: Array, *, error: type[Exception], message: str) -> Array:
     if not valid.all():
         raise error(message)
     return x

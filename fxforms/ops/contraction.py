@@ -13,11 +13,11 @@ from fxforms import ops
 from fxforms.core import buffers
 from fxforms.core.levels import Tracer
 from fxforms.core.masking import USES_ROWS, Masking, Need
-from fxforms.core.primitive import Batch, MultiPrimitive, Primitive, Pullback
-from fxforms.core.types import ArrayType, Shape, Value
+from fxforms.core.primitive import Batch, MultiPrimitive, Primitive
+from fxforms.core.types import Array, ArrayType, Shape, Value
 from fxforms.ops.accurate_sums import LONG_PRODUCT, accurate_matmul
-from fxforms.ops.cotangents import Cotangent, Masked, fit
-from fxforms.ops.families import add_terms, check_one_dtype
+from fxforms.ops.cotangents import Cotangent, Masked, MaybeMasked, Pullback, fit
+from fxforms.ops.families import bilinear, check_one_dtype
 
 
 @functools.lru_cache(maxsize=4096)
@@ -47,7 +47,7 @@ def _infer(x: ArrayType, y: ArrayType, *, subscripts: str) -> ArrayType:
 
 
 @functools.lru_cache(maxsize=4096)
-def _plan(subscripts: str, x_shape: Shape, y_shape: Shape) -> Callable[[Value, Value], Value]:
+def _plan(subscripts: str, x_shape: Shape, y_shape: Shape) -> Callable[[Array, Array], Array]:
     """The fastest NumPy form: one broadcast product, or one `matmul` with free axes folded."""
     left, right, out = parse_subscripts(subscripts)
     sizes = _label_sizes(subscripts, x_shape, y_shape)
@@ -62,7 +62,7 @@ def _plan(subscripts: str, x_shape: Shape, y_shape: Shape) -> Callable[[Value, V
     def extent(labels: Sequence[str]) -> int:
         return math.prod(sizes[label] for label in labels)
 
-    def arrange(labels: str, groups: Sequence[Sequence[str]]) -> Callable[[Value], Value]:
+    def arrange(labels: str, groups: Sequence[Sequence[str]]) -> Callable[[Array], Array]:
         """The function that gives an operand one axis for each group of labels."""
         axes = [labels.index(label) for group in groups for label in group]
         shape = tuple(map(extent, groups))
@@ -74,7 +74,7 @@ def _plan(subscripts: str, x_shape: Shape, y_shape: Shape) -> Callable[[Value, V
 
     if out and extent(summed) == 1:
 
-        def spread(labels: str) -> Callable[[Value], Value]:
+        def spread(labels: str) -> Callable[[Array], Array]:
             first, *rest = ([label] if label in labels else [] for label in out)
             return arrange(labels, [first + summed, *rest])
 
@@ -92,21 +92,21 @@ def _plan(subscripts: str, x_shape: Shape, y_shape: Shape) -> Callable[[Value, V
     if extent(summed) > LONG_PRODUCT and out and 1 in (extent(rows), extent(columns)):
         matmul = accurate_matmul
 
-    def multiply_matrices(x: Value, y: Value) -> Value:
+    def multiply_matrices(x: Array, y: Array) -> Array:
         product = matmul(_packed(as_left(x)), _packed(as_right(y))).reshape(shape)
         return product if in_order else product.transpose(axes)
 
     return multiply_matrices
 
 
-def _writing_to_pool(ufunc: np.ufunc, shape: Shape) -> Callable[[Value, Value], Value]:
+def _writing_to_pool(ufunc: np.ufunc, shape: Shape) -> Callable[[Array, Array], Array]:
     """Per-sample gradients are huge, and fresh pages would cost more than computing them."""
     if 8 * math.prod(shape) < buffers.HUGE_BYTES:
         return ufunc
     return lambda x, y: ufunc(x, y, out=buffers.empty(shape, np.result_type(x, y)))
 
 
-def _packed(x: Value) -> Value:
+def _packed(x: Array) -> Array:
     """`x` in a layout that BLAS takes. NumPy's own loop for the others is far slower."""
     if x.flags.c_contiguous:
         return x
@@ -114,20 +114,10 @@ def _packed(x: Value) -> Value:
     return x if x.itemsize in (row, column) and row > 0 and column > 0 else x.copy()
 
 
-def _jvp(tangents: Sequence[Value], out: Value, x: Value, y: Value, *, subscripts: str) -> Value:
-    dx, dy = tangents
-    return add_terms(
-        [
-            None if dx is None else contract(dx, y, subscripts=subscripts),
-            None if dy is None else contract(x, dy, subscripts=subscripts),
-        ]
-    )
-
-
 def _vjp(position: int, out: Value, x: Value, y: Value, *, subscripts: str) -> Pullback:
     other, size = (x, y.size) if position else (y, x.size)
 
-    def pullback(g: Cotangent) -> Cotangent:
+    def pullback(g: MaybeMasked) -> Cotangent:
         if type(g) is Masked:
             return _pull_masked(g, other, size, position, subscripts)
         return _transposed_product(g, other, position, subscripts)
@@ -155,7 +145,7 @@ def _pull_masked(g: Masked, other: Value, size: int, position: int, subscripts: 
         return ops.reshape_to(arranged, tuple(varying.get(label, 1) for label in labels))
 
     # What is not read of `other` may be NaN. Clear that, or else the result, whichever is smaller.
-    clean = not fits_other or (not isinstance(other, Tracer) and np.isfinite(other).all())
+    clean = not fits_other or (not isinstance(other, Tracer) and bool(np.isfinite(other).all()))
     if not clean and (not fits_own or other.size < size):
         (read,) = read_by_any_sample(mask_for(others), other)
         other, clean = ops.where(read, other, 0), True
@@ -226,12 +216,11 @@ def _batch(batch: Batch, x: Value, y: Value, *, subscripts: str) -> Value:
 
 # Like `einsum` for two operands of one dtype. A label is in at least two of the three terms, at
 # most once in each, and has one size.
-contract: Primitive = Primitive(
+contract: Primitive = bilinear(
     "contract",
     lambda x, y, *, subscripts: _plan(subscripts, x.shape, y.shape)(x, y),
     _infer,
     _batch,
-    _jvp,
     _vjp,
     masking=USES_ROWS,
     refine_masking=lambda x, y, *, subscripts: _masking(subscripts),

@@ -17,9 +17,10 @@ from numpy.lib.stride_tricks import as_strided
 
 from fxforms import ops
 from fxforms.core import buffers
-from fxforms.core.primitive import Batch, Primitive, Pullback, Rule
-from fxforms.core.types import Array, ArrayType, Shape, Value
-from fxforms.ops.families import add_terms, check_one_dtype
+from fxforms.core.primitive import Batch, Primitive, Rule
+from fxforms.core.types import Array, ArrayType, DType, HasType, Shape, Value
+from fxforms.ops.cotangents import Pullback
+from fxforms.ops.families import bilinear, check_one_dtype
 from fxforms.ops.sliding_windows import (
     Padding,
     SlidingWindow,
@@ -135,7 +136,7 @@ def _unused_labels(labels: Labels) -> str:
     return "".join(label for label in string.ascii_letters if label not in "".join(labels))
 
 
-def _label_sizes(labels: Sequence[str], *arrays: Value) -> dict[str, int]:
+def _label_sizes(labels: Sequence[str], *arrays: HasType) -> dict[str, int]:
     sizes: dict[str, int] = {}
     for term, array in zip(labels, arrays, strict=True):
         sizes.update(zip(term, array.shape, strict=False))
@@ -172,7 +173,7 @@ def _patches(labels: Labels, window: SlidingWindow, sizes: dict[str, int]) -> _P
     return _Patches(taps, positions, channels, groups + rest, last)
 
 
-def _zeros(shape: Shape, dtype: Any, term: str, patches: _Patches) -> Array:
+def _zeros(shape: Shape, dtype: DType, term: str, patches: _Patches) -> Array:
     """An image of zeros, laid out to match the patches."""
     late = [term.index(label) for label in patches.channels] if patches.channels_last else []
     axes = [axis for axis in range(len(shape)) if axis not in late] + late
@@ -209,12 +210,12 @@ def _response(image: Array, kernel: Array, *, labels: Labels, window: SlidingWin
     return _multiply(unfolded, kernel, subscripts)
 
 
-def _multiply(unfolded: Array, other: Array, subscripts: str) -> Value:
+def _multiply(unfolded: Array, other: Array, subscripts: str) -> Array:
     """`contract`, with `other` put in the patches' order so that they are never copied again."""
     order, term, out = ops.parse_subscripts(subscripts)
     arranged, result = ("".join(sorted(labels, key=order.find)) for labels in (term, out))
     other = other.transpose([term.index(label) for label in arranged])
-    product = ops.contract(other, unfolded, subscripts=f"{arranged},{order}->{result}")
+    product = np.asarray(ops.contract(other, unfolded, subscripts=f"{arranged},{order}->{result}"))
     return product.transpose([result.index(label) for label in out])
 
 
@@ -229,7 +230,7 @@ def _image(kernel: Array, response: Array, *, labels: Labels, window: SlidingWin
     sizes = _label_sizes(labels[1:], kernel, response)
     patches = _patches(labels, window, sizes)
     terms = f"{labels[1]}{patches.taps},{labels[2]}{patches.positions}"
-    unfolded = ops.contract(kernel, response, subscripts=f"{terms}->{patches.order}")
+    unfolded = np.asarray(ops.contract(kernel, response, subscripts=f"{terms}->{patches.order}"))
     by_tap = unfolded.transpose(
         [patches.order.index(label) for label in patches.taps + labels[0] + patches.positions]
     )
@@ -247,9 +248,8 @@ def _batched_labels(labels: Labels, unmapped: tuple[int, ...]) -> Labels:
     return image, kernel, response
 
 
-_Slab = tuple[
-    list[tuple[slice, ...]], SlidingWindow
-]  # an index into each of the three, and its window
+# An index into each of the three arrays, and the window over that part.
+_Slab = tuple[list[tuple[slice, ...]], SlidingWindow]
 
 
 def _slabs(labels: Labels, window: SlidingWindow, sizes: dict[str, int]) -> Iterator[_Slab]:
@@ -292,7 +292,7 @@ def _in_slabs(
     return out
 
 
-def _computing(result: int, name: str, impl: Rule) -> Primitive:
+def _primitive_for(result: int, name: str, impl: Rule) -> Primitive:
     """The primitive that computes array number `result` of the three from the others, in order."""
     given = [role for role in range(3) if role != result]
 
@@ -312,15 +312,6 @@ def _computing(result: int, name: str, impl: Rule) -> Primitive:
         unmapped = tuple(role for role, mapped in pairs if not mapped)
         return primitive(x, y, labels=_batched_labels(labels, unmapped), window=window)
 
-    def jvp(tangents: Sequence[Value], out: Value, x: Value, y: Value, **params: Any) -> Value:
-        dx, dy = tangents
-        return add_terms(
-            [
-                None if dx is None else primitive(dx, y, **params),
-                None if dy is None else primitive(x, dy, **params),
-            ]
-        )
-
     def vjp(position: int, out: Value, *args: Value, **params: Any) -> Pullback:
         transposed = (convolve_to_image, convolve_to_kernel, convolve)[given[position]]
         other = args[1 - position]
@@ -331,10 +322,10 @@ def _computing(result: int, name: str, impl: Rule) -> Primitive:
     def run(x: Array, y: Array, **params: Any) -> Value:
         return np.ascontiguousarray(_in_slabs(impl, [*given, result], x, y, **params))
 
-    primitive = Primitive(name, run, infer, batch, jvp, vjp)
+    primitive = bilinear(name, run, infer, batch, vjp)
     return primitive
 
 
-convolve_to_image: Primitive = _computing(0, "convolve_to_image", _image)
-convolve_to_kernel: Primitive = _computing(1, "convolve_to_kernel", _kernel)
-convolve: Primitive = _computing(2, "convolve", _response)
+convolve_to_image: Primitive = _primitive_for(0, "convolve_to_image", _image)
+convolve_to_kernel: Primitive = _primitive_for(1, "convolve_to_kernel", _kernel)
+convolve: Primitive = _primitive_for(2, "convolve", _response)

@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias, final
 
 import numpy as np
 
 from fxforms import ops
 from fxforms.core.levels import Tracer
-from fxforms.core.primitive import Pullback
-from fxforms.core.types import ArrayType, DType, Shape, Value, type_of
+from fxforms.core.types import ArrayType, Axes, DType, Shape, Value, type_of
 
-Cotangent: TypeAlias = Any
 # Adds something to an array, which it may overwrite if the second argument is true.
 Part: TypeAlias = Callable[[Value, bool], Value]
 
-EVERYWHERE = np.True_  # the mask of a cotangent whose elements all count
-BOOL, _HALF, _SINGLE = np.dtype(bool), np.dtype(np.float16), np.dtype(np.float32)
+EVERYWHERE: Any = np.True_  # the mask of a cotangent whose elements all count
+BOOL: DType = np.dtype(bool)
+_HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
 _WORTH_REUSING_BYTES = 1 << 16  # a sum this large takes further terms in place
 
 
+@final
 class Masked(NamedTuple):
     """`where(mask, value, 0)`, left unevaluated so that NaN outside the mask never counts."""
 
@@ -44,7 +44,9 @@ class Masked(NamedTuple):
         """`value`, counted only where both this cotangent's mask and `mask` hold."""
         return Masked(mask if self.mask is EVERYWHERE else self.mask & mask, value, clean)
 
-    def through_elementwise(self, pullback: Pullback, keeps_zeros: bool) -> Masked | None:
+    def through_elementwise(
+        self, pullback: Callable[[Value], Any], keeps_zeros: bool
+    ) -> Masked | None:
         with np.errstate(all="ignore"):
             share = pullback(self.value)
         if type(share) is Masked:
@@ -54,6 +56,7 @@ class Masked(NamedTuple):
         return None if share is None else Masked(self.mask, share, self.clean and keeps_zeros)
 
 
+@final
 class SparseSum:
     """A sum of mostly small parts, added into one array so that each costs only its own size.
 
@@ -66,7 +69,7 @@ class SparseSum:
     def __init__(
         self,
         type: ArrayType,
-        array: Value = None,
+        array: Value | None = None,
         owned: bool = False,
         reads: SparseSum | None = None,
     ) -> None:
@@ -81,13 +84,13 @@ class SparseSum:
     def of_part(
         cls, type: ArrayType, size: int, part: Part, reads: SparseSum | None = None
     ) -> SparseSum:
-        buffer = cls(type, reads=reads)
-        buffer.parts.append(part)
-        buffer.waiting = size
-        return buffer
+        total = cls(type, reads=reads)
+        total.parts.append(part)
+        total.waiting = size
+        return total
 
     @classmethod
-    def of(cls, cotangent: Cotangent) -> SparseSum:
+    def of(cls, cotangent: NonzeroCotangent) -> SparseSum:
         if type(cotangent) is SparseSum:
             return cotangent
         if type(cotangent) is not Masked:
@@ -129,6 +132,7 @@ class SparseSum:
         return self.array
 
 
+@final
 class HalfSum(NamedTuple):
     """A sum of float16 cotangents, held in float32. In float16 it would stop growing at 2048."""
 
@@ -139,6 +143,16 @@ class HalfSum(NamedTuple):
 
 
 STRUCTURED = frozenset({Masked, SparseSum, HalfSum})
+NonzeroCotangent: TypeAlias = Value | Masked | SparseSum | HalfSum
+Cotangent: TypeAlias = NonzeroCotangent | None
+MaybeMasked: TypeAlias = Value | Masked
+# The op's `masking` decides whether its pullback is given a `Value` or a `MaybeMasked`.
+Pullback: TypeAlias = Callable[[Any], Cotangent]
+MultiPullback: TypeAlias = Callable[[Sequence[Cotangent]], Sequence[Cotangent]]
+PullRule: TypeAlias = Callable[..., Cotangent]  # a pullback that takes what it needs after `g`
+VjpResults: TypeAlias = tuple[Sequence[Value], MultiPullback]
+# A value, or `None` for zero only if all that it came from was `None`, which the caller knows.
+OrZero: TypeAlias = Value | Any
 
 
 def _broadcast_size(m: int, n: int) -> int:
@@ -152,17 +166,17 @@ def add_into(fresh: Value, other: Value) -> Value:
     return fresh + other
 
 
-def dense(cotangent: Cotangent) -> Value:
+def dense(cotangent: Cotangent) -> OrZero:
     """`cotangent` as a plain value. Zero stays `None`."""
-    return cotangent.dense() if type(cotangent) in STRUCTURED else cotangent
+    return cotangent.dense() if type(cotangent) in STRUCTURED else cotangent  # type: ignore[union-attr]
 
 
-def masked(mask: Value, value: Value) -> Cotangent:
+def masked(mask: Value, value: Value) -> MaybeMasked:
     """`value`, which is zero outside `mask`. A mask that is known to hide nothing is dropped."""
     return Masked(mask, value, True) if isinstance(mask, Tracer) or not mask.all() else value
 
 
-def settled(cotangent: Cotangent) -> Cotangent:
+def settled(cotangent: Cotangent) -> MaybeMasked | None:
     """`cotangent` with its parts added up: `None`, a plain value or a `Masked`."""
     if type(cotangent) is not SparseSum:
         return cotangent.dense() if type(cotangent) is HalfSum else cotangent
@@ -180,7 +194,7 @@ def support(cotangent: Cotangent) -> Value | None:
     return cotangent.aligned_mask() if type(cotangent) is Masked else None
 
 
-def mask_of_rows(cotangent: Cotangent, axes: Shape) -> Value | None:
+def mask_of_rows(cotangent: Cotangent, axes: Axes) -> Value | None:
     """The mask, if there is one and it is constant along `axes`: whole rows count, or do not."""
     if type(cotangent) is not Masked:
         return None
@@ -199,7 +213,7 @@ def with_mask(cotangent: Cotangent) -> Masked | SparseSum:
     return cotangent
 
 
-def accumulate(total: Cotangent, share: Cotangent) -> Cotangent:
+def accumulate(total: Any, share: Any) -> NonzeroCotangent:
     """The sum of two cotangents of one type. It may reuse either."""
     if type(total) not in STRUCTURED and type(share) not in STRUCTURED:
         if total.dtype is _HALF:
@@ -221,7 +235,7 @@ def accumulate(total: Cotangent, share: Cotangent) -> Cotangent:
     return masked(total.mask | share.mask, total.dense() + share.dense())
 
 
-def fit(cotangent: Cotangent, shape: Shape, dtype: DType) -> Cotangent:
+def fit(cotangent: NonzeroCotangent, shape: Shape, dtype: DType) -> NonzeroCotangent:
     """Undo broadcasting and promotion: `cotangent` for an operand of this shape and dtype."""
     if type(cotangent) is SparseSum or type(cotangent) is HalfSum:
         return cotangent
@@ -232,4 +246,4 @@ def fit(cotangent: Cotangent, shape: Shape, dtype: DType) -> Cotangent:
         return cotangent if value.dtype == dtype else Masked(mask, ops.astype(value, dtype), clean)
     trailing = zip(mask.shape[::-1], shape[::-1], strict=False)
     mask = ops.sum_to_size(mask, tuple(n if m == n else 1 for m, n in trailing)[::-1])
-    return masked(mask, fit(cotangent.dense(), shape, dtype))
+    return masked(mask, ops.astype(ops.sum_to_size(cotangent.dense(), shape), dtype))

@@ -1,14 +1,12 @@
 """Running sums, products and recurrences along the last axis. They keep the operand's dtype."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from fxforms import ops
 from fxforms.core.masking import USES
-from fxforms.core.primitive import Primitive
-from fxforms.core.types import ArrayType, Value
-from fxforms.ops.cotangents import Cotangent, Masked
+from fxforms.core.primitive import Primitive, Tangents
+from fxforms.core.types import Array, ArrayType, Value
+from fxforms.ops.cotangents import Cotangent, Masked, MaybeMasked
 from fxforms.ops.families import add_terms, all_with_batch, linear, per_argument
 
 # The gradient of a running sum with more terms than this is added up in more precision.
@@ -51,7 +49,7 @@ cumsum: Primitive = linear(
 )
 
 
-def _recurrence(factors: Value, terms: Value) -> Value:
+def _recurrence(factors: Array, terms: Array) -> Array:
     # One step at a time: a doubling scheme multiplies factors together, which can overflow.
     out = np.array(terms)
     steps, scales = np.moveaxis(out, -1, 0), np.moveaxis(factors, -1, 0)
@@ -70,7 +68,7 @@ def _run_backwards(factors: Value, g: Value) -> Value:
     return flip(recurrence(shift_in(flip(factors), 0), flip(g)))
 
 
-def _recurrence_jvp(tangents: Sequence[Value], out: Value, factors: Value, terms: Value) -> Value:
+def _recurrence_jvp(tangents: Tangents, out: Value, factors: Value, terms: Value) -> Value:
     from_factors = None if tangents[0] is None else tangents[0] * shift_in(out, 0)
     return recurrence(factors, add_terms([from_factors, tangents[1]]))
 
@@ -90,12 +88,12 @@ recurrence: Primitive = Primitive(
 )
 
 
-def _cumprod_pullback(g: Cotangent, out: Value, x: Value) -> Cotangent:
+def _cumprod_pullback(g: MaybeMasked, out: Value, x: Value) -> Cotangent:
     if type(g) is not Masked:
         return _run_backwards(x, g) * shift_in(out, 1)
     mask = _up_to_last_read(g)
     with np.errstate(all="ignore"):
-        return Masked(mask, _cumprod_pullback(g.dense(), out, ops.where(mask, x, 0)))
+        return Masked(mask, _run_backwards(ops.where(mask, x, 0), g.dense()) * shift_in(out, 1))
 
 
 cumprod: Primitive = Primitive(

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from types import MethodType
 from typing import Any
 
@@ -11,21 +11,31 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.core.masking import PASSES, SCALES, STOPS, Masking
-from fxforms.core.primitive import Batch, Family, Pointwise, Primitive, Pullback, Rule
-from fxforms.core.types import ArrayType, DType, Value, type_of
-from fxforms.ops.cotangents import Cotangent, Masked
-
-Resolver = Callable[..., tuple[DType, ...]]
+from fxforms.core.primitive import (
+    Batch,
+    BatchRule,
+    Family,
+    InferRule,
+    JvpRule,
+    Pointwise,
+    Primitive,
+    Resolver,
+    Rule,
+    Tangents,
+    VjpRule,
+)
+from fxforms.core.types import ArrayType, DType, PromotionKind, Value, type_of
+from fxforms.ops.cotangents import Cotangent, Masked, MaybeMasked, OrZero, Pullback, PullRule
 
 _PARTIAL_NAMES = ("out", "x", "y", "z")
 
 
 def elementwise(
     impl: Rule,
-    *partials: Rule | None,
+    *partials: PullRule | None,
     name: str | None = None,
     resolve: Resolver | None = None,
-    jvp: Rule | None = None,
+    jvp: JvpRule | None = None,
     decompose: Rule | None = None,
     masking: Masking = SCALES,
     **fields: Any,
@@ -52,15 +62,15 @@ def elementwise(
         # A bound method is a quarter of the objects of a closure, and a tape holds one per op.
         return rule if pick is None else MethodType(rule, pick(values))
 
-    def sum_of_partials(tangents: Sequence[Value], *values: Value) -> Value:
-        terms = []
+    def sum_of_partials(tangents: Tangents, *values: Value) -> Value | None:
+        terms: list[Any] = []
         for position, tangent in enumerate(tangents):
             if tangent is not None and (scale := vjp(position, *values)):
                 terms.append(scale(tangent))
         return add_terms(terms)
 
     operand_count = getattr(impl, "nin", len(partials))
-    primitive = (Pointwise if operand_count in (1, 2) else Primitive)(
+    primitive: Primitive = (Pointwise if operand_count in (1, 2) else Primitive)(
         name or impl.__name__,
         impl,
         infer,
@@ -76,21 +86,21 @@ def elementwise(
     return primitive
 
 
-def _resolve_ufunc(ufunc: Any, *dtypes: Any) -> tuple[DType, ...]:
+def _resolve_ufunc(ufunc: Any, *dtypes: PromotionKind) -> tuple[DType, ...]:
     return tuple(ufunc.resolve_dtypes((*dtypes, None)))
 
 
-def common_dtype(*dtypes: Any) -> DType:
+def common_dtype(*dtypes: PromotionKind) -> DType:
     """The dtype that NumPy promotes to, where `int`, `float` and `complex` are weak."""
     return np.result_type(*(kind() if isinstance(kind, type) else kind for kind in dtypes))
 
 
-def resolve_floating(*dtypes: Any) -> tuple[DType, ...]:
+def resolve_floating(*dtypes: PromotionKind) -> tuple[DType, ...]:
     """The resolver of an op whose operands and result share one floating dtype."""
     return (common_dtype(*dtypes, float),) * (len(dtypes) + 1)
 
 
-def _prepare(partial: Rule) -> tuple[Any, Any]:
+def _prepare(partial: PullRule) -> tuple[Any, Any]:
     """What picks the values that `partial` names, if any, and the rule that takes those first."""
     wanted = [_PARTIAL_NAMES.index(name) for name in [*inspect.signature(partial).parameters][1:]]
     if not wanted:
@@ -103,12 +113,12 @@ def _prepare(partial: Rule) -> tuple[Any, Any]:
 def linear(
     name: str,
     impl: Rule,
-    infer: Rule,
+    infer: InferRule,
     *,
-    transpose: Rule,
-    batch: Rule,
+    transpose: PullRule,
+    batch: BatchRule,
     family: Family = "other",
-    transpose_masked: Rule | None = None,
+    transpose_masked: PullRule | None = None,
     masking: Masking | None = None,
 ) -> Primitive:
     """An op that is linear in its one operand. `transpose(g, operand_type)` is its pullback.
@@ -119,13 +129,13 @@ def linear(
     def vjp(position: int, out: Value, x: Value, **params: Any) -> Pullback:
         operand = type_of(x)
 
-        def pullback(g: Cotangent) -> Cotangent:
+        def pullback(g: MaybeMasked) -> Cotangent:
             rule = transpose_masked if transpose_masked and type(g) is Masked else transpose
             return rule(g, operand, **params)
 
         return pullback
 
-    primitive = Primitive(
+    primitive: Primitive = Primitive(
         name,
         impl,
         infer,
@@ -138,7 +148,21 @@ def linear(
     return primitive
 
 
-def per_argument(*rules: Rule | None) -> Rule:
+def bilinear(
+    name: str, impl: Rule, infer: InferRule, batch: BatchRule, vjp: VjpRule, **fields: Any
+) -> Primitive:
+    """An op that is linear in each of its two operands, so that its JVP is the product rule."""
+
+    def jvp(tangents: Tangents, out: Value, x: Value, y: Value, **params: Any) -> Value | None:
+        dx, dy = tangents
+        from_x = None if dx is None else primitive(dx, y, **params)
+        return add_terms([from_x, None if dy is None else primitive(x, dy, **params)])
+
+    primitive = Primitive(name, impl, infer, batch, jvp, vjp, **fields)
+    return primitive
+
+
+def per_argument(*rules: PullRule | None) -> VjpRule:
     """A VJP rule made of one `rule(g, out, *args, **params)` per argument. It saves everything."""
 
     def vjp(position: int, *values: Value, **params: Any) -> Pullback | None:
@@ -155,7 +179,7 @@ def check_one_dtype(name: str, *types: ArrayType) -> None:
         raise TypeError(f"{name}: the operands must have one dtype, but they are {given}")
 
 
-def add_terms(terms: Sequence[Value]) -> Value:
+def add_terms(terms: Sequence[Value | None]) -> OrZero:
     """The sum of the terms, where `None` stands for zero."""
     present = [term for term in terms if term is not None]
     return functools.reduce(operator.add, present) if present else None

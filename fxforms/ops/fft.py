@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
-from fxforms.core.primitive import Primitive, Rule
-from fxforms.core.types import ArrayType, Value
+from fxforms.core.primitive import Batch, InferRule, Primitive, Rule
+from fxforms.core.types import ArrayType, Axis, HasType, Value
 from fxforms.ops.families import linear
 
 # The name under which the transform in the other direction applies the same factor.
 OPPOSITE_NORM = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 
-def _transform(name: str, impl: Rule, infer: Rule, transpose: Rule) -> Primitive:
-    def batch(batch: Any, x: Value, *, axis: int, **params: Any) -> Value:
+def _transform(name: str, impl: Rule, infer: InferRule, transpose: Rule) -> Primitive:
+    def batch(batch: Batch, x: Value, *, axis: Axis, **params: Any) -> Value:
         return primitive(x, axis=axis + 1, **params)
 
     primitive = linear(name, impl, infer, transpose=transpose, batch=batch)
@@ -30,19 +30,19 @@ fft: Primitive = _transform(
 )
 
 
-def _multiplicities(signal: ArrayType, axis: int) -> Value:
+def _multiplicities(signal: HasType, axis: Axis) -> Value:
     """For each term of the half spectrum, how many terms of the whole one it stands for."""
     size = signal.shape[axis]
     counts = np.where(2 * np.arange(size // 2 + 1) % size, 2, 1).astype(signal.dtype)
-    return counts.reshape((-1,) + (1,) * (signal.ndim - axis - 1))
+    return counts.reshape((-1,) + (1,) * (len(signal.shape) - axis - 1))
 
 
-def _infer_rfft(x: ArrayType, *, axis: int, norm: str) -> ArrayType:
+def _infer_rfft(x: ArrayType, *, axis: Axis, norm: str) -> ArrayType:
     shape = ops.resized(x.shape, axis, x.shape[axis] // 2 + 1)
     return ArrayType(shape, np.promote_types(x.dtype, np.complex64))
 
 
-def _rfft_transpose(g: Value, x: ArrayType, *, axis: int, norm: str) -> Value:
+def _rfft_transpose(g: Value, x: ArrayType, *, axis: Axis, norm: str) -> Value:
     spectrum = ops.conjugate(g) * (1 / _multiplicities(x, axis))
     return irfft(spectrum, size=x.shape[axis], axis=axis, norm=OPPOSITE_NORM[norm])
 
@@ -52,11 +52,11 @@ rfft: Primitive = _transform(
 )
 
 
-def _infer_irfft(x: ArrayType, *, size: int, axis: int, norm: str) -> ArrayType:
+def _infer_irfft(x: ArrayType, *, size: int, axis: Axis, norm: str) -> ArrayType:
     return ArrayType(ops.resized(x.shape, axis, size), np.finfo(x.dtype).dtype)
 
 
-def _irfft_transpose(g: Value, x: ArrayType, *, size: int, axis: int, norm: str) -> Value:
+def _irfft_transpose(g: Value, x: ArrayType, *, size: int, axis: Axis, norm: str) -> Value:
     spectrum = rfft(g, axis=axis, norm=OPPOSITE_NORM[norm])
     return ops.conjugate(spectrum) * _multiplicities(g, axis)
 

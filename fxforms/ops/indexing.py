@@ -14,9 +14,18 @@ import numpy as np
 from fxforms import ops
 from fxforms.core.levels import Tracer
 from fxforms.core.masking import INDEXES
-from fxforms.core.primitive import Batch, Effect, Primitive, Pullback, Rule
-from fxforms.core.types import Array, ArrayType, Shape, Value, type_of
-from fxforms.ops.cotangents import BOOL, Cotangent, Masked, SparseSum, dense, masked
+from fxforms.core.primitive import Batch, BatchRule, Effect, InferRule, Primitive, Rule, Tangents
+from fxforms.core.types import Array, ArrayType, Axis, HasType, Shape, Value, type_of
+from fxforms.ops.cotangents import (
+    BOOL,
+    Cotangent,
+    Masked,
+    MaybeMasked,
+    Pullback,
+    SparseSum,
+    dense,
+    masked,
+)
 from fxforms.ops.families import all_with_batch, linear, pad_sample_rank, with_batch
 
 Mode: TypeAlias = Literal["set", "add"]
@@ -76,9 +85,9 @@ def _slice_transpose_masked(g: Masked, x: ArrayType, *, window: BasicIndex) -> S
         new = ops.broadcast_to(mask, fitted.shape)
         return update_slice(marks, new, window=fitted, mode="add", donate=donate)
 
-    buffer = _slice_transpose(g.dense(), x, window=window)
-    buffer.reads = SparseSum.of_part(ArrayType(shape, BOOL), mask.size, mark)
-    return buffer
+    total = _slice_transpose(g.dense(), x, window=window)
+    total.reads = SparseSum.of_part(ArrayType(shape, BOOL), mask.size, mark)
+    return total
 
 
 take_slice: Primitive = linear(
@@ -94,19 +103,19 @@ take_slice: Primitive = linear(
 )
 
 
-def slice_axis(x: Value, axis: int, part: int | range) -> Value:
+def slice_axis(x: Value, axis: Axis, part: int | range) -> Value:
     """`x` narrowed along one axis."""
     window = BasicIndex(part if i == axis else range(size) for i, size in enumerate(x.shape))
     return take_slice(x, window=window)
 
 
-def _writable(x: Value, donate: bool) -> Array:
+def _writable(x: Array, donate: bool) -> Array:
     return x if donate and type(x) is np.ndarray and x.flags.writeable else np.array(x, order="C")
 
 
 def _update_slice(
-    x: Value, new: Value, *, window: BasicIndex, mode: Mode, donate: bool = False
-) -> Any:
+    x: Array, new: Array, *, window: BasicIndex, mode: Mode, donate: bool = False
+) -> Array:
     out = _writable(x, donate)
     if mode == "set":
         out[window.key] = new
@@ -129,8 +138,8 @@ def _update_slice_batch(
 def _update(
     name: str,
     impl: Rule,
-    infer_part: Rule,
-    batch: Rule,
+    infer_part: InferRule,
+    batch: BatchRule,
     read_back: Rule,
     effects: Effect = Effect.NONE,
 ) -> Primitive:
@@ -147,9 +156,7 @@ def _update(
             raise ValueError(f"{name}: the new values must be {part}, but they are {new}")
         return x
 
-    def jvp(
-        tangents: Sequence[Value], out: Value, x: Value, new: Value, *where: Value, **p: Any
-    ) -> Value:
+    def jvp(tangents: Tangents, out: Value, x: Value, new: Value, *where: Value, **p: Any) -> Value:
         return primitive(*map(ops.or_zeros, tangents, (x, new)), *where, **p)
 
     def vjp(
@@ -201,7 +208,7 @@ def _index_key(indices: Sequence[Value]) -> tuple[Array, ...]:
     return tuple(map(np.asarray, indices))
 
 
-def indexed_shape(shape: Shape, indices: Sequence[Value | ArrayType]) -> Shape:
+def indexed_shape(shape: Shape, indices: Sequence[HasType]) -> Shape:
     """The shape of `gather(x, *indices)` for an `x` of this shape."""
     shapes = [index.shape for index in indices]
     try:
@@ -223,7 +230,7 @@ def _infer_gather(x: ArrayType, *indices: ArrayType) -> ArrayType:
 def _gather_vjp(position: int, out: Value, x: Value, *indices: Value) -> Pullback:
     whole = type_of(x)
 
-    def pullback(g: Cotangent) -> SparseSum:
+    def pullback(g: MaybeMasked) -> SparseSum:
         value = dense(g)
         reads = _gathered_places(g.aligned_mask(), whole, indices) if type(g) is Masked else None
         return SparseSum.of_part(whole, value.size, partial(_add_gathered, value, indices), reads)
@@ -299,7 +306,7 @@ gather: Primitive = Primitive(
 )
 
 
-def _scatter(x: Value, new: Value, *indices: Value, mode: Mode, donate: bool = False) -> Value:
+def _scatter(x: Array, new: Array, *indices: Array, mode: Mode, donate: bool = False) -> Array:
     out, key = _writable(x, donate), _index_key(indices)
     if mode == "add":
         np.add.at(out, key, new)

@@ -1,13 +1,10 @@
 """Comparisons, boolean and bitwise ops, and selection."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 
 from fxforms.core.masking import KEEPS_ZEROS
-from fxforms.core.primitive import Primitive
-from fxforms.core.types import DType, Value
+from fxforms.core.primitive import Primitive, Tangents
+from fxforms.core.types import Array, DType, PromotionKind, Scalar, Value
 from fxforms.ops.cotangents import Masked
 from fxforms.ops.families import common_dtype, elementwise
 
@@ -34,19 +31,20 @@ left_shift = elementwise(np.left_shift)
 right_shift = elementwise(np.right_shift)
 
 
-def _resolve_where(condition: Any, *branches: Any) -> tuple[DType, ...]:
+def _resolve_where(condition: PromotionKind, *branches: PromotionKind) -> tuple[DType, ...]:
     return np.dtype(bool), *(common_dtype(*branches),) * 3
 
 
-def _where(condition: Value, x: Value, y: Value) -> Value:
-    clears = type(y) is int and y == 0 and type(x) is np.ndarray
-    if clears and x.size >= _MANY_ELEMENTS and x.dtype.char in "efd" and x.dtype.isnative:
+def _where(condition: Array, x: Array | Scalar, y: Array | Scalar) -> Array:
+    clears_many = type(y) is int and y == 0 and getattr(x, "size", 0) >= _MANY_ELEMENTS
+    if clears_many and type(x) is np.ndarray and x.dtype.char in "efd" and x.dtype.isnative:
         # NumPy branches on each element, and a product of floats would make 0 * inf NaN.
-        return (x.view(f"i{x.itemsize}") * condition).view(x.dtype)
+        bits: Array = x.view(f"i{x.itemsize}") * condition
+        return bits.view(x.dtype)
     return np.where(condition, x, y)
 
 
-def _where_jvp(tangents: Sequence[Value], out: Value, condition: Value, *branches: Value) -> Value:
+def _where_jvp(tangents: Tangents, out: Value, condition: Value, *branches: Value) -> Value:
     return where(condition, *(0 if tangent is None else tangent for tangent in tangents[1:]))
 
 

@@ -2,23 +2,31 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from fxforms import ops
 from fxforms.core.masking import COMPARES, USES_ROWS, Masking, Need
-from fxforms.core.primitive import MultiPrimitive, Primitive, Pullback, Rule
-from fxforms.core.types import ArrayType, Shape, Value
-from fxforms.ops.cotangents import Cotangent, Masked, add_into, dense, mask_of_rows
+from fxforms.core.primitive import JvpResults, MultiPrimitive, Primitive, Rule
+from fxforms.core.types import Array, ArrayType, Axes, Axis, Value
+from fxforms.ops.cotangents import (
+    Cotangent,
+    Masked,
+    MaybeMasked,
+    Pullback,
+    VjpResults,
+    add_into,
+    dense,
+    mask_of_rows,
+)
 from fxforms.ops.families import add_terms, elementwise, resolve_floating
 
 
-def _relu_backward(g: Value, out: Value) -> Value:
+def _relu_backward(g: Array, out: Array) -> Value:
     return ops.where.impl(~np.less_equal(out, 0), np.asarray(g, np.result_type(g, out)), 0)
 
 
-def _where_active(g: Cotangent, out: Value) -> Cotangent:
+def _where_active(g: MaybeMasked, out: Value) -> Cotangent:
     if type(g) is Masked:
         return g.narrowed(~ops.less_equal(out, 0), relu_backward(g.value, out), g.clean)
     return relu_backward(g, out)
@@ -72,21 +80,21 @@ softplus = elementwise(
 )
 
 
-def sum_keeping(x: Value, axes: Shape) -> Value:
+def sum_keeping(x: Value, axes: Axes) -> Value:
     """The sum over `axes`, which stay with size 1."""
     return ops.reshape_to(ops.reduce_sum(x, axes=axes), ops.kept_shape(x.shape, axes))
 
 
-def _below_peak(x: Value, axis: int) -> Value:
+def _below_peak(x: Value, axis: Axis) -> Value:
     return x - ops.reshape_to(ops.reduce_max(x, axes=(axis,)), ops.kept_shape(x.shape, (axis,)))
 
 
-def _softmax(x: Value, *, axis: int) -> Value:
+def _softmax(x: Value, *, axis: Axis) -> Value:
     weights = ops.exp(_below_peak(x, axis))
     return weights / sum_keeping(weights, (axis,))
 
 
-def _log_softmax(x: Value, *, axis: int) -> Value:
+def _log_softmax(x: Value, *, axis: Axis) -> Value:
     shifted = _below_peak(x, axis)
     peaks = ops.astype(ops.equal(shifted, 0), x.dtype)
     # The peak's own 1 is kept out of the sum, where it would swallow the small terms.
@@ -100,17 +108,17 @@ def _log_softmax(x: Value, *, axis: int) -> Value:
 _DOMINANT = 0.75
 
 
-def _centred(t: Value, probabilities: Value, axis: int) -> Value:
+def _centred(t: Value, probabilities: Value, axis: Axis) -> Value:
     """`t` less its mean under the probabilities."""
     t = t - sum_keeping(ops.where(probabilities > _DOMINANT, t, 0), (axis,))
     return t - sum_keeping(probabilities * t, (axis,))
 
 
-def _softmax_slope(t: Value, out: Value, axis: int) -> Value:
+def _softmax_slope(t: Value, out: Value, axis: Axis) -> Value:
     return out * _centred(t, out, axis)
 
 
-def _log_softmax_pullback(g: Value, out: Value, axis: int) -> Value:
+def _log_softmax_pullback(g: Value, out: Value, axis: Axis) -> Value:
     probabilities = ops.exp(out)
     dominant = probabilities > _DOMINANT
     others = ops.where(dominant, 0, g - probabilities * sum_keeping(g, (axis,)))
@@ -120,16 +128,16 @@ def _log_softmax_pullback(g: Value, out: Value, axis: int) -> Value:
 def _along_axis(name: str, impl: Rule, push: Rule, pull: Rule) -> Primitive:
     """An op on floating values along one axis that is not empty. Its rules need only its result."""
 
-    def vjp(position: int, out: Value, x: Value, *, axis: int) -> Pullback:
-        def pullback(g: Cotangent) -> Cotangent:
-            if (rows := mask_of_rows(g, (axis,))) is None:
+    def vjp(position: int, out: Value, x: Value, *, axis: Axis) -> Pullback:
+        def pullback(g: MaybeMasked) -> Cotangent:
+            if type(g) is not Masked or (rows := mask_of_rows(g, (axis,))) is None:
                 return pull(dense(g), out, axis)
             with np.errstate(all="ignore"):
                 return Masked(rows, pull(g.value, out, axis))
 
         return pullback
 
-    primitive = Primitive(
+    primitive: Primitive = Primitive(
         name,
         impl,
         infer=lambda x, *, axis: x,
@@ -151,16 +159,16 @@ log_softmax = _along_axis(
 )
 
 
-def _share(x: Value, axes: Shape) -> float:
+def _share(x: Value, axes: Axes) -> float:
     """What each element counts for in a mean over `axes`."""
     return 1 / max(math.prod(x.shape[axis] for axis in axes), 1)
 
 
-def _mean(x: Value, axes: Shape) -> Value:
+def _mean(x: Value, axes: Axes) -> Value:
     return sum_keeping(x, axes) * _share(x, axes)
 
 
-def _mean_product(x: Value, y: Value, axes: Shape) -> Value:
+def _mean_product(x: Value, y: Value, axes: Axes) -> Value:
     """`_mean(x * y, axes)`. For arrays with long rows, the product is never stored."""
     outer = x.ndim
     while outer - 1 in axes:
@@ -173,7 +181,7 @@ def _mean_product(x: Value, y: Value, axes: Shape) -> Value:
     return sum_keeping(rows, axes) * _share(x, axes)
 
 
-def _standardize(x: Value, *, axes: Shape, eps: float) -> list[Value]:
+def _standardize(x: Value, *, axes: Axes, eps: float) -> list[Value]:
     mean = _mean(x, axes)
     centred = x - mean
     variance = _mean_product(centred, centred, axes)
@@ -182,19 +190,19 @@ def _standardize(x: Value, *, axes: Shape, eps: float) -> list[Value]:
     return [centred, mean, variance]
 
 
-def _standardize_infer(x: ArrayType, *, axes: Shape, eps: float) -> list[ArrayType]:
+def _standardize_infer(x: ArrayType, *, axes: Axes, eps: float) -> list[ArrayType]:
     moment = ArrayType(ops.kept_shape(x.shape, axes), x.dtype)
     return [x, moment, moment]
 
 
-def _standardize_jvp(tangents: Sequence[Value], x: Value, *, axes: Shape, eps: float) -> Any:
+def _standardize_jvp(tangents: Sequence[Value], x: Value, *, axes: Axes, eps: float) -> JvpResults:
     (t,), outs = tangents, standardize(x, axes=axes, eps=eps)
     y, deviation = outs[0], ops.sqrt(outs[2] + eps)
     shift, stretch = _mean(t, axes), _mean_product(t, y, axes)
     return outs, [(t - shift - y * stretch) * (1 / deviation), shift, 2 * deviation * stretch]
 
 
-def _standardize_vjp(needed: Sequence[int], x: Value, *, axes: Shape, eps: float) -> Any:
+def _standardize_vjp(needed: Sequence[int], x: Value, *, axes: Axes, eps: float) -> VjpResults:
     outs = standardize(x, axes=axes, eps=eps)
     y, _, variance = outs
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.core.masking import SELECTS
-from fxforms.core.primitive import Primitive, Pullback, Rule
-from fxforms.core.types import Array, ArrayType, Shape, Value
-from fxforms.ops.cotangents import Cotangent, Masked, dense
+from fxforms.core.primitive import InferRule, Primitive, Rule, Tangents
+from fxforms.core.types import Array, ArrayType, HasType, Shape, Value
+from fxforms.ops.cotangents import Cotangent, Masked, MaybeMasked, Pullback, dense
 from fxforms.ops.families import all_with_batch, linear, per_argument
 from fxforms.ops.sliding_windows import (
     Padding,
@@ -101,11 +101,11 @@ def _always_meets_image(window: SlidingWindow) -> bool:
     return True
 
 
-def _pooled_shape(x: Array | ArrayType, window: SlidingWindow) -> Shape:
+def _pooled_shape(x: HasType, window: SlidingWindow) -> Shape:
     return x.shape[: -len(window)] + response_shape(window)
 
 
-def _unpooled_shape(x: Array | ArrayType, window: SlidingWindow) -> Shape:
+def _unpooled_shape(x: HasType, window: SlidingWindow) -> Shape:
     return x.shape[: -len(window)] + image_shape(window)
 
 
@@ -193,10 +193,10 @@ def _share_among_maxima(g: Array, x: Array, peak: Array, *, window: SlidingWindo
     return _spread(map(_selector(g), masks, _at_positions(g / ties, window)), g, window)
 
 
-def _at_maxima(name: str, impl: Rule, infer: Rule, transpose: Rule) -> Primitive:
+def _at_maxima(name: str, impl: Rule, infer: InferRule, transpose: Rule) -> Primitive:
     """An op that is linear in its first operand. The others, `x` and its pool, only select."""
 
-    def jvp(tangents: Sequence[Value], out: Value, *args: Value, window: SlidingWindow) -> Value:
+    def jvp(tangents: Tangents, out: Value, *args: Value, window: SlidingWindow) -> Value | None:
         return None if tangents[0] is None else primitive(tangents[0], *args[1:], window=window)
 
     def vjp(
@@ -204,7 +204,7 @@ def _at_maxima(name: str, impl: Rule, infer: Rule, transpose: Rule) -> Primitive
     ) -> Pullback | None:
         return None if position else lambda g: transpose(g, x, peak, window)
 
-    primitive = Primitive(
+    primitive: Primitive = Primitive(
         name,
         impl,
         infer,
@@ -229,7 +229,7 @@ share_among_maxima: Primitive = _at_maxima(
 )
 
 
-def _to_maxima(g: Cotangent, out: Value, x: Value, *, window: SlidingWindow) -> Cotangent:
+def _to_maxima(g: MaybeMasked, out: Value, x: Value, *, window: SlidingWindow) -> Cotangent:
     share = share_among_maxima(dense(g), x, out, window=window)
     if type(g) is not Masked:
         return share

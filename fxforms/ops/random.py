@@ -59,7 +59,7 @@ def _words(x: Array) -> tuple[Array, Array]:
     return x.astype(np.uint32), (x >> 32).astype(np.uint32)
 
 
-def _random_bits(key: Value, counter: Value) -> Value:
+def _random_bits(key: Array | int, counter: Array | int) -> Array:
     key, counter = np.asarray(key, KEY_DTYPE), np.asarray(counter, KEY_DTYPE)
     pairs = np.broadcast(key, counter)
     if pairs.size <= 8:
@@ -108,12 +108,12 @@ class _Stream:
             self._advance = signature(atomic_advance)
         return ctypes.addressof(self._state)
 
-    def take(self, shape: Shape) -> Value:
+    def take(self, shape: Shape) -> Array:
         count = math.prod(shape)
         with self._lock:
             key, start = self._state[0], self._advance(self._state, count)
         if not shape:
-            return np.uint64(_bits_of_ints(key, start))
+            return np.uint64(_bits_of_ints(key, start))  # type: ignore[return-value]
         return _random_bits(key, np.arange(start, start + count).reshape(shape))
 
 

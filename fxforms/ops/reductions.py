@@ -2,42 +2,42 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from fxforms import ops
 from fxforms.core.masking import PASSES, SELECTS, USES, Masking
-from fxforms.core.primitive import Primitive, Pullback, Rule
-from fxforms.core.types import ArrayType, Shape, Value
+from fxforms.core.primitive import InferRule, Primitive, Rule
+from fxforms.core.types import ArrayType, Axes, Shape, Value
 from fxforms.ops.accurate_sums import accurate_sum
-from fxforms.ops.cotangents import Cotangent, Masked
+from fxforms.ops.cotangents import Cotangent, Masked, MaybeMasked, Pullback
 from fxforms.ops.families import per_argument
 
 
 @functools.lru_cache(maxsize=1024)
-def kept_shape(shape: Shape, axes: Shape) -> Shape:
+def kept_shape(shape: Shape, axes: Axes) -> Shape:
     """The shape that `keepdims=True` gives."""
     return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
 
 
-def _restore_axes(reduced: Value, shape: Shape, axes: Shape) -> Value:
+def _restore_axes(reduced: Value, shape: Shape, axes: Axes) -> Value:
     """`reduced`, in a shape that broadcasts against the operand that it was reduced from."""
     if not axes or axes[-1] == len(axes) - 1:
         return reduced
     return ops.reshape(reduced, shape=kept_shape(shape, axes))
 
 
-def _restore_masked(g: Masked, shape: Shape, axes: Shape) -> Masked:
+def _restore_masked(g: Masked, shape: Shape, axes: Axes) -> Masked:
     mask = g.aligned_mask()
     sizes = iter(mask.shape)
     mask = ops.reshape_to(mask, tuple(1 if i in axes else next(sizes) for i in range(len(shape))))
     return Masked(mask, _restore_axes(g.value, shape, axes), g.clean)
 
 
-def _infer(ufunc: np.ufunc) -> Rule:
-    def infer(x: ArrayType, *, axes: Shape) -> ArrayType:
+def _infer(ufunc: np.ufunc) -> InferRule:
+    def infer(x: ArrayType, *, axes: Axes) -> ArrayType:
         if list(axes) != [axis for axis in range(x.ndim) if axis in axes]:
             raise ValueError(f"a reduction of {x} takes sorted axes from 0 up, but got {axes}")
         if ufunc.identity is None and any(x.shape[axis] == 0 for axis in axes):
@@ -50,12 +50,12 @@ def _infer(ufunc: np.ufunc) -> Rule:
 
 
 @functools.cache
-def _past_batch(axes: Shape) -> Shape:
+def _past_batch(axes: Axes) -> Axes:
     return tuple(axis + 1 for axis in axes)
 
 
 def _reduction(name: str, ufunc: np.ufunc, impl: Rule | None = None, **fields: Any) -> Primitive:
-    primitive = Primitive(
+    primitive: Primitive = Primitive(
         name,
         impl or (lambda x, *, axes: ufunc.reduce(x, axes, x.dtype.type)),
         _infer(ufunc),
@@ -66,20 +66,23 @@ def _reduction(name: str, ufunc: np.ufunc, impl: Rule | None = None, **fields: A
     return primitive
 
 
-def _nonlinear_reduction(name: str, ufunc: np.ufunc, scale: Rule, masking: Masking) -> Primitive:
+def _nonlinear_reduction(
+    name: str, ufunc: np.ufunc, scale: Callable[..., Any], masking: Masking
+) -> Primitive:
     """`scale(g, out, x, axes)` multiplies `g` by the derivative with respect to each element."""
 
-    def jvp(tangents: Sequence[Value], out: Value, x: Value, *, axes: Shape) -> Value:
+    def jvp(tangents: Sequence[Value], out: Value, x: Value, *, axes: Axes) -> Value:
         return reduce_sum(scale(tangents[0], out, x, axes), axes=axes)
 
-    def pullback(g: Cotangent, out: Value, x: Value, *, axes: Shape) -> Cotangent:
-        restore = _restore_masked if type(g) is Masked else _restore_axes
-        return scale(restore(g, x.shape, axes), out, x, axes)
+    def pullback(g: MaybeMasked, out: Value, x: Value, *, axes: Axes) -> Any:
+        if type(g) is Masked:
+            return scale(_restore_masked(g, x.shape, axes), out, x, axes)
+        return scale(_restore_axes(g, x.shape, axes), out, x, axes)
 
     return _reduction(name, ufunc, jvp=jvp, vjp=per_argument(pullback), masking=masking)
 
 
-def _share_among_extremes(g: Cotangent, out: Value, x: Value, axes: Shape) -> Cotangent:
+def _share_among_extremes(g: MaybeMasked, out: Value, x: Value, axes: Axes) -> Cotangent:
     chosen = ops.equal(x, _restore_axes(out, x.shape, axes)) | ops.isnan(x)
     ties = reduce_sum(ops.astype(chosen, x.dtype), axes=axes)
     share = (g.value if type(g) is Masked else g) / _restore_axes(ties, x.shape, axes)
@@ -87,7 +90,7 @@ def _share_among_extremes(g: Cotangent, out: Value, x: Value, axes: Shape) -> Co
     return g.narrowed(chosen, share, g.clean) if type(g) is Masked else share
 
 
-def _scale_by_other_factors(g: Cotangent, out: Value, x: Value, axes: Shape) -> Cotangent:
+def _scale_by_other_factors(g: MaybeMasked, out: Value, x: Value, axes: Axes) -> Cotangent:
     if type(g) is Masked:
         return g.through_elementwise(lambda g: _scale_by_other_factors(g, out, x, axes), False)
     # The product of those before and those after: out / x would fail at zeros.
@@ -100,10 +103,10 @@ def _scale_by_other_factors(g: Cotangent, out: Value, x: Value, axes: Shape) -> 
     return g * ops.permute(others, ops.inverse_permutation(order))
 
 
-def _sum_vjp(position: int, out: Value, x: Value, *, axes: Shape) -> Pullback:
+def _sum_vjp(position: int, out: Value, x: Value, *, axes: Axes) -> Pullback:
     shape = x.shape
 
-    def pullback(g: Cotangent) -> Cotangent:
+    def pullback(g: MaybeMasked) -> Cotangent:
         if type(g) is not Masked:
             return ops.broadcast_to(_restore_axes(g, shape, axes), shape)
         g = _restore_masked(g.cleaned(), shape, axes)
@@ -135,7 +138,7 @@ def _position_of_extreme(name: str) -> Primitive:
             raise ValueError(f"attempt to get {name} of an empty sequence")
         return ArrayType(x.shape[:-1], np.dtype(np.intp))
 
-    primitive = Primitive(
+    primitive: Primitive = Primitive(
         name, lambda x: getattr(x, name)(-1), infer, batch=lambda batch, x: primitive(x)
     )
     return primitive

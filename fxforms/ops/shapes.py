@@ -11,9 +11,9 @@ import numpy as np
 from fxforms import ops
 from fxforms.core.levels import Tracer
 from fxforms.core.masking import KEEPS_ZEROS, PASSES, Need
-from fxforms.core.primitive import Batch, MultiPrimitive, Primitive, Pullback
-from fxforms.core.types import ArrayType, DType, Shape, Value, type_of
-from fxforms.ops.cotangents import Cotangent, Masked, dense, masked, support
+from fxforms.core.primitive import Batch, BatchResults, MultiPrimitive, Primitive
+from fxforms.core.types import Array, ArrayType, Axes, Axis, DType, HasType, Shape, Value, type_of
+from fxforms.ops.cotangents import Cotangent, Masked, VjpResults, dense, masked, support
 from fxforms.ops.families import all_with_batch, check_one_dtype, linear, pad_sample_rank
 
 
@@ -55,13 +55,13 @@ reshape: Primitive = linear(
 )
 
 
-def _infer_transpose(x: ArrayType, *, axes: Shape) -> ArrayType:
+def _infer_transpose(x: ArrayType, *, axes: Axes) -> ArrayType:
     if sorted(axes) != [*range(x.ndim)]:
         raise ValueError(f"transpose: axes must name each axis of {x} once, but got {axes}")
     return ArrayType(tuple(x.shape[axis] for axis in axes), x.dtype)
 
 
-def _transpose_masked(g: Masked, x: ArrayType, *, axes: Shape) -> Masked:
+def _transpose_masked(g: Masked, x: ArrayType, *, axes: Axes) -> Masked:
     back = inverse_permutation(axes)
     return Masked(permute(g.aligned_mask(), back), permute(g.value, back), g.clean)
 
@@ -77,7 +77,7 @@ transpose: Primitive = linear(
 )
 
 
-def _broadcast(x: Value, *, shape: Shape) -> Value:
+def _broadcast(x: Array, *, shape: Shape) -> Array:
     # Making the view directly is several times faster than np.broadcast_to. It is read-only too.
     if not x.shape:
         return np.ndarray(shape, x.dtype, x[()], 0, (0,) * len(shape))
@@ -112,7 +112,7 @@ broadcast: Primitive = linear(
 )
 
 
-def _infer_concatenate(*parts: ArrayType, axis: int) -> ArrayType:
+def _infer_concatenate(*parts: ArrayType, axis: Axis) -> ArrayType:
     first = parts[0]
     check_one_dtype("concatenate", *parts)
     if not 0 <= axis < first.ndim:
@@ -126,7 +126,7 @@ def _infer_concatenate(*parts: ArrayType, axis: int) -> ArrayType:
     return ArrayType(resized(first.shape, axis, sum(p.shape[axis] for p in parts)), first.dtype)
 
 
-def _concatenate_vjp(needed: Sequence[int], *parts: Value, axis: int) -> tuple[Any, Pullback]:
+def _concatenate_vjp(needed: Sequence[int], *parts: Value, axis: Axis) -> VjpResults:
     sizes = tuple(part.shape[axis] for part in parts)
 
     def pullback(gs: Sequence[Cotangent]) -> list[Cotangent]:
@@ -158,23 +158,23 @@ concatenation: MultiPrimitive = MultiPrimitive(
 )
 
 
-def concatenate(*parts: Value, axis: int) -> Value:
+def concatenate(*parts: Value, axis: Axis) -> Value:
     """Values of one dtype, joined along `axis`."""
     return concatenation(*parts, axis=axis)[0]
 
 
-def _split(x: Value, *, sizes: Shape, axis: int) -> list[Value]:
+def _split(x: Array, *, sizes: Shape, axis: Axis) -> list[Value]:
     bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
     return [x[(slice(None),) * axis + (slice(start, stop),)] for start, stop in bounds]
 
 
-def _infer_split(x: ArrayType, *, sizes: Shape, axis: int) -> list[ArrayType]:
+def _infer_split(x: ArrayType, *, sizes: Shape, axis: Axis) -> list[ArrayType]:
     if not 0 <= axis < x.ndim or sum(sizes) != x.shape[axis] or min(sizes, default=0) < 0:
         raise ValueError(f"split: the sizes {sizes} must add up to axis {axis} of {x}")
     return [ArrayType(resized(x.shape, axis, size), x.dtype) for size in sizes]
 
 
-def _split_vjp(needed: Sequence[int], x: Value, **params: Any) -> tuple[Any, Pullback]:
+def _split_vjp(needed: Sequence[int], x: Value, **params: Any) -> VjpResults:
     types = _infer_split(type_of(x), **params)
 
     def pullback(gs: Sequence[Cotangent]) -> list[Cotangent]:
@@ -182,7 +182,9 @@ def _split_vjp(needed: Sequence[int], x: Value, **params: Any) -> tuple[Any, Pul
         whole = concatenate(*map(or_zeros, map(dense, gs), types), axis=axis)
         if needed[0] < Need.INDEX_MASK or not any(g is None or type(g) is Masked for g in gs):
             return [whole]
-        masks = [g.aligned_mask() if type(g) is Masked else np.bool_(g is not None) for g in gs]
+        masks: list[Any] = [
+            g.aligned_mask() if type(g) is Masked else np.bool_(g is not None) for g in gs
+        ]
         shape = np.broadcast_shapes(
             (1,) * whole.ndim, *(resized(mask.shape, axis, 1) for mask in masks if mask.shape)
         )
@@ -193,7 +195,7 @@ def _split_vjp(needed: Sequence[int], x: Value, **params: Any) -> tuple[Any, Pul
     return split(x, **params), pullback
 
 
-def _split_batch(batch: Batch, x: Value, *, sizes: Shape, axis: int) -> tuple[Any, list[bool]]:
+def _split_batch(batch: Batch, x: Value, *, sizes: Shape, axis: Axis) -> BatchResults:
     return split(x, sizes=sizes, axis=axis + 1), [True] * len(sizes)
 
 
@@ -217,11 +219,11 @@ unit_rows: Primitive = Primitive(
 )
 
 
-def resized(shape: Shape, axis: int, size: int) -> Shape:
+def resized(shape: Shape, axis: Axis, size: int) -> Shape:
     return (*shape[:axis], size, *shape[axis + 1 :])
 
 
-def inverse_permutation(axes: Sequence[int]) -> Shape:
+def inverse_permutation(axes: Sequence[Axis]) -> Axes:
     return tuple(sorted(range(len(axes)), key=axes.__getitem__))
 
 
@@ -236,18 +238,18 @@ def full(shape: Shape, fill: complex, dtype: DType) -> Value:
     return broadcast_to(dtype.type(fill), shape)
 
 
-def zeros(like: Value | ArrayType) -> Value:
+def zeros(like: HasType) -> Value:
     return full(like.shape, 0, like.dtype)
 
 
-def or_zeros(derivative: Value | None, like: Value | ArrayType) -> Value:
+def or_zeros(derivative: Value | None, like: HasType) -> Value:
     return zeros(like) if derivative is None else derivative
 
 
 def broadcast_to(x: Value, shape: Shape) -> Value:
     if x.shape == shape:
         return x
-    return (broadcast if isinstance(x, Tracer) else _broadcast)(x, shape=shape)
+    return broadcast(x, shape=shape) if isinstance(x, Tracer) else _broadcast(x, shape=shape)
 
 
 def reshape_to(x: Value, shape: Shape) -> Value:
@@ -273,7 +275,7 @@ def stack(parts: Sequence[Value]) -> Value:
 
 
 @functools.lru_cache(maxsize=1024)
-def _broadcast_axes(shape: Shape, target: Shape) -> Shape:
+def _broadcast_axes(shape: Shape, target: Shape) -> Axes:
     padded = (1,) * (len(target) - len(shape)) + shape
     return tuple(axis for axis, size in enumerate(target) if size != padded[axis])
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.core.masking import PASSES
-from fxforms.core.primitive import Batch, Primitive, Pullback, Rule
-from fxforms.core.types import ArrayType, Value, type_of
-from fxforms.ops.cotangents import Cotangent, Masked, mask_of_rows
+from fxforms.core.primitive import Batch, Primitive, Rule
+from fxforms.core.types import Array, ArrayType, Value
+from fxforms.ops.cotangents import Cotangent, Masked, MaybeMasked, Pullback, mask_of_rows
 from fxforms.ops.families import all_with_batch
 
 Side: TypeAlias = Literal["left", "right"]
@@ -22,18 +22,18 @@ def _row_key(positions: Value) -> list[Value]:
 
 
 def pick_in_rows(x: Value, positions: Value) -> Value:
-    """`take_along_axis` on the last axis. The other axes of the two are the same."""
+    """`take_along_axis` on the last axis of `positions`, whose other axes are the first of `x`."""
     return ops.gather(x, *_row_key(positions))
 
 
-def _place_in_rows(x: Value, order: Value) -> Value:
+def place_in_rows(x: Value, order: Value) -> Value:
     """The inverse of `pick_in_rows`, for rows of `order` that are permutations."""
-    return ops.scatter(ops.zeros(type_of(x)), x, *_row_key(order), mode="set")
+    return ops.scatter(ops.zeros(x), x, *_row_key(order), mode="set")
 
 
 def _ordering(function: Rule) -> Primitive:
     """An op that gives positions. Its parameter goes to NumPy, so ties fall as they do there."""
-    primitive = Primitive(
+    primitive: Primitive = Primitive(
         function.__name__,
         lambda x, **params: function(x, **params),
         infer=lambda x, **params: ArrayType(x.shape, _INTP),
@@ -55,16 +55,16 @@ def _permuting(function: Rule, sources: Callable[[Value, Value], Value]) -> Prim
     def vjp(position: int, out: Value, x: Value, **params: Any) -> Pullback:
         order = sources(out, x)
 
-        def pullback(g: Cotangent) -> Cotangent:
+        def pullback(g: MaybeMasked) -> Cotangent:
             if type(g) is not Masked:
-                return _place_in_rows(g, order)
+                return place_in_rows(g, order)
             if (mask := mask_of_rows(g, (-1,))) is None:
-                mask = _place_in_rows(ops.broadcast_to(g.mask, order.shape), order)
-            return Masked(mask, _place_in_rows(g.value, order), g.clean)
+                mask = place_in_rows(ops.broadcast_to(g.mask, order.shape), order)
+            return Masked(mask, place_in_rows(g.value, order), g.clean)
 
         return pullback
 
-    primitive = Primitive(
+    primitive: Primitive = Primitive(
         function.__name__,
         lambda x, **params: function(x, **params),
         infer=lambda x, **params: x,
@@ -83,11 +83,11 @@ def _stable_order(x: Value) -> Value:
 # NumPy moves values several times faster than positions, so only derivatives pay for positions.
 sort = _permuting(np.sort, lambda out, x: _stable_order(x))
 partition = _permuting(
-    np.partition, lambda out, x: _place_in_rows(_stable_order(x), _stable_order(out))
+    np.partition, lambda out, x: place_in_rows(_stable_order(x), _stable_order(out))
 )
 
 
-def _searchsorted(table: Value, keys: Value, *, side: Side) -> Value:
+def _searchsorted(table: Array, keys: Array, *, side: Side) -> Array:
     if table.ndim == 1:
         return table.searchsorted(keys, side)
     found = np.empty(keys.shape, _INTP)

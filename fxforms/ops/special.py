@@ -15,7 +15,15 @@ import numpy as np
 from fxforms import ops
 from fxforms.core.errors import UnsupportedError
 from fxforms.core.primitive import Primitive, Rule
-from fxforms.core.types import DType, Value, is_complex, promotion_kind
+from fxforms.core.types import (
+    Array,
+    DType,
+    Operand,
+    Value,
+    is_complex,
+    promotion_kind,
+)
+from fxforms.ops.cotangents import PullRule
 from fxforms.ops.families import elementwise, resolve_floating
 
 _ROOT_PI = math.sqrt(math.pi)
@@ -37,8 +45,8 @@ def _from_scipy(name: str) -> Any:
     return getattr(scipy.special, name)
 
 
-def _ufunc(name: str, *partials: Rule, decompose: Rule | None = None) -> Primitive:
-    def impl(*operands: Value) -> Value:
+def _ufunc(name: str, *partials: PullRule, decompose: Rule | None = None) -> Primitive:
+    def impl(*operands: Array) -> Any:
         return _from_scipy(name)(*operands)
 
     def resolve(*dtypes: Any) -> tuple[DType, ...]:
@@ -53,7 +61,7 @@ def _ufunc(name: str, *partials: Rule, decompose: Rule | None = None) -> Primiti
 def _of_order(name: str, function: str, partial: Rule) -> Primitive:
     """`function(order, x)` for a constant order, which the derivatives of a ufunc lead to."""
 
-    def impl(order: Value, x: Value) -> Value:
+    def impl(order: Array, x: Array) -> Any:
         dtype = resolve_floating(promotion_kind(order), promotion_kind(x))[-1]
         return _from_scipy(function)(order, x).astype(dtype, copy=False)
 
@@ -61,7 +69,8 @@ def _of_order(name: str, function: str, partial: Rule) -> Primitive:
 
 
 def _series(coefficients: Sequence[float], x: Value) -> Value:
-    return functools.reduce(lambda total, term: total * x + term, reversed(coefficients))
+    total = coefficients[-1] * x + coefficients[-2]
+    return functools.reduce(lambda total, term: total * x + term, coefficients[-3::-1], total)
 
 
 def _density(x: Value) -> Value:
@@ -75,7 +84,7 @@ ndtr = _ufunc("ndtr", lambda g, x: g * _density(x))
 ndtri = _ufunc("ndtri", lambda g, out: g / _density(out))
 
 
-def _hazard(x: Value) -> Value:
+def _hazard(x: Array) -> Any:
     scaled_tail = _from_scipy("erfcx")(np.minimum(x, 1e9, dtype=float) / math.sqrt(2))
     return np.maximum(x, 2 / _ROOT_TWO_PI / scaled_tail).astype(x.dtype, copy=False)
 
@@ -83,7 +92,8 @@ def _hazard(x: Value) -> Value:
 def _hazard_partial(g: Value, out: Value, x: Value) -> Value:
     # Laplace's continued fraction: the hazard is x + 1 / (x + 2 / (x + 3 / ...)).
     far = x > 6
-    distant, rest = ops.where(far, x, 6), 0
+    distant = ops.where(far, x, 6)
+    rest: Operand = 0
     for numerator in range(24, 1, -1):
         rest = numerator / (distant + rest)
     excess = 1 / (distant + rest)
@@ -175,7 +185,8 @@ def _digamma_rise(x: Value, y: Value) -> Value:
     """digamma(x + y) - digamma(x)."""
     far, start, step = _in_stirling_range(x, y)
     growth, inverse = ops.log1p(step / start), 1 / start
-    rise, power = growth - 0.5 * inverse * ops.expm1(-growth), 1
+    rise = growth - 0.5 * inverse * ops.expm1(-growth)
+    power: Operand = 1
     for order, bernoulli in zip(itertools.count(2, 2), BERNOULLI):
         power = power * inverse * inverse
         rise = rise - bernoulli / order * power * ops.expm1(-order * growth)
@@ -207,15 +218,15 @@ def _betaln(x: Value, y: Value) -> Value:
     return ops.where(is_pole, math.inf, gammaln(small) - rise)
 
 
-def _like(x: Value, other: Value) -> Value:
+def _as_value(x: Value, other: Value) -> Value:
     """`x`, which may be a Python scalar, as a value of the dtype that it has beside `other`."""
     return x if hasattr(x, "dtype") else np.result_type(x, other.dtype).type(x)
 
 
 betaln = _ufunc(
     "betaln",
-    lambda g, x, y: -g * _digamma_rise(x, _like(y, x)),
-    lambda g, x, y: -g * _digamma_rise(y, _like(x, y)),
+    lambda g, x, y: -g * _digamma_rise(x, _as_value(y, x)),
+    lambda g, x, y: -g * _digamma_rise(y, _as_value(x, y)),
     decompose=_betaln,
 )
 
@@ -274,7 +285,7 @@ i0 = _ufunc("i0", lambda g, x: g * i1(x))
 i1: Primitive = _ufunc("i1", lambda g, x: g * (0.5 * (i0(x) + bessel_i(2, x))))
 
 
-def _scaled_bessel_slope(order: Value, x: Value, out: Value) -> Value:
+def _scaled_bessel_slope(order: Operand, x: Value, out: Value) -> Value:
     neighbours = scaled_bessel_i(order - 1, x) + scaled_bessel_i(order + 1, x)
     return 0.5 * neighbours - ops.sign(x) * out
 

@@ -1,19 +1,16 @@
 """Python's operators on tracers, with which a rule reads the same for tracers as for arrays."""
 
-from collections.abc import Callable
-
 from fxforms import ops
 from fxforms.core.levels import Tracer
-from fxforms.core.primitive import Primitive
-from fxforms.core.types import Value
+from fxforms.core.primitive import Primitive, Rule
 
 
-def _method(primitive: Primitive) -> Callable[..., Value]:
+def _method(primitive: Primitive) -> Rule:
     call = primitive.__call__
     return lambda self, other=None: call(self, other)
 
 
-def _reflected(primitive: Primitive) -> Callable[..., Value]:
+def _reflected(primitive: Primitive) -> Rule:
     call = primitive.__call__
     return lambda self, other: call(other, self)
 

@@ -37,14 +37,16 @@ logistic: Primitive = elementwise(
 )
 
 
-def _share_of_sum(x: Value, y: Value) -> Value:
-    """exp(x) / (exp(x) + exp(y)), which is a half when both are the same infinity."""
+def excess(x: Value, y: Value) -> Value:
+    """x - y, which is zero when both are the same infinity."""
     same_infinity = ops.equal(x, y) & ops.isinf(x)
-    return logistic(ops.where(same_infinity, 0, x) - ops.where(same_infinity, 0, y))
+    return ops.where(same_infinity, 0, x) - ops.where(same_infinity, 0, y)
 
 
 logaddexp = elementwise(
-    np.logaddexp, lambda g, x, y: g * _share_of_sum(x, y), lambda g, x, y: g * _share_of_sum(y, x)
+    np.logaddexp,
+    lambda g, x, y: g * logistic(excess(x, y)),
+    lambda g, x, y: g * logistic(excess(y, x)),
 )
 
 sin = elementwise(np.sin, lambda g, x: g * cos(x))

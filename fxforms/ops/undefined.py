@@ -3,7 +3,7 @@
 import numpy as np
 
 from fxforms import ops
-from fxforms.core.types import Shape, Value
+from fxforms.core.types import Axes, Value
 from fxforms.ops.families import elementwise, resolve_floating
 
 # -0.0, which can be added to any number without changing it. Its slope is NaN, except that a
@@ -17,7 +17,7 @@ undefined_slope = elementwise(
 )
 
 
-def undefined_in(x: Value, causes: Value, axes: Shape) -> Value:
+def undefined_in(x: Value, causes: Value, axes: Axes) -> Value:
     """`x`, with no derivative in `causes`, whose sum over `axes` must broadcast to its shape."""
     # Marked on both sides of the sum, so that neither tangents nor cotangents can cancel in it.
     total = ops.astype(ops.reduce_sum(undefined_slope(causes), axes=axes), x.dtype)

@@ -3,13 +3,12 @@
 Unlike a network layer's, it pads neither operand, so a NaN spoils only the sums that it is in.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from fxforms import ops
-from fxforms.core.primitive import Primitive, Pullback
+from fxforms.core.primitive import Primitive, Tangents
 from fxforms.core.types import Array, ArrayType, Value
+from fxforms.ops.cotangents import Pullback
 from fxforms.ops.families import add_terms, all_with_batch
 
 
@@ -30,7 +29,7 @@ def _convolve_vectors(x: Array, y: Array, *, start: int, size: int) -> Array:
     return out
 
 
-def _jvp(tangents: Sequence[Value], out: Value, *operands: Value, **params: int) -> Value:
+def _jvp(tangents: Tangents, out: Value, *operands: Value, **params: int) -> Value:
     pairs = zip(tangents, operands[::-1], strict=True)
     return add_terms([convolve_vectors(t, other, **params) for t, other in pairs if t is not None])
 

@@ -12,12 +12,12 @@ from fxforms.boundary.naming import label
 from fxforms.boundary.wrappers import pickled_as, wrapper_of
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import Tree, tree_leaves, tree_map
-from fxforms.core.types import DType, Value
+from fxforms.core.types import DType
 from fxforms.numpy._shared.arguments import root_of_squares
 from fxforms.ops.families import add_terms
 from fxforms.optim._values import checked_setting, is_half, widened
 from fxforms.tensor.convert import as_tensor, is_abstract, result_dtype
-from fxforms.tensor.tensor import Tensor
+from fxforms.tensor.tensor import AnyArray, Tensor
 from fxforms.transforms.cond import cond
 from fxforms.transforms.grad import grad
 from fxforms.transforms.loops import scan
@@ -74,10 +74,11 @@ def clipped_grad_sum(
     return pickled_as(wrapper_of(clipped_sum, name)(clipped_sum), recipe)
 
 
-def _clip_and_sum(grads: Tree, bound: Value, mask: Value | None) -> tuple[Tree, Value]:
+def _clip_and_sum(grads: Tree, bound: AnyArray, mask: AnyArray | None) -> tuple[Tree, AnyArray]:
     leaves = tree_leaves(grads)
     rows = [g.reshape(len(g), math.prod(g.shape[1:])) for g in leaves]
-    squares = add_terms([*map(_sums_of_squares, rows)])
+    terms: list[Any] = [*map(_sums_of_squares, rows)]
+    squares = add_terms(terms)
     squares = squares if mask is None else np.where(mask, squares, 0)
     counts = np.isfinite(squares) if mask is None else np.isfinite(squares) & mask
     # Allow for the most that squares lost to underflow can add up to.
@@ -86,7 +87,7 @@ def _clip_and_sum(grads: Tree, bound: Value, mask: Value | None) -> tuple[Tree, 
     clipped = ceilings > bound
     ratios = np.where(clipped, bound, 0) / np.where(clipped, ceilings, 1)
 
-    def weighted_sum(g: Value) -> Value:
+    def weighted_sum(g: AnyArray) -> AnyArray:
         info = np.finfo(g.dtype)
         scales = np.where(clipped, ratios * (1 - _MARGIN * info.eps), 1)
         # A subnormal scale has too few digits for the margin to cover its rounding.
@@ -101,7 +102,7 @@ def _clip_and_sum(grads: Tree, bound: Value, mask: Value | None) -> tuple[Tree, 
     return tree_map(weighted_sum, grads), root_of_squares(squares).astype(_norm_dtype(leaves))
 
 
-def _sums_of_squares(rows: Value) -> Value:
+def _sums_of_squares(rows: AnyArray) -> AnyArray:
     """In at least float64, where no float32's square overflows or is swallowed by the others."""
     if rows.dtype.kind == "c":
         return _sums_of_squares(rows.real) + _sums_of_squares(rows.imag)
@@ -116,11 +117,11 @@ def _sums_of_squares(rows: Value) -> Value:
     return np.where(sums > np.square(np.finfo(rows.dtype).max, dtype=wide), np.inf, sums)
 
 
-def _norm_dtype(leaves: list[Value]) -> DType:
+def _norm_dtype(leaves: list[AnyArray]) -> DType:
     return np.result_type(np.float32, *(np.finfo(leaf.dtype).dtype for leaf in leaves))
 
 
-def _to_half(x: Value) -> Value:
+def _to_half(x: AnyArray) -> AnyArray:
     """`x` in float16, rounded towards zero so that its norm does not grow."""
     nearest = x.astype(np.float16)
     grew = (abs(nearest) > abs(x)) & np.isfinite(nearest)

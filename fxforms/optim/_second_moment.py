@@ -8,12 +8,14 @@ import contextlib
 
 import numpy as np
 
-from fxforms.core.types import Value
 from fxforms.numpy._shared.arguments import root_of_squares
 from fxforms.tensor.convert import contains_tensor, result_dtype
+from fxforms.tensor.tensor import AnyArray
 
 
-def updated_second_moment(stored: Value, gradient: Value, beta: Value) -> tuple[Value, Value]:
+def updated_second_moment(
+    stored: AnyArray, gradient: AnyArray, beta: AnyArray
+) -> tuple[AnyArray, AnyArray]:
     """`beta * stored + (1 - beta) * abs(gradient) ** 2`, as it is stored, and its root."""
     # A Python number or an integer would not overflow as NumPy's floats do.
     gradient = np.multiply(gradient, result_dtype(stored).type(1))
@@ -27,11 +29,13 @@ def updated_second_moment(stored: Value, gradient: Value, beta: Value) -> tuple[
         return _updated_at_any_size(stored, gradient, beta)
 
 
-def _square(x: Value) -> Value:
+def _square(x: AnyArray) -> AnyArray:
     return (x * x.conjugate()).real if x.dtype.kind == "c" else x * x
 
 
-def _updated_at_any_size(stored: Value, gradient: Value, beta: Value) -> tuple[Value, Value]:
+def _updated_at_any_size(
+    stored: AnyArray, gradient: AnyArray, beta: AnyArray
+) -> tuple[AnyArray, AnyArray]:
     info = np.finfo(stored.dtype)
     is_root = stored < 0
     kept = np.where(is_root, root_of_squares(beta).astype(info.dtype), beta) * np.where(

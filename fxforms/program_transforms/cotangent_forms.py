@@ -8,7 +8,7 @@ import numpy as np
 from fxforms import ops
 from fxforms.core.types import ArrayType, Shape, Value
 from fxforms.ir.rearrangements import padded
-from fxforms.ops.cotangents import Cotangent, Masked, dense, settled
+from fxforms.ops.cotangents import BOOL, Cotangent, Masked, dense, settled
 
 _BOOL = np.dtype(bool)
 
@@ -76,11 +76,12 @@ def pack(cotangents: Sequence[Cotangent], forms: Forms, types: Sequence[ArrayTyp
         if form is None:
             continue
         if form.mask is not None:
-            fits = isinstance(g, Masked) and ops.broadcasts_to(g.mask.shape, form.mask)
-            mask = g.mask if fits else np.bool_(g is not None)
+            mask: Value = BOOL.type(g is not None)
+            if isinstance(g, Masked) and ops.broadcasts_to(g.mask.shape, form.mask):
+                mask = g.mask
             flat.append(ops.broadcast_to(mask, form.mask))
-        skips_masking = isinstance(g, Masked) and not form.clean
-        flat.append(g.value if skips_masking else ops.or_zeros(dense(g), type))
+        value = g.value if isinstance(g, Masked) and not form.clean else dense(g)
+        flat.append(ops.or_zeros(value, type))
     return flat
 
 

@@ -5,7 +5,6 @@ from typing import TypeVar
 
 from fxforms.core.levels import Interpreter, Tracer, live_interpreters
 from fxforms.core.types import ArrayType, FlatFunction, Value
-from fxforms.interpreters.batching import BatchTracer
 from fxforms.interpreters.tracing import Tracing, as_traced, trace
 from fxforms.ir.executor import evaluate
 from fxforms.ir.passes import remove_dead_code
@@ -20,12 +19,12 @@ def traced_if_plain(value: Value) -> Value:
     return value if isinstance(value, Tracer) else as_traced(value)
 
 
-def levels_of(value: Value) -> Iterator[Interpreter]:
+def levels_of(value: Value | None) -> Iterator[Interpreter]:
     """The live interpreters that an op on `value` passes through, innermost first."""
     while isinstance(value, Tracer):
         if value.interpreter.live:
             yield value.interpreter
-        value = value.samples if isinstance(value, BatchTracer) else value.primal()
+        value = value.wrapped()
 
 
 def replay(program: Program, args: Sequence[Value]) -> list[Value]:

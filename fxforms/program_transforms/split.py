@@ -11,13 +11,12 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from fxforms import ops
-from fxforms.core.primitive import Pullback
 from fxforms.core.types import ArrayType, Value, is_inexact
 from fxforms.interpreters.reverse import Tape, record
 from fxforms.ir.flags import Flags, Needs
 from fxforms.ir.program import Node, Program
 from fxforms.ir.structure import invariant_nodes, per_program, variables
-from fxforms.ops.cotangents import Cotangent
+from fxforms.ops.cotangents import Cotangent, MultiPullback
 from fxforms.program_transforms.cotangent_forms import (
     DENSE,
     Forms,
@@ -41,7 +40,7 @@ TapeUse: TypeAlias = Callable[[Tape, list[Value]], tuple[list[Value], Forms]]
 class ConnectedPullback:
     """A pullback that knows the `Need` of each result. Those with none stay plain values."""
 
-    pullback: Pullback
+    pullback: MultiPullback
     connected: Needs
 
     def __call__(self, cotangents: Sequence[Cotangent]) -> Sequence[Cotangent]:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fxforms import ops
-from fxforms.core.types import DType, Shape, Value
+from fxforms.core.types import DType, Operand, Shape, Value
 from fxforms.ops.checks import check
 from fxforms.ops.shapes import broadcasts_to
 from fxforms.tensor.convert import released, result_tensor, value_of
@@ -51,7 +51,7 @@ def real_parameter(name: str, parameter: str, given: Any, dtype: DTypeArg = np.f
     return ops.astype(value, np.dtype(dtype))
 
 
-def checked(name: str, value: Value, holds: Value, rule: str) -> Value:
+def checked(name: str, value: Operand, holds: Value, rule: str) -> Value:
     """`value`, unless the condition fails anywhere. Compiled code raises when it runs."""
     return check(value, holds, error=ValueError, message=f"random.{name}: {rule}.")
 

@@ -9,6 +9,7 @@ from fxforms import ops
 from fxforms.control.while_loop import repeat
 from fxforms.core.types import DType, Shape, Value
 from fxforms.interpreters.tracing import as_traced
+from fxforms.ops.random import KEY_DTYPE
 from fxforms.ops.special import gamma_draw, ndtri
 from fxforms.random._arguments import (
     ShapeLike,
@@ -84,7 +85,7 @@ def _gamma(key: Value, a: Value, shape: Shape) -> Value:
     mode = ops.where(a < 1, a + 1, a) - 1 / 3
     spread = 1 / ops.sqrt(9 * mode)
 
-    def uniforms(block: Value) -> Value:
+    def uniforms(block: Value | None) -> Value:
         return unit_interval(bits(key, shape, block), open_at_zero=True)
 
     def propose(state: list[Value]) -> list[Value]:
@@ -96,7 +97,7 @@ def _gamma(key: Value, a: Value, shape: Shape) -> Value:
         return [block + 2, pending & rejected, ops.where(pending, 1 + t, kept)]
 
     start = [
-        as_traced(np.uint64(1)),
+        as_traced(KEY_DTYPE.type(1)),
         ops.full(shape, True, np.dtype(bool)),
         ops.full(shape, 0, _DOUBLE),
     ]

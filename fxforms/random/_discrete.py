@@ -59,7 +59,7 @@ def _bound(parameter: str, given: Any, dtype: DType, offset: int) -> Value:
     """`given + offset` as a 64-bit integer, once it is known to fit in `dtype`."""
     info, rule = np.iinfo(dtype), f"the range from minval to maxval must fit in {dtype}"
     if type(given) is int:  # 2 ** 64 is a valid maxval that no array can hold
-        fits = np.bool_(info.min <= given + offset <= info.max)
+        fits: Any = np.bool_(info.min <= given + offset <= info.max)
         return value_of(checked("integers", given + offset, fits, rule))
     if given is None or (value := value_of(given)).dtype.kind not in "iu":
         raise TypeError(f"random.integers: {parameter} must be an integer, not {given!r:.60}.")
@@ -93,7 +93,7 @@ def integers(
 
     # A fraction of 128 bits times the count. With 64, a large range would be visibly uneven.
     source = key_value("integers", key)
-    leading, trailing = bits(source, sizes), bits(source, sizes, np.uint64(1))
+    leading, trailing = bits(source, sizes), bits(source, sizes, KEY_DTYPE.type(1))
     low_half = ops.multiply(leading, count)
     carry = ops.add(low_half, _high_half_of_product(trailing, count)) < low_half
     offset = ops.where(ops.equal(count, 0), leading, _high_half_of_product(leading, count) + carry)

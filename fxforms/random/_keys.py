@@ -15,13 +15,13 @@ from fxforms.random._arguments import ShapeLike, delivered, shape_for
 from fxforms.tensor.convert import value_of
 
 # Draws count from 0. These counters are out of their reach, so no key's bits are another key.
-_FIRST_SPLIT = np.uint64(1 << 63)
-_FOLD = np.uint64((1 << 63) - 1)
+_FIRST_SPLIT = KEY_DTYPE.type(1 << 63)
+_FOLD = KEY_DTYPE.type((1 << 63) - 1)
 
 
 def key(seed: Any) -> Any:
     """The key for an integer seed. Different seeds, even neighbours, give independent draws."""
-    return delivered(random_bits(np.uint64(0), _word("key", seed)))
+    return delivered(random_bits(KEY_DTYPE.type(0), _word("key", seed)))
 
 
 def split(key: Any, num: ShapeLike = 2) -> Any:
@@ -50,7 +50,7 @@ def _word(name: str, number: Any) -> Value:
     if type(number) is int:
         if not -(1 << 63) <= number < 1 << 64:
             raise OverflowError(f"random.{name}: {number} does not fit in 64 bits.")
-        return np.uint64(number % (1 << 64))
+        return np.uint64(number % (1 << 64))  # type: ignore[return-value]
     value = None if number is None else value_of(number)
     if value is None or value.shape or value.dtype.kind not in "iu":
         raise TypeError(f"random.{name} expected one integer, but got {_described(number)}.")
@@ -81,20 +81,20 @@ def key_value(name: str, key: Any) -> Value:
 
 def _counters(shape: Shape) -> Value:
     """0, 1, 2... in this shape. A trace holds one row for each axis, not the whole array."""
-    total: Value = np.uint64(0)
+    total: Value = KEY_DTYPE.type(0)
     for axis, size in enumerate(shape):
         later = shape[axis + 1 :]
         along = ops.reshape_to(
             as_traced(np.arange(size, dtype=KEY_DTYPE)), (size, *(1,) * len(later))
         )
-        along = along * np.uint64(math.prod(later)) if later else along
+        along = along * KEY_DTYPE.type(math.prod(later)) if later else along
         total = total + along if axis else along
     return total
 
 
-def bits(key: Value, shape: Shape, block: Value = None) -> Value:
+def bits(key: Value, shape: Shape, block: Value | None = None) -> Value:
     """64 random bits for each element. Each `block` is another array of them, from the same key."""
     counters = _counters(shape)
     if block is not None:
-        counters = counters + block * np.uint64(math.prod(shape))
+        counters = counters + block * KEY_DTYPE.type(math.prod(shape))
     return random_bits(key, counters)

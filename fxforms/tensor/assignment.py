@@ -18,7 +18,7 @@ from fxforms.tensor.tensor import Tensor
 def assigned(value: Any, shape: Shape, dtype: DType, kept: bool = False) -> Value:
     """`value`, cast and broadcast as assignment does it. If `kept`, it shares no user's memory."""
     if type(value) in PYTHON_SCALARS:
-        new = np.array(value, dtype)[()]
+        new: Value = np.array(value, dtype)[()]
     else:
         new = cast_with_warning(value_of(value, saved=False), dtype)
         if kept and type(new) is np.ndarray and (type(value) is not Tensor or value._root._memory):

@@ -75,7 +75,7 @@ def tensor_from_numpy(x: Any, layout_is_known: bool = True) -> Any:
     if not isinstance(x, np.ndarray | np.generic) or x.dtype.kind not in NUMERIC_KINDS:
         return x
     if isinstance(x, np.generic):
-        return Tensor(x, Kind.SCALAR)
+        return Tensor(x, Kind.SCALAR)  # type: ignore[arg-type]  # a scalar counts as an `Array`
     tensor = Tensor(x, layout=layout_of(x) if layout_is_known or x.ndim < 2 else UNKNOWN)
     return tensor if x.flags.writeable else tensor._refuse_writes()
 

@@ -105,7 +105,7 @@ def value_of(x: Any, saved: bool = True) -> Value:
     if type(x) in PYTHON_SCALARS or isinstance(x, np.generic):
         x = np.asarray(x)
         if x.dtype.kind in NUMERIC_KINDS:
-            return x[()]
+            return x[()]  # type: ignore[no-any-return]
     elif contains_tensor(x):
         return _restack(x)
     array = plain_array(x)
@@ -193,7 +193,7 @@ def result_dtype(*operands: Any) -> DType:
 def value_as(x: Any, dtype: DType, saved: bool = True) -> Value:
     """The value of `x` in `dtype`. A Python int that does not fit raises, as in NumPy."""
     if type(x) in PYTHON_SCALARS:
-        return dtype.type(x)
+        return dtype.type(x)  # type: ignore[no-any-return]
     value = x._read() if type(x) is Tensor else value_of(x, saved)
     return value if value.dtype is dtype else ops.astype(value, native(dtype))
 

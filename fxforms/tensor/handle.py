@@ -178,7 +178,7 @@ class Handle:
                 "layout that is not known here. Call .copy() on the array before you reshape it."
             )
         if self._memory is Memory.BORROWED:
-            array, self._value = self._value, snapshot(self._value)
+            array, self._value = self._value, snapshot(self._value)  # type: ignore[arg-type]
             if self._value is array and may_change(array, through_base=True):
                 return
         self._memory = None
@@ -208,7 +208,7 @@ class Handle:
         copy._swapped = self._swapped
         return copy
 
-    def _view(self, steps: Sequence[ViewStep], value: Value = None) -> Self:
+    def _view(self, steps: Sequence[ViewStep], value: Value | None = None) -> Self:
         """The view that `steps` lead to. A caller that already has its value may pass that."""
         root = self._root
         path = chain(self._steps, steps)

@@ -171,7 +171,7 @@ def _cached_plan(hashable: tuple[Any, ...], shape: Shape) -> IndexPlan:
     return plan(*parse(key, shape), shape)
 
 
-def _check_bounds(indices: Value, size: int, axis: int) -> None:
+def _check_bounds(indices: Any, size: int, axis: int) -> None:
     """Check now what is known now: a trace would raise only when it runs, and not name the axis."""
     if abstract_level(indices) is None and indices.size:
         for extreme in (indices.max(), indices.min()):

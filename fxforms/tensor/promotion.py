@@ -5,7 +5,7 @@ from typing import Any
 
 from fxforms import ops
 from fxforms.core.primitive import Primitive
-from fxforms.core.types import PYTHON_SCALARS, DType, Value, shape_of
+from fxforms.core.types import PYTHON_SCALARS, DType, PromotionKind, Value, shape_of
 from fxforms.tensor.convert import layout_of_any, released, result_tensor, value_of, weak_kind
 from fxforms.tensor.handle import Kind
 from fxforms.tensor.layout import elementwise_layout
@@ -22,6 +22,7 @@ def elementwise_function(primitive: Primitive) -> Callable[..., Any]:
 
     def call(*operands: Any) -> Any:
         values, kinds = [], []
+        kind: PromotionKind
         for operand in operands:
             if type(operand) in _NUMBERS:
                 value, kind = operand, type(operand)

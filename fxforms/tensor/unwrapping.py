@@ -11,7 +11,6 @@ import numpy as np
 from fxforms.core.errors import ConcretizationError, TransformError, UnsupportedError
 from fxforms.core.levels import Tracer, abstract_level, concrete, observe, without_dead_levels
 from fxforms.core.types import Array, DType, Value, type_of
-from fxforms.interpreters.batching import BatchTracer
 from fxforms.tensor.as_strided import within_base
 from fxforms.tensor.byte_order import check_order_is_known
 from fxforms.tensor.dispatch import FUNCTIONS
@@ -182,7 +181,7 @@ def described(tensor: Handle) -> str:
     levels = []
     while isinstance(value, Tracer):
         levels.append(value.interpreter.name)
-        value = value.samples if isinstance(value, BatchTracer) else value.primal()
+        value = value.wrapped()  # type: ignore[assignment]
     parts = [] if value is None else [np.array2string(np.asarray(value), prefix="Tensor(")]
     parts += [f"shape={tensor.shape}", f"dtype={tensor.dtype}", f"levels=[{', '.join(levels)}]"]
     return f"Tensor({', '.join(parts)})"

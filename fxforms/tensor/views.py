@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -234,6 +234,6 @@ def write_through(
     for step in steps[: partial[-1] if partial else 0]:
         sources.append(step.read(sources[-1]))
     for position in reversed(range(len(steps))):
-        source = sources[position] if position < len(sources) else None
+        source: Any = sources[position] if position < len(sources) else None
         new = steps[position].write(source, new, donate and partial[:1] == [position])
     return new, bool(partial) and not isinstance(steps[partial[0]], ComplexPart)

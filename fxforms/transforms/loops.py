@@ -221,13 +221,13 @@ def fori_loop(
 
     def stepwise() -> Tree:
         for i in range(start, stop):
-            carry.advance([np.int64(i)])
+            carry.advance([np.int64(i)])  # type: ignore[list-item]
         return carry.export()
 
     return cast(State, traced_or_stepwise(traced, stepwise) if known else traced())
 
 
-def _bound(name: str, what: str, bound: SupportsIndex) -> Value:
+def _bound(name: str, what: str, bound: SupportsIndex) -> Any:
     if not is_abstract(bound):
         return np.int64(_whole_number(name, what, bound))
     value = value_of(bound)

@@ -20,9 +20,10 @@ from fxforms.boundary.trees import FlatTree
 from fxforms.boundary.wrappers import transform, wrapper_of
 from fxforms.core.cpu_count import usable_cores
 from fxforms.core.errors import TransformError
+from fxforms.core.exact_keys import structure_key
 from fxforms.core.levels import live_interpreters
 from fxforms.core.primitive import Batch
-from fxforms.core.pytree import Tree, structure_key, tree_leaves
+from fxforms.core.pytree import Tree, tree_leaves
 from fxforms.core.types import Value, type_of
 from fxforms.interpreters.batching import run_batched
 from fxforms.tensor.convert import contains_tensor

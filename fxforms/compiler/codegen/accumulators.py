@@ -7,7 +7,7 @@ from fxforms.compiler.llvm import scalar_ops, vectors
 from fxforms.compiler.llvm.builder import Function, Reg, split_type
 from fxforms.compiler.llvm.maths.lanes import constant
 from fxforms.compiler.loops.from_reductions import identity
-from fxforms.core.primitive import Primitive
+from fxforms.core.primitive import AnyPrimitive
 from fxforms.core.types import DType
 
 # The most terms that one lane adds plainly. NumPy's pairwise sum is about as accurate.
@@ -20,7 +20,7 @@ class Accumulator:
 
     most_in_subtotal = 0
 
-    def __init__(self, f: Function, combiner: Primitive, dtype: DType, lanes: int) -> None:
+    def __init__(self, f: Function, combiner: AnyPrimitive, dtype: DType, lanes: int) -> None:
         self.f, self.combiner, self.dtype, self.lanes = f, combiner, dtype, lanes
         self.neutral = constant(identity(combiner, dtype), dtype, lanes)
 
@@ -82,7 +82,7 @@ class _Compensated(Accumulator):
 
 
 def accumulator(
-    f: Function, combiner: Primitive, dtype: DType, lanes: int, terms: int
+    f: Function, combiner: AnyPrimitive, dtype: DType, lanes: int, terms: int
 ) -> Accumulator:
     """The accumulator for a reduction in which each lane combines this many terms."""
     if combiner is not ops.add or terms <= _PLAIN_TERMS.get(dtype, terms):

@@ -25,7 +25,7 @@ from fxforms.compiler.loops.ir import (
 )
 from fxforms.compiler.loops.opcodes import ACCUMULATE, CONSTANT, INDEX, LOAD, STORE
 from fxforms.core.buffers import ALIGNMENT
-from fxforms.core.primitive import Primitive
+from fxforms.core.primitive import AnyPrimitive
 
 _STACK_BYTES = 8 * 1024  # for locals. The caller's whole stack may be as small as 128 KiB.
 _PEELED_BODY = 12  # a cost up to which a second copy of a reduction's body beats masking it
@@ -271,7 +271,7 @@ class KernelEmitter:
                 self.values[op] = self._compute(op, [self._operand(arg, lanes) for arg in op.args])
 
     def _compute(self, op: Op, operands: list[Reg]) -> Reg:
-        assert isinstance(op.opcode, Primitive)
+        assert isinstance(op.opcode, AnyPrimitive)
         dtypes = [arg.dtype for arg in op.args]
         if op.opcode is ops.make_complex:
             return vectors.make_complex(self.f, operands[0], operands[1], op.dtype)

@@ -30,7 +30,7 @@ from fxforms.compiler.runtime import services
 from fxforms.compiler.runtime.callbacks import Callback
 from fxforms.compiler.runtime.native import Lowered
 from fxforms.core.buffers import ALIGNMENT
-from fxforms.core.primitive import Primitive
+from fxforms.core.primitive import AnyPrimitive
 from fxforms.core.types import Array, ArrayType, Value
 
 _INLINED_WORK = 200  # in a loop, a step this small is inlined: a call would cost about as much
@@ -72,11 +72,14 @@ def _work(block: Block) -> int:
     return min(total, _UNBOUNDED_WORK)
 
 
-def _run_numpy(primitive: Primitive, params: dict[str, object], *arrays: Array) -> Sequence[Value]:
+def _run_numpy(
+    primitive: AnyPrimitive, params: dict[str, object], *arrays: Array
+) -> Sequence[Value]:
     # An op with side effects runs the user's code, whose warnings are the user's to handle.
     with np.errstate(all=None if primitive.has_side_effects(params) else "ignore"):
-        result = primitive.impl(*arrays, **params)
-    return result if primitive.multiple else [result]
+        if primitive.multiple:
+            return primitive.impl(*arrays, **params)
+        return [primitive.impl(*arrays, **params)]
 
 
 class _MainEmitter:

@@ -8,7 +8,7 @@ from fxforms import ops
 from fxforms.compiler.kernels.library import CallSite, KernelRequest, LibraryKernel, library_kernel
 from fxforms.compiler.llvm import scalar_ops, vectors
 from fxforms.compiler.llvm.builder import Function, Reg
-from fxforms.core.primitive import Primitive
+from fxforms.core.primitive import AnyPrimitive
 
 # `step(apply, previous, *elements)` gives the next result. `apply(primitive, x, y)` emits one op.
 _Recurrence = Callable[..., Reg]
@@ -30,7 +30,7 @@ def _lower(step: _Recurrence, request: KernelRequest) -> LibraryKernel | None:
             vectors.store(f, scalar_ops.to_memory(f, value, dtype), address, dtype, 0, 1)
             return value
 
-        def apply(primitive: Primitive, x: Reg, y: Reg) -> Reg:
+        def apply(primitive: AnyPrimitive, x: Reg, y: Reg) -> Reg:
             return scalar_ops.emit(f, primitive, [x, y], [dtype, dtype], dtype)
 
         with f.loop(0, size, shape[-1]) as (row, _):
@@ -43,7 +43,7 @@ def _lower(step: _Recurrence, request: KernelRequest) -> LibraryKernel | None:
     return LibraryKernel(emit, work=4 * size)
 
 
-_RECURRENCES: dict[Primitive, _Recurrence] = {
+_RECURRENCES: dict[AnyPrimitive, _Recurrence] = {
     ops.cumsum: lambda apply, total, x: apply(ops.add, total, x),
     ops.cumprod: lambda apply, total, x: apply(ops.multiply, total, x),
     ops.recurrence: lambda apply, last, a, b: apply(ops.add, b, apply(ops.multiply, a, last)),

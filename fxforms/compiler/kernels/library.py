@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 from fxforms.compiler import kernels
 from fxforms.compiler.llvm.builder import Function, Reg
 from fxforms.compiler.llvm.target import Target
-from fxforms.core.primitive import Primitive
+from fxforms.core.primitive import AnyPrimitive
 from fxforms.core.types import ArrayType, DType, Shape
 
 
@@ -62,10 +62,10 @@ class Registration(NamedTuple):
     contiguous: bool
 
 
-_REGISTRY: dict[Primitive, Registration] = {}
+_REGISTRY: dict[AnyPrimitive, Registration] = {}
 
 
-def library_kernel(*primitives: Primitive, contiguous: bool = False) -> Callable[[_L], _L]:
+def library_kernel(*primitives: AnyPrimitive, contiguous: bool = False) -> Callable[[_L], _L]:
     """Register a lowering. With `contiguous`, its operands are first copied to C order if need be.
 
     It is asked only about ops whose results hold at least one element. If it declines strided
@@ -85,6 +85,6 @@ def _import_kernels() -> None:
         importlib.import_module(module.name)
 
 
-def find(primitive: Primitive) -> Registration | None:
+def find(primitive: AnyPrimitive) -> Registration | None:
     _import_kernels()
     return _REGISTRY.get(primitive)

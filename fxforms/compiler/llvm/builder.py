@@ -5,10 +5,9 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fxforms.compiler.llvm.target import Target
-from fxforms.core.types import Value
 
 # Where a lane is a constant zero in both operands, LLVM 22 takes that lane of the result for zero,
 # and deletes a `select` that would have cleared it. These two give NaN there, so they are fenced.
@@ -69,7 +68,7 @@ class LlvmModule:
         self._declarations: dict[str, str] = {}
         self._defined: dict[Hashable, Function] = {}
         # The numbers that are filled in when the code is loaded, each with its place in a table.
-        self.loaded_numbers: dict[tuple[Value, int], int] = {}
+        self.loaded_numbers: dict[tuple[Any, int], int] = {}
 
     def function(
         self,

@@ -21,8 +21,8 @@ from fxforms.compiler.llvm.maths import (
     logarithmic,
 )
 from fxforms.compiler.llvm.maths.lanes import BOOL, Lanes, register_type
-from fxforms.core.primitive import Primitive
-from fxforms.core.types import DType, Value
+from fxforms.core.primitive import AnyPrimitive
+from fxforms.core.types import Array, DType
 from fxforms.ops import bits, random, special
 
 # Long ops are inlined until their costs use up a function's budget, and are called after
@@ -38,7 +38,7 @@ class _Lowering(NamedTuple):
     cost: int = 1  # in additions
 
 
-_LOWERINGS: dict[Primitive, _Lowering] = {
+_LOWERINGS: dict[AnyPrimitive, _Lowering] = {
     **dict.fromkeys(
         [ops.copy, ops.stop_gradient, ops.real, ops.conjugate], _Lowering(lambda x: x, 0)
     ),
@@ -142,10 +142,10 @@ def to_memory(f: Function, value: Reg, dtype: DType) -> Reg:
 
 
 def can_lower(
-    primitive: Primitive,
+    primitive: AnyPrimitive,
     operand_dtypes: Sequence[DType],
     result_dtype: DType,
-    constants: Sequence[Value] = (),
+    constants: Sequence[Array | None] = (),
 ) -> bool:
     """Whether `emit` knows the op. `constants` has each operand's value if known, else `None`."""
     if not all(map(has_type, (*operand_dtypes, result_dtype))):
@@ -158,7 +158,7 @@ def can_lower(
     return primitive is ops.cast or primitive in _LOWERINGS
 
 
-def cost(primitive: Primitive, result_dtype: DType) -> int:
+def cost(primitive: AnyPrimitive, result_dtype: DType) -> int:
     """Roughly how many additions the op is worth."""
     base = _LOWERINGS[primitive].cost if primitive in _LOWERINGS else 1
     return base * 3 // 2 if result_dtype.itemsize == 8 and base > 4 else base
@@ -171,7 +171,7 @@ def prefer_short_code(f: Function) -> None:
 
 def emit(
     f: Function,
-    primitive: Primitive,
+    primitive: AnyPrimitive,
     operands: Sequence[Reg],
     operand_dtypes: Sequence[DType],
     result_dtype: DType,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fxforms import ops
-from fxforms.core.primitive import Primitive
+from fxforms.core.primitive import AnyPrimitive
 from fxforms.core.types import DType, Value, is_complex
 from fxforms.ir.program import Node
 
@@ -69,7 +69,7 @@ def _each_part(op: Callable[..., Value]) -> Callable[..., _Parts]:
     return lambda *xs, **params: _Parts(*(op(*parts, **params) for parts in zip(*xs, strict=True)))
 
 
-_RULES: dict[Primitive, Callable[..., Value | _Parts]] = {
+_RULES: dict[AnyPrimitive, Callable[..., Value | _Parts]] = {
     **{op: _each_part(op) for op in (ops.add, ops.subtract, ops.negative, ops.reduce_sum)},
     ops.multiply: _multiply,
     ops.square: lambda x: _multiply(x, x),

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 from fxforms.compiler.kernels import library
 from fxforms.compiler.llvm import scalar_ops
@@ -80,7 +81,7 @@ def _replacement(node: Node, target: Target) -> Program | None:
         return None
 
     def run(args: list[Value]) -> Sequence[Value]:
-        result = decompose(*args, **node.params)
+        result: Any = decompose(*args, **node.params)
         return result if node.primitive.multiple else [result]
 
     return trace(run, [atom.type for atom in node.inputs], "jit")[0]

@@ -17,7 +17,7 @@ from fxforms.control.call import barrier
 from fxforms.control.cond import cond
 from fxforms.control.scan import scan
 from fxforms.control.while_loop import while_loop
-from fxforms.core.primitive import Primitive
+from fxforms.core.primitive import AnyPrimitive
 from fxforms.ir.program import Node, Program
 from fxforms.ops.checks import check
 
@@ -146,7 +146,7 @@ def _concatenate(scope: Scope, node: Node) -> None:
         scope.copy(scope.view(atom), part, atom.shape)
 
 
-_Lowerings = dict[Primitive, Callable[[Scope, Node], None]]
+_Lowerings = dict[AnyPrimitive, Callable[[Scope, Node], None]]
 
 # These only move elements, so any dtype will do.
 _MOVES: _Lowerings = {

@@ -11,12 +11,12 @@ from fxforms.compiler.loops import strides
 from fxforms.compiler.loops.ir import Op, View
 from fxforms.compiler.loops.opcodes import CONSTANT, REDUCE
 from fxforms.compiler.loops.scope import Scope, load, position_along, store
-from fxforms.core.primitive import Primitive
+from fxforms.core.primitive import AnyPrimitive, Primitive
 from fxforms.core.types import ArrayType, DType, Shape
 from fxforms.ir.program import Node
 from fxforms.ops.contraction import parse_subscripts
 
-COMBINERS = {
+COMBINERS: dict[AnyPrimitive, Primitive] = {
     ops.reduce_sum: ops.add,
     ops.reduce_prod: ops.multiply,
     ops.reduce_max: ops.maximum,
@@ -32,7 +32,7 @@ _UNROLLED_RESULTS = 8
 _TINY_PRODUCT = 2048
 
 
-def identity(combiner: Primitive, dtype: DType) -> np.generic:
+def identity(combiner: AnyPrimitive, dtype: DType) -> np.generic:
     """The value that `combiner` ignores."""
     number: Callable[[float], np.generic] = dtype.type
     if combiner not in (ops.maximum, ops.minimum):
@@ -48,7 +48,7 @@ def _reduce(
     out: View,
     shape: Shape,
     operands: Sequence[View],
-    combiner: Primitive,
+    combiner: AnyPrimitive,
     term: Callable[[list[Op]], list[Op]] = lambda loads: loads,
 ) -> None:
     """Combine over the axes of `shape` that follow those of `out`.

@@ -13,7 +13,7 @@ import numpy as np
 from fxforms import ops
 from fxforms.compiler.kernels.library import LibraryKernel
 from fxforms.compiler.loops.opcodes import ACCUMULATE, INDEX, LOAD, REDUCE, STORE, Opcode
-from fxforms.core.primitive import Primitive
+from fxforms.core.primitive import AnyPrimitive
 from fxforms.core.types import Array, DType, Shape
 from fxforms.ir.deferred import Deferred
 from fxforms.ir.program import Node
@@ -54,11 +54,11 @@ class DeferredElement(NamedTuple):
 class Op:
     """One scalar operation, done at every point of a nest."""
 
-    opcode: Opcode | Primitive
+    opcode: Opcode | AnyPrimitive
     dtype: DType
     args: tuple[Op, ...] = ()
     view: View | None = None
-    combiner: Primitive = ops.add  # of a reduction
+    combiner: AnyPrimitive = ops.add  # of a reduction
     value: np.generic | DeferredElement | None = None  # of a constant
     streamed: bool = False  # whether a store goes past the caches
 

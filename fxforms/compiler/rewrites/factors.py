@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from fxforms.core.primitive import Primitive
+from fxforms.core.primitive import AnyPrimitive
 from fxforms.ir.program import Atom
 from fxforms.ir.rewriter import Rewriter
 
@@ -22,7 +22,7 @@ class LazyProduct(NamedTuple):
     x: Factor
     y: Factor
     axes: Sequence[str]
-    weights: tuple[tuple[Primitive, Factor], ...] = ()
+    weights: tuple[tuple[AnyPrimitive, Factor], ...] = ()
 
     @property
     def sizes(self) -> dict[str, int]:

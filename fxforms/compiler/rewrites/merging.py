@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence
 
 from fxforms import ops
 from fxforms.compiler.rewrites.overflow_guards import REGROUPED_LABELS, count_uses, terms_of_sums
-from fxforms.core.primitive import Primitive
+from fxforms.core.primitive import AnyPrimitive
 from fxforms.ir.passes import in_subprograms
 from fxforms.ir.program import Atom, Node, Program, Var, make_node
 from fxforms.ir.simplify import simplify
@@ -80,7 +80,7 @@ class _NodeWriter:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
 
-    def emit(self, primitive: Primitive, *inputs: Atom, **params: object) -> Atom:
+    def emit(self, primitive: AnyPrimitive, *inputs: Atom, **params: object) -> Atom:
         self.nodes.append(make_node(primitive, inputs, params))
         return self.nodes[-1].outputs[0]
 

@@ -9,7 +9,7 @@ from fxforms import ops
 from fxforms.compiler.rewrites.factors import Factor, LazyProduct, aligned, without
 from fxforms.compiler.rewrites.overflow_guards import everywhere, redone_unless
 from fxforms.control.scan import scan
-from fxforms.core.primitive import Primitive
+from fxforms.core.primitive import AnyPrimitive
 from fxforms.core.types import ArrayType, Value, type_of
 from fxforms.ir.flags import chosen, parts
 from fxforms.ir.program import Atom, Const
@@ -20,7 +20,7 @@ _FLOAT64 = np.dtype(np.float64)
 _Total = Callable[[Rewriter, LazyProduct, str], Atom | None]
 
 
-def _did_not_underflow(r: Rewriter, op: Primitive, old: Atom, weight: Atom, new: Atom) -> Atom:
+def _did_not_underflow(r: Rewriter, op: AnyPrimitive, old: Atom, weight: Atom, new: Atom) -> Atom:
     """Whether `new`, which is `op(old, weight)`, nowhere lost digits by underflowing."""
     number = new.dtype.type
     magnitude = r.emit(ops.absolute, new)
@@ -86,6 +86,7 @@ def _sum_slice_by_slice(
     def step(total: Value, x: Value, y: Value, *weights: Value) -> Value:
         part = ops.contract(x, y, subscripts=f"{left},{right}->{rest}")
         for (op, _), weight in zip(product.weights, weights, strict=True):
+            assert not op.multiple
             part = op(part, weight)
         part = ops.cast(ops.square(part) if squared else part, dtype=_FLOAT64)
         axes = tuple(range(len(kept), len(rest)))

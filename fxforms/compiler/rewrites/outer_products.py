@@ -16,7 +16,7 @@ from fxforms import ops
 from fxforms.compiler.rewrites.factors import Factor, LazyProduct, aligned, only, without
 from fxforms.compiler.rewrites.moved_weights import with_weights_on_factors
 from fxforms.compiler.rewrites.overflow_guards import REGROUPED_LABELS
-from fxforms.core.primitive import Primitive
+from fxforms.core.primitive import AnyPrimitive
 from fxforms.ir.program import Atom, Const, Node
 from fxforms.ir.rearrangements import padded
 from fxforms.ir.rewriter import Replacement, Rewriter, rule
@@ -79,7 +79,7 @@ def _regrouped(product: LazyProduct, shape: Sequence[int]) -> LazyProduct | None
     return product._replace(axes=axes)
 
 
-def _scaled(product: LazyProduct, op: Primitive, weight: Factor) -> LazyProduct | None:
+def _scaled(product: LazyProduct, op: AnyPrimitive, weight: Factor) -> LazyProduct | None:
     """The product with one more weight, if one of its factors could take that."""
     weights = (*product.weights, (op, weight))
     return product._replace(weights=weights) if product.factor_for(weight) else None
@@ -201,7 +201,7 @@ def _squares(r: Rewriter, factor: Factor, kept: str) -> _Squares:
     axes = tuple(axis for axis, label in enumerate(factor.labels) if label not in kept)
     zero, scale = Const(np.float64(0)), Const(np.float64(1))
 
-    def reduced(op: Primitive, value: Atom, onto: str = kept) -> Atom:
+    def reduced(op: AnyPrimitive, value: Atom, onto: str = kept) -> Atom:
         return aligned(r, Factor(r.emit(op, value, axes=axes) if axes else value, labels), onto)
 
     def largest(onto: str) -> Atom:

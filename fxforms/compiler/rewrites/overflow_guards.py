@@ -115,6 +115,7 @@ def _guarded(node: Node, terms: Sequence[Node | Atom]) -> list[Node]:
             else:
                 part = shrunk(next(values))
             total = part if total is None else ops.add(total, part)
+        assert total is not None
         return ops.where(ops.isfinite(result), result, ops.multiply(total, headroom))
 
     def checked(args: list[Value]) -> list[Value]:

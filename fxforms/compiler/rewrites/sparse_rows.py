@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from fxforms import ops
+from fxforms.core.primitive import AnyPrimitive
 from fxforms.core.types import Array, ArrayType, Shape
 from fxforms.ir.flags import chosen
 from fxforms.ir.program import Atom, Const, Node
@@ -170,7 +171,7 @@ def start_from_ones(r: Rewriter, node: Node) -> Replacement:
 
 
 # For each op, the operands in which it is linear.
-_LINEAR_IN = {
+_LINEAR_IN: dict[AnyPrimitive, tuple[int, ...]] = {
     ops.negative: (0,),
     ops.broadcast: (0,),
     ops.cast: (0,),

@@ -42,7 +42,7 @@ class Lowered(NamedTuple):
     scratch_bytes: int = 0
     worker_bytes: int = 0
     work: int = 0
-    numbers: Sequence[tuple[Value, int]] = ()
+    numbers: Sequence[tuple[Any, int]] = ()
 
 
 def _allocation(type: ArrayType) -> Allocation:

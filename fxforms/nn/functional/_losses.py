@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
-from fxforms.core.types import Shape, Value
+from fxforms.core.types import Operand, Shape, Value
 from fxforms.nn.functional._values import (
     before_axes,
     check_shapes,
@@ -86,7 +86,7 @@ def cross_entropy(
     x, weights, axis = _scores(name, input, weight)
     log_p, classes = networks.log_softmax(x, axis=axis), x.shape[axis]
 
-    def expected_under(shares: Value) -> Value:
+    def expected_under(shares: Operand) -> Value:
         shares = shares * before_axes(weights, x.ndim - axis - 1)
         # A class with no share may be ruled out by a logit of -inf.
         possible = ops.where(ops.equal(shares, 0) & ops.isinf(log_p), 0, log_p)

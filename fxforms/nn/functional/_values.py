@@ -16,7 +16,7 @@ from fxforms.tensor.tensor import ArrayLike, Tensor
 Size: TypeAlias = int | Sequence[int]  # one for all spatial axes, or one for each
 
 
-def floats(name: str, *operands: ArrayLike | None) -> list[Value]:
+def floats(name: str, *operands: ArrayLike | None) -> list[Any]:
     """The operands' values in their common floating dtype. `None` stays as it is."""
     value = operands[0]._read() if len(operands) == 1 and type(operands[0]) is Tensor else None
     if value is not None and value.dtype.kind == "f":

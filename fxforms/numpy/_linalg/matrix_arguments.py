@@ -1,7 +1,7 @@
 """Turning the arguments of linear algebra functions into what the matrix primitives take."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.linalg import LinAlgError
@@ -9,7 +9,9 @@ from numpy.linalg import LinAlgError
 from fxforms import ops
 from fxforms.core.types import Value
 from fxforms.tensor.convert import value_of
-from fxforms.tensor.tensor import ArrayLike
+from fxforms.tensor.tensor import ArrayLike, Tensor
+
+Matrices = TypeVar("Matrices", bound=Value | Tensor)
 
 
 def lapack_values(*operands: Any) -> list[Value]:
@@ -22,7 +24,7 @@ def lapack_values(*operands: Any) -> list[Value]:
     return [ops.astype(x, np.result_type(*dtypes)) for x in values]
 
 
-def require_matrices(a: Value, square: bool = False) -> Value:
+def require_matrices(a: Matrices, square: bool = False) -> Matrices:
     if a.ndim < 2:
         raise LinAlgError(
             f"{a.ndim}-dimensional array given. Array must be at least two-dimensional"

@@ -53,7 +53,7 @@ def trimmed(x: Tensor, key: tuple[slice, ...], zeros: Tensor | None = None) -> T
     return x._view([_Trim(Slice(window), value_of(zeros), x._write_count())])
 
 
-def shortened(p: Value, length: int, zeros: Value | None = None) -> Tensor:
+def shortened(p: Any, length: int, zeros: Any = None) -> Tensor:
     """A new polynomial of the `length` that NumPy gives it. What `p` has beyond that is zero."""
     p = new_array(p)
     return p if len(p) == length else trimmed(p, (slice(len(p) - length, None),), zeros)

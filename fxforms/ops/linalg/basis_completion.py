@@ -5,6 +5,7 @@ one, and it is real.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -35,8 +36,9 @@ class Basis:
 
     def __init__(self, columns: Value, count: int) -> None:
         complete = columns.shape[-1] > count
-        parts: Sequence[Value] = split_columns(columns, count) if complete else (columns, None)
-        self.thin, self._added = parts
+        parts: Sequence[Any] = split_columns(columns, count) if complete else (columns, None)
+        self.thin: Value = parts[0]
+        self._added: Value | None = parts[1]
         self._unique = columns.shape[-1] == count + 1 and columns.dtype.kind == "f"
 
     def complete_mask(self, thin: Value, added: Value) -> Value:

@@ -8,9 +8,9 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.core.masking import USES
-from fxforms.core.primitive import MultiPrimitive, Primitive, Pullback
+from fxforms.core.primitive import JvpResults, MultiPrimitive, Primitive
 from fxforms.core.types import Array, ArrayType, Value
-from fxforms.ops.cotangents import Cotangent, dense
+from fxforms.ops.cotangents import Cotangent, VjpResults, dense
 from fxforms.ops.families import add_terms, align_ranks
 from fxforms.ops.linalg.lu_factors import det_by_lu, slogdet_by_lu
 from fxforms.ops.linalg.matrices import (
@@ -75,7 +75,7 @@ def _det_gradient(a: Array, *directions: Array) -> Array:
     # Accurate however ill-conditioned `a` is, as both factors come from the same elimination.
     with np.errstate(all="ignore"):
         determinant = np.linalg.det(a)[..., None, None]
-        cofactors: Array = determinant * inv(a, check=False).mT
+        cofactors: Array = determinant * np.asarray(inv(a, check=False)).mT
         usable = np.isfinite(cofactors) & (abs(determinant) >= np.finfo(a.dtype).tiny)
     failed = ~usable.all((-2, -1))
     if failed.any():
@@ -137,14 +137,14 @@ def _log_det_gradient(a: Value) -> Value:
     return transposed(inv(a, check=False))
 
 
-def _slogdet_jvp(tangents: Sequence[Value], a: Value) -> tuple[list[Value], list[Value]]:
+def _slogdet_jvp(tangents: Sequence[Value], a: Value) -> JvpResults:
     outs = slogdet(a)
     change = sum_entries(_log_det_gradient(a) * tangents[0])
     turn = outs[0] * ops.imag(change) * 1j if a.dtype.kind == "c" else None
     return outs, [turn, real_part(change)]
 
 
-def _slogdet_vjp(needed: Sequence[bool], a: Value) -> tuple[list[Value], Pullback]:
+def _slogdet_vjp(needed: Sequence[int], a: Value) -> VjpResults:
     outs = slogdet(a)
 
     def pullback(gs: Sequence[Cotangent]) -> list[Cotangent]:

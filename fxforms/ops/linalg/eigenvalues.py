@@ -12,6 +12,7 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.core.types import Array, ArrayType, Value
+from fxforms.ops.cotangents import OrZero
 from fxforms.ops.families import add_terms
 from fxforms.ops.linalg.clusters import (
     Clusters,
@@ -85,7 +86,7 @@ class HermitianEigen(Spectrum, kind="eigh"):
             dv = dv + v * self._phases().turn(dv)
         return [dw, dv]
 
-    def adjoint(self, gs: Sequence[Value]) -> Value:
+    def adjoint(self, gs: Sequence[OrZero]) -> Value:
         (gw, gv, *_), v = gs, self.factors[1]
         terms = [None if gw is None else v * as_row(gw)]
         if gv is not None:
@@ -196,7 +197,7 @@ class _GeneralEigen(Spectrum, kind="eig"):
         rescaled = self._phases().turn(dv) - self._stretch(ops.conj(v) * dv)
         return [diagonal(rotated), dv + v * rescaled]
 
-    def adjoint(self, gs: Sequence[Value]) -> Value:
+    def adjoint(self, gs: Sequence[OrZero]) -> Value:
         (gw, gv, _), v = gs, self._basis
         terms = [None if gw is None else diagonal_matrix(gw)]
         if gv is not None:

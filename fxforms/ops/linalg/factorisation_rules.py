@@ -1,16 +1,28 @@
 """What the factorisations share: their rules, and what counts as a use of a factor."""
 
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, TypeAlias
 
 from fxforms import ops
 from fxforms.core.masking import USES
-from fxforms.core.primitive import Batch, Effect, MultiPrimitive, Pullback, Rule
-from fxforms.core.types import Value, type_of
-from fxforms.ops.cotangents import Cotangent, dense, support
+from fxforms.core.primitive import (
+    Batch,
+    BatchResults,
+    Effect,
+    JvpResults,
+    MultiInferRule,
+    MultiJvpRule,
+    MultiPrimitive,
+    MultiRule,
+    MultiVjpRule,
+)
+from fxforms.core.types import ArrayType, Params, Value, type_of
+from fxforms.ops.cotangents import Cotangent, OrZero, VjpResults, dense, support
 from fxforms.ops.families import all_with_batch
 from fxforms.ops.linalg.higher_order import may_be_differentiated, may_hold, with_nan_slope
 from fxforms.ops.linalg.matrices import only_where_read
+
+Transpose: TypeAlias = Callable[[Sequence[OrZero]], Value]
 
 
 class Factors:
@@ -33,7 +45,7 @@ class Factors:
 
     def __init__(self, a: Value, constants: Sequence[Value], **options: bool) -> None:
         self.a, self.constants, self.options = a, constants, options
-        self.is_moving = may_be_differentiated(a)
+        self.is_moving = may_be_differentiated(a)  # so second derivatives may be needed
         self.factors = self.differentiable() if self.is_moving else constants
 
     @classmethod
@@ -42,14 +54,13 @@ class Factors:
         return factors
 
     def differentiable(self) -> Sequence[Value]:
-        outs: list[Value] = known_factors(self.a, *self.constants, kind=self.kind, **self.options)
-        return outs
+        return known_factors(self.a, *self.constants, kind=self.kind, **self.options)
 
-    def pushforward(self, da: Value, wanted: int) -> list[Value]:
+    def pushforward(self, da: Value, wanted: int) -> list[OrZero]:
         """The tangents of the first `wanted` factors."""
         raise NotImplementedError
 
-    def adjoint(self, gs: Sequence[Value]) -> Value:
+    def adjoint(self, gs: Sequence[OrZero]) -> Value:
         """The conjugate transpose of `pushforward`, as in the literature. `None` is zero."""
         raise NotImplementedError
 
@@ -61,31 +72,35 @@ class Factors:
         """Which entries of the first factor have a first derivative, but no second."""
         return None
 
-    def transpose(self, gs: Sequence[Value]) -> Value:
+    def transpose(self, gs: Sequence[OrZero]) -> Value:
         conjugates = [None if g is None else ops.conj(g) for g in gs]
         return ops.conj(self.adjoint(conjugates + [None] * (len(self.constants) - len(gs))))
 
-    def forward(self, da: Value, wanted: int) -> tuple[Sequence[Value], list[Value]]:
+    def forward(self, da: Value, wanted: int) -> tuple[Sequence[Value], list[OrZero]]:
         """The first `wanted` results and their tangents."""
         return self.factors[:wanted], self.pushforward(da, wanted)
 
-    def reverse(self) -> tuple[Sequence[Value], Pullback]:
+    def reverse(self) -> tuple[Sequence[Value], Transpose]:
         """The results, and the function from their dense cotangents to that of `a`."""
         return self.factors, self.transpose
 
 
-def batch_as_stack(primitive: MultiPrimitive, batch: Batch, *args: Value, **params: Any) -> Any:
+def batch_as_stack(
+    primitive: MultiPrimitive, batch: Batch, *args: Value, **params: Any
+) -> BatchResults:
     outs = primitive(*all_with_batch(batch, args), **params)
     return outs, [True] * len(outs)
 
 
-def derivative_carrier(name: str, values: Rule, jvp: Rule, vjp: Rule, cause: str) -> MultiPrimitive:
+def derivative_carrier(
+    name: str, values: MultiRule, jvp: MultiJvpRule, vjp: MultiVjpRule, cause: str
+) -> MultiPrimitive:
     """An op on stacks that computes nothing: `values` picks its results from its operands."""
 
-    def infer(*types: Any, **params: Any) -> list[Any]:
+    def infer(*types: ArrayType, **params: Any) -> list[ArrayType]:
         return [type_of(out) for out in values(*map(ops.zeros, types), **params)]
 
-    primitive = MultiPrimitive(
+    primitive: MultiPrimitive = MultiPrimitive(
         name,
         values,
         infer,
@@ -103,15 +118,15 @@ def derivative_carrier(name: str, values: Rule, jvp: Rule, vjp: Rule, cause: str
 
 def _known_jvp(
     tangents: Sequence[Value], a: Value, *constants: Value, kind: str, **options: bool
-) -> tuple[Any, Any]:
+) -> JvpResults:
     factors = Factors.kinds[kind](a, constants, **options)
     moved = factors.pushforward(tangents[0], len(constants))
     return factors.factors, moved + [None] * (len(constants) - len(moved))
 
 
 def _known_vjp(
-    needed: Sequence[bool], a: Value, *constants: Value, kind: str, **options: bool
-) -> tuple[Any, Pullback]:
+    needed: Sequence[int], a: Value, *constants: Value, kind: str, **options: bool
+) -> VjpResults:
     factors = Factors.kinds[kind](a, constants, **options)
 
     def pullback(gs: Sequence[Cotangent]) -> list[Cotangent]:
@@ -127,7 +142,9 @@ known_factors = derivative_carrier(
 )
 
 
-def _guarded(factors: Factors, position: int, x: Value, read: Value | None = None) -> Value:
+def _with_nans(
+    factors: Factors, position: int, x: Value | None, read: Value | None = None
+) -> Value | None:
     """The tangent or cotangent of one factor, with NaN for derivatives that do not exist."""
     if x is None:
         return None
@@ -145,8 +162,8 @@ def _guarded(factors: Factors, position: int, x: Value, read: Value | None = Non
 
 def factorisation(
     name: str,
-    impl: Rule,
-    infer: Rule,
+    impl: MultiRule,
+    infer: MultiInferRule,
     kind: type[Factors],
     nan_cause: str = "",
     **all_factors: bool,
@@ -158,22 +175,22 @@ def factorisation(
     does not show that it was not: `u * w` reads a column of `u` even where `w` is 0.
     """
 
-    def factorise(a: Value, params: dict[str, Any]) -> tuple[Factors, int]:
+    def factorise(a: Value, params: Params) -> tuple[Factors, int]:
         fixed = ops.stop_gradient(a)
         factors = primitive(fixed, **{**params, **all_factors})
         options = {key: value for key, value in params.items() if key not in all_factors}
         constants = kind.constants_from(fixed, factors, **options)
         return kind(a, constants, **options), len(infer(a, **params))
 
-    def jvp(tangents: Sequence[Value], a: Value, **params: Any) -> tuple[Any, Any]:
+    def jvp(tangents: Sequence[Value], a: Value, **params: Any) -> JvpResults:
         if not a.size:
-            outs = primitive(a, **params)
-            return outs, [None] * len(outs)
+            empty = primitive(a, **params)
+            return empty, [None] * len(empty)
         factors, wanted = factorise(a, params)
         outs, moved = factors.forward(tangents[0], wanted)
-        return outs, [_guarded(factors, position, x) for position, x in enumerate(moved)]
+        return outs, [_with_nans(factors, position, x) for position, x in enumerate(moved)]
 
-    def vjp(needed: Sequence[bool], a: Value, **params: Any) -> tuple[Any, Pullback]:
+    def vjp(needed: Sequence[int], a: Value, **params: Any) -> VjpResults:
         if not a.size:
             return primitive(a, **params), lambda gs: [None]
         factors, wanted = factorise(a, params)
@@ -181,13 +198,13 @@ def factorisation(
 
         def pullback(gs: Sequence[Cotangent]) -> list[Cotangent]:
             gradient = transpose(
-                [_guarded(factors, i, dense(g), support(g)) for i, g in enumerate(gs)]
+                [_with_nans(factors, i, dense(g), support(g)) for i, g in enumerate(gs)]
             )
             return [only_where_read(gs, a.ndim - 2, gradient)]
 
         return outs[:wanted], pullback
 
-    primitive = MultiPrimitive(
+    primitive: MultiPrimitive = MultiPrimitive(
         name,
         impl,
         infer,

@@ -1,14 +1,15 @@
 """Small tools for rules that must also be right when they are differentiated in turn."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from fxforms import ops
 from fxforms.core.levels import Tracer
-from fxforms.core.primitive import Primitive, Pullback
-from fxforms.core.types import ArrayType, DType, Value, shape_of
+from fxforms.core.primitive import Primitive, Tangents
+from fxforms.core.types import ArrayType, DType, PromotionKind, Value, shape_of
+from fxforms.ops.cotangents import Pullback
 from fxforms.ops.families import add_terms, all_with_batch, common_dtype, elementwise
 from fxforms.ops.linalg.matrices import (
     adjoint,
@@ -27,7 +28,7 @@ NEAR_REPEATS = (
 )
 
 
-def _layers(x: Value) -> Iterator[Value]:
+def _layers(x: Value | None) -> Iterator[Value | None]:
     """`x` on each level, down to an array, or to `None` if it is being traced."""
     while isinstance(x, Tracer):
         yield x
@@ -47,7 +48,7 @@ def may_be_differentiated(x: Value) -> bool:
 
 def may_hold(mask: Value) -> bool:
     """False if `mask` is known to be false throughout, so that work for rare cases is skipped."""
-    *_, elements = _layers(mask)
+    elements: Any = [*_layers(mask)][-1]
     return elements is None or bool(elements.any())
 
 
@@ -55,7 +56,7 @@ def _first_operand(*operands: Value) -> Value:
     return ops.broadcast_to(operands[0], np.broadcast_shapes(*map(shape_of, operands)))
 
 
-def _resolve_each(*dtypes: Any) -> tuple[DType, ...]:
+def _resolve_each(*dtypes: PromotionKind) -> tuple[DType, ...]:
     return tuple(map(common_dtype, (*dtypes, dtypes[0])))
 
 
@@ -92,8 +93,8 @@ def _left_product(left: Value, y: Value, dilated: bool) -> Value:
 
 
 def _sylvester_jvp(
-    tangents: Sequence[Value], y: Value, x: Value, *operator: Value, dilated: bool
-) -> Value:
+    tangents: Tangents, y: Value, x: Value, *operator: Value, dilated: bool
+) -> Value | None:
     dx, _, d_left, d_right = tangents
     terms = [
         dx,

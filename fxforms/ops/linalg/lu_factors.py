@@ -10,6 +10,7 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.core.types import Array, ArrayType, Value
+from fxforms.ops.cotangents import OrZero
 from fxforms.ops.linalg.factorisation_rules import Factors, factorisation
 from fxforms.ops.linalg.matrices import (
     adjoint,
@@ -21,6 +22,7 @@ from fxforms.ops.linalg.matrices import (
     triangle,
 )
 from fxforms.ops.linalg.triangular import triangular_solve
+from fxforms.ops.sorting import pick_in_rows, place_in_rows
 
 
 def _infer_lu(a: ArrayType) -> list[ArrayType]:
@@ -40,67 +42,54 @@ def _lu(a: Array) -> list[Array]:
     return [np.asarray(out, type.dtype) for out, type in zip(outs, types, strict=True)]
 
 
-def _row_indices(order: Value) -> list[Value]:
-    *stack, _ = np.indices(order.shape, sparse=True)
-    return [*stack, order]
-
-
-def _in_order(b: Value, order: Value) -> Value:
-    return ops.gather(b, *_row_indices(order))
-
-
-def _out_of_order(b: Value, order: Value) -> Value:
-    return ops.scatter(ops.zeros(b), b, *_row_indices(order), mode="set")
-
-
 def _divide(factors: Value, b: Value, lower: bool, transpose: bool, check: bool = False) -> Value:
     return triangular_solve(
         factors, b, lower=lower, unit_diagonal=lower, transpose=transpose, check=check
     )
 
 
-def _parted(factors: Value) -> tuple[Value, Value]:
+def _lower_and_upper(factors: Value) -> tuple[Value, Value]:
     unit = np.eye(factors.shape[-1], dtype=factors.dtype)
     return triangle(factors, lower=True, strict=True) + unit, triangle(factors, lower=False)
 
 
 class _Elimination(Factors, kind="lu"):
-    def pushforward(self, da: Value, wanted: int) -> list[Value]:
+    def pushforward(self, da: Value, wanted: int) -> list[OrZero]:
         factors, order, _ = self.factors
-        lower, upper = _parted(factors)
-        half = _divide(factors, _in_order(da, order), lower=True, transpose=False)
+        lower, upper = _lower_and_upper(factors)
+        half = _divide(factors, pick_in_rows(da, order), lower=True, transpose=False)
         inner = transposed(_divide(factors, transposed(half), lower=False, transpose=True))
         below, above = triangle(inner, lower=True, strict=True), triangle(inner, lower=False)
         return [product(lower, below) + product(above, upper), None, None]
 
-    def adjoint(self, gs: Sequence[Value]) -> Value:
+    def adjoint(self, gs: Sequence[OrZero]) -> Value:
         factors, order, _ = self.factors
-        (lower, upper), g = _parted(factors), ops.or_zeros(gs[0], factors)
+        (lower, upper), g = _lower_and_upper(factors), ops.or_zeros(gs[0], factors)
         below = triangle(product(adjoint(lower), g), lower=True, strict=True)
         inner = below + triangle(product(g, adjoint(upper)), lower=False)
         half = transposed(_divide(factors, adjoint(inner), lower=False, transpose=False))
-        return _out_of_order(ops.conj(_divide(factors, half, lower=True, transpose=True)), order)
+        return place_in_rows(ops.conj(_divide(factors, half, lower=True, transpose=True)), order)
 
 
 # L below the diagonal and U on and above it, the `order` with a[order] = L U, and its sign.
 lu = factorisation("lu", _lu, _infer_lu, _Elimination)
 
 
-def _doubled(x: Value) -> Value:
+def _as_double(x: Value) -> Value:
     """NumPy eliminates in double precision, whatever the dtype."""
     return ops.astype(x, np.promote_types(x.dtype, np.float64))
 
 
 def solve_by_lu(a: Value, b: Value, *, transpose: bool, check: bool) -> Value:
-    factors, order, _ = lu(_doubled(a))
-    x = _doubled(b) if transpose else _in_order(_doubled(b), order)
+    factors, order, _ = lu(_as_double(a))
+    x = _as_double(b) if transpose else pick_in_rows(_as_double(b), order)
     for lower in (not transpose, transpose):
         x = _divide(factors, x, lower, transpose, check)
-    return ops.astype(_out_of_order(x, order) if transpose else x, b.dtype)
+    return ops.astype(place_in_rows(x, order) if transpose else x, b.dtype)
 
 
 def _sign_and_log(a: Value) -> tuple[Value, Value]:
-    factors, _, sign = lu(_doubled(a))
+    factors, _, sign = lu(_as_double(a))
     pivots, last = diagonal(factors), (a.ndim - 2,)
     sizes = ops.absolute(pivots)
     signs = (

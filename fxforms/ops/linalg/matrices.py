@@ -2,16 +2,16 @@
 
 import functools
 import string
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from fxforms import ops
 from fxforms.core.masking import STOPS, USES, Masking
-from fxforms.core.primitive import Effect, Primitive, Pullback, Rule
+from fxforms.core.primitive import Effect, InferRule, Primitive, Rule, VjpRule
 from fxforms.core.types import Array, ArrayType, DType, Value
-from fxforms.ops.cotangents import Cotangent, Masked, dense, support
+from fxforms.ops.cotangents import Cotangent, Masked, Pullback, dense, support
 
 
 def require_square(a: ArrayType) -> ArrayType:
@@ -72,8 +72,7 @@ def sum_entries(a: Value) -> Value:
 
 def split_columns(a: Value, count: int) -> Sequence[Value]:
     """The first `count` columns, and the others."""
-    parts: list[Value] = ops.split(a, sizes=(count, a.shape[-1] - count), axis=a.ndim - 1)
-    return parts
+    return ops.split(a, sizes=(count, a.shape[-1] - count), axis=a.ndim - 1)
 
 
 def join_columns(left: Value, right: Value) -> Value:
@@ -82,8 +81,7 @@ def join_columns(left: Value, right: Value) -> Value:
 
 def split_rows(a: Value, count: int) -> Sequence[Value]:
     """The first `count` rows, and the others."""
-    parts: list[Value] = ops.split(a, sizes=(count, a.shape[-2] - count), axis=a.ndim - 2)
-    return parts
+    return ops.split(a, sizes=(count, a.shape[-2] - count), axis=a.ndim - 2)
 
 
 def join_rows(*parts: Value) -> Value:
@@ -168,7 +166,7 @@ def only_where_read(gs: Sequence[Cotangent], stack: int, share: Value) -> Cotang
     `gs` are the results' cotangents, whose first `stack` axes count the matrices. The others may
     be singular, and their shares NaN.
     """
-    read: Value = False
+    read: Any = False
     for g in gs:
         if g is not None:
             if not stack or (mask := support(g)) is None:
@@ -177,7 +175,7 @@ def only_where_read(gs: Sequence[Cotangent], stack: int, share: Value) -> Cotang
     return Masked(per_matrix(read), share)
 
 
-def matrix_by_matrix(vjp: Rule) -> Rule:
+def matrix_by_matrix(vjp: Callable[..., Callable[[Value], Value]]) -> VjpRule:
     """A VJP rule for masked cotangents, from one for plain ones whose first operand is a stack."""
 
     def rule(position: int, out: Value, a: Value, *others: Value, **params: Any) -> Pullback:
@@ -192,9 +190,11 @@ def masking_of_stacks(a: Value, *others: Value, **params: Any) -> Masking:
     return USES if a.ndim > 2 else STOPS
 
 
-def matrix_function(name: str, impl: Rule, infer: Rule, *, vjp: Rule, **rules: Any) -> Primitive:
+def matrix_function(
+    name: str, impl: Rule, infer: InferRule, *, vjp: Callable[..., Any], **rules: Any
+) -> Primitive:
     """An op with one operand and one result, for which a batch is just a longer stack."""
-    primitive = Primitive(
+    primitive: Primitive = Primitive(
         name,
         impl,
         infer,

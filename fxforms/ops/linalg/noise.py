@@ -6,6 +6,7 @@ sizes of the entries that a value's vectors meet, and from the residual that LAP
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from fxforms.ops.linalg.matrices import adjoint, real_dtype, triangle_mask
 from fxforms.ops.linalg.solve_inv import inv
 
 
-def _measured(a: Array, w: Array, right: Array, image: Array, left: Array) -> Array:
+def _error_bound(a: Any, w: Array, right: Array, image: Array, left: Array) -> Array:
     """A first-order bound for each value, where `a @ right` should be `image * w`."""
     rounding = abs(a) @ (abs(right) * np.finfo(w.dtype).eps)
     residual = abs(a @ right - image * w[..., None, :])
@@ -25,7 +26,7 @@ def _measured(a: Array, w: Array, right: Array, image: Array, left: Array) -> Ar
     return np.asarray(np.fmin(noise, np.inf))  # NaN means that there is no bound
 
 
-def _shared(w: Array, noise: Array) -> Array:
+def _with_neighbours(w: Array, noise: Array) -> Array:
     """A value that lies within the noise of another is no better separated than that one."""
     reaches = abs(w[..., None] - w[..., None, :]) <= noise[..., None, :]
     return np.asarray(np.where(reaches, noise[..., None, :], noise[..., None]).max(axis=-1))
@@ -36,7 +37,7 @@ def _eigh_noise(a: Array, w: Array, v: Array, *, lower: bool) -> Array:
     if not np.any(np.diff(w) <= floor[..., 1:]):
         return floor.copy()
     whole = np.where(triangle_mask(a.shape[-1], lower, False), a, adjoint(a))
-    return _shared(w, np.minimum(floor, _measured(whole, w, v, v, v)))
+    return _with_neighbours(w, np.minimum(floor, _error_bound(whole, w, v, v, v)))
 
 
 def _svd_noise(a: Array, s: Array, u: Array, v: Array, *, complete: bool) -> Array:
@@ -44,13 +45,13 @@ def _svd_noise(a: Array, s: Array, u: Array, v: Array, *, complete: bool) -> Arr
     if not np.any(-np.diff(s, append=0) <= floor):
         return floor.copy()
     u, v = u[..., : s.shape[-1]], v[..., : s.shape[-1]]
-    both_sides = _measured(a, s, v, u, u) + _measured(adjoint(a), s, u, v, v)
-    return _shared(s, np.minimum(floor, both_sides))
+    both_sides = _error_bound(a, s, v, u, u) + _error_bound(adjoint(a), s, u, v, v)
+    return _with_neighbours(s, np.minimum(floor, both_sides))
 
 
 def _eig_noise(a: Array, w: Array, v: Array) -> Array:
     """It can be above the floor, since an ill-conditioned value magnifies rounding."""
-    return _shared(w, _measured(a, w, v, v, inv(v, check=False).mT))
+    return _with_neighbours(w, _error_bound(a, w, v, v, np.asarray(inv(v, check=False)).mT))
 
 
 _BY_KIND: dict[str, Callable[..., Array]] = {

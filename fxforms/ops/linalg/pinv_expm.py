@@ -7,6 +7,7 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.core.types import Array, Value
+from fxforms.ops.cotangents import OrZero
 from fxforms.ops.linalg.clusters import Clusters
 from fxforms.ops.linalg.eigenvalues import HermitianEigen
 from fxforms.ops.linalg.factorisation_rules import Factors, known_factors
@@ -45,7 +46,7 @@ class _PseudoInverse(Factors, kind="pinv"):
     def pushforward(self, da: Value, wanted: int) -> list[Value]:
         return [_pinv_tangent(self.a, self.factors[0], da)]
 
-    def adjoint(self, gs: Sequence[Value]) -> Value:
+    def adjoint(self, gs: Sequence[OrZero]) -> Value:
         return _pinv_tangent(adjoint(self.a), adjoint(self.factors[0]), gs[0])
 
 

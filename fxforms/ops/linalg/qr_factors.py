@@ -11,6 +11,7 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.core.types import ArrayType, Value
+from fxforms.ops.cotangents import OrZero
 from fxforms.ops.families import add_terms
 from fxforms.ops.linalg.basis_completion import Basis
 from fxforms.ops.linalg.clusters import relative_tolerance
@@ -33,7 +34,7 @@ from fxforms.ops.linalg.matrices import (
 from fxforms.ops.linalg.triangular import divide_by_triangle
 
 
-def _resized(x: Value, rows: int, columns: int) -> Value:
+def _corner(x: Value, rows: int, columns: int) -> Value:
     """The top left corner of `x`, padded with zeros where it is too small."""
     for axis, size in ((x.ndim - 2, rows), (x.ndim - 1, columns)):
         if size < x.shape[axis]:
@@ -53,7 +54,7 @@ def _dependent_columns(a: Value, q: Value, r: Value) -> Value:
         return small
     # With rows of very different sizes, an entry that is small for its column can be accurate. Its
     # error comes from the rows that its column of q meets, in the columns of `a` up to its own.
-    a, q = (_resized(x, a.shape[-2], r.shape[-1]) for x in (a, q))
+    a, q = (_corner(x, a.shape[-2], r.shape[-1]) for x in (a, q))
     steps = ops.absolute(product(adjoint(q), a) - r) / float(np.finfo(r.dtype).eps)
     errors = (product(transposed(ops.absolute(q)), ops.absolute(a)) + steps) * tolerance
     relative = errors * as_row(reciprocal_where(ops.greater(scales, 0), scales))
@@ -74,7 +75,7 @@ class _FullRank(Factors, kind="qr"):
         growth = half_triangle(2 * hermitian_part(product(adjoint(q), scaled)), lower=False)
         return scaled - product(q, growth), product(growth, r)
 
-    def thin_adjoint(self, gq: Value, gr: Value) -> Value:
+    def thin_adjoint(self, gq: Value | None, gr: Value | None) -> Value:
         q, r = self.basis.thin, self.factors[1]
         terms = [
             None if gr is None else product(triangle(gr, lower=False), adjoint(r)),
@@ -88,7 +89,7 @@ class _FullRank(Factors, kind="qr"):
         dq, dr = self.thin_pushforward(da)
         return [self.basis.complete_tangent(dq), dr]
 
-    def adjoint(self, gs: Sequence[Value]) -> Value:
+    def adjoint(self, gs: Sequence[OrZero]) -> Value:
         gq, gr = gs
         return self.thin_adjoint(None if gq is None else self.basis.thin_cotangent(gq), gr)
 
@@ -99,14 +100,14 @@ class _AnyRank(Factors):
     def __init__(self, a: Value, constants: Sequence[Value], **options: bool) -> None:
         q, r = constants
         self._count = count = min(a.shape[-2:])
-        square = _resized(r, count, count)
+        square = _corner(r, count, count)
         dependent = as_column(_dependent_columns(ops.stop_gradient(a), q, square))
         self._past_rank = ops.reduce_any(
             dependent & triangle_mask(count, False, False), axes=(a.ndim - 2,)
         )
         self._later = None
         if a.shape[-1] > count or may_hold(self._past_rank):
-            self._later = ~_resized(as_row(~self._past_rank), 1, a.shape[-1])
+            self._later = ~_corner(as_row(~self._past_rank), 1, a.shape[-1])
             square = ops.where(as_row(self._past_rank), diagonal_mask(count), square)
         self._leading = _FullRank(self._leading_columns(a), [q, square])
         self._upper = ~np.tri(count, a.shape[-1], -1, dtype=bool)
@@ -115,13 +116,13 @@ class _AnyRank(Factors):
     def _leading_columns(self, x: Value) -> Value:
         if self._later is None:
             return x
-        return _resized(ops.where(self._later, 0, x), x.shape[-2], self._count)
+        return _corner(ops.where(self._later, 0, x), x.shape[-2], self._count)
 
-    def _whole_r(self, leading: Value, later: Value) -> Value:
-        r = _resized(leading, *self._upper.shape)
-        if later is not None:
+    def _whole_r(self, leading: Value, later: Value | None) -> Value:
+        r = _corner(leading, *self._upper.shape)
+        if later is not None and self._later is not None:
             r = ops.where(self._later, ops.where(self._upper, later, 0), r)
-        return _resized(r, *self.constants[1].shape[-2:])
+        return _corner(r, *self.constants[1].shape[-2:])
 
     def differentiable(self) -> Sequence[Value]:
         (q, square), thin = self._leading.factors, self._leading.basis.thin
@@ -135,16 +136,16 @@ class _AnyRank(Factors):
             later = product(adjoint(dq), self.a) + product(adjoint(basis.thin), da)
         return [basis.complete_tangent(dq), self._whole_r(dr, later)]
 
-    def adjoint(self, gs: Sequence[Value]) -> Value:
+    def adjoint(self, gs: Sequence[OrZero]) -> Value:
         (gq, gr), basis, direct = gs, self._leading.basis, None
         gq = None if gq is None else basis.thin_cotangent(gq)
         if gr is not None:
-            gr = _resized(gr, *self._upper.shape)
+            gr = _corner(gr, *self._upper.shape)
             if self._later is not None:
                 later = ops.where(self._later & self._upper, gr, 0)
                 gq = add_terms([gq, product(self.a, adjoint(later))])
                 direct, gr = product(basis.thin, later), self._leading_columns(gr)
-        leading = _resized(self._leading.thin_adjoint(gq, gr), *self.a.shape[-2:])
+        leading = _corner(self._leading.thin_adjoint(gq, gr), *self.a.shape[-2:])
         if self._later is None:
             return leading
         return ops.where(self._later, 0 if direct is None else direct, leading)
@@ -159,7 +160,7 @@ class _AnyRank(Factors):
                 np.arange(count) < count - 1, arbitrary, ops.shift_in(arbitrary, 0)
             )
         if position == 1:
-            return _resized(as_column(arbitrary) & self._upper, *self.constants[1].shape[-2:])
+            return _corner(as_column(arbitrary) & self._upper, *self.constants[1].shape[-2:])
         last = ops.slice_axis(arbitrary, arbitrary.ndim - 1, range(count - 1, count))
         return self._leading.basis.complete_mask(arbitrary, last)
 

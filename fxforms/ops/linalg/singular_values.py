@@ -12,6 +12,7 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.core.types import Array, ArrayType, Value
+from fxforms.ops.cotangents import OrZero
 from fxforms.ops.families import add_terms
 from fxforms.ops.linalg.basis_completion import Basis
 from fxforms.ops.linalg.factorisation_rules import factorisation
@@ -77,7 +78,7 @@ class _Singular(Spectrum, kind="svd"):
         b, _ = self._b_and_z
         return solve_sylvester(even, gaps, (b, b)), solve_sylvester(odd, sums, (-b, b))
 
-    def _leaks(self, left: Value, right: Value | None) -> Sequence[Value]:
+    def _leaks(self, left: Value, right: Value | None) -> Sequence[OrZero]:
         """How those vectors turn towards all else, on each side. `None` if no value is zero."""
         scale = as_row(reciprocal_where(~self._zero, self.constants[0]))
         if not self.is_moving:
@@ -114,7 +115,7 @@ class _Singular(Spectrum, kind="svd"):
             du, dv = du + u * turn, dv + v * turn
         return [ds, *self._swapped(self._basis.complete_tangent(du), dv)]
 
-    def adjoint(self, gs: Sequence[Value]) -> Value:
+    def adjoint(self, gs: Sequence[OrZero]) -> Value:
         to_s, (gu, gv) = gs[0], self._swapped(*gs[1:3])
         terms = [None if to_s is None else self._u * as_row(to_s)]
         if gu is not None or gv is not None:
@@ -159,7 +160,7 @@ class _Singular(Spectrum, kind="svd"):
         # At tiny singular values the curvature g / s outweighs whatever is lost in differences.
         return g
 
-    def ranks(self) -> Value:
+    def ranks(self) -> Array:
         return super().ranks()[::-1]
 
     @staticmethod

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fxforms.core.primitive import Pullback
 from fxforms.core.types import Array, Value
+from fxforms.ops.cotangents import Pullback
 from fxforms.ops.linalg.lu_factors import solve_by_lu
 from fxforms.ops.linalg.matrices import (
     identity_like,

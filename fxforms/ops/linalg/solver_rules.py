@@ -7,8 +7,9 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.core.masking import USES
-from fxforms.core.primitive import Batch, Effect, Primitive, Pullback, Rule
+from fxforms.core.primitive import Batch, Effect, Primitive, Rule
 from fxforms.core.types import Array, ArrayType, Value
+from fxforms.ops.cotangents import OrZero
 from fxforms.ops.families import add_terms, all_with_batch
 from fxforms.ops.linalg.matrices import (
     masking_of_stacks,
@@ -53,7 +54,7 @@ def linear_solve(
         return ops.moveaxis(ops.reshape(primitive(a, columns, **params), shape=moved.shape), -1, 0)
 
     def jvp(
-        tangents: Sequence[Value],
+        tangents: Sequence[OrZero],
         x: Value,
         a: Value,
         b: Value,
@@ -70,7 +71,7 @@ def linear_solve(
 
     def vjp(
         position: int, x: Value, a: Value, b: Value, *, transpose: bool, check: bool, **params: Any
-    ) -> Pullback:
+    ) -> Callable[[Value], Value]:
         def to_b(g: Value) -> Value:
             return primitive(a, g, transpose=not transpose, check=False, **params)
 

@@ -19,17 +19,17 @@ differentiated again, and third derivatives that would need that are NaN.
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fxforms import ops
-from fxforms.core.primitive import Pullback
-from fxforms.core.types import Value
-from fxforms.ops.cotangents import Cotangent, dense
+from fxforms.core.primitive import JvpResults
+from fxforms.core.types import Array, Value
+from fxforms.ops.cotangents import Cotangent, OrZero, VjpResults, dense
 from fxforms.ops.families import add_terms
 from fxforms.ops.linalg.clusters import Clusters, noise_floor, relative_tolerance, within_reach
-from fxforms.ops.linalg.factorisation_rules import Factors, derivative_carrier
+from fxforms.ops.linalg.factorisation_rules import Factors, Transpose, derivative_carrier
 from fxforms.ops.linalg.higher_order import (
     NEAR_REPEATS,
     is_differentiated,
@@ -72,7 +72,7 @@ class Spectrum(Factors):
         """What is left of `x` without the part that treats tied values alike."""
         return x - self.clusters.mean(x)
 
-    def ranks(self) -> Value:
+    def ranks(self) -> Array:
         """Distinct positive numbers, in the order of the values."""
         return np.arange(1, self.constants[0].shape[-1] + 1)
 
@@ -118,7 +118,7 @@ class Spectrum(Factors):
         lost = close & ops.less(ops.absolute(differences), limit * relative_tolerance(w.dtype))
         return undefined_in(g, ops.where(lost, differences, 0), (g.ndim,))
 
-    def reverse(self) -> tuple[Sequence[Value], Pullback]:
+    def reverse(self) -> tuple[Sequence[Value], Transpose]:
         outs, transpose = self._probed_reverse()
         if not self.is_moving:
             return outs, transpose
@@ -126,12 +126,12 @@ class Spectrum(Factors):
             [gs[0] if gs[0] is None else self.resolving(gs[0]), *gs[1:]]
         )
 
-    def _probed_reverse(self) -> tuple[Sequence[Value], Pullback]:
+    def _probed_reverse(self) -> tuple[Sequence[Value], Transpose]:
         if not (self.is_moving and may_hold(self.tied)):
             return super().reverse()
         w, channel = probed_values(self.a, self.factors[0], *self.constants, kind=self.kind)
 
-        def transpose(gs: Sequence[Value]) -> Value:
+        def transpose(gs: Sequence[OrZero]) -> Value:
             gradient = self.transpose(gs)
             if gs[0] is None:
                 return gradient
@@ -175,7 +175,7 @@ class _Probe(NamedTuple):
 
     coupling: Value  # the dual of the part of the block that the values' tangents leave out
     spread: Value  # how those tangents move the values apart
-    shift: Value = None  # what is added to the diagonal of the block to make them do so
+    shift: OrZero = None  # what is added to the diagonal of the block to make them do so
 
     @classmethod
     def along(cls, spectrum: Spectrum, da: Value) -> "_Probe":
@@ -245,8 +245,8 @@ def _values_and_channel(a: Value, w: Value, *constants: Value, kind: str) -> lis
 
 
 def _values_jvp(
-    tangents: Sequence[Value], a: Value, w: Value, *constants: Value, kind: str
-) -> tuple[Any, Any]:
+    tangents: Sequence[OrZero], a: Value, w: Value, *constants: Value, kind: str
+) -> JvpResults:
     spectrum, (da, dw, *_) = _spectrum(kind, constants), tangents
     outs, probe = probed_values(a, w, *constants, kind=kind), _Probe.along(spectrum, da)
     channel = _stacked(probe.packed(), ops.zeros(w), ops.zeros(w))
@@ -254,8 +254,8 @@ def _values_jvp(
 
 
 def _values_vjp(
-    needed: Sequence[bool], a: Value, w: Value, *constants: Value, kind: str
-) -> tuple[Any, Pullback]:
+    needed: Sequence[int], a: Value, w: Value, *constants: Value, kind: str
+) -> VjpResults:
     def pullback(gs: Sequence[Cotangent]) -> list[Cotangent]:
         response, channel = gs
         if channel is None:
@@ -280,8 +280,8 @@ probed_values = derivative_carrier(
 
 
 def _gradient_jvp(
-    tangents: Sequence[Value], gradient: Value, g: Value, *others: Value, kind: str
-) -> tuple[Any, Any]:
+    tangents: Sequence[OrZero], gradient: Value, g: Value, *others: Value, kind: str
+) -> JvpResults:
     (_, _, *constants), (moved, response, channel, *_) = others, tangents
     if channel is not None:
         spectrum = _spectrum(kind, constants)
@@ -291,8 +291,8 @@ def _gradient_jvp(
 
 
 def _gradient_vjp(
-    needed: Sequence[bool], gradient: Value, g: Value, *others: Value, kind: str
-) -> tuple[Any, Pullback]:
+    needed: Sequence[int], gradient: Value, g: Value, *others: Value, kind: str
+) -> VjpResults:
     _, w, *constants = others
 
     def pullback(gs: Sequence[Cotangent]) -> list[Cotangent]:
@@ -320,8 +320,8 @@ probed_gradient = derivative_carrier(
 
 
 def _tangent_jvp(
-    tangents: Sequence[Value], a: Value, w: Value, dw: Value, *others: Value, kind: str
-) -> tuple[Any, Any]:
+    tangents: Sequence[OrZero], a: Value, w: Value, dw: Value, *others: Value, kind: str
+) -> JvpResults:
     (packed, *constants), (da, moved, second, *_) = others, tangents
     if da is not None:
         spectrum = _spectrum(kind, constants)
@@ -332,8 +332,8 @@ def _tangent_jvp(
 
 
 def _tangent_vjp(
-    needed: Sequence[bool], a: Value, w: Value, dw: Value, *others: Value, kind: str
-) -> tuple[Any, Pullback]:
+    needed: Sequence[int], a: Value, w: Value, dw: Value, *others: Value, kind: str
+) -> VjpResults:
     packed, *constants = others
 
     def pullback(gs: Sequence[Cotangent]) -> list[Cotangent]:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fxforms.core.primitive import Pullback
 from fxforms.core.types import Array, Value
+from fxforms.ops.cotangents import Pullback
 from fxforms.ops.linalg.matrices import (
     adjoint,
     half_triangle,

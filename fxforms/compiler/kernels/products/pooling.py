@@ -26,7 +26,7 @@ from fxforms.compiler.llvm.indices import (
 )
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.llvm.vectors import advance
-from fxforms.core.primitive import Primitive
+from fxforms.core.primitive import AnyPrimitive
 from fxforms.ops import pooling
 from fxforms.ops.sliding_windows import (
     SlidingWindow,
@@ -192,7 +192,7 @@ def _lanes(window: SlidingWindow, itemsize: int, target: Target) -> int:
 
 
 def _pooling_kernel(
-    primitive: Primitive, spreads: bool = False
+    primitive: AnyPrimitive, spreads: bool = False
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Register `body(positions, *operands, result)`, which is given pointers to one plane each."""
 

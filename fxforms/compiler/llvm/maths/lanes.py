@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from fxforms.compiler.llvm.builder import Function, Reg, literal, mangled, split_type, vector
 from fxforms.compiler.llvm.target import Target
-from fxforms.core.types import DType, Value
+from fxforms.core.types import DType
 
 BOOL: DType = np.dtype(bool)
 
@@ -25,7 +25,7 @@ def register_type(dtype: DType, lanes: int = 1) -> str:
     return vector("i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}", lanes)
 
 
-def constant(value: Value, dtype: DType, lanes: int = 1) -> Reg:
+def constant(value: Any, dtype: DType, lanes: int = 1) -> Reg:
     if dtype.kind in "iu":
         half = 1 << (8 * dtype.itemsize - 1)
         value = (int(value) + half) % (2 * half) - half  # LLVM reads every literal as signed
