@@ -125,3 +125,21 @@ def test_numpy_calls_do_not_warn():
     x = np.array([0, 1], np.float16)
     with np.errstate(all="raise"):
         np.testing.assert_array_equal(fx.jit(np.log)(x), [-np.inf, 0])
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        np.linalg.solve,
+        lambda a, b: np.linalg.solve(a, b).sum(),
+        lambda a, b: fx.scan(lambda x, _: (np.linalg.solve(a, x), None), b, length=2)[0],
+        lambda a, b: fx.cond(a[0, 0] > 0, lambda: np.linalg.solve(a, b), lambda: b),
+    ],
+    ids=["alone", "summed", "scan", "cond"],
+)
+def test_an_op_with_an_empty_result_still_raises(f):
+    compiled, empty = fx.jit(f), np.ones((3, 0))
+    np.testing.assert_array_equal(compiled(np.eye(3), empty), f(np.eye(3), empty), strict=True)
+    for run in (f, compiled):
+        with pytest.raises(np.linalg.LinAlgError, match="Singular"):
+            run(np.ones((3, 3)), empty)

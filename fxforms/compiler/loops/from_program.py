@@ -32,9 +32,8 @@ def lower_program(program: Program, target: Target) -> LoopProgram:
 
 
 def _lower_node(scope: Scope, node: Node) -> None:
-    # An empty result needs no work, but its indices or its check may still be wrong.
-    may_raise = node.primitive in (ops.gather, ops.scatter, check) or node.has_side_effects
-    if not may_raise and not any(var.type.size for var in node.outputs):
+    # An empty result needs no work, but an op that can fail must still look at its operands.
+    if not any(var.type.size for var in node.outputs) and not node.effects:
         for var in node.outputs:
             scope.result(var)
     elif node.primitive in _MOVES:
