@@ -11,8 +11,7 @@ from fxforms.core.errors import TransformError
 from fxforms.core.pytree import register_dataclass, tree_leaves, tree_map
 from fxforms.custom_rules.functions import custom_jvp, custom_vjp
 from fxforms.graph.differentiate import Gradient, differentiate
-from fxforms.graph.graph import Graph
-from fxforms.graph.make_fx import make_fx
+from fxforms.graph.graph import Graph, make_fx
 from fxforms.interpreters.anomalies import detect_anomaly
 from fxforms.nn._stateless import (
     functional_call,
@@ -23,10 +22,9 @@ from fxforms.nn._stateless import (
 from fxforms.tensor.tensor import Tensor
 from fxforms.transforms.checkpoint import checkpoint
 from fxforms.transforms.cond import cond
-from fxforms.transforms.explain import explain, make_loopnest
 from fxforms.transforms.grad import grad, grad_and_value, value_and_grad
 from fxforms.transforms.jacobians import hessian, jacfwd, jacrev
-from fxforms.transforms.jit import jit
+from fxforms.transforms.jit import explain, jit, make_loopnest
 from fxforms.transforms.loops import fori_loop, scan, while_loop
 from fxforms.transforms.opaque import debug_print, opaque
 from fxforms.transforms.pmap import pmap

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from fxforms.boundary.errors import call_user
-from fxforms.boundary.export import Exporter
 from fxforms.boundary.naming import Function, argument_name
 from fxforms.boundary.overlaps import find_overlap, overlaps_itself
-from fxforms.boundary.trees import FlatTree, Slot, Taker
+from fxforms.boundary.trees import Exporter, FlatTree, Slot, Taker
 from fxforms.core.errors import MutationError
 from fxforms.core.foreign import offered_array
 from fxforms.core.levels import Tracer, inherited_interpreters, without_dead_levels

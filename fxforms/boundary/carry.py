@@ -12,8 +12,7 @@ from fxforms.boundary.bodies import (
     warning_of_draws,
     with_output_types,
 )
-from fxforms.boundary.export import Exporter
-from fxforms.boundary.trees import matched_result, take_apart
+from fxforms.boundary.trees import Exporter, matched_result, take_apart
 from fxforms.core.errors import ConcretizationError
 from fxforms.core.levels import live_interpreters, observed
 from fxforms.core.pytree import Tree, tree_map

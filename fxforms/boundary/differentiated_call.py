@@ -9,9 +9,15 @@ import numpy as np
 from fxforms import ops
 from fxforms.boundary.call import FlatCall, Input, Key, take_array
 from fxforms.boundary.errors import field_advice
-from fxforms.boundary.export import Exporter
 from fxforms.boundary.naming import Function, argument_name
-from fxforms.boundary.trees import MUST_RETURN_NUMBERS, FlatTree, Taker, is_numeric, strong
+from fxforms.boundary.trees import (
+    MUST_RETURN_NUMBERS,
+    Exporter,
+    FlatTree,
+    Taker,
+    is_numeric,
+    strong,
+)
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import LEAF, Tree, flatten_like
 from fxforms.core.types import Value, type_of

@@ -8,8 +8,8 @@ from fxforms.core.primitive import Batch, MultiPrimitive, MultiRule
 from fxforms.core.types import Value
 from fxforms.ir.executor import evaluate
 from fxforms.ir.flags import Flags, Needs, WithTangents, present
-from fxforms.ir.passes import narrowed_node, with_inputs, with_outputs
-from fxforms.ir.program import Node, Program, ProgramPrimitive
+from fxforms.ir.passes import narrowed_call
+from fxforms.ir.program import Program, ProgramPrimitive
 from fxforms.ir.structure import per_program
 from fxforms.ops.cotangents import Cotangent, MultiPullback
 from fxforms.program_transforms.batch import batched
@@ -17,11 +17,6 @@ from fxforms.program_transforms.cotangent_forms import forms_of, pack, unpack
 from fxforms.program_transforms.differentiate import deinterleave, interleave, with_tangents
 from fxforms.program_transforms.retrace import replay
 from fxforms.program_transforms.split import ConnectedPullback, Saving, split_forward_backward
-
-
-def _narrow(node: Node, used: Flags) -> Node:
-    program, read = with_outputs(node.params["program"], used)
-    return narrowed_node(node, read, used, program=with_inputs(program, read))
 
 
 def _call_primitive(
@@ -72,7 +67,7 @@ def _call_primitive(
         vjp,
         decompose=lambda *args, program, **params: replay(program, args),
         family="call",
-        narrow=_narrow,
+        narrow=narrowed_call,
     )
     return primitive
 

@@ -1,6 +1,5 @@
 """`cond(pred, *operands, if_true, if_false)`: run one of two programs of the same type."""
 
-import functools
 from collections.abc import Sequence
 
 from fxforms import ops
@@ -9,8 +8,8 @@ from fxforms.core.primitive import Batch
 from fxforms.core.types import FlatFunction, Value, type_of
 from fxforms.interpreters.tracing import trace
 from fxforms.ir.flags import Flags, Needs, WithTangents, either, parts, present
-from fxforms.ir.passes import narrowed_node, with_inputs, with_outputs
-from fxforms.ir.program import Node, Program, ProgramPrimitive
+from fxforms.ir.passes import narrowed_call
+from fxforms.ir.program import Program, ProgramPrimitive
 from fxforms.ir.python_code import python_function
 from fxforms.ir.structure import per_program
 from fxforms.ops.cotangents import Cotangent, MultiPullback
@@ -31,7 +30,7 @@ from fxforms.program_transforms.cotangent_forms import (
 )
 from fxforms.program_transforms.differentiate import deinterleave, interleave, with_tangents
 from fxforms.program_transforms.retrace import program_of, replay, share_closures
-from fxforms.program_transforms.split import ConnectedPullback, Split, split_forward_backward
+from fxforms.program_transforms.split import ConnectedPullback, split_forward_backward
 
 
 def branch(
@@ -54,8 +53,8 @@ def _batch(
         return cond(pred, *operands, if_true=first, if_false=second), mapped
     mapped = (True,) * len(if_true.outputs)
     if must_run_by_sample(batch, if_true, if_false):
-        run = functools.partial(cond, if_true=if_true, if_false=if_false)
-        return scan_over_samples(lambda sample: run(*sample), batch, [pred, *operands]), mapped
+        args = [pred, *operands]
+        return scan_over_samples(cond, batch, args, if_true=if_true, if_false=if_false), mapped
 
     def run_for(active: Value, program: Program) -> Sequence[Value]:
         take, skip = _for_active_samples(program, inner)
@@ -71,12 +70,12 @@ def _for_active_samples(program: Program, batch: Batch) -> tuple[Program, Progra
     """Two programs of a mask and the operands: for when some sample is active, and when none is."""
     whole, _ = batched(program, batch, (True,) * len(program.outputs))
     types = [stacked(type_of(True), batch.size), *whole.input_types]
-    return (
-        program_of(
-            lambda args: replay(whole, fill_inactive(args[0], args[1:], batch.mapped)), types
-        ),
-        program_of(lambda args: [*map(ops.zeros, whole.output_types)], types),
-    )
+
+    def take(args: list[Value]) -> list[Value]:
+        return replay(whole, fill_inactive(args[0], args[1:], batch.mapped))
+
+    skip = program_of(lambda args: [*map(ops.zeros, whole.output_types)], types)
+    return program_of(take, types), skip
 
 
 def _jvp(
@@ -134,9 +133,7 @@ def _vjp(
     needed: Needs, pred: Value, *operands: Value, if_true: Program, if_false: Program
 ) -> tuple[list[Value], MultiPullback]:
     needed, count = needed[1:], len(if_true.outputs)
-    splits: list[Split] = [
-        split_forward_backward(program, needed) for program in (if_true, if_false)
-    ]
+    splits = [split_forward_backward(program, needed) for program in (if_true, if_false)]
     first, second = _forward_branches(if_true, if_false, needed)
     results = cond(pred, *operands, if_true=first, if_false=second)
     outs, *extras = parts(results, count, len(splits[0].forward.outputs) - count)
@@ -156,13 +153,6 @@ def _vjp(
     return outs, ConnectedPullback(pullback, connected)
 
 
-def _narrow(node: Node, used: Flags) -> Node:
-    branches = {name: with_outputs(program, used) for name, program in node.subprograms()}
-    read = either(*(reads for _, reads in branches.values()))
-    programs = {name: with_inputs(program, read) for name, (program, _) in branches.items()}
-    return narrowed_node(node, (True, *read), used, **programs)
-
-
 cond: ProgramPrimitive = ProgramPrimitive(
     "cond",
     lambda pred, *operands, if_true, if_false: python_function(if_true if pred else if_false)(
@@ -172,5 +162,5 @@ cond: ProgramPrimitive = ProgramPrimitive(
     _batch,
     _jvp,
     _vjp,
-    narrow=_narrow,
+    narrow=narrowed_call,
 )

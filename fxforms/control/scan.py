@@ -12,14 +12,14 @@ import numpy as np
 from fxforms import ops
 from fxforms.core.masking import PASSES
 from fxforms.core.primitive import Batch
-from fxforms.core.types import ArrayType, FlatFunction, Value, type_of
-from fxforms.ir.flags import Flags, Item, Needs, WithTangents, chosen, fixed_point, parts, present
-from fxforms.ir.passes import narrowed_node, with_inputs, with_outputs
+from fxforms.core.types import ArrayType, Value, type_of
+from fxforms.ir.flags import Flags, Item, Needs, WithTangents, chosen, parts
+from fxforms.ir.passes import narrowed_node, with_inputs
 from fxforms.ir.program import Node, Program, ProgramPrimitive
 from fxforms.ir.python_code import python_function, python_loop_body, split_off_invariants
 from fxforms.ir.structure import per_program
 from fxforms.ops.cotangents import Cotangent, MultiPullback
-from fxforms.program_transforms.batch import batched_body, stacked, with_mapped
+from fxforms.program_transforms.batch import stacked, with_mapped
 from fxforms.program_transforms.cotangent_forms import (
     forms_of,
     pack,
@@ -27,15 +27,16 @@ from fxforms.program_transforms.cotangent_forms import (
     stacked_form,
     unpack,
 )
-from fxforms.program_transforms.differentiate import (
+from fxforms.program_transforms.differentiate import deinterleave
+from fxforms.program_transforms.loop_bodies import (
+    backward_step,
+    batched_body,
     body_with_tangents,
-    deinterleave,
-    instantiate_zeros,
-    interleave,
+    narrowed_body,
+    split_loop_body,
 )
 from fxforms.program_transforms.retrace import program_of, replay
 from fxforms.program_transforms.split import ConnectedPullback
-from fxforms.program_transforms.split_loop import backward_step, split_loop_body
 
 # With more steps than this, a constant's cotangent is added up in more precision.
 _PLAIN_STEPS, _PLAIN_HALF_STEPS = 1 << 14, 8
@@ -67,14 +68,16 @@ def _infer(
     return carry + [stacked(y, length) for y in ys]
 
 
-def scan_over_samples(f: FlatFunction, batch: Batch, args: Sequence[Value]) -> list[Value]:
-    """`f` of each sample in turn."""
+def scan_over_samples(
+    primitive: ProgramPrimitive, batch: Batch, args: Sequence[Value], **params: object
+) -> list[Value]:
+    """The op on each sample in turn."""
     unmapped = [not flag for flag in batch.mapped]
     shared, rows = chosen(args, unmapped), chosen(args, batch.mapped)
 
     def one_sample(values: list[Value]) -> Sequence[Value]:
         common, own = map(iter, parts(values, len(shared)))
-        return f([next(own if is_mapped else common) for is_mapped in batch.mapped])
+        return primitive(*[next(own if flag else common) for flag in batch.mapped], **params)
 
     types = [*map(type_of, shared), *(ArrayType(x.shape[1:], x.dtype) for x in rows)]
     sizes = {"length": batch.size, "num_consts": len(shared), "num_carry": 0}
@@ -107,8 +110,7 @@ def _jvp(
     num_carry: int,
     **params: object,
 ) -> WithTangents:
-    body, given, found = body_with_tangents(body, present(tangents), num_consts, num_carry)
-    operands = interleave(args, instantiate_zeros(tangents, args, given))
+    body, operands, given, found = body_with_tangents(body, args, tangents, num_consts, num_carry)
     num_consts += sum(given[:num_consts])
     num_carry += sum(found[:num_carry])
     outs = scan(*operands, body=body, num_consts=num_consts, num_carry=num_carry, **params)
@@ -130,24 +132,18 @@ def _consts_first(program: Program, start: int, count: int) -> Program:
 
 
 def _vjp(
-    needed: Needs,
-    *args: Value,
-    body: Program,
-    length: int,
-    num_consts: int,
-    num_carry: int,
-    reverse: bool,
+    needed: Needs, *args: Value, body: Program, reverse: bool, **sizes: int
 ) -> tuple[list[Value], MultiPullback]:
+    length, num_consts, num_carry = sizes["length"], sizes["num_consts"], sizes["num_carry"]
     if widened := _long_totals(body, needed[:num_consts], length):
         # The tape casts each total back to the dtype of its constant.
-        args = tuple(_replaced(args, widened, [_widened(args[i]) for i in widened]))
         body = _with_wide_inputs(body, widened)
+        args = tuple(ops.astype(x, var.dtype) for x, var in zip(args, body.inputs, strict=True))
     split = split_loop_body(body, needed, num_consts, num_carry, "work")
     # The constants, xs and ys are at hand. A carry that is a residual must be stacked as a y too.
     old = tuple(i for i in split.saved_inputs if num_consts <= i < num_consts + num_carry)
     new = tuple(i for i in split.saved_outputs if i < num_carry)
     forward = _with_extra_outputs(split.forward, old, new)
-    sizes = {"length": length, "num_consts": num_consts, "num_carry": num_carry}
     results = scan(*args, body=forward, **sizes, reverse=reverse)
     outs, old_rows, new_rows = parts(results, len(split.forward.outputs), len(old))
     residuals = split.residuals(_replaced(args, old, old_rows), _replaced(outs, new, new_rows))
@@ -194,10 +190,6 @@ def _long_totals(body: Program, needed: Needs, length: int) -> tuple[int, ...]:
     return tuple(sorted({consts[atom] for node in uses for atom in node.inputs if atom in consts}))
 
 
-def _widened(x: Value) -> Value:
-    return ops.astype(x, ops.wider_dtype(x.dtype))
-
-
 @per_program
 def _with_wide_inputs(body: Program, positions: tuple[int, ...]) -> Program:
     """`body`, taking the inputs at `positions` in more precision."""
@@ -205,8 +197,7 @@ def _with_wide_inputs(body: Program, positions: tuple[int, ...]) -> Program:
     wide = [ArrayType(types[i].shape, ops.wider_dtype(types[i].dtype)) for i in positions]
 
     def run(values: list[Value]) -> list[Value]:
-        narrow = [ops.astype(values[i], types[i].dtype) for i in positions]
-        return replay(body, _replaced(values, positions, narrow))
+        return replay(body, [*map(ops.astype, values, (type.dtype for type in types))])
 
     return program_of(run, _replaced(types, positions, wide))
 
@@ -214,18 +205,6 @@ def _with_wide_inputs(body: Program, positions: tuple[int, ...]) -> Program:
 def _replaced(values: Sequence[Item], positions: Sequence[int], new: Sequence[Item]) -> list[Item]:
     changes = dict(zip(positions, new, strict=True))
     return [changes.get(i, value) for i, value in enumerate(values)]
-
-
-def narrowed_body(node: Node, carry: Flags, ys: Flags) -> tuple[Program, Flags, Flags]:
-    """A loop's body for these carries and ys, the inputs that it keeps, and the carries.
-
-    A carry also stays if one that stays, or one of the ys, depends on it.
-    """
-    body, start = node.params["body"], node.params["num_consts"]
-    carry = fixed_point(lambda c: with_outputs(body, c + ys)[1][start : start + len(c)], carry)
-    body, read = with_outputs(body, carry + ys)
-    consts, _, xs = parts(read, start, len(carry))
-    return body, (*consts, *carry, *xs), carry
 
 
 def _narrow(node: Node, used: Flags) -> Node:

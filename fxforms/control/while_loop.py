@@ -7,7 +7,7 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.control.cond import branch
-from fxforms.control.scan import narrowed_body, scan, scan_over_samples
+from fxforms.control.scan import scan, scan_over_samples
 from fxforms.core.errors import UnsupportedError
 from fxforms.core.levels import abstract_level, concrete, live_interpreters
 from fxforms.core.masking import USES
@@ -16,7 +16,7 @@ from fxforms.core.types import Array, FlatFunction, Value, type_of
 from fxforms.interpreters.reverse import record
 from fxforms.interpreters.tracing import trace
 from fxforms.ir.executor import evaluate
-from fxforms.ir.flags import Flags, Needs, WithTangents, chosen, either, parts, present, spread
+from fxforms.ir.flags import Flags, Needs, WithTangents, chosen, either, parts, spread
 from fxforms.ir.passes import narrowed_node, remove_dead_code, with_inputs, with_outputs
 from fxforms.ir.program import Node, Program, ProgramPrimitive, Var
 from fxforms.ir.python_code import python_function, python_loop_body
@@ -25,21 +25,21 @@ from fxforms.ops.cotangents import Cotangent, MultiPullback
 from fxforms.ops.families import with_batch
 from fxforms.program_transforms.batch import (
     batched,
-    batched_body,
     fill_inactive,
     must_run_by_sample,
     where_active,
     with_mapped,
 )
 from fxforms.program_transforms.cotangent_forms import forms_of, pack, unpack
-from fxforms.program_transforms.differentiate import (
+from fxforms.program_transforms.differentiate import deinterleave, interleave
+from fxforms.program_transforms.loop_bodies import (
+    backward_step,
+    batched_body,
     body_with_tangents,
-    deinterleave,
-    instantiate_zeros,
-    interleave,
+    narrowed_body,
+    split_loop_body,
 )
 from fxforms.program_transforms.retrace import replay, share_closures
-from fxforms.program_transforms.split_loop import backward_step, split_loop_body
 
 # How many past carries the backward pass holds at once. They suffice for 2 ** 31 steps.
 _SLOTS = 32
@@ -79,8 +79,8 @@ def _batch(
         return while_loop(*operands, test=shared_test, body=together, num_consts=num_consts), mapped
     mapped = (True,) * num_carry
     if must_run_by_sample(batch, test, body):
-        run = functools.partial(while_loop, test=test, body=body, num_consts=num_consts)
-        return scan_over_samples(lambda sample: run(*sample), batch, args), mapped
+        params = {"test": test, "body": body, "num_consts": num_consts}
+        return scan_over_samples(while_loop, batch, args, **params), mapped
     inner = batch._replace(mapped=batch.mapped[:num_consts] + mapped)
     test, body = batched(test, inner, (True,))[0], batched(body, inner, mapped)[0]
     consts, carry = parts(with_mapped(args, batch, inner.mapped), num_consts)
@@ -105,8 +105,8 @@ def _ignoring_tangents(test: Program, given: Flags) -> Program:
 def _jvp(
     tangents: Sequence[Value], *args: Value, test: Program, body: Program, num_consts: int
 ) -> WithTangents:
-    body, given, found = body_with_tangents(body, present(tangents), num_consts, len(body.outputs))
-    operands = interleave(args, instantiate_zeros(tangents, args, given))
+    num_carry = len(body.outputs)
+    body, operands, given, found = body_with_tangents(body, args, tangents, num_consts, num_carry)
     test, num_consts = _ignoring_tangents(test, given), num_consts + sum(given[:num_consts])
     outs = while_loop(*operands, test=test, body=body, num_consts=num_consts)
     return deinterleave(outs, found)

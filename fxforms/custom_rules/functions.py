@@ -8,9 +8,8 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Self, SupportsIndex
 
-from fxforms.boundary.export import Exporter
 from fxforms.boundary.naming import label
-from fxforms.boundary.trees import take_apart, take_operand
+from fxforms.boundary.trees import Exporter, take_apart, take_operand
 from fxforms.boundary.wrappers import Wrapper, name_to_pickle
 from fxforms.core.levels import live_interpreters
 from fxforms.core.pytree import tree_leaves

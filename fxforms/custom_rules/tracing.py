@@ -137,8 +137,8 @@ class _CallTracer:
     def _rule(self, traced: _TracedFunction) -> tuple[TracedRule, Closed]:
         """The rule's programs, and the function's with the closure that they now share."""
         rule, primal = self.call.flat_rule(), (traced.program, traced.closure)
-        run = functools.partial(_trace_rule, self.call.name, rule, self.types, primal)
-        return call_with(_in_progress, (*_in_progress.get(), (self.signature, traced)), run)
+        calls = (*_in_progress.get(), (self.signature, traced))
+        return call_with(_in_progress, calls, _trace_rule, self.call.name, rule, self.types, primal)
 
 
 def _trace_rule(
@@ -160,9 +160,8 @@ def _trace_rule(
 
     joint = trace_joint(forward_pass, types, name=name, captures=True)
     residuals, _ = joint.residuals()
-    (program, forward), closure = share_closures(
-        primal, (joint.cut_forward(residuals), joint.closure)
-    )
+    forward = joint.cut_forward(residuals)
+    (program, forward), closure = share_closures(primal, (forward, joint.closure))
     return TracedVjp(forward, joint.cut_backward(residuals), joint.aux), (program, closure)
 
 

@@ -3,7 +3,7 @@
 Users write cotangents in the convention of `vjp`, which is the conjugate of the tape's.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +12,8 @@ import numpy as np
 from fxforms import ops
 from fxforms.boundary.bodies import no_writes, pair
 from fxforms.boundary.errors import call_user
-from fxforms.boundary.export import Exporter
 from fxforms.boundary.naming import argument_name, positional_names
-from fxforms.boundary.trees import FlatTree, is_numeric, matched_result
+from fxforms.boundary.trees import Exporter, FlatTree, is_numeric, matched_result
 from fxforms.core.errors import TransformError
 from fxforms.core.levels import Tracer, live_interpreters
 from fxforms.core.pytree import Tree, describe, flatten, leaf_paths
@@ -51,14 +50,13 @@ class RuleCall:
         def flat_forward(values: list[Value]) -> tuple[list[Value], Backward]:
             result = call_user(self.name, forward, *self._args(values), **self.kwargs)
             out, ctx = pair(self.name, result, "forward", "(output, ctx)")
-            outs, types = self._outputs(out, "forward"), [*map(type_of, values)]
 
             def flat_backward(cotangents: list[Value]) -> list[Value | None]:
                 assert self.result is not None
                 tree = Exporter(cotangents).derivatives(self.result, [*map(ops.conj, cotangents)])
-                return self._gradients(call_user(self.name, backward, ctx, tree), types)
+                return self._gradients(call_user(self.name, backward, ctx, tree))
 
-            return outs, flat_backward
+            return self._outputs(out, "forward"), flat_backward
 
         return VjpRule(flat_forward)
 
@@ -110,15 +108,13 @@ class RuleCall:
                 f"{describe(flatten(tree)[1])}."
             ) from None
 
-    def _gradients(self, shares: Any, types: Sequence[ArrayType]) -> list[Value | None]:
+    def _gradients(self, shares: Any) -> list[Value | None]:
         specs = self.arguments.spec.children()
         # Trailing arguments with no array in them may be left out, as may those left to default.
         last = max((slot.position for slot in self.arguments.slots), default=0)
         fewest = int(np.searchsorted(np.cumsum([spec.num_leaves for spec in specs]), last, "right"))
-        is_tuple = isinstance(shares, tuple | list)
-        if not is_tuple or not fewest < len(shares) <= max(
-            len(specs), len(positional_names(self.f))
-        ):
+        is_tuple, most = isinstance(shares, tuple | list), len(positional_names(self.f))
+        if not is_tuple or not fewest < len(shares) <= max(len(specs), most):
             found = f"{len(shares)} items" if is_tuple else f"a single {type(shares).__name__}"
             raise TransformError(
                 f"{self.name}: backward must return a tuple with a gradient, or None, for each of "
@@ -129,13 +125,12 @@ class RuleCall:
             name = argument_name(self.f, key)
             found_leaves = self._leaves_like(spec, share, f"backward's gradient for {name}", name)
             leaves += zip(found_leaves, (name + path for path in leaf_paths(spec)), strict=True)
-        fitted = [
-            self._checked_derivative(
-                leaves[i][0], type, f"backward's gradient for {leaves[i][1]}", leaves[i][1]
-            )
-            for i, type in zip((slot.position for slot in self.arguments.slots), types, strict=True)
-        ]
-        return [None if share is None else ops.conj(share) for share in fitted]
+        gradients = []
+        for slot in self.arguments.slots:
+            leaf, name = leaves[slot.position]
+            g = self._checked_derivative(leaf, slot.type, f"backward's gradient for {name}", name)
+            gradients.append(None if g is None else ops.conj(g))
+        return gradients
 
     def _checked_derivative(
         self, leaf: Any, like: ArrayType, what: str, owner: str

@@ -1,20 +1,27 @@
-"""A traced function as an object that can be read, rewritten, saved and called."""
+"""`make_fx`, and the `Graph` that it gives, which can be read, rewritten, saved and called."""
 
 from __future__ import annotations
 
 import dataclasses
 import html
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from fxforms import ops
+from fxforms.boundary.naming import label
+from fxforms.boundary.signature import depend_on
+from fxforms.boundary.wrappers import transform, wrapper_of
 from fxforms.core.pytree import Tree
 from fxforms.core.types import Value
 from fxforms.graph.interface import Interface
+from fxforms.graph.rewriting import Table, check_table, decomposed
 from fxforms.graph.source import python_source
 from fxforms.ir.dot import to_dot
 from fxforms.ir.program import Atom, Node, Program, Var
+from fxforms.ir.structure import all_nodes
 from fxforms.program_transforms.retrace import replay
+from fxforms.transforms.jit import traced_call
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -67,9 +74,6 @@ class Graph:
         names = ["closure"] * len(self._closure) + self._interface.input_names()
         return to_dot(self._program, self.__name__, names)
 
-    def _with_program(self, program: Program) -> Graph:
-        return dataclasses.replace(self, _program=program)
-
     def __str__(self) -> str:
         return python_source(self._program, self._interface, self._closure)[0]
 
@@ -84,3 +88,33 @@ def check_graph(name: str, graph: object) -> None:
         raise TypeError(
             f"{name} takes a Graph, but got {type(graph).__name__}. Make one: make_fx(f)(*args)."
         )
+
+
+@transform
+def make_fx(
+    f: Callable[..., Any], decomposition_table: Table | None = None
+) -> Callable[..., Graph]:
+    """The function that traces `f` on example arguments, and returns the `Graph` of its ops.
+
+    Only the shapes and dtypes of arrays and floats count; other leaves are frozen. Ops named in
+    `decomposition_table` are replaced by what its functions compute.
+    """
+    name = label("make_fx", f)
+    if decomposition_table is not None:
+        check_table(name, decomposition_table)
+
+    @wrapper_of(f, name)
+    def traced(*args: Any, **kwargs: Any) -> Graph:
+        call = traced_call(name, f, args, kwargs)
+        trace = call.trace()
+        for key, guard in trace.guards.items():
+            depend_on(key, guard)
+        program = trace.program
+        # Layout matters only to whether a reshape is a view, so other graphs take any layout.
+        reshapes = any(node.primitive is ops.reshape for node in all_nodes(program))
+        layouts = trace.traits.get("layout", []) if reshapes else []
+        if decomposition_table:
+            program = decomposed(name, program, decomposition_table)
+        return Graph(program, Interface.of_call(call, layouts), trace.closure)
+
+    return traced

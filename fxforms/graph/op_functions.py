@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fxforms.boundary.export import Exporter
-from fxforms.boundary.trees import numeric_result
+from fxforms.boundary.trees import Exporter, numeric_result
 from fxforms.control.while_loop import most_steps
 from fxforms.core.errors import TransformError
 from fxforms.core.primitive import PRIMITIVES

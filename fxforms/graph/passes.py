@@ -1,23 +1,22 @@
 """The passes, on graphs. They also reach the bodies of loops and branches."""
 
-import functools
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 from fxforms.boundary.naming import label
-from fxforms.core.types import Value
 from fxforms.graph.graph import Graph, check_graph
 from fxforms.graph.op_functions import decomposition_table
-from fxforms.graph.rewriting import Table, apply_rule, check_table, decomposed, replaced
+from fxforms.graph.rewriting import Table, check_table, decomposed, rewritten
 from fxforms.graph.slicing import slice_regions
 from fxforms.ir import passes
-from fxforms.ir.program import Node, Program
+from fxforms.ir.program import Program
 from fxforms.ir.simplify import simplify as simplify_program
 
 
 def _apply(name: str, graph: Graph, run: passes.Pass) -> Graph:
     check_graph(name, graph)
-    return graph._with_program(run(graph._program))
+    return dataclasses.replace(graph, _program=run(graph._program))
 
 
 def _narrow(program: Program) -> Program:
@@ -61,11 +60,7 @@ def rewrite(graph: Graph, rule: Callable[..., Any]) -> Graph:
     dtypes that the node does. What is then unused is dropped.
     """
     name = label("rewrite", rule)
-
-    def replace(node: Node, operands: list[Value]) -> list[Value] | None:
-        return apply_rule(name, node, operands, functools.partial(rule, node))
-
-    return _apply("rewrite", graph, lambda program: replaced(name, program, replace))
+    return _apply("rewrite", graph, lambda program: rewritten(name, program, rule))
 
 
 def slice_differentiable(graph: Graph) -> Graph:

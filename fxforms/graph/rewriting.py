@@ -1,5 +1,6 @@
 """Replacing a program's nodes by what a user's rule computes from their operands."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,10 +15,11 @@ from fxforms.ir.passes import in_subprograms, remove_dead_code
 from fxforms.ir.program import Atom, Const, Node, Program
 from fxforms.program_transforms.retrace import replay, traced_if_plain
 from fxforms.tensor.convert import result_tensor
+from fxforms.tensor.tensor import Tensor
 
 Table = Mapping[str, Callable[..., Any]]
-# Gives a node's results from the values of its operands, or None to keep the node.
-Replacer = Callable[[Node, list[Value]], Sequence[Value] | None]
+# Gives a node's results from the values of its operands.
+Replacer = Callable[[Node, list[Value]], Sequence[Value]]
 
 
 def _traced(name: str, f: FlatFunction, like: Sequence[Atom]) -> Program:
@@ -36,7 +38,7 @@ def _apply_node(node: Node, operands: list[Value]) -> list[Value]:
     return [node.primitive(*operands, **node.params)]
 
 
-def replaced(name: str, program: Program, replace: Replacer) -> Program:
+def _replaced(name: str, program: Program, replace: Replacer) -> Program:
     """`program`, and the programs that it holds, with nodes replaced."""
 
     def rebuild(args: list[Value]) -> list[Value]:
@@ -46,23 +48,23 @@ def replaced(name: str, program: Program, replace: Replacer) -> Program:
             return as_traced(atom.value) if isinstance(atom, Const) else values[atom]
 
         for original in program.nodes:
-            node = in_subprograms(original, lambda held: replaced(name, held, replace))
-            operands = [*map(read, node.inputs)]
-            outs = replace(node, operands)
-            outs = _apply_node(node, operands) if outs is None else outs
+            node = in_subprograms(original, lambda held: _replaced(name, held, replace))
+            outs = replace(node, [*map(read, node.inputs)])
             values.update(zip(node.outputs, outs, strict=True))
         return [*map(read, program.outputs)]
 
     return _traced(name, rebuild, program.inputs)
 
 
-def apply_rule(
-    name: str, node: Node, operands: list[Value], rule: Callable[..., Any]
-) -> list[Value] | None:
-    """The values that `rule(*tensors)` gives for the results of `node`, or `None`."""
-    result = call_user(name, rule, *map(result_tensor, operands))
+def rewritten(name: str, program: Program, rule: Callable[..., Any]) -> Program:
+    """`program` with each node replaced by what `rule(node, *operands)` gives, if anything."""
+    return _replaced(name, program, functools.partial(_apply_rule, name, rule))
+
+
+def _apply_rule(name: str, rule: Callable[..., Any], node: Node, args: list[Value]) -> list[Value]:
+    result = call_user(name, rule, node, *map(result_tensor, args))
     if result is None:
-        return None
+        return _apply_node(node, args)
     outs, found = numeric_result(name, result)
     types = [var.type for var in node.outputs]
     if len(outs) != len(types) or not all(map(fits, found.slots, types)):
@@ -71,9 +73,7 @@ def apply_rule(
             f"{name}: the rule for a {node.op} node must return {wanted}, as the node does, but it "
             f"returned {got or 'nothing'}. Convert with astype or np.broadcast_to."
         )
-    return [
-        as_type(traced_if_plain(out), var.type) for out, var in zip(outs, node.outputs, strict=True)
-    ]
+    return [*map(as_type, map(traced_if_plain, outs), types)]
 
 
 def check_table(name: str, table: object) -> None:
@@ -94,17 +94,14 @@ def check_table(name: str, table: object) -> None:
 def decomposed(name: str, program: Program, table: Table) -> Program:
     """`program` with each op in `table` replaced, also within the replacements of other ops."""
 
-    def replace(node: Node, operands: list[Value]) -> Sequence[Value] | None:
+    def entry(node: Node, *operands: Tensor) -> Any:
+        return table[node.op](*operands, **node.params)
+
+    def replace(node: Node, operands: list[Value]) -> Sequence[Value]:
         if node.op not in table:
-            return None
-
-        def expand(values: list[Value]) -> list[Value]:
-            outs = apply_rule(
-                name, node, values, lambda *args: table[node.op](*args, **node.params)
-            )
-            return _apply_node(node, values) if outs is None else outs
-
+            return _apply_node(node, operands)
+        expanded = _traced(name, functools.partial(_apply_rule, name, entry, node), node.inputs)
         rest = {op: rule for op, rule in table.items() if op != node.op}
-        return replay(decomposed(name, _traced(name, expand, node.inputs), rest), operands)
+        return replay(decomposed(name, expanded, rest), operands)
 
-    return replaced(name, program, replace)
+    return _replaced(name, program, replace)

@@ -86,10 +86,8 @@ def _path(printer: Printer, accessor: optree.PyTreeAccessor) -> str | None:
 
 
 def _result(printer: Printer, structure: FlatTree, results: list[str]) -> str:
-    leaves = results.copy()
-    for position, leaf in structure.others.items():
-        leaves.insert(position, printer.literal(leaf))
-    remaining = iter(leaves)
+    values = iter(results)
+    remaining = iter([next(values) if x is None else printer.literal(x) for x in structure.leaves])
 
     def written(spec: optree.PyTreeSpec) -> str:
         if spec.is_leaf():

@@ -9,7 +9,7 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.ir.deferred import Deferred, deferred_results
-from fxforms.ir.flags import Flags, chosen
+from fxforms.ir.flags import Flags, chosen, either
 from fxforms.ir.program import Atom, Const, Node, Program, ProgramPrimitive
 from fxforms.ir.structure import atoms_read, per_program
 
@@ -86,6 +86,14 @@ def narrowed_node(node: Node, operands: Flags, results: Flags, **params: object)
     """`node` with only these operands and results, and with these parameters replaced."""
     inputs, outputs = tuple(chosen(node.inputs, operands)), tuple(chosen(node.outputs, results))
     return Node(node.primitive, inputs, {**node.params, **params}, outputs)
+
+
+def narrowed_call(node: Node, used: Flags) -> Node:
+    """`narrow` for an op that runs one of its programs once, on its last operands."""
+    held = {name: with_outputs(program, used) for name, program in node.subprograms()}
+    read = functools.reduce(either, (reads for _, reads in held.values()))
+    programs = {name: with_inputs(program, read) for name, (program, _) in held.items()}
+    return narrowed_node(node, (True,) * (len(node.inputs) - len(read)) + read, used, **programs)
 
 
 def merge_common_subexpressions(program: Program) -> Program:

@@ -89,16 +89,13 @@ def python_function(program: Program, owned: tuple[Var, ...] = ()) -> ArrayFunct
         scope[name := f"k{len(scope)}"] = value
         return name
 
+    def name_of(atom: Atom) -> str:
+        if isinstance(atom, Const):
+            return global_name(atom.value)
+        return names.setdefault(atom, f"v{len(names)}")
+
     def listed(atoms: Sequence[Atom]) -> str:
-        return "".join(
-            (
-                global_name(a.value)
-                if isinstance(a, Const)
-                else names.setdefault(a, f"v{len(names)}")
-            )
-            + ","
-            for a in atoms
-        )
+        return "".join(f"{name_of(atom)}," for atom in atoms)
 
     in_place = _in_place(program, owned)
     lines = [f"def step({listed(program.inputs)}):"]
@@ -135,9 +132,8 @@ def python_loop_body(
     owned = _owned_carries(body, num_consts, len(carry))
     variables = tuple(body.inputs[num_consts + i] for i, flag in enumerate(owned) if flag)
     pairs = zip(carry, owned, strict=True)
-    return python_function(body, variables), [
-        np.array(c, order="C") if flag else c for c, flag in pairs
-    ]
+    first = [np.array(value, order="C") if flag else value for value, flag in pairs]
+    return python_function(body, variables), first
 
 
 @per_program

@@ -7,11 +7,11 @@ from fxforms import ops
 from fxforms.core.primitive import Batch, Effect
 from fxforms.core.types import ArrayType, Value
 from fxforms.interpreters.batching import run_batched
-from fxforms.ir.flags import Flags, either, fixed_point, parts
+from fxforms.ir.flags import Flags, either
 from fxforms.ir.program import Program
 from fxforms.ir.structure import per_program
 from fxforms.ops.families import pad_sample_rank, with_batch
-from fxforms.program_transforms.retrace import program_of, replay
+from fxforms.program_transforms.retrace import program_of, replay, trace_with_aux
 
 
 def stacked(type: ArrayType, size: int) -> ArrayType:
@@ -37,33 +37,11 @@ def batched(program: Program, batch: Batch, forced: Flags | None = None) -> tupl
             return with_mapped(replay(natural, args), batch._replace(mapped=mapped), wanted)
 
         return program_of(repeat_outputs, natural.input_types), wanted
-    found: list[bool] = []
-
-    def run(args: list[Value]) -> list[Value]:
-        outs, found[:] = run_batched(functools.partial(replay, program), args, batch)
-        return outs
-
+    run = functools.partial(replay, program)
     pairs = zip(program.input_types, batch.mapped, strict=True)
     types = [stacked(type, batch.size) if is_mapped else type for type, is_mapped in pairs]
-    return program_of(run, types), tuple(found)
-
-
-def batched_body(
-    body: Program, batch: Batch, num_consts: int, num_carry: int
-) -> tuple[Program, Batch, Flags]:
-    """A loop's body for a batch, the batch that it takes, and which of its outputs are mapped.
-
-    A carry is mapped from the start if any step would make it so.
-    """
-    consts, carry, xs = parts(batch.mapped, num_consts, num_carry)
-
-    def with_carry(carry: Flags) -> Batch:
-        return batch._replace(mapped=(*consts, *carry, *xs))
-
-    settled = fixed_point(lambda carry: batched(body, with_carry(carry))[1][:num_carry], carry)
-    forced = settled + (False,) * (len(body.outputs) - num_carry)
-    program, mapped = batched(body, with_carry(settled), forced)
-    return program, with_carry(settled), mapped
+    result, _, found = trace_with_aux(lambda args: run_batched(run, args, batch), types)
+    return result, tuple(found)
 
 
 # Where the samples disagree about a branch or a loop's test, the program runs for the whole batch,

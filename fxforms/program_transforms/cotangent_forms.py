@@ -25,14 +25,10 @@ DENSE = CotangentForm()
 
 
 def forms_of(cotangents: Sequence[Cotangent]) -> Forms:
-    return tuple(
-        CotangentForm(g.mask.shape, g.clean)
-        if isinstance(g, Masked)
-        else None
-        if g is None
-        else DENSE
-        for g in map(settled, cotangents)
-    )
+    def form(g: Cotangent) -> CotangentForm:
+        return CotangentForm(g.mask.shape, g.clean) if isinstance(g, Masked) else DENSE
+
+    return tuple(None if g is None else form(g) for g in map(settled, cotangents))
 
 
 def join_forms(first: CotangentForm | None, second: CotangentForm | None) -> CotangentForm | None:
@@ -53,11 +49,9 @@ def row_form(form: CotangentForm | None, ndim: int) -> CotangentForm | None:
 
 def stacked_form(form: CotangentForm | None, length: int) -> CotangentForm | None:
     """The form of `length` rows. That of a row must come from `row_form`."""
-    return (
-        form
-        if form is None or form.mask is None
-        else CotangentForm((length, *form.mask), form.clean)
-    )
+    if form is None or form.mask is None:
+        return form
+    return CotangentForm((length, *form.mask), form.clean)
 
 
 def flat_types(forms: Forms, types: Sequence[ArrayType]) -> list[ArrayType]:

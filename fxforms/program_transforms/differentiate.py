@@ -6,20 +6,10 @@ from collections.abc import Sequence
 from fxforms import ops
 from fxforms.core.types import Value
 from fxforms.interpreters.forward import push_forward
-from fxforms.ir.flags import (
-    Flags,
-    Item,
-    WithTangents,
-    chosen,
-    either,
-    fixed_point,
-    parts,
-    present,
-    spread,
-)
+from fxforms.ir.flags import Flags, Item, WithTangents, chosen, either, present, spread
 from fxforms.ir.program import Program
 from fxforms.ir.structure import per_program
-from fxforms.program_transforms.retrace import program_of, replay
+from fxforms.program_transforms.retrace import replay, trace_with_aux
 
 
 def interleave(values: Sequence[Item], tangents: Sequence[Item | None]) -> list[Item]:
@@ -58,26 +48,13 @@ def with_tangents(
         natural = with_tangents(program, given)
         if either(natural[1], forced) == natural[1]:
             return natural
-    found: list[bool] = []
 
-    def run(args: list[Value]) -> list[Value]:
-        outs, tangents = push_forward(
-            functools.partial(replay, program), *deinterleave(args, given)
-        )
+    def run(args: list[Value]) -> tuple[list[Value], Flags]:
+        values, seeds = deinterleave(args, given)
+        outs, tangents = push_forward(functools.partial(replay, program), values, seeds)
         tangents = instantiate_zeros(tangents, outs, forced) if forced else tangents
-        found[:] = present(tangents)
-        return interleave(outs, tangents)
+        return interleave(outs, tangents), present(tangents)
 
-    types = program.input_types
-    return program_of(run, interleave(types, spread(chosen(types, given), given))), tuple(found)
-
-
-def body_with_tangents(
-    body: Program, given: Flags, num_consts: int, num_carry: int
-) -> tuple[Program, Flags, Flags]:
-    """A loop's body with tangents, and which of its inputs and of its outputs have one."""
-    consts, carry, xs = parts(given, num_consts, num_carry)
-    settled = fixed_point(lambda c: with_tangents(body, (*consts, *c, *xs))[1][:num_carry], carry)
-    given, forced = (*consts, *settled, *xs), settled + (False,) * (len(body.outputs) - num_carry)
-    program, found = with_tangents(body, given, forced)
-    return program, given, found
+    types = interleave(program.input_types, spread(chosen(program.input_types, given), given))
+    result, _, found = trace_with_aux(run, types)
+    return result, found

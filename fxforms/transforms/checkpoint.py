@@ -4,9 +4,8 @@ import warnings
 
 from fxforms.boundary.bodies import no_writes
 from fxforms.boundary.errors import call_user
-from fxforms.boundary.export import Exporter
 from fxforms.boundary.naming import Function, label
-from fxforms.boundary.trees import Flattened, take_apart, take_operand
+from fxforms.boundary.trees import Exporter, Flattened, take_apart, take_operand
 from fxforms.boundary.wrappers import signature_keeping_transform, wrapper_of
 from fxforms.control.call import checkpoint as checkpoint_program
 from fxforms.core.errors import ConcretizationError

@@ -4,9 +4,9 @@ from functools import partial
 
 from fxforms.boundary.bodies import Isolated, truth, unify_trees, with_output_types
 from fxforms.boundary.errors import call_user
-from fxforms.boundary.export import Exporter
 from fxforms.boundary.naming import Function, label
 from fxforms.boundary.trees import (
+    Exporter,
     Flattened,
     FlatTree,
     Numeric,

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from fxforms.boundary.differentiated_call import Argnums, DifferentiatedCall, check_argnums
-from fxforms.boundary.export import Exporter
 from fxforms.boundary.naming import Function, label
+from fxforms.boundary.trees import Exporter
 from fxforms.boundary.wrappers import transform, wrapper_of
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import LEAF, Tree, describe

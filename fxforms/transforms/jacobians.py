@@ -9,8 +9,8 @@ import numpy as np
 from fxforms import ops
 from fxforms.boundary.chunking import check_chunk_size, run_in_chunks
 from fxforms.boundary.differentiated_call import Argnums, DifferentiatedCall, check_argnums
-from fxforms.boundary.export import Exporter
 from fxforms.boundary.naming import Function, label
+from fxforms.boundary.trees import Exporter
 from fxforms.boundary.wrappers import transform, wrapper_of
 from fxforms.core.errors import TransformError
 from fxforms.core.primitive import Batch

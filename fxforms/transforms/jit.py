@@ -1,4 +1,4 @@
-"""Compiling a function to native code, once for each signature."""
+"""Compiling a function to native code, once for each signature, and seeing what that gives."""
 
 import dataclasses
 import inspect
@@ -7,6 +7,7 @@ import threading
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from types import ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from fxforms.boundary.call import Key
 from fxforms.boundary.naming import Function, argument_name, label, positional_names
 from fxforms.boundary.signature import Trace, TracedCall
-from fxforms.boundary.wrappers import Wrapper, signature_keeping_transform
+from fxforms.boundary.wrappers import Wrapper, signature_keeping_transform, transform, wrapper_of
 from fxforms.control.call import call as call_program
 from fxforms.control.call import compiled
 from fxforms.core import forking
@@ -207,3 +208,30 @@ class Jitted(Wrapper):
                     RuntimeWarning,
                     stacklevel=4,
                 )
+
+
+@transform
+def make_loopnest(f: Function) -> Callable[..., object]:
+    """The function that gives, for arguments to `f`, the fused loop nests that `jit` would run."""
+    return _inspector(label("make_loopnest", f), f, lambda reports: reports.describe_loops)
+
+
+@transform
+def explain(f: Function) -> Function:
+    """The function that gives, for arguments to `f`, a printable account of its compiled form.
+
+    The account has `kernels`, `numpy_calls` (the ops that stay with NumPy) and `bytes_planned`.
+    """
+    return _inspector(label("explain", f), f, lambda reports: reports.explain_program)
+
+
+def _inspector(name: str, f: Function, describer: Callable[[ModuleType], Function]) -> Function:
+    @wrapper_of(f, name)
+    def described(*args: Tree, **kwargs: Tree) -> Tree:
+        program = traced_call(name, f, args, kwargs).trace().program
+        with forking.compiling:
+            from fxforms.compiler import reports  # LLVM is loaded on first use
+
+            return describer(reports)(program)
+
+    return described

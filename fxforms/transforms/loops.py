@@ -10,9 +10,9 @@ from fxforms import ops
 from fxforms.boundary.bodies import Isolated, no_writes, pair, truth
 from fxforms.boundary.carry import Carry, State, traced_or_stepwise
 from fxforms.boundary.errors import call_user, leaf_advice
-from fxforms.boundary.export import Exporter
 from fxforms.boundary.naming import label
 from fxforms.boundary.trees import (
+    Exporter,
     FlatTree,
     Numeric,
     Slot,

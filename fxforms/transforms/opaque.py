@@ -9,9 +9,9 @@ import numpy as np
 
 from fxforms.boundary.bodies import as_type, fits
 from fxforms.boundary.errors import call_user
-from fxforms.boundary.export import Exporter
 from fxforms.boundary.naming import Function, label
 from fxforms.boundary.trees import (
+    Exporter,
     Flattened,
     FlatTree,
     matched_result,

@@ -7,8 +7,8 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.boundary.differentiated_call import DifferentiatedCall, vector_values
-from fxforms.boundary.export import Exporter
 from fxforms.boundary.naming import Function, label
+from fxforms.boundary.trees import Exporter
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import Tree
 from fxforms.core.types import is_inexact
