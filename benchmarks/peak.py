@@ -23,7 +23,7 @@ from fxforms.compiler.rewrites import optimize
 from fxforms.compiler.runtime.engine import LoadedCode, runnable_code
 from fxforms.ir.program import Node
 from fxforms.ops.convolution import convolve, convolve_to_image, convolve_to_kernel
-from fxforms.ops.sliding_windows import kernel_shape, response_shape
+from fxforms.ops.windows import kernel_shape, response_shape
 
 _CHAINS = 12  # independent, and enough to hide a multiply-add's latency
 _STEPS = 20_000_000

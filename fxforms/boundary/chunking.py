@@ -39,7 +39,7 @@ def run_in_chunks(
                 for out, m in zip(outs, mapped, strict=True)
             ]
         for position in np.flatnonzero(mapped):
-            window = ops.BasicIndex((rows, *map(range, outs[position].shape[1:])))
+            window = ops.Window((rows, *map(range, outs[position].shape[1:])))
             results[position] = ops.update_slice(
                 results[position], outs[position], window=window, mode="set", donate=start > 0
             )

@@ -49,7 +49,7 @@ def merge_repeated(r: Rewriter, node: Node) -> Replacement:
     if node.primitive is ops.take_slice:
         keys = iter(node.params["window"].key)
         parts = (p if isinstance(p, int) else p[next(keys)] for p in inner.params["window"])
-        return r.emit(ops.take_slice, *inner.inputs, window=ops.BasicIndex(parts))
+        return r.emit(ops.take_slice, *inner.inputs, window=ops.Window(parts))
     return r.emit(node.primitive, *inner.inputs, **node.params)
 
 
@@ -73,7 +73,7 @@ def rearrange_before_broadcasting(r: Rewriter, node: Node) -> Replacement:
     if node.primitive is ops.transpose:
         return r.broadcast(r.transpose(x, node.params["axes"]), shape)
     if node.primitive is ops.take_slice:
-        window = ops.BasicIndex(
+        window = ops.Window(
             part if size != 1 else 0 if isinstance(part, int) else range(1)
             for part, size in zip(node.params["window"], x.shape, strict=True)
         )
@@ -93,7 +93,7 @@ def drop_empty_parts(r: Rewriter, node: Node) -> Replacement:
     return r.concatenate(parts, axis) if len(parts) < len(node.inputs) else None
 
 
-def _run_along(window: ops.BasicIndex, shape: Shape) -> tuple[int, range] | None:
+def _run_along(window: ops.Window, shape: Shape) -> tuple[int, range] | None:
     """The axis and the positions of a window that narrows one axis to consecutive elements."""
     narrowed = [axis for axis, size in enumerate(shape) if window[axis] != range(size)]
     if len(narrowed) != 1:
@@ -150,7 +150,7 @@ def slice_one_part(r: Rewriter, node: Node) -> Replacement:
         window[axis] = ends[0] - start
     else:
         window[axis] = range(part.start - start, max(part.stop - start, -1), part.step)
-    return r.emit(ops.take_slice, joined.inputs[position], window=ops.BasicIndex(window))
+    return r.emit(ops.take_slice, joined.inputs[position], window=ops.Window(window))
 
 
 @rule(ops.split)

@@ -170,9 +170,7 @@ class Rewriter:
         return x if x.dtype == dtype else self.emit(ops.cast, x, dtype=dtype)
 
     def slice(self, x: Atom, axis: int, part: int | range) -> Atom:
-        window = ops.BasicIndex(
-            part if i == axis else range(size) for i, size in enumerate(x.shape)
-        )
+        window = ops.Window(part if i == axis else range(size) for i, size in enumerate(x.shape))
         return self.emit(ops.take_slice, x, window=window)
 
     def concatenate(self, parts: Sequence[Atom], axis: int) -> Atom:

@@ -21,7 +21,7 @@ from fxforms.core.primitive import Batch, Primitive, Rule
 from fxforms.core.types import Array, ArrayType, DType, HasType, Shape, Value
 from fxforms.ops.cotangents import Pullback
 from fxforms.ops.families import bilinear, check_one_dtype
-from fxforms.ops.sliding_windows import (
+from fxforms.ops.windows import (
     Padding,
     SlidingWindow,
     image_shape,

@@ -36,7 +36,7 @@ _CROWDED = 16
 _PLAIN_READS, _PLAIN_HALF_READS = 1 << 16, 8
 
 
-class BasicIndex(tuple[int | range, ...]):
+class Window(tuple[int | range, ...]):
     """For each axis, the positions kept, or the one position of an axis that is dropped."""
 
     def __init__(self, parts: Iterable[int | range]) -> None:
@@ -44,7 +44,7 @@ class BasicIndex(tuple[int | range, ...]):
         self.shape = tuple([len(part) for part in self if type(part) is range])
 
     def __repr__(self) -> str:
-        return f"BasicIndex({list(self)})"
+        return f"Window({list(self)})"
 
 
 def _as_slice(positions: range) -> slice:
@@ -53,7 +53,7 @@ def _as_slice(positions: range) -> slice:
     return slice(positions.start, positions.stop if positions.stop >= 0 else None, positions.step)
 
 
-def _infer_slice(x: ArrayType, *, window: BasicIndex) -> ArrayType:
+def _infer_slice(x: ArrayType, *, window: Window) -> ArrayType:
     fits = len(window) == x.ndim
     for part, size in zip(window, x.shape, strict=False):
         ends = [*part[:1], *part[-1:]] if isinstance(part, range) else [part]
@@ -63,14 +63,14 @@ def _infer_slice(x: ArrayType, *, window: BasicIndex) -> ArrayType:
     return ArrayType(window.shape, x.dtype)
 
 
-def _slice_transpose(g: Value, x: ArrayType, *, window: BasicIndex) -> SparseSum:
+def _slice_transpose(g: Value, x: ArrayType, *, window: Window) -> SparseSum:
     def add_part(array: Value, donate: bool) -> Value:
         return update_slice(array, g, window=window, mode="add", donate=donate)
 
     return SparseSum.of_part(x, g.size, add_part)
 
 
-def _slice_transpose_masked(g: Masked, x: ArrayType, *, window: BasicIndex) -> SparseSum:
+def _slice_transpose_masked(g: Masked, x: ArrayType, *, window: Window) -> SparseSum:
     mask = g.aligned_mask()
     # The mask of the operand is constant along an axis that is read whole, and all alike.
     sizes = iter(mask.shape)
@@ -81,7 +81,7 @@ def _slice_transpose_masked(g: Masked, x: ArrayType, *, window: BasicIndex) -> S
 
     def mark(marks: Value, donate: bool) -> Value:
         triples = zip(window, marks.shape, x.shape, strict=True)
-        fitted = BasicIndex(part if size == whole else range(1) for part, size, whole in triples)
+        fitted = Window(part if size == whole else range(1) for part, size, whole in triples)
         new = ops.broadcast_to(mask, fitted.shape)
         return update_slice(marks, new, window=fitted, mode="add", donate=donate)
 
@@ -95,9 +95,7 @@ take_slice: Primitive = linear(
     lambda x, *, window: x[window.key],
     _infer_slice,
     transpose=_slice_transpose,
-    batch=lambda batch, x, *, window: take_slice(
-        x, window=BasicIndex((range(batch.size), *window))
-    ),
+    batch=lambda batch, x, *, window: take_slice(x, window=Window((range(batch.size), *window))),
     transpose_masked=_slice_transpose_masked,
     masking=INDEXES,
 )
@@ -105,7 +103,7 @@ take_slice: Primitive = linear(
 
 def slice_axis(x: Value, axis: Axis, part: int | range) -> Value:
     """`x` narrowed along one axis."""
-    window = BasicIndex(part if i == axis else range(size) for i, size in enumerate(x.shape))
+    window = Window(part if i == axis else range(size) for i, size in enumerate(x.shape))
     return take_slice(x, window=window)
 
 
@@ -114,7 +112,7 @@ def _writable(x: Array, donate: bool) -> Array:
 
 
 def _update_slice(
-    x: Array, new: Array, *, window: BasicIndex, mode: Mode, donate: bool = False
+    x: Array, new: Array, *, window: Window, mode: Mode, donate: bool = False
 ) -> Array:
     out = _writable(x, donate)
     if mode == "set":
@@ -125,11 +123,11 @@ def _update_slice(
 
 
 def _update_slice_batch(
-    batch: Batch, x: Value, new: Value, *, window: BasicIndex, mode: Mode, donate: bool = False
+    batch: Batch, x: Value, new: Value, *, window: Window, mode: Mode, donate: bool = False
 ) -> Value:
     return update_slice(
         *all_with_batch(batch, (x, new)),
-        window=BasicIndex((range(batch.size), *window)),
+        window=Window((range(batch.size), *window)),
         mode=mode,
         donate=donate and batch.mapped[0],
     )

@@ -15,7 +15,7 @@ from fxforms.core.primitive import InferRule, Primitive, Rule, Tangents
 from fxforms.core.types import Array, ArrayType, HasType, Shape, Value
 from fxforms.ops.cotangents import Cotangent, Masked, MaybeMasked, Pullback, dense
 from fxforms.ops.families import all_with_batch, linear, per_argument
-from fxforms.ops.sliding_windows import (
+from fxforms.ops.windows import (
     Padding,
     SlidingWindow,
     image_shape,

@@ -138,7 +138,7 @@ def plan(entries: list[Any], has_ellipsis: bool, shape: Shape) -> IndexPlan:
             sizes += covered or [1]
 
     steps: list[ViewStep] = []
-    sliced = ops.BasicIndex(window)
+    sliced = ops.Window(window)
     if sliced != tuple(map(range, shape)):
         steps.append(Slice(sliced))
     result = tuple(sizes)

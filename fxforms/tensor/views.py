@@ -28,14 +28,14 @@ class ViewStep:
     def strides(self, source: Strides) -> Strides:
         raise NotImplementedError
 
-    def sliced_first(self, window: ops.BasicIndex) -> Sequence["ViewStep"]:
+    def sliced_first(self, window: ops.Window) -> Sequence["ViewStep"]:
         """This step and then `window`, as steps that start with a slice, or else no steps."""
         return ()
 
 
 @dataclass(slots=True)
 class Slice(ViewStep):
-    window: ops.BasicIndex
+    window: ops.Window
 
     def read(self, source: Value) -> Value:
         return ops.take_slice(source, window=self.window)
@@ -47,10 +47,10 @@ class Slice(ViewStep):
         pairs = zip(source, self.window, strict=True)
         return tuple(stride * part.step for stride, part in pairs if isinstance(part, range))
 
-    def sliced_first(self, window: ops.BasicIndex) -> Sequence[ViewStep]:
+    def sliced_first(self, window: ops.Window) -> Sequence[ViewStep]:
         keys = iter(window.key)
         parts = (part[next(keys)] if isinstance(part, range) else part for part in self.window)
-        return [Slice(ops.BasicIndex(parts))]
+        return [Slice(ops.Window(parts))]
 
 
 @dataclass(slots=True)
@@ -84,10 +84,10 @@ class Transpose(ViewStep):
     def strides(self, source: Strides) -> Strides:
         return tuple(source[axis] for axis in self.axes)
 
-    def sliced_first(self, window: ops.BasicIndex) -> Sequence[ViewStep]:
+    def sliced_first(self, window: ops.Window) -> Sequence[ViewStep]:
         parts = dict(zip(self.axes, window, strict=True))
         kept = [axis for axis, part in parts.items() if isinstance(part, range)]
-        source_window = ops.BasicIndex(parts[axis] for axis in sorted(parts))
+        source_window = ops.Window(parts[axis] for axis in sorted(parts))
         return [Slice(source_window), Transpose(tuple(map(sorted(kept).index, kept)))]
 
 
@@ -107,20 +107,20 @@ class Reshape(ViewStep):
         empty = 0 in self.new
         return (not empty and reshaped_strides(self.old, source, self.new)) or (1,) * len(self.new)
 
-    def sliced_first(self, window: ops.BasicIndex) -> Sequence[ViewStep]:
+    def sliced_first(self, window: ops.Window) -> Sequence[ViewStep]:
         backwards = any(type(part) is range and part.step < 0 for part in window)
         if backwards or 0 in window.shape or not (self.old and self.new):
             return ()
         first, last = (_flat_position(window, self.new, end) for end in (0, -1))
         corners = zip(*(np.unravel_index(end, self.old) for end in (first, last)), strict=True)
-        box = ops.BasicIndex(range(low, high + 1) for low, high in corners)
+        box = ops.Window(range(low, high + 1) for low, high in corners)
         # Then the window and the box are both the whole run of elements from first to last.
         if math.prod(window.shape) == last - first + 1 == math.prod(box.shape):
             return [Slice(box), Reshape(box.shape, window.shape)]
         return ()
 
 
-def _flat_position(window: ops.BasicIndex, shape: Shape, end: int) -> int:
+def _flat_position(window: ops.Window, shape: Shape, end: int) -> int:
     corner = (part[end] if isinstance(part, range) else part for part in window)
     return int(np.ravel_multi_index(tuple(corner), shape))
 
@@ -148,7 +148,7 @@ class Diagonal(ViewStep):
 
     def _steps(self, source: Value) -> list[ViewStep]:
         *stack, _, _ = source.shape
-        window = ops.BasicIndex((*map(range, stack), range(0, self.size**2, self.size + 1)))
+        window = ops.Window((*map(range, stack), range(0, self.size**2, self.size + 1)))
         return [Reshape(source.shape, (*stack, self.size**2)), Slice(window)]
 
     def read(self, source: Value) -> Value:
@@ -176,7 +176,7 @@ class ComplexPart(ViewStep):
     def strides(self, source: Strides) -> Strides:
         return tuple(2 * stride for stride in source)
 
-    def sliced_first(self, window: ops.BasicIndex) -> Sequence[ViewStep]:
+    def sliced_first(self, window: ops.Window) -> Sequence[ViewStep]:
         return [Slice(window), self]
 
 
@@ -202,7 +202,7 @@ class SwapBytes(ViewStep):
     def strides(self, source: Strides) -> Strides:
         return source
 
-    def sliced_first(self, window: ops.BasicIndex) -> Sequence[ViewStep]:
+    def sliced_first(self, window: ops.Window) -> Sequence[ViewStep]:
         return [Slice(window), self]
 
 

@@ -10,7 +10,7 @@ from fxforms.control.scan import scan
 from fxforms.control.while_loop import while_loop
 from fxforms.core.types import ArrayType, type_of
 from fxforms.interpreters.tracing import as_traced, trace
-from fxforms.ops.indexing import BasicIndex
+from fxforms.ops.indexing import Window
 
 DTYPES = [np.dtype(name) for name in ("float32", "float64", "float32", "int64", "int32", "int16")]
 SIZES = [1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 24, 31, 33, 65]
@@ -58,7 +58,7 @@ class Generator:
             start, step = self.rng.integers(n // 2 + 1), self.choose([1, 1, 1, 2, 5])
             return range(n)[start : n - self.rng.integers(2) : step][:: self.choose([1, 1, -1])]
 
-        return BasicIndex(map(part, shape))
+        return Window(map(part, shape))
 
     def indices(self, x):
         if not x.ndim or 0 in x.shape:

@@ -7,7 +7,7 @@ from fxforms import ops
 from fxforms.compiler.executable import compile_program, lower
 from fxforms.compiler.loops import vectorise
 from fxforms.compiler.reports import describe_loops
-from fxforms.ops.indexing import BasicIndex
+from fxforms.ops.indexing import Window
 from tests.compiler.guarded import TARGETS, small_integers
 from tests.compiler.harness import assert_equal_numpy, program_of, run_guarded
 from tests.compiler.machine_code import AARCH64, assembly
@@ -48,7 +48,7 @@ def test_sizes_either_side_of_every_vector_width(target, dtype):
     args = [small_integers(np.random.default_rng(n), n, dtype) for n in sizes]
 
     def of_each(x):
-        everything = BasicIndex([range(x.shape[0])])
+        everything = Window([range(x.shape[0])])
         in_place = ops.update_slice(x * x, ops.flip(x), window=everything, mode="add")
         return [in_place, ops.reduce_sum(x, axes=(0,))]
 

@@ -5,22 +5,22 @@ import pytest
 
 import fxforms as fx
 from fxforms.graph import ops
-from fxforms.ops import BasicIndex
-from fxforms.ops.sliding_windows import Slide
+from fxforms.ops import Window
+from fxforms.ops.windows import Slide
 
 TOO_LONG = (Slide(length=9, taps=2, positions=8, stride=1, dilation=1, before=0),)
 MISFITS = {
-    "a negative position": lambda x: ops.take_slice(x, window=BasicIndex([-1, 0])),
-    "a range past the end": lambda x: ops.take_slice(x, window=BasicIndex([range(4), 0])),
+    "a negative position": lambda x: ops.take_slice(x, window=Window([-1, 0])),
+    "a range past the end": lambda x: ops.take_slice(x, window=Window([range(4), 0])),
     "a backward range past the end": lambda x: ops.take_slice(
-        x, window=BasicIndex([0, range(4, 0, -1)])
+        x, window=Window([0, range(4, 0, -1)])
     ),
-    "too few axes": lambda x: ops.take_slice(x, window=BasicIndex([0])),
+    "too few axes": lambda x: ops.take_slice(x, window=Window([0])),
     "a write past the end": lambda x: ops.update_slice(
-        x, x[0], window=BasicIndex([3, range(4)]), mode="set"
+        x, x[0], window=Window([3, range(4)]), mode="set"
     ),
     "too little to write": lambda x: ops.update_slice(
-        x, x[0, :2], window=BasicIndex([0, range(4)]), mode="set"
+        x, x[0, :2], window=Window([0, range(4)]), mode="set"
     ),
     "narrow indices": lambda x: ops.gather(x, np.zeros(2, np.int8)),
     "too little to scatter": lambda x: ops.scatter(x, x[:1], np.zeros(2, np.intp), mode="add"),

@@ -11,8 +11,14 @@ from examples.maml.__main__ import main
 from examples.maml.checkpoints import load_checkpoint
 from examples.maml.meta import Progress
 from fxforms import nn
-from tests.modes import assert_close
-from tests.project.released_files.write import CHANNELS, MAML, Network, write_drawings
+from tests.modes import assert_close, finite_gradient
+from tests.project.released_files.write import (
+    CHANNELS,
+    MAML,
+    Network,
+    pooled_and_scanned,
+    write_drawings,
+)
 
 FOLDER = Path(__file__).with_name("released_files")
 SETTINGS = {"--seed": 0, "--inner-steps": 1, "--first-order": False}
@@ -82,3 +88,11 @@ def test_a_maml_checkpoint_resumes_as_in_the_version_that_wrote_it(tmp_path, mon
         [-2.65253e-3, -6.11440e-3, -2.49986e-3, -1.06679e-3],
         [4.82348e-7, 2.39160e-6, 3.46865e-7, 6.47019e-8],
     )
+
+
+def test_the_printed_source_of_a_graph_runs():
+    scope = {}
+    exec((FOLDER / "printed_graph.txt").read_text(), scope)
+    x = np.random.default_rng(0).normal(size=(2, 4, 4))
+    expected = finite_gradient(pooled_and_scanned, x)
+    assert_close(scope["grad_pooled_and_scanned"](x), expected, rtol=1e-6, atol=1e-8)

@@ -184,5 +184,5 @@ def _contract_together(writer: _NodeWriter, members: Sequence[Node], side: int) 
     labels[side] = label + labels[side]
     products = writer.emit(ops.contract, *operands, subscripts=f"{','.join(labels)}->{label}{out}")
     for row, member in enumerate(members):
-        window = ops.BasicIndex((row, *map(range, products.shape[1:])))
+        window = ops.Window((row, *map(range, products.shape[1:])))
         writer.define(member.outputs[0], writer.emit(ops.take_slice, products, window=window))

@@ -73,7 +73,7 @@ def _pick(r: Rewriter, x: Atom, places: Array) -> Atom:
 def _add_into(r: Rewriter, x: Atom, places: Array, values: Atom) -> Atom:
     """`x` with `values` added at these places along its first axis."""
     if evenly := _progression(places):
-        window = ops.BasicIndex((evenly, *map(range, x.shape[1:])))
+        window = ops.Window((evenly, *map(range, x.shape[1:])))
         return r.emit(ops.update_slice, x, values, window=window, mode="add")
     return r.emit(ops.scatter, x, values, Const.copy_of(places), mode="add")
 
@@ -233,7 +233,7 @@ def move_entries(r: Rewriter, node: Node) -> Replacement:
     return _result(r, moved, out.type, may_overlap=node.primitive is ops.reduce_sum)
 
 
-def _within(r: Rewriter, terms: Sparse, shape: Shape, window: ops.BasicIndex) -> Sparse:
+def _within(r: Rewriter, terms: Sparse, shape: Shape, window: ops.Window) -> Sparse:
     """The terms of a window onto an array."""
     found = []
     for term in terms:
@@ -251,7 +251,7 @@ def _within(r: Rewriter, terms: Sparse, shape: Shape, window: ops.BasicIndex) ->
     return found
 
 
-def _placed(terms: Sparse, window: ops.BasicIndex, shape: Shape) -> Sparse:
+def _placed(terms: Sparse, window: ops.Window, shape: Shape) -> Sparse:
     """The terms of an array that is zero but for a window, given the terms of that."""
     placed = []
     for term in terms:
@@ -264,11 +264,11 @@ def _placed(terms: Sparse, window: ops.BasicIndex, shape: Shape) -> Sparse:
     return placed
 
 
-def _windows(shape: Shape, axis: int, parts: Sequence[Atom]) -> list[ops.BasicIndex]:
+def _windows(shape: Shape, axis: int, parts: Sequence[Atom]) -> list[ops.Window]:
     windows, start = [], 0
     for part in parts:
         run = range(start, start := start + part.shape[axis])
-        windows.append(ops.BasicIndex(run if i == axis else range(n) for i, n in enumerate(shape)))
+        windows.append(ops.Window(run if i == axis else range(n) for i, n in enumerate(shape)))
     return windows
 
 

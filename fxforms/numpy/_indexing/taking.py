@@ -108,7 +108,7 @@ def writable_diagonal(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1
     x, offset = moveaxis(x, (axis1, axis2), (-2, -1)), operator.index(offset)
     rows, columns = range(max(-offset, 0), x.shape[-2]), range(max(offset, 0), x.shape[-1])
     size = min(len(rows), len(columns))
-    square = ops.BasicIndex((*map(range, x.shape[:-2]), rows[:size], columns[:size]))
+    square = ops.Window((*map(range, x.shape[:-2]), rows[:size], columns[:size]))
     return x._view([Slice(square), Diagonal(size)] if square.shape != x.shape else [Diagonal(size)])
 
 

@@ -116,7 +116,7 @@ def _parts(x: Tensor, bounds: Sequence[Any], axis: int) -> list[Tensor]:
     tiles = sum(sizes) == len(whole)
     values = ops.split(x._read(), sizes=sizes, axis=axis) if tiles else [None] * len(ranges)
     windows = [
-        ops.BasicIndex(part if i == axis else range(size) for i, size in enumerate(x.shape))
+        ops.Window(part if i == axis else range(size) for i, size in enumerate(x.shape))
         for part in ranges
     ]
     return [x._view([Slice(window)], value) for window, value in zip(windows, values, strict=True)]

@@ -43,7 +43,7 @@ class _Trim(ViewStep):
 def trimmed(x: Tensor, key: tuple[slice, ...], zeros: Tensor | None = None) -> Tensor:
     """`x[key]`, where `zeros` decide the key. By default they are the elements that it omits."""
     x = as_tensor(x)
-    window = ops.BasicIndex(range(size)[part] for size, part in zip(x.shape, key, strict=True))
+    window = ops.Window(range(size)[part] for size, part in zip(x.shape, key, strict=True))
     if window.shape == x.shape or x.dtype.kind not in "fc" or not is_traced(x):
         return as_tensor(x[key])
     if zeros is None:

@@ -95,7 +95,7 @@ def _expm_tangent(a: Value, da: Value) -> Value:
     length = ops.where(ops.equal(length, 0), 1, length)
     top, bottom = join_columns(a, da / length), join_columns(ops.zeros(a), a)
     whole = expm(ops.concatenate(top, bottom, axis=a.ndim - 2))
-    corner = ops.BasicIndex((*map(range, a.shape[:-1]), range(size, 2 * size)))
+    corner = ops.Window((*map(range, a.shape[:-1]), range(size, 2 * size)))
     return ops.take_slice(whole, window=corner) * length
 
 

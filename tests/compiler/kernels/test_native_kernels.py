@@ -10,7 +10,7 @@ from fxforms.compiler.llvm.target import host_target
 from fxforms.compiler.runtime.engine import object_code
 from fxforms.ops import pooling
 from fxforms.ops.convolution import convolve, convolve_to_image, convolve_to_kernel
-from fxforms.ops.sliding_windows import image_shape, kernel_shape, make_window, response_shape
+from fxforms.ops.windows import image_shape, kernel_shape, make_window, response_shape
 from tests.compiler.guarded import TARGETS, lower, run, small_integers
 from tests.compiler.machine_code import AARCH64
 

@@ -1,4 +1,4 @@
-"""How the two files in this folder were made. They stand for files that users hold: keep them.
+"""How the files in this folder were made. They stand for files that users hold: keep them.
 
 This script was run in an empty folder, with `PYTHONPATH` set to a checkout of commit 8f81c5a
 (version 0.1.0), on NumPy 2.4. It prints the values that a resumed run of that version ends with.
@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+import fxforms as fx
 from examples.maml import files, omniglot
 from examples.maml.__main__ import main
 from fxforms import nn
@@ -29,6 +30,16 @@ class Network(nn.Module):
         self.scale = nn.Parameter(np.ones((), np.float16))
         self.register_buffer("mask", np.zeros(3, bool))
         self.register_buffer("codes", np.zeros(2, np.uint8))
+
+
+def pooled_and_scanned(x):
+    total = fx.scan(lambda c, row: (c + row[1:].sum(), c), 0.0, fx.jit(np.sin)(x)[0])[0]
+    return nn.functional.max_pool2d(x[1:], 2).sum() + total
+
+
+def write_graph():
+    graph = fx.make_fx(fx.grad(pooled_and_scanned))(np.ones((2, 4, 4)))
+    Path("printed_graph.txt").write_text(str(graph))
 
 
 def write_drawings():
@@ -61,4 +72,5 @@ def write_checkpoint():
 
 if __name__ == "__main__":
     write_weights()
+    write_graph()
     write_checkpoint()

@@ -26,7 +26,7 @@ from fxforms.compiler.llvm.indices import Index, dense_strides, dot, least, minu
 from fxforms.compiler.llvm.vectors import advance
 from fxforms.core.types import ArrayType, Shape
 from fxforms.ops.convolution import Labels, convolve, convolve_to_image, convolve_to_kernel
-from fxforms.ops.sliding_windows import Slide, SlidingWindow
+from fxforms.ops.windows import Slide, SlidingWindow
 
 _PADDING_JOB_BYTES = 8 << 10
 

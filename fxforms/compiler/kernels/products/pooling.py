@@ -28,7 +28,7 @@ from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.llvm.vectors import advance
 from fxforms.core.primitive import AnyPrimitive
 from fxforms.ops import pooling
-from fxforms.ops.sliding_windows import (
+from fxforms.ops.windows import (
     SlidingWindow,
     image_shape,
     is_padded,
