@@ -14,10 +14,12 @@ from fxforms.core.errors import MutationError
 from fxforms.core.levels import live_interpreters
 from fxforms.core.types import Array
 from fxforms.nn._shared_memory import (
+    CONTAINERS,
     MAY_HOLD_ARRAYS,
     arrays_inside,
     overlapping_pairs,
     tied_through_view,
+    with_replacements,
 )
 from fxforms.nn._stand_ins import original_if_outlived, stand_in_for
 from fxforms.nn._state import IncompatibleKeys, load_into
@@ -361,8 +363,15 @@ class Module:
     def _replace_arrays(self, by_id: Mapping[int, Array]) -> None:
         for registry in (self._parameters, self._buffers):
             registry.update({name: by_id.get(id(a), a) for name, a in registry.items()})
+        self._replace_in_containers(by_id)
         self.__setstate__({})
         self._changed()
+
+    def _replace_in_containers(self, by_id: Mapping[int, Any]) -> None:
+        """Keep a list such as `self.ws = [self.w]` in step with the weights that it holds."""
+        for name, value in vars(self).items():
+            if name not in _BOOKKEEPING and isinstance(value, CONTAINERS):
+                vars(self)[name] = with_replacements(value, by_id)
 
     def double(self) -> Self:
         return self.to(np.float64)

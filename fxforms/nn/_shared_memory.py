@@ -1,6 +1,8 @@
 """Distinct arrays of a module that share memory, as a weight and its transpose do."""
 
-from collections.abc import Iterable, Iterator
+import copy
+import operator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -11,7 +13,8 @@ from fxforms.core.types import Array
 Name = TypeVar("Name")
 Named: TypeAlias = tuple[Name, Array]
 
-MAY_HOLD_ARRAYS = (np.ndarray, list, tuple, dict)
+CONTAINERS = (list, tuple, dict)
+MAY_HOLD_ARRAYS = (np.ndarray, *CONTAINERS)
 _PLAIN_SETTINGS = frozenset({bool, int, float, str, type(None)})
 
 
@@ -29,6 +32,24 @@ def arrays_inside(name: str, value: Any, enclosing: tuple[int, ...] = ()) -> lis
         if isinstance(item, MAY_HOLD_ARRAYS)
         for found in arrays_inside(f"{name}[{key!r}]", item, (*enclosing, id(value)))
     ]
+
+
+def with_replacements(value: Any, by_id: Mapping[int, Any], enclosing: tuple[int, ...] = ()) -> Any:
+    """`value` with the arrays in `by_id` replaced. Only containers that hold one are copied."""
+    if not isinstance(value, CONTAINERS) or id(value) in enclosing:
+        return by_id.get(id(value), value)
+    old = value.values() if isinstance(value, dict) else value
+    if _PLAIN_SETTINGS.issuperset(map(type, old)):
+        return value
+    new = [with_replacements(item, by_id, (*enclosing, id(value))) for item in old]
+    if all(map(operator.is_, old, new)):
+        return value
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), new)  # a named tuple's own constructor takes no list
+    result = copy.copy(value)
+    for key, item in zip(value if isinstance(value, dict) else range(len(new)), new, strict=True):
+        result[key] = item
+    return result
 
 
 def overlapping_pairs(arrays: Iterable[Named[Name]]) -> Iterator[tuple[Named[Name], Named[Name]]]:

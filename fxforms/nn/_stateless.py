@@ -101,6 +101,8 @@ def _call_stand_in(
             if buffer is not None and id(buffer) not in replacements:
                 replacements[id(buffer)] = _scratch(buffer)
             copy._buffers[name] = replacements.get(id(buffer))
+    for copy in copies.values():
+        copy._replace_in_containers(replacements)
     return FunctionalCall({**copies}, originals, now).run(lambda: root(*args, **(kwargs or {})))
 
 

@@ -144,3 +144,35 @@ def test_containers_that_hold_no_view_are_left_alone():
     model.notes.append(model.notes)
     state = {"weight": np.ones((2, 3)), "bias": np.zeros(2)}
     assert_close(fx.functional_call(model, state, np.ones(3)), [3, 3])
+
+
+Held = collections.namedtuple("Held", "size weight")
+
+
+class Listing(nn.Module):
+    def __init__(self, wrapped, unwrapped):
+        self.child = nn.Linear(2, 1, bias=False)
+        self.held, self.unwrapped, self.calls = wrapped(self.child.weight), unwrapped, [[]]
+
+    def forward(self):
+        self.calls.append(None)
+        return (3 * self.unwrapped(self.held) + self.child.weight).sum()
+
+
+@pytest.mark.parametrize(
+    ("wrapped", "unwrapped"),
+    [
+        (lambda w: [w], lambda held: held[0]),
+        (lambda w: Held(2, w), lambda held: held.weight),
+        (lambda w: collections.defaultdict(list, a=[None, (w,)]), lambda held: held["a"][1][0]),
+    ],
+)
+def test_a_weight_that_is_read_from_a_list_tuple_or_dict_gets_its_gradient(wrapped, unwrapped):
+    model = Listing(wrapped, unwrapped)
+    func, params = fx.make_functional(model)
+    by_name = fx.grad(lambda w: fx.functional_call(model, {"child.weight": w}))
+    for gradient in (by_name, fx.jit(by_name), fx.grad(lambda w: func([w]))):
+        assert_close(gradient(*params), [[4, 4]])
+    assert len(model.calls) == 4  # a list without weights is the module's own
+    assert unwrapped(model.held) is model.child.weight
+    assert unwrapped(model.double().held) is model.child.weight
