@@ -1,28 +1,10 @@
 """Neural network layers on NumPy arrays, with torch's names, layouts and `state_dict` keys."""
 
 from fxforms.nn import functional, init
-from fxforms.nn._activations import (
-    ELU,
-    GELU,
-    GLU,
-    SELU,
-    Hardtanh,
-    LeakyReLU,
-    LogSigmoid,
-    LogSoftmax,
-    Mish,
-    ReLU,
-    ReLU6,
-    Sigmoid,
-    SiLU,
-    Softmax,
-    Softplus,
-    Tanh,
-)
 from fxforms.nn._attention import MultiheadAttention
 from fxforms.nn._containers import ModuleDict, ModuleList, Sequential
 from fxforms.nn._convolution import Conv1d, Conv2d, ConvTranspose2d
-from fxforms.nn._dense import Dropout, Dropout2d, Embedding, Flatten, Identity, Linear
+from fxforms.nn._dense import Embedding, Linear
 from fxforms.nn._losses import BCEWithLogitsLoss, CrossEntropyLoss, L1Loss, MSELoss, NLLLoss
 from fxforms.nn._module import Module, Parameter
 from fxforms.nn._normalization import (
@@ -32,15 +14,35 @@ from fxforms.nn._normalization import (
     LayerNorm,
     batch_norm_to_group_norm,
 )
-from fxforms.nn._pooling import (
+from fxforms.nn._recurrent import GRUCell, LSTMCell
+from fxforms.nn._weightless import (
+    ELU,
+    GELU,
+    GLU,
+    SELU,
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
     AvgPool1d,
     AvgPool2d,
+    Dropout,
+    Dropout2d,
+    Flatten,
+    Hardtanh,
+    Identity,
+    LeakyReLU,
+    LogSigmoid,
+    LogSoftmax,
     MaxPool1d,
     MaxPool2d,
+    Mish,
+    ReLU,
+    ReLU6,
+    Sigmoid,
+    SiLU,
+    Softmax,
+    Softplus,
+    Tanh,
 )
-from fxforms.nn._recurrent import GRUCell, LSTMCell
 from fxforms.nn._weights import load_weights, save_weights
 
 __all__ = [

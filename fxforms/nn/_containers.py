@@ -10,9 +10,6 @@ from fxforms.nn._module import Module
 class _OrderedChildren(Module):
     """Children in order, which act as a list."""
 
-    def _items(self) -> list[tuple[str, Module]]:
-        return list(self._acting()._modules.items())
-
     def _name_at(self, index: int) -> str:
         names = list(self._modules)
         if not -len(names) <= operator.index(index) < len(names):
@@ -29,15 +26,13 @@ class _OrderedChildren(Module):
         return len(self._acting()._modules)
 
     def __iter__(self) -> Iterator[Any]:
-        return (module for _, module in self._items())
+        return iter(list(self._acting()._modules.values()))
 
     def __getitem__(self, index: int | slice) -> Any:
-        if isinstance(index, slice):
-            return self._with_children(self._items()[index])
-        return self._acting()._modules[self._name_at(index)]
-
-    def _with_children(self, items: list[tuple[str, Module]]) -> Module:
-        raise NotImplementedError
+        if not isinstance(index, slice):
+            return self._acting()._modules[self._name_at(index)]
+        part = dict(list(self._acting()._modules.items())[index])
+        return Sequential(part) if isinstance(self, Sequential) else ModuleList(part.values())
 
     def __setitem__(self, index: int, module: Module) -> None:
         _check_modules(self, [module])
@@ -87,9 +82,6 @@ class Sequential(_OrderedChildren):
         else:
             self.extend(given)
 
-    def _with_children(self, items: list[tuple[str, Module]]) -> Module:
-        return Sequential(dict(items))
-
     def forward(self, input: Any) -> Any:
         for module in self:
             input = module(input)
@@ -101,9 +93,6 @@ class ModuleList(_OrderedChildren):
 
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         self.extend(() if modules is None else modules)
-
-    def _with_children(self, items: list[tuple[str, Module]]) -> Module:
-        return ModuleList(module for _, module in items)
 
 
 class ModuleDict(Module):

@@ -1,17 +1,12 @@
-"""Linear maps, look-up tables, and layers that only rearrange or drop."""
+"""Linear maps and look-up tables as layers."""
 
-import math
 from typing import Any
-
-import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from fxforms.nn import functional as F
 from fxforms.nn import init
-from fxforms.nn._layers import from_settings, new_parameter, uniform_parameter
+from fxforms.nn._layers import new_parameter, uniform_parameter
 from fxforms.nn._module import Module
 from fxforms.nn.functional._dense import padding_row
-from fxforms.nn.functional._dropout import check_probability
 from fxforms.tensor.tensor import ArrayLike, DTypeArg
 
 
@@ -49,52 +44,3 @@ class Embedding(Module):
 
     def forward(self, input: ArrayLike) -> Any:
         return F.embedding(input, self.weight, self.padding_idx)
-
-
-class Identity(Module):
-    """Returns its input. It takes any settings, so that it can stand in for another layer."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        pass
-
-    def forward(self, input: ArrayLike) -> Any:
-        return input
-
-
-@from_settings
-class Flatten(Module):
-    """Merges the axes from `start_dim` to `end_dim`, both included."""
-
-    start_dim: int = 1
-    end_dim: int = -1
-
-    def forward(self, input: ArrayLike) -> Any:
-        shape = np.shape(input) or (1,)
-        first = normalize_axis_index(self.start_dim, len(shape), "Flatten")
-        stop = normalize_axis_index(self.end_dim, len(shape), "Flatten") + 1
-        if first >= stop:
-            raise ValueError(f"{self!r}: start_dim comes after end_dim for the shape {shape}")
-        return np.reshape(input, (*shape[:first], math.prod(shape[first:stop]), *shape[stop:]))
-
-
-@from_settings
-class _AnyDropout(Module):
-    p: float = 0.5
-    inplace: bool = False
-
-    def __post_init__(self) -> None:
-        check_probability(type(self).__name__, self.p)
-
-
-class Dropout(_AnyDropout):
-    """In training, zeros each element with probability `p` and divides the rest by `1 - p`."""
-
-    def forward(self, input: ArrayLike) -> Any:
-        return F.dropout(input, self.p, self.training, self.inplace)
-
-
-class Dropout2d(_AnyDropout):
-    """Like `Dropout`, for whole channels of `(N, C, H, W)`."""
-
-    def forward(self, input: ArrayLike) -> Any:
-        return F.dropout2d(input, self.p, self.training, self.inplace)

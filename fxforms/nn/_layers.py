@@ -1,8 +1,10 @@
 """What the built-in layers share."""
 
 import dataclasses
+import inspect
 import math
-from typing import TypeVar, dataclass_transform
+from collections.abc import Callable
+from typing import Any, TypeVar, dataclass_transform
 
 import numpy as np
 
@@ -12,6 +14,19 @@ from fxforms.nn._module import Module, Parameter
 from fxforms.tensor.tensor import DTypeArg
 
 Layer = TypeVar("Layer", bound=Module)
+
+
+class FunctionLayer(Module):
+    """A layer that `applies` a function, whose settings are its attributes of the same names."""
+
+    def __init_subclass__(cls, applies: Callable[..., Any] | None = None, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if applies is not None:
+            names = inspect.signature(applies).parameters
+            cls._applied = staticmethod(applies)
+            cls._applied_settings = [
+                name for name in names if name not in ("input", "target", "key")
+            ]
 
 
 @dataclass_transform(eq_default=False)

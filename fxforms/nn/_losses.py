@@ -3,30 +3,28 @@
 from typing import Any
 
 from fxforms.nn import functional as F
-from fxforms.nn._module import Module
+from fxforms.nn._layers import FunctionLayer
 from fxforms.tensor.tensor import ArrayLike
 
 
-class _Loss(Module):
+class _Loss(FunctionLayer):
     def __init__(self, *, reduction: str = "mean") -> None:
         self.reduction = reduction
 
+    def forward(self, input: ArrayLike, target: ArrayLike) -> Any:
+        settings = {name: getattr(self, name) for name in self._applied_settings}
+        return self._applied(input, target, **settings)
 
-class MSELoss(_Loss):
+
+class MSELoss(_Loss, applies=F.mse_loss):
     """Applies `functional.mse_loss`."""
 
-    def forward(self, input: ArrayLike, target: ArrayLike) -> Any:
-        return F.mse_loss(input, target, reduction=self.reduction)
 
-
-class L1Loss(_Loss):
+class L1Loss(_Loss, applies=F.l1_loss):
     """Applies `functional.l1_loss`."""
 
-    def forward(self, input: ArrayLike, target: ArrayLike) -> Any:
-        return F.l1_loss(input, target, reduction=self.reduction)
 
-
-class NLLLoss(Module):
+class NLLLoss(_Loss, applies=F.nll_loss):
     """Applies `functional.nll_loss`."""
 
     def __init__(
@@ -35,13 +33,8 @@ class NLLLoss(Module):
         self.register_buffer("weight", weight)
         self.ignore_index, self.reduction = ignore_index, reduction
 
-    def forward(self, input: ArrayLike, target: ArrayLike) -> Any:
-        return F.nll_loss(
-            input, target, self.weight, ignore_index=self.ignore_index, reduction=self.reduction
-        )
 
-
-class CrossEntropyLoss(Module):
+class CrossEntropyLoss(_Loss, applies=F.cross_entropy):
     """Applies `functional.cross_entropy`."""
 
     def __init__(
@@ -56,18 +49,8 @@ class CrossEntropyLoss(Module):
         self.ignore_index, self.reduction = ignore_index, reduction
         self.label_smoothing = label_smoothing
 
-    def forward(self, input: ArrayLike, target: ArrayLike) -> Any:
-        return F.cross_entropy(
-            input,
-            target,
-            self.weight,
-            ignore_index=self.ignore_index,
-            reduction=self.reduction,
-            label_smoothing=self.label_smoothing,
-        )
 
-
-class BCEWithLogitsLoss(Module):
+class BCEWithLogitsLoss(_Loss, applies=F.binary_cross_entropy_with_logits):
     """Applies `functional.binary_cross_entropy_with_logits`."""
 
     def __init__(
@@ -76,8 +59,3 @@ class BCEWithLogitsLoss(Module):
         self.register_buffer("weight", weight)
         self.register_buffer("pos_weight", pos_weight)
         self.reduction = reduction
-
-    def forward(self, input: ArrayLike, target: ArrayLike) -> Any:
-        return F.binary_cross_entropy_with_logits(
-            input, target, self.weight, reduction=self.reduction, pos_weight=self.pos_weight
-        )

@@ -31,14 +31,10 @@ def _generator() -> np.random.Generator:
     return np.random.default_rng(int(stream.take(())))
 
 
-def _filled(tensor: Array, values: Array | float) -> Array:
-    tensor[...] = values
+def constant_(tensor: Array, val: Array | float) -> Array:
+    tensor[...] = val
     note_writes([tensor])
     return tensor
-
-
-def constant_(tensor: Array, val: float) -> Array:
-    return _filled(tensor, val)
 
 
 def zeros_(tensor: Array) -> Array:
@@ -50,11 +46,11 @@ def ones_(tensor: Array) -> Array:
 
 
 def uniform_(tensor: Array, a: float = 0.0, b: float = 1.0) -> Array:
-    return _filled(tensor, _generator().uniform(a, b, tensor.shape))
+    return constant_(tensor, _generator().uniform(a, b, tensor.shape))
 
 
 def normal_(tensor: Array, mean: float = 0.0, std: float = 1.0) -> Array:
-    return _filled(tensor, _generator().normal(mean, std, tensor.shape))
+    return constant_(tensor, _generator().normal(mean, std, tensor.shape))
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:

@@ -3,8 +3,16 @@
 A draw is a pure function of its key. Without a key, it takes the next one of a shared stream.
 """
 
-from fxforms.random._continuous import exponential, gamma, normal, uniform
-from fxforms.random._discrete import bernoulli, categorical, integers, permutation
+from fxforms.random._distributions import (
+    bernoulli,
+    categorical,
+    exponential,
+    gamma,
+    integers,
+    normal,
+    permutation,
+    uniform,
+)
 from fxforms.random._keys import fold_in, key, seed, split
 
 __all__ = [

@@ -1,7 +1,9 @@
 """Keys, which are uint64 scalars, and the bits that they give."""
 
 import math
-from typing import Any
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,8 +13,10 @@ from fxforms.core.levels import live_interpreters
 from fxforms.core.types import Shape, Value
 from fxforms.interpreters.tracing import as_traced
 from fxforms.ops.random import KEY_DTYPE, fresh_keys, random_bits, stream
-from fxforms.random._arguments import ShapeLike, delivered, shape_for
-from fxforms.tensor.convert import value_of
+from fxforms.ops.shapes import broadcasts_to
+from fxforms.tensor.convert import released, result_tensor, value_of
+
+ShapeLike: TypeAlias = int | Sequence[int]
 
 # Draws count from 0. These counters are out of their reach, so no key's bits are another key.
 _FIRST_SPLIT = KEY_DTYPE.type(1 << 63)
@@ -98,3 +102,24 @@ def bits(key: Value, shape: Shape, block: Value | None = None) -> Value:
     if block is not None:
         counters = counters + block * KEY_DTYPE.type(math.prod(shape))
     return random_bits(key, counters)
+
+
+def shape_for(name: str, shape: Any, *parameters: Shape) -> Shape:
+    """The shape of the draw, which for `None` is the one that the parameters broadcast to."""
+    if shape is None:
+        return np.broadcast_shapes(*parameters)
+    sizes = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
+    if min(sizes, default=0) < 0:
+        raise ValueError(f"random.{name}: sizes cannot be negative, but the shape is {sizes}.")
+    for parameter in parameters:
+        if not broadcasts_to(parameter, sizes):
+            raise ValueError(
+                f"random.{name}: a parameter of shape {parameter} does not broadcast to the "
+                f"shape {sizes}. Leave the shape out to draw once for each element."
+            )
+    return sizes
+
+
+def delivered(value: Value) -> Any:
+    """A tensor inside a transform, and otherwise a plain array or scalar."""
+    return released(result_tensor(value))

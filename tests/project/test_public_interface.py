@@ -16,6 +16,12 @@ def signature_of(function):
     return re.sub(r" at 0x\w+", "", text)
 
 
+def own_members(cls):
+    """What a class defines, or gets from a private base."""
+    bases = [base for base in cls.__mro__[::-1] if base is cls or base.__name__[0] == "_"]
+    return {name: member for base in bases for name, member in vars(base).items()}
+
+
 def interface():
     for path in MODULES.split():
         module = importlib.import_module(path, "fxforms")
@@ -24,7 +30,7 @@ def interface():
             is_made_by_users = name not in ("Tensor", "TransformError", "Graph", "Gradient")
             yield full + (signature_of(item) if callable(item) and is_made_by_users else "")
             if inspect.isclass(item) and name != "Tensor":
-                for attribute, member in sorted(vars(item).items()):
+                for attribute, member in sorted(own_members(item).items()):
                     if inspect.isfunction(member) and not attribute.startswith("_"):
                         yield f"{full}.{attribute}{signature_of(member)}"
 
