@@ -16,7 +16,7 @@ from fxforms.core.masking import USES_ROWS, Masking, Need
 from fxforms.core.primitive import Batch, MultiPrimitive, Primitive
 from fxforms.core.types import Array, ArrayType, Shape, Value
 from fxforms.ops.accurate_sums import LONG_PRODUCT, accurate_matmul
-from fxforms.ops.cotangents import Cotangent, Masked, MaybeMasked, Pullback, fit
+from fxforms.ops.cotangents import Cotangent, Masked, MaybeMasked, Pullback, fit, masked
 from fxforms.ops.families import bilinear, check_one_dtype
 
 
@@ -129,6 +129,7 @@ def _pull_masked(g: Masked, other: Value, size: int, position: int, subscripts: 
     """The cotangent of an operand of `size` elements, which was multiplied by `other`.
 
     A mask passes if it varies only along the axes of one operand, as when whole rows are unread.
+    So does any plain one. A traced one would add a mask to each earlier layer of every classifier.
     """
     *operands, out = parse_subscripts(subscripts)
     own, others = operands[position], operands[1 - position]
@@ -140,9 +141,19 @@ def _pull_masked(g: Masked, other: Value, size: int, position: int, subscripts: 
         return _pull_through_outer_product(g, other, own, others, out)
 
     def mask_for(labels: str) -> Value:
-        order = [list(varying).index(label) for label in labels if label in varying]
-        arranged = ops.permute(ops.reshape_to(mask, tuple(varying.values())), order)
+        order = [out.index(label) for label in out if label not in labels]
+        order += [out.index(label) for label in labels if label in out]
+        kept = tuple(varying.get(label, 1) for label in labels if label in out)
+        arranged = ops.sum_to_size(ops.permute(mask, order), kept)
         return ops.reshape_to(arranged, tuple(varying.get(label, 1) for label in labels))
+
+    if not (fits_own or fits_other or isinstance(mask, Tracer)):
+        read = mask_for(others)
+        other = other if np.all(read) else ops.where(read, other, 0)
+        with np.errstate(all="ignore"):
+            return masked(
+                mask_for(own), _transposed_product(g.dense(), other, position, subscripts)
+            )
 
     # What is not read of `other` may be NaN. Clear that, or else the result, whichever is smaller.
     clean = not fits_other or (not isinstance(other, Tracer) and bool(np.isfinite(other).all()))

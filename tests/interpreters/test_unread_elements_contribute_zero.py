@@ -93,6 +93,8 @@ USES = {
     "softmax": lambda r: F.softmax(np.log(r), -1)[1:],
     "layer norm": lambda r: F.layer_norm(np.log(r), (3,))[1:],
     "product": lambda r: (r @ W)[1:],
+    "element of a product": lambda r: (np.log(r) @ np.log(r).T)[1, 2],
+    "diagonal of a product": lambda r: np.diag(r @ r.T)[1:],
     "product with a vector": lambda r: np.maximum(r @ W[:, 0], 0.5),
     "product with NaN rows": lambda r: (np.log(r) @ r[1:].T)[1:],
     "where of a product": lambda r: np.where(r[:, 0] > 0.5, np.log(r) @ r[1], 0),
