@@ -23,8 +23,13 @@ def _nodes_by_primitive(row, modes):
 
 def _uses_of(primitive):
     """The rows that lead to `primitive`, with the derivatives that it takes, and a call of it."""
+
+    def indirectness(item):
+        return item[1].name != primitive.name, len(survey.nodes_of(item[1]))
+
+    rows = sorted(survey.ROWS.items(), key=indirectness)  # the op's own row, then short ones
     for modes in [(), ("grad",), ("jvp",), ("grad", "jvp"), ("grad", "grad")]:
-        for name, row in survey.ROWS.items():
+        for name, row in rows:
             is_possible = not row.dynamic and len(modes) <= row.order
             if is_possible and (node := _nodes_by_primitive(row, modes).get(primitive)):
                 yield name, modes, node
