@@ -11,7 +11,7 @@ import pytest
 
 from fxforms.core.levels import PRIMITIVES
 from tests.programs.cases import draw_case, shrunk
-from tests.programs.coverage import cases_with, cases_with_rules_of
+from tests.programs.coverage import cases_with, cases_with_rules_of, ways_to
 from tests.programs.survey import ROWS
 
 EFFORT = int(os.environ.get("FXFORMS_TEST_EFFORT", "1"))
@@ -46,7 +46,8 @@ def test_a_program_that_depends_on_each_primitive(name, assert_some_pass):
 
 @pytest.mark.parametrize("name", DRAWN)
 def test_a_program_that_takes_the_rules_of_each_primitive(name, assert_some_pass):
-    assert_some_pass(cases_with_rules_of(DRAWN[name]))
+    for modes in ways_to(DRAWN[name]):
+        assert_some_pass(cases_with_rules_of(DRAWN[name], modes))
 
 
 @pytest.mark.parametrize("name", ROWS)

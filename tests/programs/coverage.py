@@ -9,6 +9,8 @@ from tests.programs.cases import draw_case
 from tests.programs.laws import Derivative, Vmap
 from tests.programs.listing import Input
 
+_MODES = [(), ("grad",), ("jvp",), ("grad", "jvp"), ("grad", "grad")]
+
 
 @functools.cache
 def _nodes_by_primitive(row, modes):
@@ -21,14 +23,14 @@ def _nodes_by_primitive(row, modes):
     return {node.primitive: node for node in survey.live_nodes(f, [x.array() for x in inputs])}
 
 
-def _uses_of(primitive):
+def _uses_of(primitive, options=_MODES):
     """The rows that lead to `primitive`, with the derivatives that it takes, and a call of it."""
 
     def indirectness(item):
         return item[1].name != primitive.name, len(survey.nodes_of(item[1]))
 
     rows = sorted(survey.ROWS.items(), key=indirectness)  # the op's own row, then short ones
-    for modes in [(), ("grad",), ("jvp",), ("grad", "jvp"), ("grad", "grad")]:
+    for modes in options:
         for name, row in rows:
             is_possible = not row.dynamic and len(modes) <= row.order
             if is_possible and (node := _nodes_by_primitive(row, modes).get(primitive)):
@@ -50,12 +52,19 @@ def cases_with(primitive):
                 yield case
 
 
-def cases_with_rules_of(primitive):
+def ways_to(primitive):
+    """The fewest derivatives that lead to `primitive`. Each mode may give it other operands."""
+    _, first, _ = next(_uses_of(primitive), (None, (), None))
+    by_jvp_too = first == ("grad",) and any(_uses_of(primitive, [("jvp",)]))
+    return [first, *[("jvp",)] * by_jvp_too]
+
+
+def cases_with_rules_of(primitive, modes):
     """Cases that differentiate and batch `primitive`, even one that only derivatives lead to.
 
     Rules are the same whether or not they are compiled, so these cases are not.
     """
-    for name, modes, _ in _uses_of(primitive):
+    for name, _, _ in _uses_of(primitive, [modes]):
         row = survey.ROWS[name]
         for attempt in range(5):
             seed = f"rules of {primitive.name} {name} {attempt}"
