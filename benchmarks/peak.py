@@ -50,7 +50,6 @@ def peak_flops() -> float:
         sums[:] = [f.call(f"llvm.fmuladd.v{lanes}f32", [x, factor, factor], type) for x in sums]
     for x in sums:
         f.do(f"store volatile {x}, {f.args[0]}, align 4")
-    f.do("ret void")
     code, cores = LoadedCode(runnable_code(module)), os.cpu_count() or 1
     native = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(code.address("spin"))
 

@@ -74,7 +74,6 @@ def lower(primitive, arrays, target, **params):
         services, parallel_for=_run_backwards, worker_scratch=lambda f, context, worker: context
     ):
         kernel.emit(f, library.CallSite(pointers, [out], scratch, memory))
-    f.do("ret void")
     return kernel, module
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from fxforms import ops
-from fxforms.compiler.codegen import loaded_numbers, row_shuffles
+from fxforms.compiler.codegen import row_shuffles
 from fxforms.compiler.codegen.accumulators import Accumulator, accumulator
 from fxforms.compiler.llvm import scalar_ops, vectors
 from fxforms.compiler.llvm.builder import Function, Reg, i64
@@ -13,30 +13,15 @@ from fxforms.compiler.llvm.indices import round_up
 from fxforms.compiler.llvm.maths.lanes import constant
 from fxforms.compiler.loops import costs
 from fxforms.compiler.loops.from_reductions import identity
-from fxforms.compiler.loops.ir import (
-    BufferKind,
-    DeferredElement,
-    FlatBuffer,
-    Kernel,
-    Nest,
-    Op,
-    View,
-    updates,
-)
+from fxforms.compiler.loops.ir import DeferredElement, FlatBuffer, Kernel, Nest, Op, View, updates
 from fxforms.compiler.loops.opcodes import ACCUMULATE, CONSTANT, INDEX, LOAD, STORE
+from fxforms.compiler.runtime.native import NUMBER_BYTES, NUMBERS
 from fxforms.core.buffers import ALIGNMENT
 from fxforms.core.primitive import AnyPrimitive
+from fxforms.core.types import DType
 
 _STACK_BYTES = 8 * 1024  # for locals. The caller's whole stack may be as small as 128 KiB.
 _PEELED_BODY = 12  # a cost up to which a second copy of a reduction's body beats masking it
-
-
-_WRITABLE: tuple[BufferKind, ...] = ("temporary", "port", "output", "local")
-
-
-class BufferPointer(NamedTuple):
-    address: Reg
-    offset: int  # of the element that it points to
 
 
 class _VectorStep(NamedTuple):
@@ -53,17 +38,13 @@ def _local_lanes(kernel: Kernel) -> int:
     return first.lanes if first.vector_axis is not None and first.vector_axis < kernel.rank else 1
 
 
-def _locals(kernel: Kernel) -> list[FlatBuffer]:
-    return [buffer for buffer in dict.fromkeys(kernel.writes) if buffer.kind == "local"]
-
-
 def _room_for(local: FlatBuffer, kernel: Kernel) -> int:
     return round_up(local.nbytes * _local_lanes(kernel), ALIGNMENT)
 
 
 def worker_bytes(kernel: Kernel) -> int:
     """The scratch memory that each thread needs for the locals, or zero if they fit its stack."""
-    total = sum(_room_for(local, kernel) for local in _locals(kernel))
+    total = sum(_room_for(local, kernel) for local in kernel.locals)
     return total if total > _STACK_BYTES else 0
 
 
@@ -74,18 +55,15 @@ def _counts_repeats(nests: Sequence[Nest], axis: int) -> bool:
 
 
 class KernelEmitter:
-    """Emits all of a kernel, or the part that is one `task`. `scratch` has its `worker_bytes`."""
+    """Emits all of a kernel, or one of its tasks, as the body of `f`.
 
-    def __init__(
-        self,
-        f: Function,
-        kernel: Kernel,
-        pointers: Mapping[FlatBuffer, BufferPointer],
-        task: Reg | None,
-        scratch: Reg | None,
-    ) -> None:
-        self.f, self.kernel, self.task = f, kernel, task
-        self.pointers = dict(pointers)
+    `f` takes a pointer to the element at `bases[buffer]` of each buffer, then scratch if the kernel
+    has `worker_bytes`, then the number of the task if it is cut into pieces.
+    """
+
+    def __init__(self, f: Function, kernel: Kernel, bases: Mapping[FlatBuffer, int]) -> None:
+        self.f, self.kernel, self.bases = f, kernel, bases
+        self.pointers = dict(zip(bases, f.args, strict=False))
         self.axes = {nest: costs.dependence(nest, kernel.rank) for nest in kernel.nests}
         self.values: dict[Op, Reg] = {}
         self.indices: list[Reg | None] = []  # of the open loops; None is zero
@@ -93,13 +71,13 @@ class KernelEmitter:
         self.accumulators: dict[Op, Accumulator] = {}
         self.states: dict[Op, list[Reg]] = {}
         self.local_lanes = _local_lanes(kernel)
-        offset = 0
-        for buffer in _locals(kernel):
-            if scratch is None:
+        offset, on_stack = 0, not worker_bytes(kernel)
+        for buffer in kernel.locals:
+            if on_stack:
                 type = f"[{buffer.size * self.local_lanes} x {vectors.element_type(buffer.dtype)}]"
-                self.pointers[buffer] = BufferPointer(f.stack_slot(type), 0)
+                self.pointers[buffer] = f.stack_slot(type)
             else:
-                self.pointers[buffer] = BufferPointer(vectors.advance(f, scratch, offset), 0)
+                self.pointers[buffer] = vectors.advance(f, f.args[len(bases)], offset)
                 offset += _room_for(buffer, kernel)
 
     def emit(self) -> None:
@@ -196,12 +174,8 @@ class KernelEmitter:
             self._set_states(reductions, state)
             if ragged and not peeled:
                 start = f.minimum(index, f.binary("sub", stop, lanes))
-                step(
-                    start,
-                    new=self._lanes_from(index, start, lanes)
-                    if _counts_repeats(nests, axis)
-                    else None,
-                )
+                masked = _counts_repeats(nests, axis)
+                step(start, new=self._lanes_from(index, start, lanes) if masked else None)
             else:
                 step(index)
             state[:] = [reg for op in reductions for reg in self.states[op]]
@@ -221,7 +195,9 @@ class KernelEmitter:
     def _overlaps_last_step(self, nests: Sequence[Nest], axis: int) -> bool:
         """Whether the last vector step moves back to fit, and so runs some points twice."""
         # That is harmless unless they update memory. A local starts afresh at each shared point.
-        unsafe = self.kernel.updates if axis < self.kernel.rank else updates(nests, _WRITABLE)
+        unsafe = (
+            self.kernel.updates if axis < self.kernel.rank else updates(nests, count_locals=True)
+        )
         light = sum(map(costs.body_cost, nests)) <= _PEELED_BODY
         return not unsafe and not (light and _counts_repeats(nests, axis))
 
@@ -235,10 +211,10 @@ class KernelEmitter:
     ) -> tuple[Reg, Reg, Reg | None]:
         """Where this task begins and ends along an axis, and whether it has the last piece."""
         f, pieces = self.f, self.kernel.pieces
-        if self.task is None or axis >= len(pieces):
+        if axis >= len(pieces):
             return i64(0), stop, None
         count = pieces[axis]
-        piece = f.binary("urem", f.binary("udiv", self.task, math.prod(pieces[axis + 1 :])), count)
+        piece = f.binary("urem", f.binary("udiv", f.args[-1], math.prod(pieces[axis + 1 :])), count)
         begin, end = (
             f.binary("mul", f.binary("udiv", f.binary("mul", edge, steps), count), lanes)
             for edge in (piece, f.binary("add", piece, 1))
@@ -281,10 +257,18 @@ class KernelEmitter:
 
     def _operand(self, op: Op, lanes: int) -> Reg:
         if isinstance(op.value, DeferredElement):
-            return loaded_numbers.load(self.f, op.value, op.dtype, lanes)
+            return vectors.splat(self.f, self._loaded_number(op.value, op.dtype), lanes)
         if op.value is not None:
             return constant(op.value, op.dtype, lanes)
         return vectors.splat(self.f, self.values[op], lanes)
+
+    def _loaded_number(self, number: DeferredElement, dtype: DType) -> Reg:
+        """From a table filled at load time. LLVM keeps floating literals in a table too."""
+        f, slots, type = self.f, self.f.module.loaded_numbers, scalar_ops.memory_type(dtype)
+        offset = NUMBER_BYTES * slots.setdefault(number, len(slots))
+        address = f"getelementptr inbounds (i8, ptr @{NUMBERS}, i64 {offset})"
+        loaded = f.op(type, f"load {type}, ptr {address}, !invariant.load !{{}}")
+        return scalar_ops.from_memory(f, loaded, dtype)
 
     def _only_new(self, reduction: Op, term: Reg) -> Reg:
         """`term`, with the identity in spare lanes and in those that an earlier step covered."""
@@ -319,7 +303,7 @@ class KernelEmitter:
         """A pointer or a vector of them, the stride between lanes, and how many lanes count."""
         assert op.view
         f, view, element = self.f, op.view, vectors.element_type(op.dtype)
-        base, offset = self.pointers[view.buffer]
+        base, offset = self.pointers[view.buffer], self.bases.get(view.buffer, 0)
         scale = self.local_lanes if view.buffer.kind == "local" else 1
         address = vectors.advance(f, base, self._position(view, offset, scale), element)
         if op.shift:

@@ -6,11 +6,10 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from fxforms.compiler.codegen import loaded_numbers
-from fxforms.compiler.codegen.kernel_loops import BufferPointer, KernelEmitter, worker_bytes
+from fxforms.compiler.codegen.kernel_loops import KernelEmitter, worker_bytes
+from fxforms.compiler.kernels.jobs import on_threads
 from fxforms.compiler.kernels.library import CallSite
-from fxforms.compiler.llvm import scalar_ops
-from fxforms.compiler.llvm.builder import Function, LlvmModule, Reg, i64
+from fxforms.compiler.llvm.builder import NULL, Function, LlvmModule, Reg, i64
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.llvm.vectors import advance, element_type
 from fxforms.compiler.loops.ir import (
@@ -28,13 +27,14 @@ from fxforms.compiler.loops.memory import plan_memory
 from fxforms.compiler.loops.opcodes import INDEX
 from fxforms.compiler.runtime import services
 from fxforms.compiler.runtime.callbacks import Callback
-from fxforms.compiler.runtime.native import Lowered
+from fxforms.compiler.runtime.native import NUMBER_BYTES, NUMBERS, Lowered
 from fxforms.core.buffers import ALIGNMENT
 from fxforms.core.primitive import AnyPrimitive
 from fxforms.core.types import Array, ArrayType, Value
 
 _INLINED_WORK = 200  # in a loop, a step this small is inlined: a call would cost about as much
 _FEW_STEPS = 8  # a kernel with so few iterations is compiled for size
+_RARELY_RUN_BUDGET = 50  # its `inline_budget`
 _UNBOUNDED_WORK = 1 << 40
 _NUMPY_CALL_WORK = 5000
 
@@ -45,7 +45,9 @@ def emit_program(
     main = _MainEmitter(loops, target)
     main.block(loops.body)
     main.f.do("ret i32 0")
-    loaded_numbers.define_table(main.f.module)
+    if size := NUMBER_BYTES * len(main.f.module.loaded_numbers):
+        table = f"[{size} x i8] zeroinitializer, align {NUMBER_BYTES}"
+        main.f.module.declare(NUMBERS, f"@{NUMBERS} = dso_local global {table}")
     return Lowered(
         main.f.module,
         inputs,
@@ -130,46 +132,58 @@ class _MainEmitter:
 
     def _kernel(self, kernel: Kernel) -> None:
         module, attributes = self.f.module, self._attributes(kernel.work)
-        bases, key = _signature(kernel)
+        (bases, key), nbytes = _signature(kernel), worker_bytes(kernel)
         steps = max(math.prod(map(nest.trips, range(len(nest.shape)))) for nest in kernel.nests)
         rarely_run = not self._loop_depth and steps <= _FEW_STEPS
-        function = module.once(
-            (key, attributes, rarely_run),
-            lambda: _define(module, kernel, bases, attributes, rarely_run),
-        )
+
+        def body(f: Function) -> None:
+            if rarely_run:
+                f.inline_budget = _RARELY_RUN_BUDGET
+            KernelEmitter(f, kernel, bases).emit()
+
+        types = ["ptr noalias"] * len(bases) + [f"ptr noalias align {ALIGNMENT}"] * bool(nbytes)
+        types += ["i64"] * bool(kernel.pieces)
+        function = module.shared((key, attributes, rarely_run), "kernel", types, body, attributes)
+
+        def task(f: Function, site: CallSite, number: Reg) -> None:
+            f.call(function, [*site.operands, *[site.scratch] * bool(nbytes), number])
+
+        def launch(f: Function) -> None:
+            site = CallSite(f.args[:-1], [], NULL, context=f.args[-1])
+            on_threads(f, site, math.prod(kernel.pieces), 1, task)
+
         addresses = [self._address(buffer, offset) for buffer, offset in bases.items()]
         if kernel.pieces:
-            self.worker_bytes = max(self.worker_bytes, worker_bytes(kernel))
-            addresses.append(self.context)
-        elif nbytes := worker_bytes(kernel):
-            addresses.append(self._own_scratch(nbytes))
-        self.f.call(function, addresses)
+            self.worker_bytes = max(self.worker_bytes, nbytes)
+            launcher = module.shared(
+                function, "launch", ["ptr"] * (len(bases) + 1), launch, "noinline"
+            )
+            self.f.call(launcher, [*addresses, self.context])
+        else:
+            self.f.call(function, [*addresses, self._own_scratch(nbytes)] if nbytes else addresses)
 
     def _library_call(self, call: LibraryCall) -> None:
         module, attributes = self.f.module, self._attributes(call.kernel.work)
         count = len(call.operands)
         self.worker_bytes = max(self.worker_bytes, call.kernel.worker_bytes)
 
-        def define() -> Function:
-            parameters = ["ptr"] * count + ["ptr noalias"] * (len(call.results) + 1) + ["ptr"]
-            f = module.function(call.name, "void", parameters, attributes=attributes)
+        def body(f: Function) -> None:
             call.kernel.emit(f, CallSite(f.args[:count], f.args[count:-2], *f.args[-2:]))
-            f.do("ret void")
-            return f
 
+        types = ["ptr"] * count + ["ptr noalias"] * (len(call.results) + 1) + ["ptr"]
+        function = module.shared((call.key, attributes), call.name, types, body, attributes)
         addresses = [self._at(view) for view in (*call.operands, *call.results)]
         scratch = advance(self.f, self.scratch, self.plan.offsets[call])
-        self.f.call(
-            module.once((call.key, attributes), define), [*addresses, scratch, self.context]
-        )
+        self.f.call(function, [*addresses, scratch, self.context])
         if call.kernel.can_fail:
             services.return_if_failed(self.f, self.context)
 
     def _numpy_call(self, call: NumpyCall) -> None:
         node = call.node
         addresses = [self._at(view) for view in (*call.operands, *call.results)]
-        table = self._own_scratch(8 * len(addresses))  # many calls could fill the stack
-        services.call_python(self.f, self.context, len(self.callbacks), addresses, table)
+        place = self._own_scratch(8 * len(addresses))  # many calls could fill the stack
+        table = services.table_of(self.f, addresses, place)
+        services.call_python(self.f, self.context, len(self.callbacks), table)
         services.return_if_failed(self.f, self.context)
         run = functools.partial(_run_numpy, node.primitive, node.params)
         inputs, outputs = ([atom.type for atom in atoms] for atoms in (node.inputs, node.outputs))
@@ -242,35 +256,3 @@ def _signature(kernel: Kernel) -> tuple[dict[FlatBuffer, int], Hashable]:
             parts.append((op.opcode, op.dtype, *details, place, *args))
             numbers[op] = len(numbers)
     return bases, tuple(parts)
-
-
-def _define(
-    module: LlvmModule,
-    kernel: Kernel,
-    bases: dict[FlatBuffer, int],
-    attributes: str,
-    rarely_run: bool,
-) -> Function:
-    has_scratch = bool(worker_bytes(kernel))
-    parameters = ["ptr noalias"] * len(bases) + [f"ptr noalias align {ALIGNMENT}"] * has_scratch
-    parameters += ["i64"] * bool(kernel.pieces)
-    f = module.function("kernel", "void", parameters, attributes=attributes)
-    if rarely_run:
-        scalar_ops.prefer_short_code(f)
-    pointers = {buffer: BufferPointer(f.args[i], bases[buffer]) for i, buffer in enumerate(bases)}
-    scratch = f.args[len(bases)] if has_scratch else None
-    KernelEmitter(f, kernel, pointers, f.args[-1] if kernel.pieces else None, scratch).emit()
-    f.do("ret void")
-    return _on_threads(f, len(bases), has_scratch, math.prod(kernel.pieces)) if kernel.pieces else f
-
-
-def _on_threads(body: Function, pointer_count: int, has_scratch: bool, task_count: int) -> Function:
-    """A function of the pointers and the context that runs `body` for each task."""
-    f = body.module.function(
-        "launch", "void", ["ptr"] * (pointer_count + 1), "internal", "noinline"
-    )
-    *pointers, context = f.args
-    with services.parallel_loop(f, context, pointers, task_count) as step:
-        step.f.call(body, [*step.pointers, *[step.scratch] * has_scratch, step.number])
-    f.do("ret void")
-    return f

@@ -1,10 +1,11 @@
 """Copies between rows in memory and a local that has one vector, across those rows, per column."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from fxforms.compiler.llvm import vectors
-from fxforms.compiler.llvm.builder import Function, Reg, i64, split_type, vector
+from fxforms.compiler.llvm.builder import Function, Reg, split_type, vector
 from fxforms.core.types import DType
 
 _PIECE_BYTES = 16  # shuffles within so many bytes are the cheapest on every target
@@ -32,17 +33,11 @@ class RowLayout(NamedTuple):
 def transpose(f: Function, rows: RowLayout, first: Reg, local: Reg, inwards: bool) -> None:
     """Copy the rows from `first` on to the local if `inwards`, and otherwise back from it."""
     short = rows.length < rows.side
-
-    def define() -> Function:
-        parameters = ["ptr noalias", "ptr noalias", "i64", "i64"]
-        g = f.module.function("transpose", "void", parameters, attributes="noinline nounwind")
-        (_interleave if short else _by_squares)(g, rows, inwards)
-        g.do("ret void")
-        return g
-
+    body = functools.partial(_interleave if short else _by_squares, rows=rows, inwards=inwards)
     # Shuffles are slow to compile, so all rows of one kind share a function.
     key = "transpose", inwards, rows if short else rows._replace(stride=0, length=0)
-    f.call(f.module.once(key, define), [first, local, i64(rows.stride), i64(rows.length)])
+    function = f.module.shared(key, "transpose", ["ptr noalias", "ptr noalias", "i64", "i64"], body)
+    f.call(function, [first, local, rows.stride, rows.length])
 
 
 def _read(f: Function, pointers: Sequence[Reg], dtype: DType, lanes: int) -> list[Reg]:

@@ -1,8 +1,9 @@
 """Taking keys from the stream of keyless random draws, without a call of Python."""
 
 from fxforms.compiler.kernels.library import CallSite, KernelRequest, LibraryKernel, library_kernel
-from fxforms.compiler.llvm import random_stream, scalar_ops, vectors
+from fxforms.compiler.llvm import scalar_ops, vectors
 from fxforms.compiler.llvm.builder import Function, Reg, i64
+from fxforms.compiler.runtime import services
 from fxforms.core.types import Shape
 from fxforms.ops.random import KEY_DTYPE, fresh_keys, random_bits
 
@@ -12,9 +13,10 @@ def _lower(request: KernelRequest, *, shape: Shape) -> LibraryKernel:
     count = request.results[0].size
 
     def emit(f: Function, site: CallSite) -> None:
-        state = Reg("ptr", f"@{random_stream.STATE}")
-        f.module.declare(random_stream.STATE, f"{state.name} = external global [2 x i64]")
-        key, first = f.op("i64", f"load i64, {state}"), random_stream.advance(f, state, i64(count))
+        state = Reg("ptr", f"@{services.RANDOM_STREAM}")
+        f.module.declare(services.RANDOM_STREAM, f"{state.name} = external global [2 x i64]")
+        key = f.op("i64", f"load i64, {state}")
+        first = services.advance_random_stream(f, state, i64(count))
         with f.loop(0, count) as (i, _):
             pair = [key, f.binary("add", first, i)]
             fresh = scalar_ops.emit(f, random_bits, pair, [KEY_DTYPE] * 2, KEY_DTYPE)

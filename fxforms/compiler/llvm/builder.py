@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from fxforms.compiler.llvm.target import Target
 
@@ -25,6 +25,7 @@ class Reg(NamedTuple):
 
 
 NULL = Reg("ptr", "null")
+Index: TypeAlias = int | Reg  # an i64, which may be known while compiling
 
 
 def vector(element: str, lanes: int) -> str:
@@ -49,15 +50,15 @@ def mangled(type: str) -> str:
 
 def literal(type: str, value: float) -> Reg:
     """A number of a scalar type, or that number in every lane of a vector type."""
-    element, lanes = split_type(type)
+    element = split_type(type)[0]
     if element == "float":
         value = struct.unpack("f", struct.pack("f", value))[0]
     floating = element in ("float", "double")
     text = "0x" + struct.pack(">d", value).hex() if floating else str(int(value))
-    return Reg(type, text if lanes == 1 else f"splat ({element} {text})")
+    return Reg(type, text if type == element else f"splat ({element} {text})")
 
 
-def i64(value: int | Reg) -> Reg:
+def i64(value: Index) -> Reg:
     return value if isinstance(value, Reg) else Reg("i64", str(value))
 
 
@@ -84,10 +85,19 @@ class LlvmModule:
         self._functions.append(function)
         return function
 
-    def once(self, key: Hashable, build: Callable[[], Function]) -> Function:
-        """The function that `build` adds to this module, built once for each key."""
+    def shared(
+        self,
+        key: Hashable,
+        name: str,
+        parameters: Sequence[str],
+        body: Callable[[Function], None],
+        attributes: str = "noinline nounwind",
+        result: str = "void",
+    ) -> Function:
+        """The function for this key. `body` writes it the first time that it is asked for."""
         if key not in self._defined:
-            self._defined[key] = build()
+            self._defined[key] = self.function(name, result, parameters, attributes=attributes)
+            body(self._defined[key])
         return self._defined[key]
 
     def declare(self, name: str, text: str) -> None:
@@ -100,7 +110,10 @@ class LlvmModule:
 
 
 class Function:
-    """A function being written. A parameter's type may be followed by its attributes."""
+    """A function being written. A parameter's type may be followed by its attributes.
+
+    A void function returns at its end. Arithmetic on known indices costs no instruction.
+    """
 
     def __init__(
         self,
@@ -123,6 +136,7 @@ class Function:
         self._lines: list[str] = []
         self._count = 0
         self.block = "entry"
+        self.inline_budget = 800  # how much more of long ops to inline, in additions
 
     def fresh(self, prefix: str) -> str:
         self._count += 1
@@ -149,11 +163,30 @@ class Function:
 
     def compare(self, opcode: str, x: Reg, y: Reg | float) -> Reg:
         """`opcode` includes the predicate, as in `fcmp olt`."""
-        return Reg(vector("i1", split_type(x.type)[1]), self.binary(opcode, x, y).name)
+        type = x.type.replace(split_type(x.type)[0], "i1")
+        return Reg(type, self.binary(opcode, x, y).name)
 
-    def minimum(self, x: int | Reg, y: int | Reg) -> Reg:
-        """Of two signed i64."""
-        return self.call("llvm.smin.i64", [i64(x), i64(y)], "i64")
+    def plus(self, x: Index, y: Index) -> Index:
+        if isinstance(x, int) and isinstance(y, int):
+            return x + y
+        return y if x == 0 else x if y == 0 else self.binary("add", i64(x), i64(y))
+
+    def minus(self, x: Index, y: Index) -> Index:
+        return self.plus(x, -y) if isinstance(y, int) else self.binary("sub", i64(x), y)
+
+    def times(self, x: Index, y: Index) -> Index:
+        if isinstance(x, int) and isinstance(y, int):
+            return x * y
+        return 0 if 0 in (x, y) else x if y == 1 else self.binary("mul", i64(x), i64(y))
+
+    def remainder(self, x: Index, divisor: int) -> Index:
+        return x % divisor if isinstance(x, int) else self.binary("urem", x, divisor)
+
+    def least(self, x: Index, y: Index) -> Index:
+        return min(x, y) if isinstance(x, int) and isinstance(y, int) else self.minimum(x, y)
+
+    def minimum(self, x: Index, y: Index) -> Reg:
+        return self.call("llvm.smin.i64", [x, y], "i64")
 
     def select(self, condition: Reg, x: Reg, y: Reg) -> Reg:
         return self.op(x.type, f"select {condition}, {x}, {y}")
@@ -161,8 +194,9 @@ class Function:
     def convert(self, opcode: str, x: Reg, type: str) -> Reg:
         return self.op(type, f"{opcode} {x} to {type}")
 
-    def call(self, callee: Function | str, args: Sequence[Reg], result: str = "void") -> Reg:
+    def call(self, callee: Function | str, operands: Sequence[Index], result: str = "void") -> Reg:
         """Call a function of this module, or declare and call an outside one by its name."""
+        args = [*map(i64, operands)]
         if isinstance(callee, Function):
             result, callee = callee.result, callee.name
         else:
@@ -212,7 +246,7 @@ class Function:
 
     @contextmanager
     def loop(
-        self, start: int | Reg, stop: int | Reg, step: int | Reg = 1, carried: Sequence[Reg] = ()
+        self, start: Index, stop: Index, step: Index = 1, carried: Sequence[Reg] = ()
     ) -> Iterator[tuple[Reg, list[Reg]]]:
         """A counted loop, as `with f.loop(0, n, carried=[zero]) as (i, state)`.
 
@@ -240,4 +274,5 @@ class Function:
         state[:] = phis[1:]
 
     def __str__(self) -> str:
-        return "\n".join([*self._head, *self._lines, "}"])
+        end = "  ret void\n}" if self.result == "void" else "}"
+        return "\n".join([*self._head, *self._lines, end])

@@ -1,39 +1,10 @@
-"""Arithmetic and loops on indices. What is known while compiling costs no instruction."""
+"""Coordinates, and loops over them. What is known while compiling costs no instruction."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import TypeAlias
 
-from fxforms.compiler.llvm.builder import Function, Reg, i64
+from fxforms.compiler.llvm.builder import Function, Index
 from fxforms.core.types import Shape
-
-Index: TypeAlias = int | Reg
-
-
-def plus(f: Function, x: Index, y: Index) -> Index:
-    if isinstance(x, int) and isinstance(y, int):
-        return x + y
-    return y if x == 0 else x if y == 0 else f.binary("add", i64(x), i64(y))
-
-
-def minus(f: Function, x: Index, y: Index) -> Index:
-    return plus(f, x, -y) if isinstance(y, int) else f.binary("sub", i64(x), y)
-
-
-def times(f: Function, x: Index, y: Index) -> Index:
-    if isinstance(x, int) and isinstance(y, int):
-        return x * y
-    return 0 if 0 in (x, y) else x if y == 1 else f.binary("mul", i64(x), i64(y))
-
-
-def least(f: Function, x: Index, y: Index) -> Index:
-    if isinstance(x, int) and isinstance(y, int):
-        return min(x, y)
-    return f.minimum(x, y)
-
-
-def remainder(f: Function, x: Index, divisor: int) -> Index:
-    return x % divisor if isinstance(x, int) else f.binary("urem", x, divisor)
 
 
 def unravel(f: Function, index: Index, sizes: Sequence[int]) -> list[Index]:
@@ -42,7 +13,7 @@ def unravel(f: Function, index: Index, sizes: Sequence[int]) -> list[Index]:
     varying = [axis for axis, size in enumerate(sizes) if size > 1]
     for axis in varying[:0:-1]:
         size = sizes[axis]
-        coordinates[axis] = remainder(f, index, size)
+        coordinates[axis] = f.remainder(index, size)
         index = index // size if isinstance(index, int) else f.binary("udiv", index, size)
     if varying:
         coordinates[varying[0]] = index
@@ -52,7 +23,7 @@ def unravel(f: Function, index: Index, sizes: Sequence[int]) -> list[Index]:
 def dot(f: Function, coordinates: Iterable[Index], strides: Iterable[int]) -> Index:
     total: Index = 0
     for coordinate, stride in zip(coordinates, strides, strict=True):
-        total = plus(f, total, times(f, coordinate, stride))
+        total = f.plus(total, f.times(coordinate, stride))
     return total
 
 

@@ -7,7 +7,6 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 from fxforms import ops
 from fxforms.compiler.llvm.builder import Function, Reg, split_type, vector
@@ -28,9 +27,6 @@ from fxforms.ops import bits, random, special
 # Long ops are inlined until their costs use up a function's budget, and are called after
 # that, so that an unrolled Python loop compiles quickly.
 _LONG = 12
-_INLINE_BUDGET = 800
-_RARELY_RUN_BUDGET = 50
-_budgets: WeakKeyDictionary[Function, int] = WeakKeyDictionary()
 
 
 class _Lowering(NamedTuple):
@@ -164,11 +160,6 @@ def cost(primitive: AnyPrimitive, result_dtype: DType) -> int:
     return base * 3 // 2 if result_dtype.itemsize == 8 and base > 4 else base
 
 
-def prefer_short_code(f: Function) -> None:
-    """Call long ops instead of inlining them, since `f` runs too few times to gain from that."""
-    _budgets[f] = _RARELY_RUN_BUDGET
-
-
 def emit(
     f: Function,
     primitive: AnyPrimitive,
@@ -184,7 +175,7 @@ def emit(
     values = list(map(exact.cast, values, primitive.resolve(*operand_dtypes)))
     lowering = _LOWERINGS[primitive]
     if lowering.cost >= _LONG and all(value.known is None for value in values):
-        _budgets[f] = _budgets.get(f, _INLINE_BUDGET) - lowering.cost
-        if _budgets[f] < 0:
+        f.inline_budget -= lowering.cost
+        if f.inline_budget < 0:
             return lanes.outlined(primitive.name, lowering.emit, *values).reg
     return lowering.emit(*values).reg

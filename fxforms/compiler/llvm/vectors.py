@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from fxforms.compiler.llvm import scalar_ops
-from fxforms.compiler.llvm.builder import Function, Reg, i64, mangled, split_type, vector
+from fxforms.compiler.llvm.builder import Function, Index, Reg, i64, mangled, split_type, vector
 from fxforms.core.types import DType
 
 # Up to this stride, a vector is picked out of one contiguous load rather than gathered.
@@ -15,14 +15,14 @@ def element_type(dtype: DType) -> str:
     return scalar_ops.memory_type(dtype) if scalar_ops.has_type(dtype) else f"i{8 * dtype.itemsize}"
 
 
-def advance(f: Function, pointer: Reg, count: int | Reg, element: str = "i8") -> Reg:
+def advance(f: Function, pointer: Reg, count: Index, element: str = "i8") -> Reg:
     if count == 0:
         return pointer
     lanes = split_type(i64(count).type)[1]
     return f.op(vector("ptr", lanes), f"getelementptr {element}, {pointer}, {i64(count)}")
 
 
-def spaced(f: Function, start: Reg, step: int | Reg, count: int, element: str = "i8") -> list[Reg]:
+def spaced(f: Function, start: Reg, step: Index, count: int, element: str = "i8") -> list[Reg]:
     """`count` pointers, `step` elements apart."""
     pointers = [start]
     while len(pointers) < count:

@@ -154,7 +154,11 @@ class Kernel:
     @property
     def updates(self) -> bool:
         """Whether running a point twice would differ from running it once."""
-        return updates(self.nests, ("temporary", "port", "output"))
+        return updates(self.nests, count_locals=False)
+
+    @property
+    def locals(self) -> list[FlatBuffer]:
+        return [buffer for buffer in dict.fromkeys(self.writes) if buffer.kind == "local"]
 
     @property
     def reads(self) -> list[FlatBuffer]:
@@ -255,15 +259,15 @@ class LoopProgram:
         self.body = visit(self.body)
 
 
-def updates(nests: Sequence[Nest], kinds: Sequence[BufferKind]) -> bool:
-    """Whether the nests read a buffer of these kinds in which they also replace values."""
+def updates(nests: Sequence[Nest], count_locals: bool) -> bool:
+    """Whether the nests read a buffer in which they also replace values."""
     writes = Counter(buffer for nest in nests for buffer in nest.writes)
     for nest in nests:
         for op, (buffer, _, _) in nest.accesses():
             if op.writes:
                 if writes[buffer] == 1:
                     writes[buffer] = 0  # what is read after the only write is no old value
-            elif writes[buffer] and buffer.kind in kinds:
+            elif writes[buffer] and (count_locals or buffer.kind != "local"):
                 return True
     return False
 

@@ -69,10 +69,6 @@ def _best_own_axis(
     return min(priced.items(), key=lambda item: item[1])
 
 
-def _local_bytes(kernel: Kernel) -> int:
-    return sum(buffer.nbytes for buffer in set(kernel.writes) if buffer.kind == "local")
-
-
 def _has_room(kernel: Kernel, lanes: int) -> bool:
     """Whether each element of a local, and each running result, can be a whole vector."""
     running = sum(
@@ -81,7 +77,8 @@ def _has_room(kernel: Kernel, lanes: int) -> bool:
         for op, view in nest.accesses()
         if op.opcode is ACCUMULATE
     )
-    return _local_bytes(kernel) * lanes <= LOCAL_BYTES and running * lanes <= chunks.PARTIAL_BYTES
+    local_bytes = sum(local.nbytes for local in kernel.locals)
+    return local_bytes * lanes <= LOCAL_BYTES and running * lanes <= chunks.PARTIAL_BYTES
 
 
 def _across_rows(
@@ -92,7 +89,7 @@ def _across_rows(
     total, transposed = sum(plain.values()), []
     # A nest alone may keep to itself the shared axes that follow.
     if total > least_saving and (axis == rank - 1 or len(nests) == 1) and not nests[0].is_ordered:
-        room = LOCAL_BYTES // width - _local_bytes(kernel)
+        room = LOCAL_BYTES // width - sum(local.nbytes for local in kernel.locals)
         vectors = math.prod(shape[:axis]) * -(-shape[axis] // width)
         for row in row_transposition.find_rows(nests, axis + 1):
             saving = -vectors * row.cost + sum(

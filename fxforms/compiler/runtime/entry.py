@@ -7,14 +7,14 @@ the builtin holds as its `self`.
 import ctypes
 import importlib
 
-from fxforms.compiler.llvm.builder import NULL, Function, LlvmModule, Reg, i64, literal
+from fxforms.compiler.llvm.builder import NULL, Function, LlvmModule, Reg, literal
 from fxforms.compiler.runtime.patterns import ARRAY_DATA, Pattern, child_pattern, define_match
 from fxforms.compiler.runtime.services import call_with_integers
 from fxforms.compiler.runtime.structs import Context, Offset, at, read, word, write
 from fxforms.core.buffers import ALIGNMENT
 
 ENTRY = "fxforms_entry"
-_METH_FASTCALL = 0x80
+METH_FASTCALL = 0x80
 # NumPy exports no symbols. These are positions in its table of functions.
 _NUMPY_FUNCTIONS = {"fxforms_PyArray_Return": 76, "fxforms_PyArray_NewFromDescr": 94}
 
@@ -68,10 +68,6 @@ class MethodDef(ctypes.Structure):
     )
 
 
-def method_definition(address: int) -> MethodDef:
-    return MethodDef(b"compiled", address, _METH_FASTCALL, None)
-
-
 def new_builtin(definition: MethodDef, plan: CallPlan, referents: object) -> object:
     """A function that runs the plan. It keeps `referents` alive, but not `definition`."""
     pointer, python = ctypes.c_void_p, ctypes.py_object
@@ -96,7 +92,7 @@ def define_entry(module: LlvmModule) -> None:
     call = _define_call(module)
     f = module.function(ENTRY, "ptr", ["ptr", "ptr", "i64"], "external")
     holder, args, count = f.args
-    plan = f.call("PyLong_AsVoidPtr", [f.call("PyTuple_GetItem", [holder, i64(0)], "ptr")], "ptr")
+    plan = f.call("PyLong_AsVoidPtr", [f.call("PyTuple_GetItem", [holder, 0], "ptr")], "ptr")
     slots = read(f, plan, CallPlan.slots)
     words = f.binary("add", f.binary("mul", slots, 2), read(f, plan, CallPlan.constant_count))
     tables = f.binary("add", f.binary("mul", words, 8), ALIGNMENT)
@@ -107,7 +103,7 @@ def define_entry(module: LlvmModule) -> None:
     f.return_if(_is_null(f, objects), NULL)
     with f.loop(0, slots) as (slot, _):
         write(f, word(f, objects, slot), 0, NULL)
-    scratch = f.call("llvm.ptrmask.p0.i64", [at(f, objects, tables), i64(-ALIGNMENT)], "ptr")
+    scratch = f.call("llvm.ptrmask.p0.i64", [at(f, objects, tables), -ALIGNMENT], "ptr")
     result = f.call(call, [plan, args, count, objects, word(f, objects, slots), scratch])
     with f.loop(0, slots) as (slot, _):
         f.call("Py_DecRef", [read(f, word(f, objects, slot), type="ptr")])

@@ -37,4 +37,3 @@ def define_accessors(module: LlvmModule) -> None:
     f.do(f"ret {current(f)}")
     f = module.function(SET, "void", ["i64"], "external")
     change_to(f, f.args[0])
-    f.do("ret void")

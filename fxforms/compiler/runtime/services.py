@@ -6,11 +6,10 @@ when `main` returns, so a kernel or a task that fails needs no result of its own
 
 import hashlib
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import NamedTuple, NoReturn
+from collections.abc import Sequence
+from typing import NoReturn
 
-from fxforms.compiler.llvm.builder import Function, LlvmModule, Reg, i64, literal
+from fxforms.compiler.llvm.builder import Function, Index, LlvmModule, Reg, i64, literal
 from fxforms.compiler.runtime.structs import (
     MAX_MESSAGE_VALUES,
     Context,
@@ -28,61 +27,33 @@ _FAIL = "fxforms_fail"
 _CALL_PYTHON = "fxforms_call_python"
 SERIAL_SERVICES = (POLL, _FAIL, _CALL_PYTHON)
 
+# The stream of keyless random draws is a key and then an atomic count.
+RANDOM_STREAM, ADVANCE_RANDOM_STREAM = "fxforms_random_stream", "fxforms_random_advance"
+
 _WORK_BETWEEN_CLOCK_READINGS = 1 << 18
 # Checking for signals takes the GIL, which a busy thread gives up only after 5 ms.
 _NANOSECONDS_BETWEEN_SIGNAL_CHECKS = 100_000_000
 
 
 def parallel_for(
-    f: Function, context: Reg, task: Function, closure: Reg, count: int | Reg, worker: int | Reg = 0
+    f: Function, context: Reg, task: Function, closure: Reg, count: Index, worker: Index = 0
 ) -> None:
     """Run `void task(ptr closure, i64 index, i64 worker, ptr context)` for each index below count.
 
     No two tasks that run at once have the same worker number. A task that calls this passes its own
     as `worker`. After a failure, the indices not yet started are skipped.
     """
-    f.call(PARALLEL_FOR, [context, Reg("ptr", f"@{task.name}"), closure, i64(count), i64(worker)])
+    f.call(PARALLEL_FOR, [context, Reg("ptr", f"@{task.name}"), closure, count, worker])
 
 
-def worker_scratch(f: Function, context: Reg, worker: int | Reg) -> Reg:
+def worker_scratch(f: Function, context: Reg, worker: Index) -> Reg:
     """The address of the `Lowered.worker_bytes` that belong to this worker."""
     offset = f.binary("mul", read(f, context, Context.worker_bytes), i64(worker))
     return at(f, read(f, context, Context.worker_scratch, "ptr"), offset)
 
 
-class Iteration(NamedTuple):
-    """The body of a `parallel_loop` is a function of its own, and may use only these registers."""
-
-    f: Function
-    pointers: Sequence[Reg]
-    number: Reg
-    scratch: Reg  # the thread's own
-    context: Reg
-
-
-@contextmanager
-def parallel_loop(
-    f: Function, context: Reg, pointers: Sequence[Reg], count: int, share: int = 1
-) -> Iterator[Iteration]:
-    """A loop of `count` independent steps, of which a thread takes `share` at a time."""
-    task = f.module.function("task", "void", ["ptr", "i64", "i64", "ptr"])
-    table, task_number, worker, task_context = task.args
-    passed = [read(task, table, 8 * position, "ptr") for position in range(len(pointers))]
-    step = Iteration(
-        task, passed, task_number, worker_scratch(task, task_context, worker), task_context
-    )
-    if share == 1:
-        yield step
-    else:
-        first = task.binary("mul", task_number, share)
-        stop = task.minimum(task.binary("add", first, share), count)
-        with task.loop(first, stop) as (index, _):
-            yield step._replace(number=index)
-    task.do("ret void")
-    parallel_for(f, context, task, _table_of(f, pointers), -(-count // share))
-
-
-def _table_of(f: Function, pointers: Sequence[Reg], place: Reg | None = None) -> Reg:
+def table_of(f: Function, pointers: Sequence[Reg], place: Reg | None = None) -> Reg:
+    """These pointers, listed at `place` or else on the stack."""
     table = place or f.stack_slot(f"[{len(pointers)} x ptr]", align=8)
     for position, pointer in enumerate(pointers):
         write(f, table, 8 * position, pointer)
@@ -98,7 +69,7 @@ def fail(
     escaped = "".join(f"\\{byte:02x}" for byte in text)
     f.module.declare(name, f'@{name} = private constant [{len(text)} x i8] c"{escaped}"')
     f.module.declare(_FAIL, f"declare void @{_FAIL}(ptr, ptr{', i64' * MAX_MESSAGE_VALUES}) cold")
-    padding = [i64(0)] * (MAX_MESSAGE_VALUES - len(values))
+    padding = [0] * (MAX_MESSAGE_VALUES - len(values))
     f.call(_FAIL, [context, Reg("ptr", f"@{name}"), *values, *padding])
 
 
@@ -112,22 +83,14 @@ def raise_failure(address: int) -> NoReturn:
     raise pkgutil.resolve_name(error)(message.format(*context.values))
 
 
-def failed(f: Function, context: Reg) -> Reg:
-    return f.compare("icmp ne", read_shared(f, context, Context.failed, "monotonic"), 0)
-
-
 def return_if_failed(f: Function, context: Reg) -> None:
-    f.return_if(failed(f, context), None if f.result == "void" else literal(f.result, 1))
+    failed = f.compare("icmp ne", read_shared(f, context, Context.failed, "monotonic"), 0)
+    f.return_if(failed, None if f.result == "void" else literal(f.result, 1))
 
 
-def call_python(
-    f: Function, context: Reg, callback: int, pointers: Sequence[Reg], table: Reg | None = None
-) -> None:
-    """Run `Lowered.callbacks[callback]`, given the addresses of its inputs, then its outputs.
-
-    They are listed at `table`, or else on the stack.
-    """
-    f.call(_CALL_PYTHON, [context, i64(callback), _table_of(f, pointers, table)])
+def call_python(f: Function, context: Reg, callback: int, table: Reg) -> None:
+    """Run `Lowered.callbacks[callback]`, given a table of its inputs, then its outputs."""
+    f.call(_CALL_PYTHON, [context, callback, table])
 
 
 def poll(f: Function, context: Reg, work: int) -> None:
@@ -139,6 +102,11 @@ def poll(f: Function, context: Reg, work: int) -> None:
         f.module.declare(POLL, f"declare void @{POLL}(ptr) cold")
         f.call(POLL, [context])
         return_if_failed(f, context)
+
+
+def advance_random_stream(f: Function, state: Reg, count: Reg) -> Reg:
+    """Claim the next `count` positions, and give the first."""
+    return f.op("i64", f"atomicrmw add {word(f, state, 1)}, {count} monotonic")
 
 
 def nanoseconds(f: Function) -> Reg:
@@ -154,6 +122,9 @@ def define_serial_services(module: LlvmModule) -> None:
     keep_exception = _define_keep_exception(module)
     _define_call_python(module, keep_exception)
     _define_poll(module, keep_exception)
+    # For Python, whose own addition could race with code that has released the GIL.
+    f = module.function(ADVANCE_RANDOM_STREAM, "i64", ["ptr", "i64"], "external")
+    f.do(f"ret {advance_random_stream(f, *f.args)}")
 
 
 def _is_first_failure(f: Function, context: Reg) -> Reg:
@@ -167,7 +138,6 @@ def _define_fail(module: LlvmModule) -> None:
         write(f, context, Context.message, message)
         for position, value in enumerate(values):
             write(f, context, Context.values.offset + 8 * position, value)
-    f.do("ret void")
 
 
 def _define_keep_exception(module: LlvmModule) -> Function:
@@ -180,7 +150,6 @@ def _define_keep_exception(module: LlvmModule) -> Function:
         exception = at(f, context, Context.exception)
         f.call("PyErr_Fetch", [word(f, exception, part) for part in range(3)])
     f.call("PyErr_Clear", [])
-    f.do("ret void")
     return f
 
 
@@ -205,7 +174,6 @@ def _define_call_python(module: LlvmModule, keep_exception: Function) -> None:
     )
     f.call(keep_exception, [context])
     f.call("PyGILState_Release", [gil])
-    f.do("ret void")
 
 
 def _define_poll(module: LlvmModule, keep_exception: Function) -> None:
@@ -221,4 +189,3 @@ def _define_poll(module: LlvmModule, keep_exception: Function) -> None:
     f.call("PyErr_CheckSignals", [], "i32")
     f.call(keep_exception, [context])
     f.call("PyGILState_Release", [gil])
-    f.do("ret void")

@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable
 from typing import TypeVar
 
-from fxforms.compiler.llvm import random_stream
 from fxforms.compiler.llvm.builder import LlvmModule
 from fxforms.compiler.llvm.target import host_target
 from fxforms.compiler.runtime import cache, engine, entry, float_mode, services, threads
@@ -40,14 +39,10 @@ def _entry_library() -> engine.LoadedCode:
     """Load the entry and the services. Threads that race here load copies that are all alike."""
     for name, address in entry.numpy_functions().items():
         engine.provide(name, address)
-    library = _load(
-        "entry",
-        entry.define_entry,
-        services.define_serial_services,
-        random_stream.define_advance,
-        float_mode.define_accessors,
-    )
-    engine.provide(random_stream.STATE, stream.share(library.address(random_stream.ADVANCE)))
+    definitions = entry.define_entry, services.define_serial_services, float_mode.define_accessors
+    library = _load("entry", *definitions)
+    advance = library.address(services.ADVANCE_RANDOM_STREAM)
+    engine.provide(services.RANDOM_STREAM, stream.share(advance))
     for name in services.SERIAL_SERVICES:
         engine.provide(name, library.address(name))
     return library
@@ -55,7 +50,8 @@ def _entry_library() -> engine.LoadedCode:
 
 @functools.cache
 def entry_definition() -> entry.MethodDef:
-    return _immortal(entry.method_definition(_entry_library().address(entry.ENTRY)))
+    address = _entry_library().address(entry.ENTRY)
+    return _immortal(entry.MethodDef(b"compiled", address, entry.METH_FASTCALL, None))
 
 
 @functools.cache

@@ -3,7 +3,7 @@
 import ctypes
 from typing import Protocol, TypeAlias
 
-from fxforms.compiler.llvm.builder import Function, Reg, i64
+from fxforms.compiler.llvm.builder import Function, Index, Reg, i64
 
 MAX_MESSAGE_VALUES = 4
 
@@ -40,7 +40,7 @@ def at(f: Function, base: Reg, field: Offset) -> Reg:
     return f.op("ptr", f"getelementptr i8, {base}, {i64(offset)}")
 
 
-def word(f: Function, base: Reg, index: int | Reg) -> Reg:
+def word(f: Function, base: Reg, index: Index) -> Reg:
     """The address of an item in an array of pointers or of i64."""
     return f.op("ptr", f"getelementptr i64, {base}, {i64(index)}")
 
@@ -49,7 +49,7 @@ def read(f: Function, base: Reg, field: Offset = 0, type: str = "i64") -> Reg:
     return f.op(type, f"load {type}, {at(f, base, field)}")
 
 
-def write(f: Function, base: Reg, field: Offset, value: int | Reg) -> None:
+def write(f: Function, base: Reg, field: Offset, value: Index) -> None:
     f.do(f"store {i64(value)}, {at(f, base, field)}")
 
 

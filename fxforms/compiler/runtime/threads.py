@@ -139,7 +139,6 @@ def _define_work(module: LlvmModule) -> Function:
             f.leave_if(f.compare("icmp sge", index, read(f, share, 8)), done)
             services.return_if_failed(f, context)
             f.do(f"call void {task.name}({closure}, {index}, {worker}, {context})")
-    f.do("ret void")
     return f
 
 
@@ -176,13 +175,12 @@ def _define_start(module: LlvmModule, worker: Function) -> Function:
     (pool,) = f.args
     attributes, thread = f.stack_slot(f"[{_CACHE_LINE} x i8]"), f.stack_slot("ptr")
     f.call("pthread_attr_init", [attributes], "i32")
-    f.call("pthread_attr_setstacksize", [attributes, i64(_STACK_BYTES)], "i32")
+    f.call("pthread_attr_setstacksize", [attributes, _STACK_BYTES], "i32")
     with f.loop(1, read(f, pool, _ThreadPool.threads)) as (number, _):
         run = [Reg("ptr", f"@{worker.name}"), f.convert("inttoptr", number, "ptr")]
         f.call("pthread_create", [thread, attributes, *run], "i32")
     f.call("pthread_attr_destroy", [attributes], "i32")
     write(f, pool, _ThreadPool.started, 1)
-    f.do("ret void")
     return f
 
 
@@ -215,7 +213,7 @@ def _define_parallel_for(module: LlvmModule, work: Function, start: Function) ->
         with _locked(f, pool):
             pass  # a sleeper that has been counted is now either waiting or awake
         f.call("pthread_cond_broadcast", [at(f, pool, _ThreadPool.wake)], "i32")
-    f.call(work, [i64(0)])
+    f.call(work, [0])
     update_shared(f, "add", pool, _ThreadPool.generation, 1)
     with _spin_until(f, pool, _ThreadPool.joined, "icmp eq", i64(0), _WAITING_OWNER):
         f.call("usleep", [literal("i32", _NAP_MICROSECONDS)], "i32")
@@ -226,7 +224,6 @@ def _define_parallel_for(module: LlvmModule, work: Function, start: Function) ->
     with f.loop(0, count) as (index, _):
         services.return_if_failed(f, context)
         f.do(f"call void {task.name}({closure}, {index}, {worker}, {context})")
-    f.do("ret void")
 
 
 def _define_reset(module: LlvmModule) -> None:
@@ -234,7 +231,7 @@ def _define_reset(module: LlvmModule) -> None:
     f = module.function(RESET, "i64", ["i64"], "external")
     (threads,) = f.args
     size = f.binary("add", f.binary("mul", threads, _CACHE_LINE), _SHARES)
-    pool = f.call("aligned_alloc", [i64(_CACHE_LINE), size], "ptr")
+    pool = f.call("aligned_alloc", [_CACHE_LINE, size], "ptr")
     f.return_if(f.compare("icmp eq", pool, NULL), i64(1))
     f.call("memset", [pool, literal("i32", 0), size], "ptr")
     f.call("pthread_mutex_init", [at(f, pool, _ThreadPool.mutex), NULL], "i32")

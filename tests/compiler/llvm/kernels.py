@@ -40,7 +40,6 @@ def add_kernel(module, symbol, name, operands, result_dtype, lanes):
         )
         stored = scalar_ops.to_memory(f, result, result_dtype)
         f.do(f"store {stored}, {address(out, result_dtype, i)}, align 1")
-    f.do("ret void")
 
 
 def run_all(calls, target, lanes):

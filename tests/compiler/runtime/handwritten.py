@@ -38,7 +38,7 @@ def copying(*types):
 
 def calling(function, input, output, **options):
     f, pointers = begin_main(2)
-    services.call_python(f, f.args[2], 0, pointers)
+    services.call_python(f, f.args[2], 0, services.table_of(f, pointers))
     callback = Callback(function, [input], [output], **options)
     return finish(f, [input], [output], callbacks=[callback])
 
@@ -56,7 +56,6 @@ def parallel_count_up(size, nested=False):
     write(task, counter, 0, value)
     step = f.module.function("step", "void", ["ptr", "i64", "i64", "ptr"])
     step.op("i64", f"atomicrmw add {step.args[0]}, i64 1 monotonic")
-    step.do("ret void")
     if nested:
         services.parallel_for(task, context, step, counter, 2000, worker)
     else:
@@ -64,7 +63,6 @@ def parallel_count_up(size, nested=False):
             task.call(step, [counter, *task.args[1:]])
     write(task, out, 0, read(task, counter))
     write(task, workers, 0, worker)
-    task.do("ret void")
     services.parallel_for(f, f.args[2], task, f.args[0], size)
     return NativeFunction.of(finish(f, [typed(size)], [typed(size)] * 2, worker_bytes=8))
 

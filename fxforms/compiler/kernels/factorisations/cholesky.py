@@ -2,16 +2,10 @@
 
 import math
 
-from fxforms.compiler.kernels.factorisations.stacks import (
-    for_each,
-    is_supported,
-    report_failure,
-    stack_item,
-)
+from fxforms.compiler.kernels.factorisations import stacks
 from fxforms.compiler.kernels.factorisations.strips import Strip, StripShape, minus_multiple, spread
 from fxforms.compiler.kernels.library import CallSite, KernelRequest, LibraryKernel, library_kernel
 from fxforms.compiler.llvm.builder import Function, Reg, i64, literal
-from fxforms.compiler.llvm.indices import plus
 from fxforms.ops.linalg import cholesky
 
 
@@ -34,17 +28,17 @@ def _factor_diagonal_block(f: Function, strip: Strip, start: Reg, stop: Reg, fai
 @library_kernel(cholesky)
 def lower_cholesky(request: KernelRequest, *, check: bool) -> LibraryKernel | None:
     operands, results, target = request
-    if not is_supported(operands[0]):
+    if not stacks.is_supported(operands[0]):
         return None
     *stack, size, _ = results[0].shape
     shape = StripShape.for_factoring(size, target)
 
     def emit(f: Function, site: CallSite, index: Reg) -> None:
-        bands = stack_item(f, site.operands[0], operands[0], index).transposed()
+        bands = stacks.item(f, site.operands[0], operands[0], index).transposed()
         strip = Strip(f, site.scratch, shape)
         factor = strip.square()
         with f.loop(0, size, shape.width, carried=[literal("i1", 0)]) as (start, failed):
-            end, rows = plus(f, start, shape.width), strip.columns_from(start)
+            end, rows = f.plus(start, shape.width), strip.columns_from(start)
             strip.load(f.minimum(end, shape.padded_size), lambda at: bands.read_each(at, rows))
             stop = f.minimum(end, size)
             if size > shape.width:
@@ -58,12 +52,12 @@ def lower_cholesky(request: KernelRequest, *, check: bool) -> LibraryKernel | No
             inside = f.compare("icmp sle", column, row)
             return f.select(inside, factor.read(row, column), literal("double", 0))
 
-        out = stack_item(f, site.results[0], results[0], index)
+        out = stacks.item(f, site.results[0], results[0], index)
         out.fill(size, size, entry)
         message = "Matrix is not positive definite" if check else None
-        report_failure(
+        stacks.report_failure(
             f, site, failed[0], message, lambda nan: out.fill(size, size, lambda *_: nan)
         )
 
     work = size * size * (size // 3 + 16)
-    return for_each(math.prod(stack), emit, work, shape.nbytes + shape.square_bytes, check)
+    return stacks.for_each(math.prod(stack), emit, work, shape.nbytes + shape.square_bytes, check)

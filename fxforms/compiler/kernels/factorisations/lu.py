@@ -2,17 +2,12 @@
 
 import math
 
-from fxforms.compiler.kernels.factorisations.stacks import (
-    Matrix,
-    for_each,
-    is_supported,
-    stack_item,
-)
+from fxforms.compiler.kernels.factorisations import stacks
+from fxforms.compiler.kernels.factorisations.stacks import Matrix
 from fxforms.compiler.kernels.factorisations.strips import Strip, StripShape, minus_multiple, spread
 from fxforms.compiler.kernels.library import CallSite, KernelRequest, LibraryKernel, library_kernel
 from fxforms.compiler.llvm import vectors
-from fxforms.compiler.llvm.builder import Function, Reg, literal
-from fxforms.compiler.llvm.indices import Index, plus
+from fxforms.compiler.llvm.builder import Function, Index, Reg, literal
 from fxforms.ops.linalg import lu
 
 
@@ -37,7 +32,7 @@ def _clear_below(f: Function, strip: Strip, pivot_row: Reg, lane: Reg) -> None:
     pivot, other = strip.entries.read(pivot_row, lane), strip[pivot_row]
     with (
         f.when(f.compare("fcmp une", pivot, 0)),
-        f.loop(plus(f, pivot_row, 1), strip.shape.size) as (row, _),
+        f.loop(f.plus(pivot_row, 1), strip.shape.size) as (row, _),
     ):
         value, multiplier = strip[row], f.binary("fdiv", strip.entries.read(row, lane), pivot)
         strip[row] = f.select(is_later, minus_multiple(f, value, multiplier, other), value)
@@ -47,15 +42,15 @@ def _clear_below(f: Function, strip: Strip, pivot_row: Reg, lane: Reg) -> None:
 @library_kernel(lu)
 def lower_lu(request: KernelRequest) -> LibraryKernel | None:
     operands, results, target = request
-    if not is_supported(operands[0]):
+    if not stacks.is_supported(operands[0]):
         return None
     *stack, size, _ = results[0].shape
     shape = StripShape.for_factoring(max(size, 2), target)._replace(size=size)
 
     def emit(f: Function, site: CallSite, index: Reg) -> None:
-        a = stack_item(f, site.operands[0], operands[0], index)
+        a = stacks.item(f, site.operands[0], operands[0], index)
         out, order, sign = (
-            stack_item(f, pointer, result, index, rank)
+            stacks.item(f, pointer, result, index, rank)
             for pointer, result, rank in zip(site.results, results, (2, 1, 0), strict=True)
         )
         order = order.transposed()
@@ -69,7 +64,7 @@ def lower_lu(request: KernelRequest) -> LibraryKernel | None:
             if size > shape.width:
                 strip.substitute(factors, start, unit_diagonal=True)
                 strip.eliminate(factors, start, size)
-            with f.loop(start, f.minimum(plus(f, start, shape.width), size)) as (row, _):
+            with f.loop(start, f.minimum(f.plus(start, shape.width), size)) as (row, _):
                 lane = f.binary("sub", row, start)
                 largest = _row_of_largest(f, strip, row, lane)
                 with f.when(f.compare("icmp ne", largest, row)):
@@ -83,4 +78,4 @@ def lower_lu(request: KernelRequest) -> LibraryKernel | None:
         out.fill(size, size, factors.read)
 
     work = size * size * (size + 24)
-    return for_each(math.prod(stack), emit, work, shape.nbytes + shape.square_bytes, False)
+    return stacks.for_each(math.prod(stack), emit, work, shape.nbytes + shape.square_bytes, False)

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fxforms.compiler.kernels.jobs import on_threads
 from fxforms.compiler.kernels.library import CallSite, LibraryKernel, StridedArray
 from fxforms.compiler.llvm import vectors
-from fxforms.compiler.llvm.builder import Function, Reg, i64, literal, split_type, vector
-from fxforms.compiler.llvm.indices import Index, dense_strides, plus
-from fxforms.compiler.runtime.services import fail, parallel_loop
+from fxforms.compiler.llvm.builder import Function, Index, Reg, i64, literal, split_type, vector
+from fxforms.compiler.llvm.indices import dense_strides
+from fxforms.compiler.runtime.services import fail
 from fxforms.core.types import ArrayType
 
 _ELEMENTS = {
@@ -38,7 +40,7 @@ class Matrix:
 
     def address(self, row: Index, column: Index) -> Reg:
         f, pairs = self.f, zip((row, column), self.strides, strict=True)
-        offset = plus(f, *(f.binary("mul", i64(index), stride) for index, stride in pairs))
+        offset = f.plus(*(f.binary("mul", i64(index), stride) for index, stride in pairs))
         return vectors.advance(f, self.pointer, offset, self.element)
 
     def starting_at(self, row: Index, column: Index) -> Matrix:
@@ -53,7 +55,7 @@ class Matrix:
     def read(self, row: Index, column: Index, lanes: int = 1) -> Reg:
         """`lanes` entries of one row."""
         if lanes > 1 and self.strides[1] != 1:
-            return self.read_each(row, [plus(self.f, column, lane) for lane in range(lanes)])
+            return self.read_each(row, [self.f.plus(column, lane) for lane in range(lanes)])
         type = vector(self.element, lanes)
         value = self.f.op(type, f"load {type}, {self.address(row, column)}, align 4")
         narrow = self.element == "float"
@@ -73,7 +75,7 @@ class Matrix:
         if lanes > 1 and self.strides[1] != 1:
             for lane in range(lanes):
                 entry = f.op("double", f"extractelement {value}, i32 {lane}")
-                self.write(row, plus(f, column, lane), entry)
+                self.write(row, f.plus(column, lane), entry)
             return
         if self.element == "float":
             value = f.convert("fptrunc", value, vector("float", lanes))
@@ -84,7 +86,7 @@ class Matrix:
             self.write(row, column, entry(row, column))
 
 
-def stack_item(
+def item(
     f: Function, pointer: Reg, array: StridedArray | ArrayType, index: Reg, rank: int = 2
 ) -> Matrix:
     """The item at a flat `index` of the stack. One of lower `rank` is seen as a single row."""
@@ -93,7 +95,7 @@ def stack_item(
     offset: Index = 0
     for axis in reversed(range(depth)):
         position = f.binary("urem", index, shape[axis]) if axis else index
-        offset = plus(f, offset, f.binary("mul", position, strides[axis]))
+        offset = f.plus(offset, f.binary("mul", position, strides[axis]))
         index = f.binary("udiv", index, shape[axis])
     element = _ELEMENTS[array.dtype]
     row_stride, column_stride = (0, 0, *strides[depth:])[-2:]
@@ -126,12 +128,7 @@ def for_each(
         with f.loop(0, count) as (index, _):
             emit_one(f, site, index)
 
-    def in_parallel(f: Function, site: CallSite) -> None:
-        pointers, split = [*site.operands, *site.results], len(site.operands)
-        with parallel_loop(f, site.context, pointers, count, per_task) as step:
-            own = CallSite(step.pointers[:split], step.pointers[split:], step.scratch, step.context)
-            emit_one(step.f, own, step.number)
-
     if count <= per_task:
         return LibraryKernel(in_turn, count * work_each, bytes_each, can_fail=can_fail)
+    in_parallel = functools.partial(on_threads, count=count, share=per_task, job=emit_one)
     return LibraryKernel(in_parallel, count * work_each, worker_bytes=bytes_each, can_fail=can_fail)

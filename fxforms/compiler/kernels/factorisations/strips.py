@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from fxforms.compiler.kernels.factorisations.stacks import Matrix
 from fxforms.compiler.llvm import vectors
-from fxforms.compiler.llvm.builder import Function, Reg, i64, split_type
-from fxforms.compiler.llvm.indices import Index, plus, round_up
+from fxforms.compiler.llvm.builder import Function, Index, Reg, i64, split_type
+from fxforms.compiler.llvm.indices import round_up
 from fxforms.compiler.llvm.target import Target
 
 # With two registers to a row, this many rows at once keep both multiply-add units busy.
@@ -82,7 +82,7 @@ class Strip:
 
     def columns_from(self, first: Reg) -> list[Reg]:
         """The columns of a square matrix that the strip holds. Those past the last repeat it."""
-        return [self.clamped(plus(self.f, first, lane)) for lane in range(self.shape.width)]
+        return [self.clamped(self.f.plus(first, lane)) for lane in range(self.shape.width)]
 
     def load(self, stop: Index, row_of: Callable[[Reg], Reg]) -> None:
         with self.f.loop(0, stop) as (row, _):
@@ -97,7 +97,7 @@ class Strip:
     ) -> tuple[list[Reg], list[Reg]]:
         """A tile's rows in `factors`, and its values less their multiples of `depth` first rows."""
         f = self.f
-        own = [plus(f, first, offset) for offset in range(self.shape.tile)]
+        own = [f.plus(first, offset) for offset in range(self.shape.tile)]
         rows = [self.clamped(row) for row in own]
         with f.loop(0, depth, carried=[self[row] for row in own]) as (earlier, values):
             other = self[earlier]
@@ -111,7 +111,7 @@ class Strip:
         """From the rows `start` to `stop`, take their multiples of all the rows before `start`."""
         with self.f.loop(start, stop, self.shape.tile) as (first, _):
             for offset, value in enumerate(self._reduced_tile(factors, first, start)[1]):
-                self[plus(self.f, first, offset)] = value
+                self[self.f.plus(first, offset)] = value
 
     def substitute(self, lower: Matrix, stop: Index, unit_diagonal: bool) -> None:
         """Solve the first `stop` rows with the lower triangle of a matrix."""
@@ -123,4 +123,4 @@ class Strip:
                     value = minus_multiple(f, value, lower.read(row, column), solved)
                 if not unit_diagonal:
                     value = f.binary("fdiv", value, spread(f, lower.read(row, row), value.type))
-                self[plus(f, first, offset)] = values[offset] = value
+                self[f.plus(first, offset)] = values[offset] = value

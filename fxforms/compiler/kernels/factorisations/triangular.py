@@ -2,17 +2,11 @@
 
 import math
 
-from fxforms.compiler.kernels.factorisations.stacks import (
-    Matrix,
-    for_each,
-    is_supported,
-    report_failure,
-    stack_item,
-)
+from fxforms.compiler.kernels.factorisations import stacks
+from fxforms.compiler.kernels.factorisations.stacks import Matrix
 from fxforms.compiler.kernels.factorisations.strips import Strip, StripShape, widest
 from fxforms.compiler.kernels.library import CallSite, KernelRequest, LibraryKernel, library_kernel
 from fxforms.compiler.llvm.builder import Function, Reg, i64, literal
-from fxforms.compiler.llvm.indices import plus
 from fxforms.ops.linalg import triangular_solve
 
 # Each job copies the triangle, so it needs enough columns to repay that.
@@ -27,7 +21,7 @@ def _has_zero_on_diagonal(f: Function, a: Matrix, size: int) -> Reg:
 
 
 def _copy_lower_triangle(f: Function, source: Matrix, target: Matrix, size: int) -> Matrix:
-    with f.loop(0, size) as (row, _), f.loop(0, plus(f, row, 1)) as (column, _):
+    with f.loop(0, size) as (row, _), f.loop(0, f.plus(row, 1)) as (column, _):
         target.write(row, column, source.read(row, column))
     return target
 
@@ -37,7 +31,7 @@ def lower_triangular_solve(
     request: KernelRequest, *, lower: bool, unit_diagonal: bool, transpose: bool, check: bool
 ) -> LibraryKernel | None:
     operands, results, target = request
-    if not is_supported(operands[0]):
+    if not stacks.is_supported(operands[0]):
         return None
     *stack, size, columns = results[0].shape
     shape = StripShape(size, min(widest(target), 1 << columns.bit_length() - 1))
@@ -49,8 +43,8 @@ def lower_triangular_solve(
 
     def emit(f: Function, site: CallSite, job: Reg) -> None:
         index, part = f.binary("udiv", job, parts), f.binary("urem", job, parts)
-        a, b = (stack_item(f, *pair, index) for pair in zip(site.operands, operands, strict=True))
-        x = stack_item(f, site.results[0], results[0], index)
+        a, b = (stacks.item(f, *pair, index) for pair in zip(site.operands, operands, strict=True))
+        x = stacks.item(f, site.results[0], results[0], index)
         a = a.transposed() if transpose else a
         if lower == transpose:
             a = a.upside_down(size).transposed().upside_down(size).transposed()
@@ -59,7 +53,7 @@ def lower_triangular_solve(
         a = _copy_lower_triangle(f, a, strip.square(), size) if copies else a
         start = f.binary("mul", part, share)
         is_last = f.compare("icmp eq", part, parts - 1)
-        stop = f.select(is_last, i64(columns), i64(plus(f, start, share)))
+        stop = f.select(is_last, i64(columns), i64(f.plus(start, share)))
         with f.loop(start, stop, shape.width) as (column, _):
             first = f.minimum(column, columns - shape.width)
             strip.load(shape.padded_size, lambda row: b.read(row, first, shape.width))
@@ -72,7 +66,9 @@ def lower_triangular_solve(
 
         if not unit_diagonal:
             singular = _has_zero_on_diagonal(f, a, size)
-            report_failure(f, site, singular, "Singular matrix" if check else None, fill_with_nan)
+            stacks.report_failure(
+                f, site, singular, "Singular matrix" if check else None, fill_with_nan
+            )
 
     nbytes = shape.nbytes + copies * shape.square_bytes
-    return for_each(math.prod(stack) * parts, emit, size * (size + 8) * share, nbytes, check)
+    return stacks.for_each(math.prod(stack) * parts, emit, size * (size + 8) * share, nbytes, check)

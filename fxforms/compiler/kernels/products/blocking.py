@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fxforms.compiler.kernels.jobs import run_jobs
+from fxforms.compiler.kernels.library import CallSite
 from fxforms.compiler.kernels.products import instructions as ins
-from fxforms.compiler.kernels.products.jobs import run_jobs
 from fxforms.compiler.kernels.products.packing import Move, move_function
 from fxforms.compiler.kernels.products.planning import (
     A,
@@ -23,18 +24,8 @@ from fxforms.compiler.kernels.products.planning import (
     run_length,
 )
 from fxforms.compiler.kernels.products.tiles import Tile, call_tile
-from fxforms.compiler.llvm.builder import Function, LlvmModule, Reg, i64, literal
-from fxforms.compiler.llvm.indices import (
-    Index,
-    dot,
-    least,
-    minus,
-    plus,
-    remainder,
-    repeat,
-    times,
-    unravel,
-)
+from fxforms.compiler.llvm.builder import Function, Index, LlvmModule, Reg, i64, literal
+from fxforms.compiler.llvm.indices import dot, repeat, unravel
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.llvm.vectors import advance, end_streaming
 
@@ -59,16 +50,16 @@ class TiledProduct:
             self.scratch_bytes = plan.parts * self._span * itemsize + self._total.scratch_bytes
             self.worker_bytes = max(self.worker_bytes, self._total.worker_bytes)
 
-    def emit(self, f: Function, a: Reg, b: Reg, c: Reg, scratch: Reg, context: Reg) -> None:
-        plan = self.plan
-        pointers = [*((b, a) if plan.swapped else (a, b)), scratch if self._total else c]
-        job = functools.partial(_emit_job, plan, self._span)
-        run_jobs(f, context, pointers, plan.jobs, plan.cycles, job)
+    def emit(self, f: Function, site: CallSite) -> None:
+        plan, scratch = self.plan, site.scratch
+        operands = site.operands[::-1] if plan.swapped else site.operands
+        sums = site._replace(operands=operands, results=[scratch] if self._total else site.results)
+        run_jobs(f, sums, plan.jobs, plan.cycles, functools.partial(_emit_job, plan, self._span))
         if self._total:
             element = ins.ELEMENTS[plan.itemsize]
             one = _constant(f.module, str(literal(element, 1)))
             rest = advance(f, scratch, plan.parts * self._span, element)
-            self._total.emit(f, one, scratch, c, rest, context)
+            self._total.emit(f, site._replace(operands=[one, scratch], scratch=rest))
 
 
 def _constant(module: LlvmModule, value: str) -> Reg:
@@ -92,47 +83,41 @@ class _IndexBlock(NamedTuple):
 
     @staticmethod
     def numbered(f: Function, blocks: Blocks, number: Index) -> "_IndexBlock":
-        start = times(f, number, blocks.size)
+        start = f.times(number, blocks.size)
         if blocks.total % blocks.size == 0:
             return _IndexBlock(blocks, start, blocks.size)
-        return _IndexBlock(blocks, start, least(f, minus(f, blocks.total, start), blocks.size))
+        return _IndexBlock(blocks, start, f.least(f.minus(blocks.total, start), blocks.size))
 
     def locate(self, f: Function, base: Reg, operand: int, itemsize: int) -> tuple[Reg, Reg]:
         """A pointer, and the table of the block's offsets from it in bytes."""
         pairs = [(size, stride * itemsize) for size, stride in merged(self.blocks.axes, operand)]
         sizes, strides = zip(*pairs, strict=True)
         if len(pairs) == 1:
-            base = advance(f, base, times(f, self.start, strides[0]))
+            base = advance(f, base, f.times(self.start, strides[0]))
             return base, _constant_table(f.module, [(self.blocks.size, strides[0])])
         if self.blocks.total <= _LONGEST_CONSTANT_TABLE:
             return base, advance(f, _constant_table(f.module, pairs), self.start, "i64")
         table = f.stack_slot(f"[{self.blocks.size} x i64]")
         with f.loop(0, self.length) as (i, _):
-            offset = dot(f, unravel(f, plus(f, self.start, i), sizes), strides)
+            offset = dot(f, unravel(f, f.plus(self.start, i), sizes), strides)
             f.do(f"store {i64(offset)}, {advance(f, table, i, 'i64')}")
         return base, table
 
     def runs(self, f: Function, operand: int, skip: Index = 0) -> list[Index]:
         """The length of the operand's runs, and how far into one the index `skip` lies."""
         run = run_length(self.blocks.axes, operand)
-        return [run, remainder(f, plus(f, self.start, skip), run)]
+        return [run, f.remainder(f.plus(self.start, skip), run)]
 
 
-def _emit_job(
-    plan: ProductPlan,
-    part_stride: int,
-    f: Function,
-    pointers: Sequence[Reg],
-    job: Index,
-    memory: Reg,
-) -> None:
+def _emit_job(plan: ProductPlan, part_stride: int, f: Function, site: CallSite, job: Index) -> None:
+    pointers, memory = [*site.operands, *site.results], site.scratch
     itemsize, element = plan.itemsize, ins.ELEMENTS[plan.itemsize]
     *batch, part, row_number, column_number = unravel(f, job, plan.job_counts)
     a, b, c = (
         advance(f, pointer, dot(f, batch, (axis[operand] for axis in plan.batch)), element)
         for pointer, operand in zip(pointers, (A, B, C), strict=True)
     )
-    c = advance(f, c, times(f, part, part_stride), element)
+    c = advance(f, c, f.times(part, part_stride), element)
     rows = _IndexBlock.numbered(f, plan.rows, row_number)
     columns = _IndexBlock.numbered(f, plan.columns, column_number)
     a, a_rows = rows.locate(f, a, A, itemsize)
@@ -149,9 +134,9 @@ def _emit_job(
         b = advance(f, b, columns.start, element)
 
     share = -(-plan.depth.number // plan.parts)
-    first = times(f, part, share)
-    with repeat(f, least(f, minus(f, plan.depth.number, first), share)) as step:
-        depth = _IndexBlock.numbered(f, plan.depth, plus(f, first, step))
+    first = f.times(part, share)
+    with repeat(f, f.least(f.minus(plan.depth.number, first), share)) as step:
+        depth = _IndexBlock.numbered(f, plan.depth, f.plus(first, step))
         left, a_steps = depth.locate(f, a, A, itemsize)
         right, b_steps = depth.locate(f, b, B, itemsize)
         if plan.pack:
@@ -173,7 +158,7 @@ def _emit_job(
         c, c_columns = columns.locate(f, c, C, itemsize)
         runs = (columns if plan.unpack is Move.COPY else rows).runs(f, C)
         block = [sums, plan.sums_step, c, c_rows, c_columns, rows.length, columns.length, *runs]
-        _call(f, move_function(f.module, itemsize, plan.unpack, packing=False), block)
+        f.call(move_function(f.module, itemsize, plan.unpack, packing=False), block)
 
 
 def _cover_by_strips(
@@ -181,11 +166,11 @@ def _cover_by_strips(
 ) -> None:
     """Pack the rows of `a` a few tiles at a time, and cover those."""
     with repeat(f, rows.length, plan.strip) as row:
-        count = least(f, minus(f, rows.length, row), plan.strip)
+        count = f.least(f.minus(rows.length, row), plan.strip)
         offsets = whole.a_steps, advance(f, whole.a_rows, row, "i64")
         block = [buffer, plan.strip_step, whole.a, *offsets, whole.depth, count]
         pack = move_function(f.module, plan.itemsize, Move.COPY, packing=True)
-        _call(f, pack, [*block, *rows.runs(f, A, row)])
+        f.call(pack, [*block, *rows.runs(f, A, row)])
         packed = whole._replace(
             a=buffer,
             a_rows=_constant_table(f.module, [(plan.strip, plan.itemsize)]),
@@ -202,7 +187,7 @@ def _cover_with_tiles(
 
     def tile(strip: Tile, column: Index, width: int) -> None:
         element = ins.ELEMENTS[plan.itemsize]
-        panel = times(f, column, plan.depth.size if plan.pack else 1)
+        panel = f.times(column, plan.depth.size if plan.pack else 1)
         b, c = advance(f, strip.b, panel, element), advance(f, strip.c, column, element)
         call_tile(f, plan.itemsize, plan.height, width, plan.streams, strip._replace(b=b, c=c))
 
@@ -210,14 +195,14 @@ def _cover_with_tiles(
         strip = whole._replace(
             a_rows=advance(f, whole.a_rows, row, "i64"),
             c_rows=advance(f, whole.c_rows, row, "i64"),
-            rows=i64(minus(f, rows, row)),
+            rows=i64(f.minus(rows, row)),
         )
         if plan.columns.total >= plan.width:
-            with repeat(f, minus(f, columns, plan.width - 1), plan.width) as column:
+            with repeat(f, f.minus(columns, plan.width - 1), plan.width) as column:
                 tile(strip, column, plan.width)
         if edge := plan.columns.total % plan.width:
-            with f.when(f.compare("icmp ne", i64(remainder(f, columns, plan.width)), 0)):
-                tile(strip, minus(f, columns, edge), edge)
+            with f.when(f.compare("icmp ne", i64(f.remainder(columns, plan.width)), 0)):
+                tile(strip, f.minus(columns, edge), edge)
 
 
 def _pack(
@@ -232,13 +217,9 @@ def _pack(
     """Copy a block of `b`, given with its two tables, into panels that are one tile wide."""
     b, b_steps, b_columns = source
     with repeat(f, columns.length, plan.width) as column:
-        panel = advance(f, panels, times(f, column, plan.depth.size * plan.itemsize))
-        count = least(f, minus(f, columns.length, column), plan.width)
+        panel = advance(f, panels, f.times(column, plan.depth.size * plan.itemsize))
+        count = f.least(f.minus(columns.length, column), plan.width)
         runs = columns.runs(f, B, column) if move is Move.COPY else depth.runs(f, B)
         offsets = advance(f, b_columns, column, "i64")
         block = [panel, plan.width * plan.itemsize, b, b_steps, offsets, depth.length, count, *runs]
-        _call(f, move_function(f.module, plan.itemsize, move, packing=True), block)
-
-
-def _call(f: Function, callee: Function, arguments: Sequence[Index]) -> None:
-    f.call(callee, [i64(argument) for argument in arguments])
+        f.call(move_function(f.module, plan.itemsize, move, packing=True), block)

@@ -1,11 +1,10 @@
 """`contract` as a tiled product."""
 
 from fxforms import ops
-from fxforms.compiler.kernels.library import CallSite, KernelRequest, LibraryKernel, library_kernel
+from fxforms.compiler.kernels.library import KernelRequest, LibraryKernel, library_kernel
 from fxforms.compiler.kernels.products.blocking import TiledProduct
 from fxforms.compiler.kernels.products.instructions import is_supported
 from fxforms.compiler.kernels.products.planning import ProductAxis
-from fxforms.compiler.llvm.builder import Function
 from fxforms.compiler.llvm.indices import dense_strides
 from fxforms.core.types import Shape
 
@@ -29,9 +28,4 @@ def lower_contract(request: KernelRequest, *, subscripts: str) -> LibraryKernel 
         (result, out.shape, dense_strides(out.shape)),
     )
     product = TiledProduct(axes, out.dtype.itemsize, request.target)
-
-    def emit(f: Function, site: CallSite) -> None:
-        a, b = site.operands
-        product.emit(f, a, b, site.results[0], site.scratch, site.context)
-
-    return LibraryKernel(emit, product.work, product.scratch_bytes, product.worker_bytes)
+    return LibraryKernel(product.emit, product.work, product.scratch_bytes, product.worker_bytes)

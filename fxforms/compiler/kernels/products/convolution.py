@@ -9,20 +9,14 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fxforms.compiler.kernels.library import (
-    CallSite,
-    KernelRequest,
-    LibraryKernel,
-    StridedArray,
-    library_kernel,
-)
+from fxforms.compiler.kernels.jobs import run_jobs
+from fxforms.compiler.kernels.library import CallSite, KernelRequest, LibraryKernel, library_kernel
 from fxforms.compiler.kernels.products import instructions as ins
 from fxforms.compiler.kernels.products.blocking import TiledProduct
 from fxforms.compiler.kernels.products.contraction import labelled_axes
-from fxforms.compiler.kernels.products.jobs import run_jobs
 from fxforms.compiler.kernels.products.planning import ProductAxis
-from fxforms.compiler.llvm.builder import Function, Reg
-from fxforms.compiler.llvm.indices import Index, dense_strides, dot, least, minus, nest, plus, times
+from fxforms.compiler.llvm.builder import Function, Index, Reg
+from fxforms.compiler.llvm.indices import dense_strides, dot, nest
 from fxforms.compiler.llvm.vectors import advance
 from fxforms.core.types import ArrayType, Shape
 from fxforms.ops.convolution import Labels, convolve, convolve_to_image, convolve_to_kernel
@@ -34,9 +28,9 @@ _PADDING_JOB_BYTES = 8 << 10
 class _Padded:
     """A contiguous operand with zeros round its last axes, so that each covers a range."""
 
-    def __init__(self, operand: StridedArray, ranges: Sequence[range]) -> None:
-        self._itemsize = operand.dtype.itemsize
-        front, self._inner = operand.shape[: -len(ranges)], operand.shape[-len(ranges) :]
+    def __init__(self, shape: Shape, itemsize: int, ranges: Sequence[range]) -> None:
+        self._itemsize = itemsize
+        front, self._inner = shape[: -len(ranges)], shape[-len(ranges) :]
         self._planes = math.prod(front)
         self._before = [max(0, -needed.start) for needed in ranges]
         self._outer = tuple(
@@ -47,8 +41,8 @@ class _Padded:
         nbytes = self._planes * math.prod(self._outer) * self._itemsize
         self.nbytes = 0 if self._outer == self._inner else nbytes
 
-    def emit(self, f: Function, source: Reg, scratch: Reg, context: Reg) -> Reg:
-        """Copy `source` into `scratch` if it needs padding. Give the place of its first element."""
+    def emit(self, f: Function, source: Reg, site: CallSite) -> Reg:
+        """Copy `source` into the scratch if it needs padding. Give where its first element is."""
         if not self.nbytes:
             return source
         element = ins.ELEMENTS[self._itemsize]
@@ -57,20 +51,21 @@ class _Padded:
         origin = dot(f, self._before, outer[1:])
         share = max(1, _PADDING_JOB_BYTES // (outer[0] * self._itemsize))
 
-        def pad(f: Function, pointers: Sequence[Reg], job: Index, memory: Reg) -> None:
-            first = times(f, job, share)
-            planes = least(f, minus(f, self._planes, first), share)
-            source = advance(f, pointers[0], times(f, first, inner[0]), element)
-            target = advance(f, pointers[1], times(f, first, outer[0]), element)
-            ins.clear(f, target, times(f, planes, outer[0] * self._itemsize))
+        def pad(f: Function, site: CallSite, job: Index) -> None:
+            first = f.times(job, share)
+            planes = f.least(f.minus(self._planes, first), share)
+            source = advance(f, site.operands[0], f.times(first, inner[0]), element)
+            target = advance(f, site.results[0], f.times(first, outer[0]), element)
+            ins.clear(f, target, f.times(planes, outer[0] * self._itemsize))
             with nest(f, [planes, *self._inner[:-1]]) as row:
-                place = plus(f, dot(f, row, outer[:-1]), origin)
+                place = f.plus(dot(f, row, outer[:-1]), origin)
                 line = advance(f, source, dot(f, row, inner[:-1]), element)
                 nbytes = self._inner[-1] * self._itemsize
                 ins.copy(f, advance(f, target, place, element), line, nbytes)
 
-        run_jobs(f, context, [source, scratch], -(-self._planes // share), self.nbytes / 8, pad)
-        return advance(f, scratch, origin, element)
+        copying = site._replace(operands=[source], results=[site.scratch])
+        run_jobs(f, copying, -(-self._planes // share), self.nbytes / 8, pad)
+        return advance(f, site.scratch, origin, element)
 
 
 class _Piece(NamedTuple):
@@ -86,7 +81,7 @@ def _kernel(
     """Pad operand number `which`, then run the products. Gaps between them are zero."""
 
     def emit(f: Function, site: CallSite) -> None:
-        first = padded.emit(f, site.operands[which], site.scratch, site.context)
+        first = padded.emit(f, site.operands[which], site)
         views = first, site.operands[1 - which], site.results[0]
         if has_gaps:
             ins.clear(f, site.results[0], out.nbytes)
@@ -95,7 +90,9 @@ def _kernel(
                 advance(f, view, offset * out.dtype.itemsize)
                 for view, offset in zip(views, offsets, strict=True)
             )
-            product.emit(f, a, b, c, advance(f, site.scratch, padded.nbytes), site.context)
+            product.emit(
+                f, CallSite([a, b], [c], advance(f, site.scratch, padded.nbytes), site.context)
+            )
 
     products = [piece.product for piece in pieces]
     return LibraryKernel(
@@ -114,7 +111,9 @@ def _from_patches(
     terms = labels if sums_taps else (labels[0], labels[2], labels[1])
     if not ins.is_supported(out.dtype) or 0 in image.shape:
         return None
-    padded = _Padded(image, [range(-s.before, s.reach - s.before) for s in window])
+    padded = _Padded(
+        image.shape, out.dtype.itemsize, [range(-s.before, s.reach - s.before) for s in window]
+    )
     strides = padded.strides, dense_strides(other.shape), dense_strides(out.shape)
     axes = labelled_axes(*zip(terms, (image.shape, other.shape, out.shape), strides, strict=True))
     start = 0
@@ -185,7 +184,9 @@ def lower_convolve_to_image(
     if not ins.is_supported(out.dtype) or 0 in kernel.shape + response.shape:
         return None
     phases = [_phases(slide) for slide in window]
-    padded = _Padded(response, [_positions_read(along) for along in phases])
+    padded = _Padded(
+        response.shape, out.dtype.itemsize, [_positions_read(along) for along in phases]
+    )
     shapes = response.shape, kernel.shape, out.shape
     strides: list[Shape] = [padded.strides, *map(dense_strides, shapes[1:])]
     front = labelled_axes(*zip(labels[::-1], shapes, strides, strict=True))

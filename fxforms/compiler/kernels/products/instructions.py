@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from fxforms.compiler.llvm import vectors
-from fxforms.compiler.llvm.builder import Function, Reg, i64, literal, mangled, split_type, vector
-from fxforms.compiler.llvm.indices import Index
+from fxforms.compiler.llvm.builder import Function, Index, Reg, literal, mangled, split_type
 from fxforms.compiler.llvm.vectors import advance
 from fxforms.core.types import DType
 
@@ -20,29 +19,19 @@ def table_entry(f: Function, table: Reg, index: Index) -> Reg:
     return f.op("i64", f"load i64, {advance(f, table, index, 'i64')}")
 
 
-def filled(type: str, value: float) -> Reg:
-    """Like `literal`, but a vector of one lane stays a vector."""
-    return Reg(type, f"splat ({literal(split_type(type)[0], value)})")
-
-
-def compare(f: Function, opcode: str, x: Reg, y: Reg) -> Reg:
-    """Like `Function.compare`, but a vector of one lane stays a vector."""
-    return Reg(f"<{split_type(x.type)[1]} x i1>", f.binary(opcode, x, y).name)
-
-
 def first_lanes(f: Function, count: Index, lanes: int) -> Reg | None:
     """The mask of the first `count` lanes, at most all. `None` stands for all."""
     if isinstance(count, int):
         return None if count >= lanes else vectors.first_lanes(lanes, count)
     limit = vectors.broadcast(f, f.convert("trunc", count, "i32"), lanes)
-    return compare(f, "icmp slt", vectors.constants("i32", range(lanes)), limit)
+    return f.compare("icmp slt", vectors.constants("i32", range(lanes)), limit)
 
 
 def load(f: Function, type: str, pointer: Reg, mask: Reg | None = None, fill: float = 0) -> Reg:
     """Lanes outside `mask` are `fill`, and their memory is not touched."""
     if mask is None:
         return f.op(type, f"load {type}, {pointer}, align 4")
-    arguments = [pointer, Reg("i32", "4"), mask, filled(type, fill)]
+    arguments = [pointer, Reg("i32", "4"), mask, literal(type, fill)]
     return f.call(f"llvm.masked.load.{mangled(type)}.p0", arguments, type)
 
 
@@ -54,16 +43,12 @@ def store(f: Function, value: Reg, pointer: Reg, mask: Reg | None = None) -> Non
         f.call(f"llvm.masked.store.{mangled(value.type)}.p0", arguments)
 
 
-def multiply_add(f: Function, x: Reg, y: Reg, z: Reg) -> Reg:
-    return f.call(f"llvm.fmuladd.{mangled(x.type)}", [x, y, z], x.type)
-
-
 def clear(f: Function, pointer: Reg, nbytes: Index) -> None:
-    f.call("llvm.memset.p0.i64", [pointer, Reg("i8", "0"), i64(nbytes), Reg("i1", "false")])
+    f.call("llvm.memset.p0.i64", [pointer, Reg("i8", "0"), nbytes, Reg("i1", "false")])
 
 
 def copy(f: Function, destination: Reg, source: Reg, nbytes: int) -> None:
-    f.call("llvm.memcpy.p0.p0.i64", [destination, source, i64(nbytes), Reg("i1", "false")])
+    f.call("llvm.memcpy.p0.p0.i64", [destination, source, nbytes, Reg("i1", "false")])
 
 
 def transposed(f: Function, rows: Sequence[Reg]) -> list[Reg]:
@@ -81,7 +66,3 @@ def transposed(f: Function, rows: Sequence[Reg]) -> list[Reg]:
         ]
         short *= 2
     return rows
-
-
-def vector_of(itemsize: int, lanes: int) -> str:
-    return vector(ELEMENTS[itemsize], lanes)

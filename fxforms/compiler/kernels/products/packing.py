@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from fxforms.compiler.kernels.products import instructions as ins
 from fxforms.compiler.llvm import vectors
-from fxforms.compiler.llvm.builder import Function, LlvmModule, Reg
-from fxforms.compiler.llvm.indices import Index, least, minus, plus, times
+from fxforms.compiler.llvm.builder import Function, Index, LlvmModule, Reg, vector
 from fxforms.compiler.llvm.vectors import advance
 
 _SQUARE = 8  # the side of the largest square that is transposed in registers
@@ -58,17 +57,15 @@ class _MoveArguments(NamedTuple):
 
 def move_function(module: LlvmModule, itemsize: int, move: Move, packing: bool) -> Function:
     """The function of `_MoveArguments` that packs a block into the buffer, or unpacks it."""
-
-    def build() -> Function:
-        name = f"{'pack' if packing else 'unpack'}_by_{move.value}"
-        parameters = ["ptr", "i64", "ptr", "ptr", "ptr", "i64", "i64", "i64", "i64"]
-        f = module.function(name, "void", parameters, attributes="noinline nounwind")
-        emit = {Move.COPY: _copy, Move.TRANSPOSE: _transpose, Move.GATHER: _gather}[move]
-        emit(f, _MoveArguments(*f.args), itemsize, packing)
-        f.do("ret void")
-        return f
-
-    return module.once((move, itemsize, packing), build)
+    name = f"{'pack' if packing else 'unpack'}_by_{move.value}"
+    parameters = ["ptr", "i64", "ptr", "ptr", "ptr", "i64", "i64", "i64", "i64"]
+    emit = {Move.COPY: _copy, Move.TRANSPOSE: _transpose, Move.GATHER: _gather}[move]
+    return module.shared(
+        (name, itemsize),
+        name,
+        parameters,
+        lambda f: emit(f, _MoveArguments(*f.args), itemsize, packing),
+    )
 
 
 @contextmanager
@@ -76,11 +73,11 @@ def _pieces(
     f: Function, block: _MoveArguments, count: Reg, lanes: int
 ) -> Iterator[tuple[Reg, Index]]:
     """Loop over `range(count)` in pieces that lie within one run: yield each start and length."""
-    with f.loop(minus(f, 0, block.phase), count, block.run) as (origin, _):
-        start = f.call("llvm.smax.i64", [origin, Reg("i64", "0")], "i64")
-        stop = least(f, plus(f, origin, block.run), count)
+    with f.loop(f.minus(0, block.phase), count, block.run) as (origin, _):
+        start = f.call("llvm.smax.i64", [origin, 0], "i64")
+        stop = f.least(f.plus(origin, block.run), count)
         with f.loop(start, stop, lanes) as (index, _):
-            yield index, least(f, minus(f, stop, index), lanes)
+            yield index, f.least(f.minus(stop, index), lanes)
 
 
 def _masks(f: Function, length: Index, lanes: int) -> Iterator[Reg | None]:
@@ -98,20 +95,20 @@ def _masks(f: Function, length: Index, lanes: int) -> Iterator[Reg | None]:
 def _buffer_rows(
     f: Function, block: _MoveArguments, row: Reg, column: Reg, itemsize: int, count: int
 ) -> list[Reg]:
-    line = advance(f, block.buffer, times(f, row, block.step))
+    line = advance(f, block.buffer, f.times(row, block.step))
     return vectors.spaced(f, advance(f, line, column, ins.ELEMENTS[itemsize]), block.step, count)
 
 
 def _pointers(f: Function, array: Reg, offsets: Reg, first: Reg, end: Reg, count: int) -> list[Reg]:
     """Pointers past `end` repeat the last one. Store through them in reverse, so that it wins."""
-    last = minus(f, end, 1)
-    picks = [least(f, plus(f, first, i), last) for i in range(count)]
+    last = f.minus(end, 1)
+    picks = [f.least(f.plus(first, i), last) for i in range(count)]
     return [advance(f, array, ins.table_entry(f, offsets, i)) for i in picks]
 
 
 def _copy(f: Function, block: _MoveArguments, itemsize: int, packing: bool) -> None:
     lanes = f.module.target.vector_bytes // itemsize
-    type = ins.vector_of(itemsize, lanes)
+    type = vector(ins.ELEMENTS[itemsize], lanes)
     with f.loop(0, block.rows, _ROWS_COPIED) as (row, _):
         lines = _pointers(f, block.array, block.row_offsets, row, block.rows, _ROWS_COPIED)
         with _pieces(f, block, block.columns, lanes) as (column, length):
@@ -126,7 +123,7 @@ def _copy(f: Function, block: _MoveArguments, itemsize: int, packing: bool) -> N
 
 def _transpose(f: Function, block: _MoveArguments, itemsize: int, packing: bool) -> None:
     side = min(f.module.target.vector_bytes // itemsize, _SQUARE)
-    type = ins.vector_of(itemsize, side)
+    type = vector(ins.ELEMENTS[itemsize], side)
     with f.loop(0, block.columns, side) as (column, _):
         columns = _pointers(f, block.array, block.column_offsets, column, block.columns, side)
         with _pieces(f, block, block.rows, side) as (row, length):

@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from fxforms.compiler.kernels.products.jobs import TASK_CYCLES
+from fxforms.compiler.kernels.jobs import TASK_CYCLES
 from fxforms.compiler.kernels.products.packing import SPARE_ROWS, Move, cheapest_move
 from fxforms.compiler.kernels.products.tiles import tallest_tile, tile_cycles
 from fxforms.compiler.llvm.indices import round_up
@@ -173,7 +173,11 @@ def _ordered(axes: Iterable[ProductAxis], operand: int) -> ProductAxes:
 
 @functools.lru_cache(maxsize=1024)
 def plan_product(axes: ProductAxes, itemsize: int, target: Target) -> ProductPlan:
-    machine = _Machine.of(target, itemsize)
+    widest = 4 if target.vector_registers > 16 else 3
+    heights = tuple(tallest_tile(target, vectors) for vectors in range(1, widest + 1))
+    # CPUs with AVX-512 have a second-level cache of a megabyte or more.
+    depth, cache = (640, 512 << 10) if target.vector_bytes == 64 else (320, 256 << 10)
+    machine = _Machine(itemsize, target.vector_bytes // itemsize, heights, depth, cache // itemsize)
     plans = (plan for grouping in _groupings(axes) for plan in _plans(grouping, machine))
     return _cut_into_jobs(min(plans, key=lambda plan: plan.cycles * (0.6 if plan.streams else 1)))
 
@@ -184,17 +188,6 @@ class _Machine(NamedTuple):
     heights: tuple[int, ...]  # of the tallest tiles that are one, two... vectors wide
     depth: int  # the most terms summed in one register, which bounds the rounding error too
     cache: int  # the elements that one buffer may hold and stay in the second-level cache
-
-    @staticmethod
-    @functools.cache
-    def of(target: Target, itemsize: int) -> "_Machine":
-        widest = 4 if target.vector_registers > 16 else 3
-        heights = tuple(tallest_tile(target, vectors) for vectors in range(1, widest + 1))
-        # CPUs with AVX-512 have a second-level cache of a megabyte or more.
-        depth, cache = (640, 512 << 10) if target.vector_bytes == 64 else (320, 256 << 10)
-        return _Machine(
-            itemsize, target.vector_bytes // itemsize, heights, depth, cache // itemsize
-        )
 
 
 class _Grouping(NamedTuple):

@@ -3,30 +3,20 @@
 With a stride, one wide load serves several taps: shuffles deal its lanes out among them.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from fxforms.compiler.kernels.jobs import run_jobs
 from fxforms.compiler.kernels.library import CallSite, KernelRequest, LibraryKernel, library_kernel
 from fxforms.compiler.kernels.products import instructions as ins
-from fxforms.compiler.kernels.products.jobs import run_jobs
 from fxforms.compiler.llvm import vectors
-from fxforms.compiler.llvm.builder import Function, Reg, i64
-from fxforms.compiler.llvm.indices import (
-    Index,
-    dense_strides,
-    dot,
-    least,
-    minus,
-    nest,
-    plus,
-    repeat,
-    times,
-)
+from fxforms.compiler.llvm.builder import Function, Index, Reg, i64, literal
+from fxforms.compiler.llvm.indices import dense_strides, dot, nest, repeat
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.llvm.vectors import advance
-from fxforms.core.primitive import AnyPrimitive
 from fxforms.ops import pooling
 from fxforms.ops.windows import (
     SlidingWindow,
@@ -64,7 +54,7 @@ class _Positions:
         self._span = _span(window)
         self._wide = f"<{lanes * self._span} x {self._element}>"
         self._place = dot(f, corner, dense_strides(response_shape(window)))
-        remaining = least(f, minus(f, window[-1].positions, corner[-1]), lanes)
+        remaining = f.least(f.minus(window[-1].positions, corner[-1]), lanes)
         self._unrolled: list[_Load] = []
         self._mask = ins.first_lanes(f, remaining, lanes)
 
@@ -80,7 +70,7 @@ class _Positions:
         """Reduce over the taps, by `step(total, load, tap)`."""
         f = self.f
         slot = f.stack_slot(self.type)
-        ins.store(f, ins.filled(self.type, start), slot)
+        ins.store(f, literal(self.type, start), slot)
         for load in self.loads():
             total = ins.load(f, self.type, slot)
             for tap in load.taps:
@@ -101,13 +91,13 @@ class _Positions:
             yield from self._unrolled
         else:
             with nest(self.f, kernel_shape(self._window)) as taps:
-                yield self._load(taps[:-1], times(self.f, taps[-1], last.dilation), [0])
+                yield self._load(taps[:-1], self.f.times(taps[-1], last.dilation), [0])
 
     def _load(self, row: Sequence[Index], shift: Index, taps: Sequence[int]) -> _Load:
         f, outer = self.f, self._window[:-1]
-        shifts = [times(f, tap, s.dilation) for tap, s in zip(row, outer, strict=True)]
+        shifts = [f.times(tap, s.dilation) for tap, s in zip(row, outer, strict=True)]
         index = [
-            plus(f, times(f, position, slide.stride), minus(f, moved, slide.before))
+            f.plus(f.times(position, slide.stride), f.minus(moved, slide.before))
             for position, moved, slide in zip(
                 self._corner, [*shifts, shift], self._window, strict=True
             )
@@ -128,7 +118,7 @@ class _Positions:
             return vectors.constants("i1", (0 <= column + i < last.length for i in lanes))
         first = vectors.broadcast(f, f.convert("trunc", i64(column), "i32"), count)
         columns = f.binary("add", first, vectors.constants("i32", lanes))
-        return ins.compare(f, "icmp ult", columns, vectors.broadcast(f, end, count))
+        return f.compare("icmp ult", columns, vectors.broadcast(f, end, count))
 
     def _lanes_under(self, tap: int) -> range:
         return range(tap, self._lanes * self._span, self._span)
@@ -143,14 +133,14 @@ class _Positions:
         """`value` where the tap holds the maximum, and zero elsewhere."""
         f = self.f
         element = self.under(x, load, tap)
-        equal = ins.compare(f, "fcmp oeq", element, peak)
-        chosen = f.binary("or", equal, ins.compare(f, "fcmp uno", element, element))
+        equal = f.compare("fcmp oeq", element, peak)
+        chosen = f.binary("or", equal, f.compare("fcmp uno", element, element))
         if is_padded(self._window):
             chosen = f.binary("and", chosen, self._on_image(load.start, self._lanes_under(tap)))
-        return f.select(chosen, value, ins.filled(self.type, 0))
+        return f.select(chosen, value, literal(self.type, 0))
 
     def ties(self, x: Reg, peak: Reg) -> Reg:
-        one = ins.filled(self.type, 1)
+        one = literal(self.type, 1)
         return self.fold(
             0,
             lambda n, load, tap: self.f.binary("fadd", n, self.at_maxima(one, x, peak, load, tap)),
@@ -160,11 +150,11 @@ class _Positions:
         """Add `share(load, tap)` to the elements under each tap."""
         f, span, count = self.f, self._span, self._lanes * self._span
         for load in self.loads():
-            wide = ins.filled(self._wide, 0)
+            wide = literal(self._wide, 0)
             for tap in load.taps:
                 part = share(load, tap)
                 if self._mask is not None:
-                    part = f.select(self._mask, part, ins.filled(self.type, 0))
+                    part = f.select(self._mask, part, literal(self.type, 0))
                 stretched = vectors.mix(f, part, part, [i // span for i in range(count)])
                 picks = [i + count * (i % span == tap) for i in range(count)]
                 wide = vectors.mix(f, wide, stretched, picks)
@@ -191,57 +181,42 @@ def _lanes(window: SlidingWindow, itemsize: int, target: Target) -> int:
     return 1 << useful.bit_length() - 1
 
 
-def _pooling_kernel(
-    primitive: AnyPrimitive, spreads: bool = False
-) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Register `body(positions, *operands, result)`, which is given pointers to one plane each."""
+def _lower(
+    body: Callable[..., None], request: KernelRequest, window: SlidingWindow
+) -> LibraryKernel | None:
+    """`body(positions, *operands, result)` is given pointers to one plane each."""
+    (out,), rank = request.results, len(window)
+    if not ins.is_supported(out.dtype) or window[-1].reach + window[-1].length >= 2**30:
+        return None
+    itemsize, planes = out.dtype.itemsize, math.prod(out.shape[:-rank])
+    shapes = [*(operand.shape for operand in request.operands), out.shape]
+    sizes = [math.prod(shape[-rank:]) * itemsize for shape in shapes]
+    lanes = _lanes(window, itemsize, request.target)
+    *rows, columns = response_shape(window)
+    work = planes * math.prod(response_shape(window) + kernel_shape(window))
+    spreads = body in (_share_among_maxima, _window_spread)
 
-    def register(body: Callable[..., None]) -> Callable[..., None]:
-        @library_kernel(primitive, contiguous=True)
-        def lower(request: KernelRequest, window: SlidingWindow) -> LibraryKernel | None:
-            (out,), rank = request.results, len(window)
-            if not ins.is_supported(out.dtype) or window[-1].reach + window[-1].length >= 2**30:
-                return None
-            itemsize, planes = out.dtype.itemsize, math.prod(out.shape[:-rank])
-            shapes = [*(operand.shape for operand in request.operands), out.shape]
-            sizes = [math.prod(shape[-rank:]) * itemsize for shape in shapes]
-            lanes = _lanes(window, itemsize, request.target)
-            *rows, columns = response_shape(window)
-            work = planes * math.prod(response_shape(window) + kernel_shape(window))
+    def plane(f: Function, site: CallSite, job: Index) -> None:
+        pairs = zip([*site.operands, *site.results], sizes, strict=True)
+        starts = [advance(f, pointer, f.times(job, size)) for pointer, size in pairs]
+        if spreads and not (tiles_image(window) and _is_unrolled(window)):
+            ins.clear(f, starts[-1], sizes[-1])
+        with nest(f, rows) as row, repeat(f, columns, lanes) as column:
+            body(_Positions(f, window, itemsize, lanes, [*row, column]), *starts)
 
-            def plane(f: Function, pointers: Sequence[Reg], job: Index, memory: Reg) -> None:
-                starts = [
-                    advance(f, pointer, times(f, job, size))
-                    for pointer, size in zip(pointers, sizes, strict=True)
-                ]
-                if spreads and not (tiles_image(window) and _is_unrolled(window)):
-                    ins.clear(f, starts[-1], sizes[-1])
-                with nest(f, rows) as row, repeat(f, columns, lanes) as column:
-                    body(_Positions(f, window, itemsize, lanes, [*row, column]), *starts)
-
-            def emit(f: Function, site: CallSite) -> None:
-                pointers = [*site.operands, *site.results]
-                run_jobs(f, site.context, pointers, planes, 4 * work / lanes, plane)
-
-            return LibraryKernel(emit, work)
-
-        return body
-
-    return register
+    return LibraryKernel(lambda f, site: run_jobs(f, site, planes, 4 * work / lanes, plane), work)
 
 
-@_pooling_kernel(pooling.window_max)
 def _window_max(at: _Positions, x: Reg, out: Reg) -> None:
     def larger(peak: Reg, load: _Load, tap: int) -> Reg:
         element = at.under(x, load, tap, -math.inf)
-        wins = ins.compare(at.f, "fcmp ogt", element, peak)
-        wins = at.f.binary("or", wins, ins.compare(at.f, "fcmp uno", element, element))
+        wins = at.f.compare("fcmp ogt", element, peak)
+        wins = at.f.binary("or", wins, at.f.compare("fcmp uno", element, element))
         return at.f.select(wins, element, peak)
 
     at.write(out, at.fold(-math.inf, larger))
 
 
-@_pooling_kernel(pooling.mean_at_maxima)
 def _mean_at_maxima(at: _Positions, t: Reg, x: Reg, peaks: Reg, out: Reg) -> None:
     peak = at.read(peaks)
 
@@ -251,19 +226,26 @@ def _mean_at_maxima(at: _Positions, t: Reg, x: Reg, peaks: Reg, out: Reg) -> Non
     at.write(out, at.f.binary("fdiv", at.fold(0, add), at.ties(x, peak)))
 
 
-@_pooling_kernel(pooling.share_among_maxima, spreads=True)
 def _share_among_maxima(at: _Positions, g: Reg, x: Reg, peaks: Reg, out: Reg) -> None:
     peak = at.read(peaks)
     share = at.f.binary("fdiv", at.read(g), at.ties(x, peak))
     at.spread(out, lambda load, tap: at.at_maxima(share, x, peak, load, tap))
 
 
-@_pooling_kernel(pooling.window_sum)
 def _window_sum(at: _Positions, x: Reg, out: Reg) -> None:
     at.write(out, at.fold(0, lambda s, load, tap: at.f.binary("fadd", s, at.under(x, load, tap))))
 
 
-@_pooling_kernel(pooling.window_spread, spreads=True)
 def _window_spread(at: _Positions, g: Reg, out: Reg) -> None:
     share = at.read(g)
     at.spread(out, lambda load, tap: share)
+
+
+for _primitive, _body in (
+    (pooling.window_max, _window_max),
+    (pooling.mean_at_maxima, _mean_at_maxima),
+    (pooling.share_among_maxima, _share_among_maxima),
+    (pooling.window_sum, _window_sum),
+    (pooling.window_spread, _window_spread),
+):
+    library_kernel(_primitive, contiguous=True)(functools.partial(_lower, _body))

@@ -3,12 +3,12 @@
 It finds rows through tables of byte offsets, so one function serves operands of every layout.
 """
 
+import functools
 from typing import NamedTuple
 
 from fxforms.compiler.kernels.products import instructions as ins
 from fxforms.compiler.llvm import vectors
-from fxforms.compiler.llvm.builder import Function, LlvmModule, Reg, i64
-from fxforms.compiler.llvm.indices import least, minus
+from fxforms.compiler.llvm.builder import Function, Reg, mangled, vector
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.llvm.vectors import advance
 
@@ -53,26 +53,24 @@ def call_tile(
     lanes = target.vector_bytes // itemsize
     # Where masks cost nothing, one function serves all widths that take as many vectors.
     most = -(-width // lanes) * lanes if target.has("avx512f") else width
-    key = "tile", itemsize, height, most, streams
-    function = f.module.once(key, lambda: _build(f.module, itemsize, height, most, streams))
-    f.call(function, [*tile, i64(width)])
+    name, parameters = f"tile{height}x{most}", [*["ptr"] * 7, "i64", "i64", "i1", "i64"]
+    body = functools.partial(_emit, itemsize, height, most, streams)
+    f.call(f.module.shared((name, itemsize, streams), name, parameters, body), [*tile, width])
 
 
-def _build(module: LlvmModule, itemsize: int, height: int, most: int, streams: bool) -> Function:
-    parameters = [*["ptr"] * 7, "i64", "i64", "i1", "i64"]
-    f = module.function(f"tile{height}x{most}", "void", parameters, attributes="noinline nounwind")
+def _emit(itemsize: int, height: int, most: int, streams: bool, f: Function) -> None:
     *arguments, width = f.args
     a, a_rows, a_steps, b, b_steps, c, c_rows, rows, depth, accumulate = Tile(*arguments)
-    lanes = module.target.vector_bytes // itemsize
-    element, type = ins.ELEMENTS[itemsize], ins.vector_of(itemsize, lanes)
+    lanes = f.module.target.vector_bytes // itemsize
+    element, type = ins.ELEMENTS[itemsize], vector(ins.ELEMENTS[itemsize], lanes)
     *whole, last = range(0, most, lanes)
-    rest = minus(f, width if module.target.has("avx512f") else most, last)
+    rest = f.minus(width if f.module.target.has("avx512f") else most, last)
     columns = [*((j, None) for j in whole), (last, ins.first_lanes(f, rest, lanes))]
 
     def row_pointers(base: Reg, table: Reg) -> list[Reg]:
         # Rows past the end repeat the last one, so a short tile needs no code of its own.
-        last = minus(f, rows, 1)
-        picks = [i and least(f, last, i) for i in range(height)]
+        last = f.minus(rows, 1)
+        picks = [i and f.least(last, i) for i in range(height)]
         return [advance(f, base, ins.table_entry(f, table, i)) for i in picks]
 
     left = row_pointers(a, a_rows)
@@ -83,7 +81,7 @@ def _build(module: LlvmModule, itemsize: int, height: int, most: int, streams: b
         for i, row in enumerate(left):
             factor = vectors.broadcast(f, ins.load(f, element, advance(f, row, step)), lanes)
             for j, part in enumerate(right, start=i * len(right)):
-                sums[j] = ins.multiply_add(f, factor, part, sums[j])
+                sums[j] = f.call(f"llvm.fmuladd.{mangled(type)}", [factor, part, sums[j]], type)
 
     places = [
         (advance(f, row, j, element), mask)
@@ -109,5 +107,3 @@ def _build(module: LlvmModule, itemsize: int, height: int, most: int, streams: b
             f.return_early()
     for total, place in zip(totals, places, strict=True):
         ins.store(f, total, *place)
-    f.do("ret void")
-    return f

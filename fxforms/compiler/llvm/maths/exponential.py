@@ -39,8 +39,8 @@ class _Reduced(NamedTuple):
     def expm1_of_r(self) -> Lanes:
         return fma(self.r * self.r, polynomial(self.r, coefficients.EXPM1), self.r)
 
-    def exp_of_r(self) -> Lanes:
-        return self.expm1_of_r() + 1
+    def value(self) -> Lanes:
+        return self.scale(self.expm1_of_r() + 1)
 
     def scale(self, value: Lanes) -> Lanes:
         """value * 2**n, rounded once even if that overflows or is subnormal."""
@@ -91,14 +91,12 @@ def _reduce(x: Lanes, correction: Lanes | None = None) -> _Reduced:
 
 
 def exp(x: Lanes) -> Lanes:
-    reduced = _reduce(_clamped(x))
-    return reduced.scale(reduced.exp_of_r())
+    return _reduce(_clamped(x)).value()
 
 
 def decay(x: Lanes) -> Lanes:
     """exp(x) for x <= 0."""
-    reduced = _reduce(_floored(x))
-    return reduced.scale(reduced.exp_of_r())
+    return _reduce(_floored(x)).value()
 
 
 def exp_of_sum(x: Lanes, correction: Lanes, factor: Lanes | None = None) -> Lanes:
@@ -116,8 +114,7 @@ def exp2(x: Lanes) -> Lanes:
     x = _clamped(x, unit=1)
     shifted = x + _shift(x)
     n = shifted - _shift(x)
-    reduced = _Reduced(shifted, n, (x - n) * math.log(2))
-    return reduced.scale(reduced.exp_of_r())
+    return _Reduced(shifted, n, (x - n) * math.log(2)).value()
 
 
 def expm1(x: Lanes) -> Lanes:

@@ -229,14 +229,12 @@ def outlined(name: str, body: Callable[..., Lanes], *operands: Lanes) -> Lanes:
     """
     first, types = operands[0], [x.reg.type for x in operands]
 
-    def build() -> Function:
-        attributes = "nounwind noinline willreturn memory(none)"
-        f = first.f.module.function(name, types[0], types, attributes=attributes)
+    def define(f: Function) -> None:
         args = [Lanes(f, arg, x.dtype) for arg, x in zip(f.args, operands, strict=True)]
         f.do(f"ret {body(*args).reg}")
-        return f
 
-    callee = first.f.module.once((name, first.dtype, *types), build)
+    key, attributes = (name, first.dtype, *types), "nounwind noinline willreturn memory(none)"
+    callee = first.f.module.shared(key, name, types, define, attributes, result=types[0])
     return first.with_register(first.f.call(callee, [x.reg for x in operands]))
 
 
