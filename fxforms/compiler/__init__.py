@@ -1,7 +1,7 @@
 """From a program to native code. Each layer imports only those below it:
 
-- `executable`: the way in.
-- `loading`, `fingerprint`, `withholding`: find a program's code in the disk cache, or compile it.
+- `executable`: the way in. It finds a program's code in the disk cache, or compiles it.
+- `fingerprint`, `withholding`: the key of a program in that cache, which holds none of its data.
 - `reports`: what `explain` and `make_loopnest` show.
 - `codegen`: writes loop nests as LLVM IR.
 - `loops`: lowers a program to loop nests, and fuses and schedules them.

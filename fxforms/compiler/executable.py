@@ -1,17 +1,38 @@
-"""From a program to native code.
+"""From a program to a native function, by way of the disk cache.
 
-The passes are imported where they are used, since code from the disk cache needs none of them.
+The compiler sees the program with its data withheld. So what it makes can be stored as it is, and
+serves for any data of the same types. The passes are imported only when they are needed, which they
+are not for code from the disk cache.
 """
 
+import contextlib
+import gc
+import os
+import pickle
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fxforms.compiler.fingerprint import Fingerprint, UnrecognisableError
+from fxforms.compiler.llvm.builder import LlvmModule
 from fxforms.compiler.llvm.target import Target, host_target
-from fxforms.compiler.loading import load_program
+from fxforms.compiler.runtime import cache, engine, float_mode, startup
 from fxforms.compiler.runtime.native import Lowered, NativeFunction
-from fxforms.ir.program import Program
+from fxforms.compiler.withholding import WithheldProgram
+from fxforms.core.errors import UnsupportedError
+from fxforms.ir.deferred import Deferred, program_for
+from fxforms.ir.executor import evaluate
+from fxforms.ir.program import Const, Program
 
 
-def compile_program(program: Program) -> NativeFunction:
-    """A function from the program's inputs to a tuple of fresh arrays."""
-    return load_program(program, lower)
+class _Compiled(NamedTuple):
+    """What is stored for a program."""
+
+    code: bytes
+    lowered: Lowered  # without its IR, its constants or its numbers
+    prologue: Program  # from the withheld values to the constants, then the arrays of the numbers
+    positions: list[int]  # of each number in its array
 
 
 def lower(program: Program, target: Target | None = None) -> Lowered:
@@ -22,3 +43,82 @@ def lower(program: Program, target: Target | None = None) -> Lowered:
     target = target or host_target()
     loops = to_loops(program, target)
     return emit_program(loops, program.input_types, program.output_types, target)
+
+
+def _compile(withheld: WithheldProgram) -> _Compiled:
+    lowered = lower(withheld.program)
+    arrays = [*lowered.constants, *(array for array, _ in lowered.numbers)]
+    wanted = [array if isinstance(array, Deferred) else Const(array) for array in arrays]
+    return _Compiled(
+        engine.runnable_code(lowered.module),
+        lowered._replace(module=LlvmModule(lowered.module.target), constants=(), numbers=()),
+        program_for(wanted, withheld.placeholders),
+        [position for _, position in lowered.numbers],
+    )
+
+
+def _with_data(compiled: _Compiled, withheld: WithheldProgram) -> Lowered | None:
+    """`compiled.lowered` with its constants and numbers, or `None` if computing those raises."""
+    try:
+        with np.errstate(all="ignore"):
+            values = evaluate(compiled.prologue, withheld.values)
+    except Exception:  # a `check` raises whatever type it is given
+        return None
+    arrays = [np.asarray(value, order="C") for value in values]
+    count = len(arrays) - len(compiled.positions)
+    numbers = list(zip(arrays[count:], compiled.positions, strict=True))
+    return compiled.lowered._replace(constants=arrays[:count], numbers=numbers)
+
+
+@contextlib.contextmanager
+def _gc_paused() -> Iterator[None]:
+    """Importing llvmlite leaves no garbage, yet makes enough objects to start a full collection."""
+    if was_on := gc.isenabled():
+        gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def _stored_or_compiled(withheld: WithheldProgram) -> _Compiled:
+    fingerprint = None
+    with _gc_paused(), contextlib.suppress(UnrecognisableError):
+        if withheld.is_storable and cache.is_on():
+            fingerprint = Fingerprint(withheld)
+            key = cache.key_for(fingerprint.digest)
+            if (payload := cache.read(key)) is not None:
+                return _Compiled(*fingerprint.loads(payload))
+    compiled = _compile(withheld)
+    if fingerprint is not None:
+        # These are how pickle refuses a callback that another process couldn't find.
+        with contextlib.suppress(pickle.PicklingError, AttributeError, TypeError):
+            cache.write(key, fingerprint.dumps(tuple(compiled)))
+    return compiled
+
+
+def compile_program(program: Program) -> NativeFunction:
+    """A function from the program's inputs to a tuple of fresh arrays."""
+    if os.name != "posix":
+        raise UnsupportedError("jit needs Linux or macOS. The other transforms work without it.")
+    with _gc_paused():
+        get_mode, set_mode = startup.float_mode_accessors()
+    # The code outlives this call, so the caller's mode must not round or flush its constants.
+    callers_mode = get_mode()
+    try:
+        set_mode(float_mode.default(host_target()))
+        return _load(program)
+    finally:
+        set_mode(callers_mode)
+
+
+def _load(program: Program) -> NativeFunction:
+    withheld = WithheldProgram(program)
+    compiled = _stored_or_compiled(withheld)
+    if (lowered := _with_data(compiled, withheld)) is None:
+        # The error must come from a call that reaches the failing op. So compile the program
+        # with its data, which raises it there. That code is not stored.
+        return NativeFunction.of(lower(program))
+    with _gc_paused():
+        return NativeFunction(compiled.code, lowered)

@@ -8,10 +8,9 @@ import math
 from collections.abc import Hashable
 from typing import Any
 
-import numpy as np
-
 from fxforms import ops
 from fxforms.compiler.kernels import library
+from fxforms.compiler.llvm.indices import even_step
 from fxforms.core.primitive import AnyPrimitive
 from fxforms.core.types import Array, Value
 from fxforms.ir.deferred import Deferred
@@ -41,11 +40,9 @@ def _reveals_nothing(number: Any) -> bool:
 
 def _is_range(index: Array) -> bool:
     """Whether these indices are evenly spaced, and so reveal no more than a slice would."""
-    if index.dtype.kind not in "iu" or index.size < 2 or index.size not in index.shape:
+    if index.dtype.kind not in "iu" or not even_step(index):
         return False
-    steps = np.diff(index.ravel())
-    is_no_accident = index.size >= _SHORTEST_RANGE or all(map(_reveals_nothing, index.flat))
-    return is_no_accident and bool(steps[0] and (steps == steps[0]).all())
+    return index.size >= _SHORTEST_RANGE or all(map(_reveals_nothing, index.flat))
 
 
 class WithheldProgram:

@@ -1,10 +1,15 @@
-"""Coordinates, and loops over them. What is known while compiling costs no instruction."""
+"""Coordinates, strides, windows and loops. What is known while compiling costs no instruction."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
+import numpy as np
+
 from fxforms.compiler.llvm.builder import Function, Index
-from fxforms.core.types import Shape
+from fxforms.core.types import Array, Shape
+from fxforms.ir.program import Atom
+from fxforms.ops import Window
 
 
 def unravel(f: Function, index: Index, sizes: Sequence[int]) -> list[Index]:
@@ -49,7 +54,20 @@ def round_up(size: int, multiple: int) -> int:
 
 def dense_strides(shape: Sequence[int]) -> Shape:
     """The strides of a C-contiguous array, in elements."""
-    strides = [1]
-    for size in shape[::-1]:
-        strides.insert(0, strides[0] * size)
-    return tuple(strides[1:])
+    return tuple([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
+
+
+def even_step(index: Array) -> int | None:
+    """The step of indices that are evenly spaced along one axis. It is 0 for fewer than two."""
+    if index.size < 2:
+        return 0
+    steps = np.diff(index.ravel())
+    return int(steps[0]) if index.size in index.shape and (steps == steps[0]).all() else None
+
+
+def windows_of_parts(parts: Sequence[Atom], axis: int) -> Iterator[Window]:
+    """Where each part lies in their concatenation."""
+    start = 0
+    for part in parts:
+        run = range(start, start := start + part.shape[axis])
+        yield Window(run if i == axis else range(n) for i, n in enumerate(part.shape))

@@ -65,13 +65,11 @@ def _split_off_chunks(kernel: Kernel, axis: int, size: int) -> None:
     kernel.rank += 1
     kernel.ragged_axis, kernel.surplus = axis + 1, surplus
     for nest in kernel.nests:
-        nest.shape = (count, *nest.shape[:axis], size, *nest.shape[axis + 1 :])
+        shape = (count, *nest.shape[:axis], size, *nest.shape[axis + 1 :])
+        strides.restride(nest, shape, lambda steps: (steps[axis] * size, *steps))
         nest.shared = kernel.rank
         if nest.vector_axis is not None:
             nest.vector_axis += 1
-        for op in nest.ops:
-            if op.view:
-                op.view = op.view._replace(strides=(op.view.strides[axis] * size, *op.view.strides))
 
 
 def _to_partials(nest: Nest, op: Op, lanes: int) -> Kernel:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 
 from fxforms import ops
-from fxforms.compiler.loops.ir import Block, FlatBuffer, LoopProgram, Nest, Op, View, walk
+from fxforms.compiler.loops.ir import FlatBuffer, LoopProgram, Nest, Op, View, walk
 from fxforms.compiler.loops.opcodes import INDEX, LOAD, STORE
 
 
@@ -15,11 +15,7 @@ def forward_stores(program: LoopProgram) -> None:
     read = {buffer for step in program.body for buffer in step.reads}
     for nest in nests:
         _drop_unused(nest, read)
-
-    def without_empty(block: Block) -> Block:
-        return [step for step in block if not isinstance(step, Nest) or step.ops]
-
-    program.rewrite_blocks(without_empty)
+    program.rewrite_blocks(lambda block: [s for s in block if not isinstance(s, Nest) or s.ops])
 
 
 def _reuse_values(nest: Nest) -> None:

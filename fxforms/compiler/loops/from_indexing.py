@@ -9,6 +9,7 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.compiler.kernels.checks import index_check
+from fxforms.compiler.llvm.indices import even_step
 from fxforms.compiler.loops import strides
 from fxforms.compiler.loops.ir import LibraryCall, Op, View
 from fxforms.compiler.loops.opcodes import CONSTANT
@@ -67,7 +68,7 @@ def _locate(
     for axis, index in enumerate(indices if 0 not in picked else ()):
         size, stride = shape[axis], array.strides[axis]
         known = _in_range(scope, index, size)
-        if known is not None and (step := _even_step(known)) is not None:
+        if known is not None and (step := even_step(known)) is not None:
             offset += int(known.flat[0]) * stride
             if step:
                 leading[known.shape.index(known.size) - known.ndim] += step * stride
@@ -93,16 +94,8 @@ def _in_range(scope: Scope, index: Atom, size: int) -> Array | None:
     return np.asarray(values % size, _INTP)
 
 
-def _even_step(index: Array) -> int | None:
-    """The step of an index that is a range along one axis, which a stride can then stand for."""
-    if index.size == 1:
-        return 0
-    steps = np.diff(index.ravel())
-    return int(steps[0]) if index.size in index.shape and (steps == steps[0]).all() else None
-
-
 def _checked_when_loaded(index: Deferred, size: int) -> Deferred:
-    """The index with negative elements wrapped. Out of range, `loading` compiles afresh."""
+    """The index with negative elements wrapped. Out of range, `executable` compiles afresh."""
     low, high = Const(np.intp(-size)), Const(np.intp(size))
     above, below = defer(ops.greater_equal, index, low), defer(ops.less, index, high)
     valid = defer(check, index, defer(ops.bitwise_and, above, below), error=IndexError, message="")

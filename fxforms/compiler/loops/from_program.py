@@ -1,6 +1,5 @@
 """From a program to one small nest, call or loop per node. Rearranging a value costs no step."""
 
-import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -8,10 +7,11 @@ import numpy as np
 from fxforms import ops
 from fxforms.compiler.kernels.checks import all_true_check
 from fxforms.compiler.llvm import scalar_ops
+from fxforms.compiler.llvm.indices import windows_of_parts
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.loops import from_control, from_indexing, from_reductions, strides
 from fxforms.compiler.loops.decomposition import is_native_elementwise, library_kernel_for
-from fxforms.compiler.loops.ir import FlatBuffer, LibraryCall, LoopProgram, NumpyCall, Op, View
+from fxforms.compiler.loops.ir import FlatBuffer, LibraryCall, LoopProgram, NumpyCall, Op
 from fxforms.compiler.loops.scope import Compilation, Scope, load, position_along, store
 from fxforms.control.call import barrier
 from fxforms.control.cond import cond
@@ -121,28 +121,16 @@ def _take_slice(scope: Scope, node: Node) -> None:
     scope.bind(node.outputs[0], strides.windowed(scope.view(node.inputs[0]), node.params["window"]))
 
 
-def _parts(view: View, shapes: list[tuple[int, ...]], axis: int) -> list[View]:
-    """Consecutive parts of `view` along an axis."""
-    starts = itertools.accumulate((shape[axis] for shape in shapes), initial=0)
-    windows = (
-        [range(start, start + n) if i == axis else range(n) for i, n in enumerate(shape)]
-        for shape, start in zip(shapes, starts, strict=False)
-    )
-    return [strides.windowed(view, window) for window in windows]
-
-
 def _split(scope: Scope, node: Node) -> None:
-    shapes = [var.shape for var in node.outputs]
-    parts = _parts(scope.view(node.inputs[0]), shapes, node.params["axis"])
-    for var, part in zip(node.outputs, parts, strict=True):
-        scope.bind(var, part)
+    whole, windows = scope.view(node.inputs[0]), windows_of_parts(node.outputs, node.params["axis"])
+    for var, window in zip(node.outputs, windows, strict=True):
+        scope.bind(var, strides.windowed(whole, window))
 
 
 def _concatenate(scope: Scope, node: Node) -> None:
-    shapes = [atom.shape for atom in node.inputs]
-    parts = _parts(scope.result(node.outputs[0]), shapes, node.params["axis"])
-    for atom, part in zip(node.inputs, parts, strict=True):
-        scope.copy(scope.view(atom), part, atom.shape)
+    out, windows = scope.result(node.outputs[0]), windows_of_parts(node.inputs, node.params["axis"])
+    for atom, window in zip(node.inputs, windows, strict=True):
+        scope.copy(scope.view(atom), strides.windowed(out, window), atom.shape)
 
 
 _Lowerings = dict[AnyPrimitive, Callable[[Scope, Node], None]]

@@ -272,6 +272,14 @@ def updates(nests: Sequence[Nest], count_locals: bool) -> bool:
     return False
 
 
+def named_by(step: BlockStep) -> set[FlatBuffer]:
+    """The buffers that a step uses itself, and not by way of the blocks inside it."""
+    if not isinstance(step, ControlFlow):
+        return {*step.reads, *step.writes}
+    tested = [step.condition.buffer] if step.condition else []
+    return {*tested, *(port.outer for port in step.ports)}
+
+
 def walk(block: Block) -> Iterator[BlockStep]:
     """Every step of a block and of the blocks inside it."""
     for step in block:

@@ -2,19 +2,11 @@
 
 import bisect
 import itertools
-from collections import defaultdict
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from fxforms.compiler.llvm.indices import round_up
-from fxforms.compiler.loops.ir import (
-    Block,
-    BlockStep,
-    ControlFlow,
-    FlatBuffer,
-    LibraryCall,
-    LoopProgram,
-)
+from fxforms.compiler.loops import ir
+from fxforms.compiler.loops.ir import Block, ControlFlow, FlatBuffer, LibraryCall, LoopProgram
 from fxforms.core.buffers import ALIGNMENT
 
 # A loop's small temporaries go on the stack, from where LLVM can move them into registers.
@@ -69,26 +61,23 @@ def plan_memory(program: LoopProgram) -> MemoryPlan:
 
     def plan(block: Block) -> None:
         """A buffer is placed by the outermost block that names it, from first use to last."""
-        own = {buffer for step in block for buffer in _named_by(step) if buffer not in ranges}
-        first: dict[FlatBuffer, int] = {}
-        last: dict[FlatBuffer, int] = {}
-        for position, step in enumerate(block):
-            for buffer in (*step.reads, *step.writes):
-                if buffer.kind == "temporary" and buffer in own and buffer not in on_stack:
-                    first.setdefault(buffer, position)
-                    last[buffer] = position
-        born, dying = _by_position(first), _by_position(last)
-        for position, step in enumerate(block):
-            for buffer in born[position]:
-                ranges[buffer] = arena.take(buffer.nbytes)
+        named = {buffer for step in block for buffer in ir.named_by(step)}
+        own = {b for b in named if b.kind == "temporary" and b not in ranges and b not in on_stack}
+        used = [dict.fromkeys(b for b in (*step.reads, *step.writes) if b in own) for step in block]
+        last_user = {b: step for step, buffers in zip(block, used, strict=True) for b in buffers}
+        for step, buffers in zip(block, used, strict=True):
+            for buffer in buffers:
+                if buffer not in ranges:
+                    ranges[buffer] = arena.take(buffer.nbytes)
             if isinstance(step, ControlFlow):
                 for inner in step.blocks:
                     plan(inner)
             elif isinstance(step, LibraryCall):
                 ranges[step] = arena.take(step.kernel.scratch_bytes)
                 arena.release(*ranges[step])
-            for buffer in dying[position]:
-                arena.release(*ranges[buffer])
+            for buffer in buffers:
+                if last_user[buffer] is step:
+                    arena.release(*ranges[buffer])
 
     plan(program.body)
     offsets = {holder: start for holder, (start, _) in ranges.items()}
@@ -100,17 +89,3 @@ def _small_in_loops(program: LoopProgram) -> dict[FlatBuffer, None]:
     small = [b for b in written if b.kind == "temporary" and 0 < b.nbytes <= _SMALL_BYTES]
     tops = itertools.accumulate(round_up(b.nbytes, ALIGNMENT) for b in small)
     return {buffer: None for buffer, top in zip(small, tops, strict=True) if top <= _STACK_BYTES}
-
-
-def _named_by(step: BlockStep) -> Iterable[FlatBuffer]:
-    if not isinstance(step, ControlFlow):
-        return (*step.reads, *step.writes)
-    tested = [step.condition.buffer] if step.condition else []
-    return (*tested, *(port.outer for port in step.ports))
-
-
-def _by_position(positions: dict[FlatBuffer, int]) -> defaultdict[int, list[FlatBuffer]]:
-    buffers = defaultdict(list)
-    for buffer, position in positions.items():
-        buffers[position].append(buffer)
-    return buffers

@@ -8,17 +8,8 @@ import math
 from collections import Counter
 
 from fxforms.compiler.llvm.target import Target
-from fxforms.compiler.loops import chunks, costs, strides
-from fxforms.compiler.loops.ir import (
-    Block,
-    ControlFlow,
-    FlatBuffer,
-    Kernel,
-    LoopProgram,
-    Nest,
-    View,
-    walk,
-)
+from fxforms.compiler.loops import chunks, costs, ir, strides
+from fxforms.compiler.loops.ir import Block, FlatBuffer, Kernel, LoopProgram, Nest, View, walk
 from fxforms.compiler.loops.opcodes import ACCUMULATE, REDUCE, STORE
 from fxforms.compiler.loops.vectorise import LOCAL_BYTES, vectorise
 
@@ -29,14 +20,7 @@ _WIDE_ROW = 16  # results of one reduction down columns, from which it is better
 
 
 def schedule(program: LoopProgram, target: Target) -> None:
-    users: Counter[FlatBuffer] = Counter()
-    for step in walk(program.body):
-        if isinstance(step, ControlFlow):
-            users.update(port.outer for port in step.ports)
-            users.update([step.condition.buffer] if step.condition else [])
-        else:
-            users.update({*step.reads, *step.writes})
-
+    users = Counter(buffer for step in walk(program.body) for buffer in ir.named_by(step))
     looped = {inner for loop in program.loops() for inner in walk([loop])}
 
     def scheduled(kernel: Kernel) -> Block:

@@ -89,7 +89,8 @@ def collapse(nest: Nest) -> Nest:
     return nest
 
 
-def _restride(nest: Nest, shape: Shape, change: Callable[[Shape], Shape]) -> None:
+def restride(nest: Nest, shape: Shape, change: Callable[[Shape], Shape]) -> None:
+    """Give a nest this shape, and change the strides of all its views to match."""
     nest.shape = shape
     for op in nest.ops:
         if op.view:
@@ -104,7 +105,7 @@ def permute(nest: Nest, order: Sequence[int]) -> None:
         def pick(values: Shape) -> Shape:
             return tuple([values[axis] for axis in axes])
 
-        _restride(nest, pick(nest.shape), pick)
+        restride(nest, pick(nest.shape), pick)
 
 
 def split_shape(shape: Shape, splits: Splits) -> Shape:
@@ -123,7 +124,7 @@ def split_strides(strides: Shape, splits: Splits) -> Shape:
 def split(nest: Nest, splits: Splits) -> None:
     """Split the first axes of a nest."""
     if any(len(sizes) > 1 for sizes in splits):
-        _restride(nest, split_shape(nest.shape, splits), lambda s: split_strides(s, splits))
+        restride(nest, split_shape(nest.shape, splits), lambda s: split_strides(s, splits))
 
 
 def splits_at(shape: Shape, strides: Shape, cuts: Iterable[int]) -> Splits:

@@ -66,10 +66,18 @@ def side_of_few_rows(node: Node) -> int | None:
     return side if rows <= _FEW_ROWS and is_large else None
 
 
-def unused_label(contraction: Node, summed: bool = False) -> str:
-    """A label for the axis along which like contractions are stacked, and perhaps `summed`."""
-    choices = REGROUPED_LABELS * summed + string.ascii_letters
-    return next(c for c in choices if c not in contraction.params["subscripts"])
+def stacked_subscripts(contraction: Node, side: int | None = None) -> str:
+    """The subscripts of many like contractions done as one, with a new first axis in the operands.
+
+    Only this `side` is stacked, and so is the result. With no side, both are and it is summed.
+    """
+    subscripts = contraction.params["subscripts"]
+    choices = REGROUPED_LABELS * (side is None) + string.ascii_letters
+    label = next(c for c in choices if c not in subscripts)
+    terms = list(ops.parse_subscripts(subscripts))
+    for position in (0, 1) if side is None else (side, 2):
+        terms[position] = label + terms[position]
+    return "{},{}->{}".format(*terms)
 
 
 def _contraction_key(node: Node) -> Hashable:
@@ -120,10 +128,8 @@ def _merge_summed(nodes: Sequence[Node], outputs: Sequence[Atom]) -> list[Node]:
 
 
 def _sum_as_one(writer: _NodeWriter, terms: Sequence[Node]) -> Atom:
-    left, right, out = ops.parse_subscripts(terms[0].params["subscripts"])
-    label = unused_label(terms[0], summed=True)
     stacks = [writer.stack([term.inputs[side] for term in terms]) for side in (0, 1)]
-    return writer.emit(ops.contract, *stacks, subscripts=f"{label}{left},{label}{right}->{out}")
+    return writer.emit(ops.contract, *stacks, subscripts=stacked_subscripts(terms[0]))
 
 
 def _sharing_groups(nodes: Sequence[Node]) -> dict[Node, tuple[int, list[Node]]]:
@@ -177,12 +183,9 @@ def _merge_sharing(nodes: Sequence[Node]) -> list[Node]:
 
 
 def _contract_together(writer: _NodeWriter, members: Sequence[Node], side: int) -> None:
-    first, label = members[0], unused_label(members[0])
-    *labels, out = ops.parse_subscripts(first.params["subscripts"])
-    operands = list(first.inputs)
+    operands = list(members[0].inputs)
     operands[side] = writer.stack([member.inputs[side] for member in members])
-    labels[side] = label + labels[side]
-    products = writer.emit(ops.contract, *operands, subscripts=f"{','.join(labels)}->{label}{out}")
+    products = writer.emit(ops.contract, *operands, subscripts=stacked_subscripts(members[0], side))
     for row, member in enumerate(members):
         window = ops.Window((row, *map(range, products.shape[1:])))
         writer.define(member.outputs[0], writer.emit(ops.take_slice, products, window=window))

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fxforms import ops
+from fxforms.compiler.rewrites import factors
 from fxforms.compiler.rewrites.factors import Factor, LazyProduct, aligned, only, without
-from fxforms.compiler.rewrites.moved_weights import with_weights_on_factors
 from fxforms.compiler.rewrites.overflow_guards import REGROUPED_LABELS
 from fxforms.core.primitive import AnyPrimitive
 from fxforms.ir.program import Atom, Const, Node
@@ -54,14 +54,13 @@ def _factor(r: Rewriter, value: Atom, axes: Sequence[str], sizes: dict[str, int]
 
 
 def _product_of(r: Rewriter, node: Node) -> LazyProduct:
+    shape = node.outputs[0].shape
     if node.primitive is ops.contract:
         *operands, out = ops.parse_subscripts(node.params["subscripts"])
+        sizes = dict(zip(operands[0] + out, node.inputs[0].shape + shape, strict=True))
     else:
-        out = string.ascii_letters[: len(node.outputs[0].shape)]
-        operands = [out, out]
-    sizes = dict(zip(out, node.outputs[0].shape, strict=True))
-    if node.primitive is ops.contract:
-        sizes |= dict(zip(operands[0], node.inputs[0].shape, strict=True))
+        out = string.ascii_letters[: len(shape)]
+        operands, sizes = [out, out], dict(zip(out, shape, strict=True))
     x, y = (_factor(r, *pair, sizes) for pair in zip(node.inputs, operands, strict=True))
     return LazyProduct(x, y, [label * (sizes[label] != 1) for label in out])
 
@@ -150,7 +149,7 @@ def _sum_over(r: Rewriter, product: LazyProduct, kept: str) -> Atom | None:
     if not summed or without(summed, only(x.labels, y.labels)):
         return None
     if weights:
-        return with_weights_on_factors(r, product, kept, _contracted)
+        return factors.with_weights_moved(r, product, kept, _contracted)
     if not product.is_outer and not only(x.labels, REGROUPED_LABELS):  # two sums become one
         x, y = (Factor(v, labels.replace(summed[0], REGROUPED_LABELS[0])) for v, labels in (x, y))
     return _contracted(r, product._replace(x=x, y=y), kept)
@@ -221,7 +220,7 @@ def _squared_norm(r: Rewriter, product: LazyProduct, kept: str) -> Atom | None:
     if product.weights:
         if not without("".join(product.axes), kept):
             return None
-        return with_weights_on_factors(r, product, kept, _squared_norm, squared=True)
+        return factors.with_weights_moved(r, product, kept, _squared_norm, squared=True)
     shared = without(only(product.x.labels, product.y.labels), kept)
     if len(shared + kept) == len(product.sizes):  # nothing is summed within one factor
         if product.x.value.dtype == _FLOAT64:

@@ -20,14 +20,12 @@ from fxforms.program_transforms.retrace import program_of
 REGROUPED_LABELS = string.digits
 
 
-def everywhere(condition: Value) -> Value:
-    return ops.reduce_all(condition, axes=tuple(range(len(condition.shape))))
-
-
-def redone_unless(
-    trusted: Value, redo: Callable[[list[Value]], Value], values: Sequence[Value]
+def finite_or_redone(
+    values: Sequence[Value], redo: Callable[[list[Value]], Value], intact: Value | None = None
 ) -> list[Value]:
-    """The first of the values if it is `trusted`, and otherwise `redo(values)`."""
+    """The first of the values if it is finite, and `intact` if given. Else `redo(values)`."""
+    trusted = ops.reduce_all(ops.isfinite(values[0]), axes=tuple(range(len(values[0].shape))))
+    trusted = trusted if intact is None else ops.bitwise_and(intact, trusted)
     return branch(trusted, lambda args: args[:1], lambda args: [redo(args)], values)
 
 
@@ -104,8 +102,7 @@ def _guarded(node: Node, terms: Sequence[Node | Atom]) -> list[Node]:
         return ops.where(ops.equal(small, 0.0), x, small)
 
     def with_headroom(args: list[Value]) -> Value:
-        values, total = iter(args), None
-        result = next(values)
+        result, values, total = args[0], iter(args[1:]), None
         for term in terms:
             if isinstance(term, Node):
                 x, y = next(values), next(values)
@@ -118,11 +115,9 @@ def _guarded(node: Node, terms: Sequence[Node | Atom]) -> list[Node]:
         assert total is not None
         return ops.where(ops.isfinite(result), result, ops.multiply(total, headroom))
 
-    def checked(args: list[Value]) -> list[Value]:
-        return redone_unless(everywhere(ops.isfinite(args[0])), with_headroom, args)
-
     operands = [x for term in terms for x in (term.inputs if isinstance(term, Node) else [term])]
-    guard = program_of(checked, [atom.type for atom in (*node.outputs, *operands)])
+    types = [atom.type for atom in (*node.outputs, *operands)]
+    guard = program_of(lambda args: finite_or_redone(args, with_headroom), types)
     unchecked, *inputs = guard.inputs
     *checks, choice = guard.nodes
     renamed: dict[Atom, Atom] = dict(zip(inputs, operands, strict=True))

@@ -6,12 +6,7 @@ One contraction over all the steps passes through its large operand or result on
 from collections.abc import Collection, Iterator, Sequence
 
 from fxforms import ops
-from fxforms.compiler.rewrites.merging import (
-    MOST_MERGED_BYTES,
-    has_large_result,
-    side_of_few_rows,
-    unused_label,
-)
+from fxforms.compiler.rewrites import merging
 from fxforms.compiler.rewrites.overflow_guards import count_uses
 from fxforms.control.scan import scan
 from fxforms.ir.flags import parts
@@ -29,7 +24,7 @@ def _stackable_bytes(scan: Node, for_xs: bool) -> int:
     xs = sum(atom.type.nbytes for atom in scan.inputs[num_consts + num_carry :])
     ys = sum(atom.type.nbytes for atom in scan.outputs[num_carry:])
     own, other = (xs, ys) if for_xs else (ys, xs)
-    return (max(MOST_MERGED_BYTES, other) - own) // length if length > 1 else 0
+    return (max(merging.MOST_MERGED_BYTES, other) - own) // length if length > 1 else 0
 
 
 def _with_body(
@@ -48,16 +43,15 @@ def contract_all_rows_first(r: Rewriter, node: Node) -> Replacement:
     consts, _, xs = map(dict, parts(pairs, node.params["num_consts"], node.params["num_carry"]))
     moved: dict[Node, Atom] = {}
     for inner in body.nodes:
-        side = side_of_few_rows(inner)
+        side = merging.side_of_few_rows(inner)
         if side is None or inner.inputs[side] not in xs or inner.inputs[1 - side] not in consts:
             continue
         if (room := room - inner.outputs[0].type.nbytes) < 0:
             break
-        *labels, out = ops.parse_subscripts(inner.params["subscripts"])
-        step = unused_label(inner)
-        labels[side] = step + labels[side]
         x, y = (xs.get(atom) or consts[atom] for atom in inner.inputs)
-        moved[inner] = r.contract(x, y, labels[0], labels[1], step + out)
+        moved[inner] = r.emit(
+            ops.contract, x, y, subscripts=merging.stacked_subscripts(inner, side)
+        )
     if not moved:
         return None
     inputs = *body.inputs, *(inner.outputs[0] for inner in moved)
@@ -72,7 +66,11 @@ def _accumulations(body: Program, totals: Sequence[Var]) -> Iterator[tuple[int, 
         add = sources.get(body.outputs[position])
         if add and add.primitive is ops.add and total in add.inputs and uses[total] == 1:
             product = sources.get(add.inputs[add.inputs[0] is total])
-            if product and has_large_result(product) and product.outputs[0].type == total.type:
+            if (
+                product
+                and merging.has_large_result(product)
+                and product.outputs[0].type == total.type
+            ):
                 yield position, add, product
 
 
@@ -99,9 +97,8 @@ def contract_all_steps_afterwards(r: Rewriter, node: Node) -> Replacement:
     results, new_stacks = parts(found, len(node.outputs))
     stacks.update(zip(ys, new_stacks, strict=True))
     for position, product in moved.items():
-        left, right, out = ops.parse_subscripts(product.params["subscripts"])
-        step, (x, y) = unused_label(product, summed=True), product.inputs
-        summed = r.contract(stacks[x], stacks[y], step + left, step + right, out)
+        x, y = (stacks[atom] for atom in product.inputs)
+        summed = r.emit(ops.contract, x, y, subscripts=merging.stacked_subscripts(product))
         first = results[position]
         results[position] = summed if r.uniform(first) == 0 else r.emit(ops.add, first, summed)
     return results

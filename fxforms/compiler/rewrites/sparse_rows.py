@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from fxforms import ops
+from fxforms.compiler.llvm.indices import even_step, windows_of_parts
 from fxforms.core.primitive import AnyPrimitive
 from fxforms.core.types import Array, ArrayType, Shape
 from fxforms.ir.flags import chosen
@@ -56,9 +57,8 @@ def _all_known(r: Rewriter, atoms: Sequence[Atom]) -> list[Sparse] | None:
 
 
 def _progression(places: Array) -> range | None:
-    step = int(places[1] - places[0]) if len(places) > 1 else 1
-    evenly = step > 0 and (np.diff(places) == step).all()
-    return range(int(places[0]), int(places[-1]) + 1, step) if evenly else None
+    step = even_step(places) if len(places) > 1 else 1
+    return range(int(places[0]), int(places[-1]) + 1, step) if step and step > 0 else None
 
 
 def _pick(r: Rewriter, x: Atom, places: Array) -> Atom:
@@ -264,21 +264,13 @@ def _placed(terms: Sparse, window: ops.Window, shape: Shape) -> Sparse:
     return placed
 
 
-def _windows(shape: Shape, axis: int, parts: Sequence[Atom]) -> list[ops.Window]:
-    windows, start = [], 0
-    for part in parts:
-        run = range(start, start := start + part.shape[axis])
-        windows.append(ops.Window(run if i == axis else range(n) for i, n in enumerate(shape)))
-    return windows
-
-
 @rule(ops.take_slice, ops.split)
 def select_entries(r: Rewriter, node: Node) -> Replacement:
     (x,) = node.inputs
     if not (terms := _known(r, x)):
         return None
     if node.primitive is ops.split:
-        windows = _windows(x.shape, node.params["axis"], node.outputs)
+        windows = list(windows_of_parts(node.outputs, node.params["axis"]))
     else:
         windows = [node.params["window"]]
     pairs = zip(windows, node.outputs, strict=True)
@@ -291,7 +283,7 @@ def place_entries(r: Rewriter, node: Node) -> Replacement:
     if known is None:
         return None
     if node.primitive is ops.concatenation:
-        pairs = zip(known, _windows(out.shape, node.params["axis"], node.inputs), strict=True)
+        pairs = zip(known, windows_of_parts(node.inputs, node.params["axis"]), strict=True)
         return _result(r, [term for pair in pairs for term in _placed(*pair, out.shape)], out.type)
     if known[0] and node.params["mode"] == "set":
         return None

@@ -194,12 +194,9 @@ def _define_parallel_for(module: LlvmModule, work: Function, start: Function) ->
         f.leave_if(f.compare("icmp sle", number, 1), alone)
     f.leave_if(f.compare("icmp ne", update_shared(f, "xchg", pool, _ThreadPool.owned, 1), 0), alone)
 
-    for field, value in (
-        (_ThreadPool.task, task),
-        (_ThreadPool.closure, closure),
-        (_ThreadPool.context, context),
-    ):
-        write(f, pool, field, value)
+    write(f, pool, _ThreadPool.task, task)
+    write(f, pool, _ThreadPool.closure, closure)
+    write(f, pool, _ThreadPool.context, context)
     write(f, pool, _ThreadPool.float_mode, float_mode.current(f))
     with f.loop(0, threads, carried=[i64(0)]) as (thread, begin):
         end = f.binary("udiv", f.binary("mul", f.binary("add", thread, 1), count), threads)
