@@ -124,14 +124,9 @@ for _name, _last, _others in [
     _over_axes(getattr(np.fft, f"{_name}2"), _last, _others, (-2, -1))
 
 
-def _roll_by_half(direction: int) -> Implementation:
-    def shift(x: Any, axes: Any = None) -> Any:
-        x = as_tensor(x)
-        axes = range(x.ndim) if axes is None else np.atleast_1d(axes).tolist()
-        return np.roll(x, [direction * (x.shape[axis] // 2) for axis in axes], tuple(axes))
-
-    return shift
-
-
-implements(np.fft.fftshift)(_roll_by_half(1))
-implements(np.fft.ifftshift)(_roll_by_half(-1))
+@implements(np.fft.fftshift, using=(1,))
+@implements(np.fft.ifftshift, using=(-1,))
+def roll_by_half(direction: int, x: Any, axes: Any = None) -> Any:
+    x = as_tensor(x)
+    axes = range(x.ndim) if axes is None else np.atleast_1d(axes).tolist()
+    return np.roll(x, [direction * (x.shape[axis] // 2) for axis in axes], tuple(axes))

@@ -23,7 +23,7 @@ from fxforms.tensor.convert import (
     value_of,
     weak_kind,
 )
-from fxforms.tensor.dispatch import Implementation, register
+from fxforms.tensor.dispatch import register
 from fxforms.tensor.promotion import elementwise_function
 from fxforms.tensor.tensor import ArrayLike, Tensor
 
@@ -66,14 +66,12 @@ def truth(x: Any) -> Tensor:
     return result_tensor(value_as(x, _BOOL))
 
 
-def _on_truths(primitive: Primitive) -> Implementation:
-    return lambda *operands: apply(primitive, *map(truth, operands))
-
-
-implements_ufunc(np.logical_and)(_on_truths(ops.bitwise_and))
-implements_ufunc(np.logical_or)(_on_truths(ops.bitwise_or))
-implements_ufunc(np.logical_xor)(_on_truths(ops.bitwise_xor))
-implements_ufunc(np.logical_not)(_on_truths(ops.invert))
+@implements_ufunc(np.logical_and, using=(ops.bitwise_and,))
+@implements_ufunc(np.logical_or, using=(ops.bitwise_or,))
+@implements_ufunc(np.logical_xor, using=(ops.bitwise_xor,))
+@implements_ufunc(np.logical_not, using=(ops.invert,))
+def on_truths(primitive: Primitive, *operands: Tensor) -> Any:
+    return apply(primitive, *map(truth, operands))
 
 
 @implements(np.where, exact=True)
@@ -135,17 +133,10 @@ def isreal(x: ArrayLike) -> Any:
     return np.imag(x) == 0
 
 
-def _is_infinity(sign: int) -> Any:
-    def test(x: ArrayLike, out: None = None) -> Any:
-        x = array_of(x)
-        if x.dtype.kind == "c":
-            raise TypeError(
-                f"This operation is not supported for {x.dtype} values: it is ambiguous"
-            )
-        return x == sign * np.inf
-
-    return test
-
-
-implements(np.isposinf)(_is_infinity(1))
-implements(np.isneginf)(_is_infinity(-1))
+@implements(np.isposinf, using=(1,))
+@implements(np.isneginf, using=(-1,))
+def is_infinity(sign: int, x: ArrayLike, out: None = None) -> Any:
+    x = array_of(x)
+    if x.dtype.kind == "c":
+        raise TypeError(f"This operation is not supported for {x.dtype} values: it is ambiguous")
+    return x == sign * np.inf

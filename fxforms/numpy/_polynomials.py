@@ -35,22 +35,14 @@ def polyval(p: Any, x: Any) -> Any:
     return total
 
 
-def _termwise(op: np.ufunc, a1: Any, a2: Any) -> Tensor:
+@implements(np.polyadd, using=(np.add,), exact=True)
+@implements(np.polysub, using=(np.subtract,), exact=True)
+def termwise(op: np.ufunc, a1: Any, a2: Any) -> Tensor:
     given = coefficients(a1), coefficients(a2)
     pair = [with_leading_zeros(p) for p in given]
     length = max(map(len, pair))
     total = op(*(p if len(p) == length else np.pad(p, (length - len(p), 0)) for p in pair))
     return shortened(total, max(map(len, given)))
-
-
-@implements(np.polyadd, exact=True)
-def polyadd(a1: ArrayLike, a2: ArrayLike) -> Tensor:
-    return _termwise(np.add, a1, a2)
-
-
-@implements(np.polysub, exact=True)
-def polysub(a1: ArrayLike, a2: ArrayLike) -> Tensor:
-    return _termwise(np.subtract, a1, a2)
 
 
 def _factor(a: Any) -> tuple[Any, int]:

@@ -9,39 +9,32 @@ from typing import Any
 
 import numpy as np
 
-from fxforms.numpy._shared.registry import implements, on_actual_values
+from fxforms.numpy._shared.registry import implements, implements_each, on_actual_values
 from fxforms.tensor.concrete import static
 from fxforms.tensor.convert import array_of
 from fxforms.tensor.tensor import ArrayLike
 
 
 def _picked(found: Any, *sources: Any) -> Any:
-    """The plain array `found`, as the elements of `sources` that it was taken from."""
-    pool = np.concatenate([array_of(source) for source in sources], axis=None)
+    """The plain array `found`, or the first of several, as the elements of `sources` in it."""
+    if isinstance(found, tuple):
+        parts = [_picked(found[0], *sources), *found[1:]]
+        return type(found)(*parts) if hasattr(found, "_fields") else tuple(parts)
+    pool = np.concatenate(sources, axis=None)
     values = static(pool, "")
     order = np.argsort(values, stable=True)
     return pool[order[np.searchsorted(values[order], found)]].astype(found.dtype)
 
 
-def _gives_elements(function: Callable[..., Any], sources: tuple[str, ...]) -> None:
-    """For a function whose first result holds elements of its first arguments, named `sources`."""
-
-    @implements(function)
-    def definition(*args: Any, **kwargs: Any) -> Any:
-        args = (*args, *(kwargs.pop(name) for name in sources[len(args) :]))
-        arrays = list(map(array_of, args[: len(sources)]))
-        result = on_actual_values(function, *arrays, *args[len(sources) :], **kwargs)
-        if not isinstance(result, tuple):
-            return _picked(result, *arrays)
-        parts = [_picked(result[0], *arrays), *result[1:]]
-        return type(result)(*parts) if hasattr(result, "_fields") else tuple(parts)
+@implements_each(np.unique_all, np.unique_counts, np.unique_inverse, np.unique_values)
+def unique_elements(function: Callable[..., Any], x: ArrayLike) -> Any:
+    return _picked(on_actual_values(function, x := array_of(x)), x)
 
 
-_function: Any
-for _function in (np.unique_all, np.unique_counts, np.unique_inverse, np.unique_values):
-    _gives_elements(_function, ("x",))
-for _function in (np.union1d, np.intersect1d, np.setdiff1d, np.setxor1d):
-    _gives_elements(_function, ("ar1", "ar2"))
+@implements_each(np.union1d, np.intersect1d, np.setdiff1d, np.setxor1d)
+def combine_sets(function: Any, ar1: ArrayLike, ar2: ArrayLike, *args: Any, **kwargs: Any) -> Any:
+    sets = array_of(ar1), array_of(ar2)
+    return _picked(on_actual_values(function, *sets, *args, **kwargs), *sets)
 
 
 @implements(np.unique, c_order=False)

@@ -39,20 +39,20 @@ def argsort(
     return _along_axis(sorting.argsort, with_rank(a, 1), axis, kind=_algorithm(kind, order, stable))
 
 
-def _partitioning(primitive: Primitive) -> Any:
-    def partition(
-        a: ArrayLike, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
-    ) -> Any:
-        x, axis = flat_unless_axis(a, axis)
-        kth = static(kth, "the kth of a partition")
-        np.zeros(x.shape[axis] if x.size else 0, bool).partition(kth, kind=kind, order=order)
-        return _along_axis(primitive, x, axis, kth=tuple(np.ravel(kth).tolist()))
-
-    return partition
-
-
-implements(np.partition)(_partitioning(sorting.partition))
-implements(np.argpartition)(_partitioning(sorting.argpartition))
+@implements(np.partition, using=(sorting.partition,))
+@implements(np.argpartition, using=(sorting.argpartition,))
+def partition(
+    primitive: Primitive,
+    a: ArrayLike,
+    kth: Any,
+    axis: Any = -1,
+    kind: Any = "introselect",
+    order: Any = None,
+) -> Any:
+    x, axis = flat_unless_axis(a, axis)
+    kth = static(kth, "the kth of a partition")
+    np.zeros(x.shape[axis] if x.size else 0, bool).partition(kth, kind=kind, order=order)
+    return _along_axis(primitive, x, axis, kth=tuple(np.ravel(kth).tolist()))
 
 
 @implements(np.sort_complex)

@@ -8,32 +8,20 @@ import numpy as np
 from fxforms.core.errors import UnsupportedError
 from fxforms.core.types import Shape
 from fxforms.numpy._shared.arguments import stand_in
-from fxforms.numpy._shared.registry import implements
+from fxforms.numpy._shared.registry import implements, implements_each
 from fxforms.tensor.concrete import static, tensor_from_numpy
 from fxforms.tensor.convert import as_tensor, kind_of, map_nested
 from fxforms.tensor.handle import Kind
 from fxforms.tensor.tensor import ArrayLike, AxisLike, Tensor
 
 
-def _needs_only_types(function: Callable[..., Any]) -> None:
-    @implements(function, exact=True)
-    def on_stand_ins(*args: Any, **kwargs: Any) -> Any:
-        named = {name: stand_in(value) for name, value in kwargs.items()}
-        return map_nested(tensor_from_numpy, function(*stand_in(args), **named))
-
-
-_function: Any
-for _function in (
-    np.result_type,
-    np.can_cast,
-    np.common_type,
-    np.iscomplexobj,
-    np.isrealobj,
-    np.diag_indices_from,
-    np.tril_indices_from,
-    np.triu_indices_from,
-):
-    _needs_only_types(_function)
+@implements_each(
+    np.result_type, np.can_cast, np.common_type, np.iscomplexobj, np.isrealobj, exact=True
+)
+@implements_each(np.diag_indices_from, np.tril_indices_from, np.triu_indices_from, exact=True)
+def needs_only_types(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    named = {name: stand_in(value) for name, value in kwargs.items()}
+    return map_nested(tensor_from_numpy, function(*stand_in(args), **named))
 
 
 @implements(np.min_scalar_type)

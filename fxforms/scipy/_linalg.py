@@ -12,8 +12,12 @@ import numpy as np
 from fxforms import ops
 from fxforms.core.levels import concrete
 from fxforms.core.types import Value
-from fxforms.numpy._linalg.decompositions import cholesky_factor
-from fxforms.numpy._linalg.matrix_arguments import lapack_values, matrices, solve_broadcast
+from fxforms.numpy._linalg.decompositions import (
+    cholesky_factor,
+    lapack_values,
+    matrices,
+    solve_broadcast,
+)
 from fxforms.ops import linalg
 from fxforms.tensor.convert import released, result_tensor, value_of
 from fxforms.tensor.tensor import ArrayLike

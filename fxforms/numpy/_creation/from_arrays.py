@@ -1,6 +1,5 @@
 """New arrays modelled on others: `np.array`, copies, conversions and the `*_like` functions."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -127,14 +126,10 @@ def full_like(
     return _in_byte_order(value, dtype, Kind.ARRAY, layout_like(model, order, shape))
 
 
-@implements(np.zeros_like, np.empty_like, exact=True)
-def zeros_like(a: ArrayLike, *args: Any, **kwargs: Any) -> Tensor:
-    return full_like(a, 0, *args, **kwargs)
-
-
-@implements(np.ones_like, exact=True)
-def ones_like(a: ArrayLike, *args: Any, **kwargs: Any) -> Tensor:
-    return full_like(a, 1, *args, **kwargs)
+@implements(np.zeros_like, np.empty_like, using=(0,), exact=True)
+@implements(np.ones_like, using=(1,), exact=True)
+def filled_like(number: int, a: ArrayLike, *args: Any, **kwargs: Any) -> Tensor:
+    return full_like(a, number, *args, **kwargs)
 
 
 def _array(
@@ -167,8 +162,10 @@ def _asarray(
     return _array(a, dtype, copy=copy, order=order).to_device(device or "cpu")
 
 
-def _in_order(order: str) -> Callable[..., Any]:
-    return lambda a, dtype=None, *, like=None: _array(a, dtype, copy=None, order=order, ndmin=1)
+@implements(np.ascontiguousarray, using=("C",), exact=True)
+@implements(np.asfortranarray, using=("F",), exact=True)
+def in_order(order: str, a: ArrayLike, dtype: DTypeArg = None, *, like: Any = None) -> Any:
+    return _array(a, dtype, copy=None, order=order, ndmin=1)
 
 
 def _full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", **kwargs: Any) -> Any:
@@ -180,8 +177,6 @@ def _full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", **kw
 register(np.array, _array)
 register(np.asarray, _asarray)
 register(np.asanyarray, _asarray)
-register(np.ascontiguousarray, _in_order("C"))
-register(np.asfortranarray, _in_order("F"))
 register(np.full, _full)
 
 

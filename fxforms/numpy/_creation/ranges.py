@@ -8,7 +8,7 @@ import numpy as np
 
 from fxforms.numpy._manipulation.shapes import broadcast_arrays
 from fxforms.numpy._shared.arguments import new_array, stand_in, viewable
-from fxforms.numpy._shared.registry import implements
+from fxforms.numpy._shared.registry import implements, implements_each
 from fxforms.tensor.concrete import checked, static, tensor_from_numpy
 from fxforms.tensor.convert import array_of, as_tensor, contains_tensor, promoted, result_dtype
 from fxforms.tensor.tensor import ArrayLike, DTypeArg
@@ -90,17 +90,10 @@ def arange(
     return start + np.arange(len(plain), dtype=plain.dtype) * ((start + step) - start)
 
 
-def _constructor(function: Callable[..., Any]) -> None:
-    def construct(*args: Any, like: Any = None, **kwargs: Any) -> Any:
-        args, values = static((args, list(kwargs.values())), f"np.{function.__name__}")
-        return tensor_from_numpy(function(*args, **dict(zip(kwargs, values, strict=True))))
-
-    implements(function, exact=True)(construct)
-
-
-_function: Any
-for _function in (np.empty, np.zeros, np.ones, np.eye, np.identity, np.tri):
-    _constructor(_function)
+@implements_each(np.empty, np.zeros, np.ones, np.eye, np.identity, np.tri, exact=True)
+def construct(function: Callable[..., Any], *args: Any, like: Any = None, **kwargs: Any) -> Any:
+    args, values = static((args, list(kwargs.values())), f"np.{function.__name__}")
+    return tensor_from_numpy(function(*args, **dict(zip(kwargs, values, strict=True))))
 
 
 @implements(np.fromfunction, exact=True)

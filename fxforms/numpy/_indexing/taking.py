@@ -1,6 +1,8 @@
-"""Picking elements by position or by condition, diagonals and sliding windows."""
+"""Picking elements by position or by condition, and making the index arrays for that."""
 
+import math
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,20 +12,27 @@ from numpy.lib.stride_tricks import sliding_window_view as numpy_sliding_window_
 
 from fxforms import ops
 from fxforms.core.types import Shape, Value
+from fxforms.numpy._creation.ranges import each_on_its_axis
 from fxforms.numpy._manipulation.shapes import moveaxis
 from fxforms.numpy._shared.arguments import (
     along,
     as_shape,
     flat_unless_axis,
     stand_in,
+    viewable,
     with_rank,
     wrapped_indices,
 )
-from fxforms.numpy._shared.registry import implements, on_actual_values, unsupported_argument
-from fxforms.tensor.concrete import checked
-from fxforms.tensor.convert import array_of, as_tensor, promoted
+from fxforms.numpy._shared.registry import (
+    implements,
+    implements_each,
+    on_actual_values,
+    unsupported_argument,
+)
+from fxforms.tensor.concrete import checked, static, tensor_from_numpy
+from fxforms.tensor.convert import array_of, as_tensor, map_nested, promoted
 from fxforms.tensor.layout import Strides
-from fxforms.tensor.tensor import ArrayLike, Tensor
+from fxforms.tensor.tensor import AnyArray, ArrayLike, Tensor
 from fxforms.tensor.views import Diagonal, Slice, ViewStep
 
 
@@ -71,7 +80,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     return result
 
 
-def indices_within(indices: Any, size: int, mode: str, message: str) -> Any:
+def _indices_within(indices: Any, size: int, mode: str, message: str) -> Any:
     """Indices under `mode`, where "raise" does not allow counting from the end."""
     indices = wrapped_indices(array_of(indices).astype(np.intp, casting="same_kind"), size, mode)
     return (
@@ -84,7 +93,7 @@ def choose(a: ArrayLike, choices: Any, out: None = None, mode: str = "raise") ->
     if not len(choices):
         raise ValueError("0-length sequence.")
     options = promoted(*choices)
-    which = indices_within(a, len(options), mode, "invalid entry in choice array")
+    which = _indices_within(a, len(options), mode, "invalid entry in choice array")
     conditions = [which == number for number in range(len(options))]
     return select(conditions, options, options[0].dtype.type(0))
 
@@ -153,3 +162,51 @@ def sliding_window_view(
     numpy_sliding_window_view(stand_in(x), widths, axis)
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, None, True)
     return x._view(list(map(_SlidingWindows, axes, widths)))._refuse_writes()
+
+
+@implements(np.ix_, exact=True)
+def ix_(*args: Any) -> tuple[Any, ...]:
+    def indices(arg: Any) -> AnyArray:
+        x = viewable(arg)
+        if x.ndim != 1:
+            raise ValueError("Cross index must be 1 dimensional")
+        if x.dtype.kind == "b":
+            return np.flatnonzero(x)
+        return x if x.size or x is arg else x.astype(np.intp)
+
+    return each_on_its_axis(list(map(indices, args)), list(range(len(args))))
+
+
+def _strides(shape: tuple[int, ...], order: str) -> list[int]:
+    if order not in ("C", "F"):
+        raise ValueError("only 'C' or 'F' order is permitted")
+    return [math.prod(shape[i + 1 :] if order == "C" else shape[:i]) for i in range(len(shape))]
+
+
+@implements(np.ravel_multi_index)
+def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: str = "C") -> Any:
+    shape = as_shape(static(dims, "the dims of np.ravel_multi_index"))
+    modes = [mode] * len(shape) if isinstance(mode, str) else mode
+    if len(multi_index) != len(shape) or len(modes) != len(shape):
+        raise ValueError(f"multi_index and mode must be sequences of length {len(shape)}")
+    axes = zip(multi_index, shape, modes, _strides(shape, order), strict=True)
+    message = "invalid entry in coordinates array"
+    return sum(
+        _indices_within(index, size, how, message) * stride for index, size, how, stride in axes
+    )
+
+
+@implements(np.unravel_index, exact=True)
+def unravel_index(indices: ArrayLike, shape: Any, order: str = "C") -> Any:
+    shape = as_shape(static(shape, "the shape for np.unravel_index"))
+    size = math.prod(shape)
+    flat = _indices_within(
+        indices, size, "raise", f"an index is out of bounds for array with size {size}"
+    )
+    coordinates = flat[..., None] // np.array(_strides(shape, order), int) % np.array(shape, int)
+    return tuple(np.moveaxis(coordinates, -1, 0))
+
+
+@implements_each(np.nonzero, np.flatnonzero, np.argwhere, exact=True)
+def nonzero_positions(function: Callable[..., Any], a: ArrayLike) -> Any:
+    return map_nested(tensor_from_numpy, on_actual_values(function, a))

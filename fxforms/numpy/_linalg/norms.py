@@ -7,8 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from fxforms.core.types import Shape
-from fxforms.numpy._linalg.decompositions import svdvals
-from fxforms.numpy._linalg.matrix_arguments import matrices
+from fxforms.numpy._linalg.decompositions import matrices, svdvals
 from fxforms.numpy._shared.arguments import reduced_axes, root_of_squares
 from fxforms.numpy._shared.registry import implements
 from fxforms.ops import kept_shape, linalg

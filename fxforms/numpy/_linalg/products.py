@@ -74,7 +74,7 @@ def _tensordot_subscripts(x_ndim: int, y_ndim: int, x_axes: Shape, y_axes: Shape
     return f"{left},{''.join(right)}->{''.join(out)}"
 
 
-@implements(np.tensordot, never_scalar=True)
+@implements(np.tensordot, np.linalg.tensordot, never_scalar=True)
 def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Tensor:
     a, b = as_tensor(a), as_tensor(b)
     if not np.iterable(axes):
@@ -203,11 +203,6 @@ def _linalg_vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
     return np.vecdot(np.moveaxis(x1, axis, -1), np.moveaxis(x2, axis, -1))
 
 
-@implements(np.linalg.tensordot, never_scalar=True)
-def _linalg_tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> AnyArray:
-    return np.tensordot(as_tensor(x1), x2, axes)
-
-
 @implements(np.linalg.outer)
 def _linalg_outer(x1: ArrayLike, x2: ArrayLike, /) -> AnyArray:
     x1, x2 = as_tensor(x1), as_tensor(x2)
@@ -229,7 +224,7 @@ def _linalg_cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> AnyArra
 
 @implements(np.linalg.trace)
 def _linalg_trace(x: ArrayLike, /, *, offset: int = 0, dtype: DTypeArg = None) -> Any:
-    return np.sum(diagonal(x, offset=offset), axis=-1, dtype=dtype)
+    return trace(x, offset, -2, -1, dtype)
 
 
 @implements(np.linalg.diagonal, exact=True)

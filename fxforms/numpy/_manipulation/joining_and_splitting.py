@@ -142,20 +142,12 @@ def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Tenso
     return array_split(x, where, axis)
 
 
-@implements(np.hsplit, exact=True)
-def hsplit(ary: ArrayLike, indices_or_sections: Any) -> Any:
-    x = require_rank(ary, 1, "hsplit")
-    return np.split(x, indices_or_sections, int(x.ndim > 1))
-
-
-@implements(np.vsplit, exact=True)
-def vsplit(ary: ArrayLike, indices_or_sections: Any) -> Any:
-    return np.split(require_rank(ary, 2, "vsplit"), indices_or_sections, 0)
-
-
-@implements(np.dsplit, exact=True)
-def dsplit(ary: ArrayLike, indices_or_sections: Any) -> Any:
-    return np.split(require_rank(ary, 3, "dsplit"), indices_or_sections, 2)
+@implements(np.hsplit, using=("hsplit", 1, 1), exact=True)
+@implements(np.vsplit, using=("vsplit", 2, 0), exact=True)
+@implements(np.dsplit, using=("dsplit", 3, 2), exact=True)
+def split_along(name: str, rank: int, axis: int, ary: ArrayLike, indices_or_sections: Any) -> Any:
+    x = require_rank(ary, rank, name)
+    return np.split(x, indices_or_sections, min(axis, x.ndim - 1))  # hsplit takes a vector too
 
 
 @implements(*in_this_numpy("unstack"), exact=True)

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from fxforms import ops
 from fxforms.core.types import Shape
 from fxforms.numpy._shared.arguments import as_shape, stand_in, viewable
-from fxforms.numpy._shared.registry import implements, unsupported_argument
+from fxforms.numpy._shared.registry import implements, implements_each, unsupported_argument
 from fxforms.tensor.byte_order import check_order_is_known, set_order
 from fxforms.tensor.convert import as_tensor, kind_of, layout_of_any, view_of
 from fxforms.tensor.handle import Kind
@@ -153,19 +153,13 @@ def broadcast_to(array: ArrayLike, shape: Any, subok: bool = False) -> Tensor:
     return x._view([Broadcast(x.shape, shape)])._refuse_writes()
 
 
-def _at_least(function: Callable[..., Any]) -> None:
-    def one(x: Any) -> Any:
+@implements_each(np.atleast_1d, np.atleast_2d, np.atleast_3d, exact=True)
+def at_least(function: Callable[..., Any], *arys: Any) -> Any:
+    results = []
+    for x in map(viewable, arys):
         shape = function(stand_in(x)).shape
-        return x if shape == x.shape else x.reshape(shape)
-
-    @implements(function, exact=True)
-    def at_least(*arys: Any) -> Any:
-        results = tuple(one(viewable(x)) for x in arys)
-        return results[0] if len(results) == 1 else results
-
-
-for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
-    _at_least(_function)
+        results.append(x if shape == x.shape else x.reshape(shape))
+    return results[0] if len(results) == 1 else tuple(results)
 
 
 @implements(np.rollaxis, exact=True)

@@ -127,29 +127,26 @@ def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axi
     return (dx * (after + before) / 2.0).sum(axis)
 
 
-def _cumulative(running: Any, identity: int) -> Any:
-    def cumulative(
-        x: ArrayLike,
-        /,
-        *,
-        axis: int | None = None,
-        dtype: DTypeArg = None,
-        out: None = None,
-        include_initial: bool = False,
-    ) -> AnyArray:
-        x = with_rank(x, 1)
-        if axis is None and x.ndim > 1:
-            raise ValueError("For arrays of more than one dimension, `axis` is required.")
-        axis = normalize_axis_index(axis or 0, x.ndim)
-        result = running(x, axis, dtype)
-        widths = [(int(include_initial and i == axis), 0) for i in range(x.ndim)]
-        return np.pad(result, widths, constant_values=identity)
-
-    return cumulative
-
-
-implements(*in_this_numpy("cumulative_sum"))(_cumulative(np.cumsum, 0))
-implements(*in_this_numpy("cumulative_prod"))(_cumulative(np.cumprod, 1))
+@implements(*in_this_numpy("cumulative_sum"), using=(np.cumsum, 0))
+@implements(*in_this_numpy("cumulative_prod"), using=(np.cumprod, 1))
+def cumulative(
+    running: Any,
+    identity: int,
+    x: ArrayLike,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DTypeArg = None,
+    out: None = None,
+    include_initial: bool = False,
+) -> AnyArray:
+    x = with_rank(x, 1)
+    if axis is None and x.ndim > 1:
+        raise ValueError("For arrays of more than one dimension, `axis` is required.")
+    axis = normalize_axis_index(axis or 0, x.ndim)
+    result = running(x, axis, dtype)
+    widths = [(int(include_initial and i == axis), 0) for i in range(x.ndim)]
+    return np.pad(result, widths, constant_values=identity)
 
 
 @implements(np.unwrap)

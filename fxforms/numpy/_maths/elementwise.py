@@ -1,5 +1,6 @@
-"""The ufuncs, and the functions that act element by element without being ufuncs."""
+"""The ufuncs of NumPy and `scipy.special`, and other functions that act element by element."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from fxforms.numpy._shared.arguments import NO_VALUE
 from fxforms.numpy._shared.registry import implements, on_actual_values
 from fxforms.numpy._shared.ufuncs import implements_ufunc
 from fxforms.ops import bits, special
+from fxforms.ops.special import UFUNCS
 from fxforms.tensor.byte_order import native
 from fxforms.tensor.concrete import static
 from fxforms.tensor.convert import (
@@ -24,7 +26,7 @@ from fxforms.tensor.convert import (
     result_tensor,
     value_of,
 )
-from fxforms.tensor.dispatch import register
+from fxforms.tensor.dispatch import FUNCTIONS, register
 from fxforms.tensor.handle import Kind
 from fxforms.tensor.promotion import elementwise_function
 from fxforms.tensor.tensor import AnyArray, ArrayLike, DTypeArg, Tensor
@@ -43,26 +45,21 @@ for _name in ("bitwise_count", "gcd", "lcm", "ldexp", "logaddexp2", "spacing"):
     register(getattr(np, _name), elementwise_function(getattr(bits, _name)))
 
 
-@implements_ufunc(np.deg2rad, np.radians)
-def deg2rad(x: Tensor) -> Any:
-    return x * (math.pi / 180)
+@implements_ufunc(np.deg2rad, np.radians, using=(math.pi / 180,))
+@implements_ufunc(np.rad2deg, np.degrees, using=(180 / math.pi,))
+def convert_angle(factor: float, x: Tensor) -> Any:
+    return x * factor
 
 
-@implements_ufunc(np.rad2deg, np.degrees)
-def rad2deg(x: Tensor) -> Any:
-    return x * (180 / math.pi)
+@implements_ufunc(np.fmax, using=(np.maximum,))
+@implements_ufunc(np.fmin, using=(np.minimum,))
+def ignoring_nan(extreme: np.ufunc, x: Tensor, y: Tensor) -> Any:
+    return extreme(np.where(np.isnan(x), y, x), np.where(np.isnan(y), x, y))
 
 
-def _ignoring_nan(extreme: np.ufunc) -> Any:
-    def choose(x: Tensor, y: Tensor) -> Any:
-        return extreme(np.where(np.isnan(x), y, x), np.where(np.isnan(y), x, y))
-
-    return choose
-
-
-implements_ufunc(np.float_power)(np.power)  # it differs only in the dtypes of its loops
-implements_ufunc(np.fmax)(_ignoring_nan(np.maximum))
-implements_ufunc(np.fmin)(_ignoring_nan(np.minimum))
+# These differ only in the dtypes of their loops.
+implements_ufunc(np.float_power)(np.power)
+implements_ufunc(np.fabs)(np.absolute)
 
 
 @implements_ufunc(np.heaviside)
@@ -152,11 +149,6 @@ def positive(x: Tensor) -> Tensor:
     return x
 
 
-@implements_ufunc(np.fabs)
-def fabs(x: Tensor) -> Any:
-    return apply(ops.absolute, x)
-
-
 @implements_ufunc(np.sign)
 def sign(x: Tensor) -> Any:
     if x.dtype.kind != "c":
@@ -244,3 +236,28 @@ def _complex_if_need_be(function: Any, formula: Callable[..., Any]) -> None:
 for _name in ("sqrt", "log", "log2", "log10", "power", "arccos", "arcsin", "arctanh"):
     _complex_if_need_be(getattr(np.emath, _name), getattr(np, _name))
 _complex_if_need_be(np.emath.logn, lambda n, x: np.log(x) / np.log(n))
+
+
+for _name, _primitive in UFUNCS.items():
+    implements_ufunc(f"scipy.special.{_name}")(functools.partial(apply, _primitive))
+
+# SciPy's own ufuncs for these differ from NumPy's only in the dtypes that they take.
+for _name, _same in {"cbrt": np.cbrt, "exp2": np.exp2, "expm1": np.expm1, "round": np.rint}.items():
+    implements_ufunc(f"scipy.special.{_name}")(_same)
+
+
+@implements_ufunc("scipy.special.exp10")
+def exp10(x: Tensor) -> object:
+    return 10.0**x
+
+
+@implements_ufunc("scipy.special.log1p")
+def log1p(z: Tensor) -> object:
+    """Unlike NumPy's, SciPy's is accurate for small complex numbers too."""
+    if z.dtype.kind != "c":
+        return FUNCTIONS[np.log1p](z)
+    is_small = abs(z) < 0.5
+    small = FUNCTIONS[np.where](is_small, z, 0)
+    x, y = small.real, small.imag
+    near_zero = 0.5 * np.log1p(x * (2 + x) + y * y) + 1j * np.arctan2(y, 1 + x)
+    return np.where(is_small, near_zero, FUNCTIONS[np.log1p](z))

@@ -1,5 +1,6 @@
-"""Sums, products, extremes and moments over axes."""
+"""Sums, products, extremes and moments over axes, and their versions that skip NaN."""
 
+import functools
 import math
 import operator
 import warnings
@@ -14,9 +15,10 @@ from fxforms.core.primitive import Primitive
 from fxforms.core.types import DType, accumulator_dtype
 from fxforms.numpy._shared.arguments import NO_VALUE, reduced_axes, root_of_squares
 from fxforms.numpy._shared.registry import implements, table_entry
-from fxforms.tensor.convert import as_tensor, result_tensor, value_as, value_of
+from fxforms.tensor.concrete import checked, warn_if
+from fxforms.tensor.convert import array_of, as_tensor, result_tensor, value_as, value_of
 from fxforms.tensor.dispatch import register
-from fxforms.tensor.tensor import ArrayLike, AxisLike, DTypeArg, Tensor
+from fxforms.tensor.tensor import AnyArray, ArrayLike, AxisLike, DTypeArg, Tensor
 
 _BOOL = np.dtype(bool)
 
@@ -45,68 +47,70 @@ def _reduce(
     return result_tensor(out)
 
 
-def _accumulation(primitive: Primitive, combine: Any, neutral: int) -> Any:
-    def reduce(
-        a: ArrayLike,
-        axis: AxisLike = None,
-        dtype: DTypeArg = None,
-        out: None = None,
-        keepdims: bool = False,
-        initial: Any = NO_VALUE,
-        where: ArrayLike = True,
-    ) -> Any:
-        a = as_tensor(a)
-        dtype = accumulator_dtype(a.dtype) if dtype is None else np.dtype(dtype)
-        result = _reduce(primitive, a, axis, dtype, keepdims, where, neutral)
-        if initial is NO_VALUE or initial is None:
-            return result
-        return combine(result, result_tensor(value_as(initial, dtype)))
-
-    return reduce
-
-
-def _extreme(primitive: Primitive, combine: np.ufunc) -> Any:
-    def reduce(
-        a: ArrayLike,
-        axis: AxisLike = None,
-        out: None = None,
-        keepdims: bool = False,
-        initial: Any = NO_VALUE,
-        where: Any = True,
-    ) -> Any:
-        a = as_tensor(a)
-        if _or_default(initial, None) is None:
-            if _or_default(where, True) is not True:
-                raise ValueError(
-                    f"reduction operation {combine.__name__!r} does not have an identity, so to "
-                    f"use a where mask one has to specify 'initial'"
-                )
-            return _reduce(primitive, a, axis, a.dtype, keepdims, True, None)
-        start = result_tensor(value_as(initial, a.dtype))
-        if a.size == 0:
-            shape = _reduce(ops.reduce_sum, a, axis, a.dtype, keepdims, True, None).shape
-            return result_tensor(ops.broadcast_to(start._read(), shape))
-        return combine(_reduce(primitive, a, axis, a.dtype, keepdims, where, start), start)
-
-    return reduce
+@implements(np.prod, using=(ops.reduce_prod, np.multiply, 1))
+def sum_or_product(
+    primitive: Primitive,
+    combine: Any,
+    neutral: int,
+    a: ArrayLike,
+    axis: AxisLike = None,
+    dtype: DTypeArg = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: Any = NO_VALUE,
+    where: ArrayLike = True,
+) -> Any:
+    a = as_tensor(a)
+    dtype = accumulator_dtype(a.dtype) if dtype is None else np.dtype(dtype)
+    result = _reduce(primitive, a, axis, dtype, keepdims, where, neutral)
+    if initial is NO_VALUE or initial is None:
+        return result
+    return combine(result, result_tensor(value_as(initial, dtype)))
 
 
-def _logical(primitive: Primitive, neutral: bool) -> Any:
-    def reduce(
-        a: Any, axis: Any = None, out: None = None, keepdims: bool = False, *, where: Any = True
-    ) -> Tensor:
-        return _reduce(primitive, a, axis, _BOOL, keepdims, where, neutral)
+@implements(np.max, np.amax, using=(ops.reduce_max, np.maximum))
+@implements(np.min, np.amin, using=(ops.reduce_min, np.minimum))
+def extreme(
+    primitive: Primitive,
+    combine: np.ufunc,
+    a: ArrayLike,
+    axis: AxisLike = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: Any = NO_VALUE,
+    where: Any = True,
+) -> Any:
+    a = as_tensor(a)
+    if _or_default(initial, None) is None:
+        if _or_default(where, True) is not True:
+            raise ValueError(
+                f"reduction operation {combine.__name__!r} does not have an identity, so to "
+                f"use a where mask one has to specify 'initial'"
+            )
+        return _reduce(primitive, a, axis, a.dtype, keepdims, True, None)
+    start = result_tensor(value_as(initial, a.dtype))
+    if a.size == 0:
+        shape = _reduce(ops.reduce_sum, a, axis, a.dtype, keepdims, True, None).shape
+        return result_tensor(ops.broadcast_to(start._read(), shape))
+    return combine(_reduce(primitive, a, axis, a.dtype, keepdims, where, start), start)
 
-    return reduce
+
+@implements(np.any, using=(ops.reduce_any, False))
+@implements(np.all, using=(ops.reduce_all, True))
+def logical(
+    primitive: Primitive,
+    neutral: bool,
+    a: Any,
+    axis: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    *,
+    where: Any = True,
+) -> Tensor:
+    return _reduce(primitive, a, axis, _BOOL, keepdims, where, neutral)
 
 
-sum_ = _accumulation(ops.reduce_sum, np.add, 0)
-implements(np.prod)(_accumulation(ops.reduce_prod, np.multiply, 1))
-implements(np.max, np.amax)(_extreme(ops.reduce_max, np.maximum))
-implements(np.min, np.amin)(_extreme(ops.reduce_min, np.minimum))
-implements(np.any)(_logical(ops.reduce_any, False))
-implements(np.all)(_logical(ops.reduce_all, True))
-
+sum_ = functools.partial(sum_or_product, ops.reduce_sum, np.add, 0)
 _general_sum = table_entry(np.sum, sum_)
 
 
@@ -189,42 +193,176 @@ def var(
     return _divided(sum_(squares, axis, dtype, keepdims=keepdims, where=where), freedom)
 
 
-@implements(np.std)
-def std(
-    a: ArrayLike, axis: Any = None, dtype: Any = None, out: None = None, *args: Any, **kwargs: Any
+@implements(np.argmax, using=(ops.argmax,))
+@implements(np.argmin, using=(ops.argmin,))
+def position(
+    primitive: Primitive, a: Any, axis: Any = None, out: None = None, *, keepdims: bool = False
+) -> Tensor:
+    x = value_of(a, saved=False)
+    axes = reduced_axes(None if axis is None else operator.index(axis), x.ndim)
+    rows = ops.moveaxis(x, axes[0], -1) if len(axes) == 1 else ops.reshape_to(x, (x.size,))
+    found = primitive(rows)
+    if _or_default(keepdims, False):
+        found = ops.reshape_to(found, ops.kept_shape(x.shape, axes))
+    return result_tensor(found)
+
+
+@implements(np.cumsum, using=(ops.cumsum,))
+@implements(np.cumprod, using=(ops.cumprod,))
+def accumulate(
+    primitive: Primitive, a: ArrayLike, axis: Any = None, dtype: Any = None, out: None = None
+) -> Tensor:
+    a = as_tensor(a)
+    x = value_as(a, accumulator_dtype(a.dtype) if dtype is None else np.dtype(dtype))
+    if axis is None or not x.ndim:
+        x, axis = ops.reshape_to(x, (x.size,)), axis or 0
+    axis = normalize_axis_index(axis, x.ndim)
+    return result_tensor(ops.moveaxis(primitive(ops.moveaxis(x, axis, -1)), -1, axis))
+
+
+# The versions that skip NaN replace it with `where`, so it gets no derivative either.
+
+
+def _replaced(a: ArrayLike, number: Any) -> Any:
+    x = array_of(a)
+    return np.where(np.isnan(x), number, x) if x.dtype.kind in "fc" else x
+
+
+@implements(np.nansum, using=(0, np.sum))
+@implements(np.nanprod, using=(1, np.prod))
+@implements(np.nancumsum, using=(0, np.cumsum))
+@implements(np.nancumprod, using=(1, np.cumprod))
+def with_nan_as(
+    number: int,
+    function: Any,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: None = None,
+    *args: Any,
+    **kwargs: Any,
 ) -> Any:
-    variance = var(a, axis, dtype, out, *args, **kwargs)
+    return function(_replaced(a, number), axis, dtype, None, *args, **kwargs)
+
+
+@implements(np.nanmax, using=(np.max, -np.inf))
+@implements(np.nanmin, using=(np.min, np.inf))
+def nan_extreme(
+    function: Any,
+    worst: float,
+    a: ArrayLike,
+    axis: AxisLike = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: Any = NO_VALUE,
+    where: ArrayLike = True,
+) -> Any:
+    x = array_of(a)
+    found = function(_replaced(x, worst), axis, None, keepdims, initial, where)
+    if x.dtype.kind not in "fc" or initial is not NO_VALUE:
+        return found
+    nothing = np.isnan(x).all(axis, keepdims=keepdims)
+    warn_if(nothing, "All-NaN slice encountered")
+    return np.where(nothing, np.nan, found)
+
+
+@implements(np.nanargmax, using=(np.argmax, -np.inf))
+@implements(np.nanargmin, using=(np.argmin, np.inf))
+def nan_position(
+    function: Any,
+    worst: float,
+    a: Any,
+    axis: int | None = None,
+    out: None = None,
+    *,
+    keepdims: bool = False,
+) -> Any:
+    x = array_of(a)
+    found = function(_replaced(x, worst), axis, keepdims=keepdims)
+    if x.dtype.kind not in "fc":
+        return found
+    return checked(found, ~np.isnan(x).all(axis), "All-NaN slice encountered")
+
+
+def _counted(x: Any, where: ArrayLike) -> Any:
+    return ~np.isnan(x) if where is True or where is NO_VALUE else ~np.isnan(x) & where
+
+
+def _ratio(total: Any, count: Any) -> AnyArray:
+    """`total / count`. It is NaN where the count is not positive, but its derivative never is."""
+    some = count > 0
+    return np.where(some, total / np.where(some, count, 1), np.nan).astype(total.dtype)
+
+
+@implements(np.nanmean)
+def nanmean(
+    a: ArrayLike,
+    axis: AxisLike = None,
+    dtype: DTypeArg = None,
+    out: None = None,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike = True,
+) -> Any:
+    x = array_of(a)
+    if x.dtype.kind not in "fc":
+        return x.mean(axis, dtype, keepdims=keepdims, where=where)
+    _check_dtype(dtype)
+    counted = _counted(x, where)
+    count = counted.sum(axis, keepdims=keepdims)
+    warn_if(count == 0, "Mean of empty slice")
+    return _ratio(x.sum(axis, dtype, keepdims=keepdims, where=counted), count)
+
+
+def _check_dtype(dtype: DTypeArg) -> None:
+    if dtype is not None and np.dtype(dtype).kind not in "fc":
+        raise TypeError("If a is inexact, then dtype must be inexact")
+
+
+@implements(np.nanvar)
+def nanvar(
+    a: ArrayLike,
+    axis: AxisLike = None,
+    dtype: DTypeArg = None,
+    out: None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike = True,
+    mean: Any = NO_VALUE,
+    correction: Any = NO_VALUE,
+) -> Any:
+    x = array_of(a)
+    if x.dtype.kind not in "fc":
+        return x.var(
+            axis, dtype, None, ddof, keepdims, where=where, mean=mean, correction=correction
+        )
+    _check_dtype(dtype)
+    if correction is not NO_VALUE and ddof != 0:
+        raise ValueError("ddof and correction can't be provided simultaneously.")
+    counted = _counted(x, where)
+    if mean is NO_VALUE:
+        total = x.sum(axis, dtype, keepdims=True, where=counted)
+        mean = _ratio(total, counted.sum(axis, keepdims=True))
+    deviations = np.where(counted, x - mean, 0).astype(x.dtype)
+    squares = (deviations * deviations.conj()).real
+    freedom = counted.sum(axis, keepdims=keepdims) - (
+        ddof if correction is NO_VALUE else correction
+    )
+    warn_if(freedom <= 0, "Degrees of freedom <= 0 for slice.")
+    return _ratio(squares.sum(axis, dtype, keepdims=keepdims), freedom)
+
+
+@implements(np.std, using=(var,))
+@implements(np.nanstd, using=(nanvar,))
+def std(
+    variance_of: Any,
+    a: ArrayLike,
+    axis: Any = None,
+    dtype: Any = None,
+    out: None = None,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    variance = variance_of(a, axis, dtype, out, *args, **kwargs)
     return root_of_squares(variance).astype(variance.dtype, copy=False)
-
-
-def _position_of(primitive: Primitive) -> Any:
-    def position(a: Any, axis: Any = None, out: None = None, *, keepdims: bool = False) -> Tensor:
-        x = value_of(a, saved=False)
-        axes = reduced_axes(None if axis is None else operator.index(axis), x.ndim)
-        rows = ops.moveaxis(x, axes[0], -1) if len(axes) == 1 else ops.reshape_to(x, (x.size,))
-        found = primitive(rows)
-        if _or_default(keepdims, False):
-            found = ops.reshape_to(found, ops.kept_shape(x.shape, axes))
-        return result_tensor(found)
-
-    return position
-
-
-implements(np.argmax)(_position_of(ops.argmax))
-implements(np.argmin)(_position_of(ops.argmin))
-
-
-def _running(primitive: Primitive) -> Any:
-    def accumulate(a: ArrayLike, axis: Any = None, dtype: Any = None, out: None = None) -> Tensor:
-        a = as_tensor(a)
-        x = value_as(a, accumulator_dtype(a.dtype) if dtype is None else np.dtype(dtype))
-        if axis is None or not x.ndim:
-            x, axis = ops.reshape_to(x, (x.size,)), axis or 0
-        axis = normalize_axis_index(axis, x.ndim)
-        return result_tensor(ops.moveaxis(primitive(ops.moveaxis(x, axis, -1)), -1, axis))
-
-    return accumulate
-
-
-implements(np.cumsum)(_running(ops.cumsum))
-implements(np.cumprod)(_running(ops.cumprod))

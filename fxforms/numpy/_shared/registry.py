@@ -47,7 +47,11 @@ def name_of(function: Any) -> str:
 
 
 def implements(
-    *functions: Any, exact: bool = False, c_order: bool = True, never_scalar: bool = False
+    *functions: Any,
+    using: tuple[Any, ...] = (),
+    exact: bool = False,
+    c_order: bool = True,
+    never_scalar: bool = False,
 ) -> Callable[[Function], Function]:
     """Register what these NumPy functions do on tensors. The definition is returned unchanged.
 
@@ -62,11 +66,26 @@ def implements(
 
     With `exact`, the definition always runs and its results stay as they are. That is for functions
     that return views or 0-d arrays, write to an argument, or call the user's code.
+
+    A definition that serves several functions is decorated once for each. `using` then holds its
+    first arguments, which tell them apart and come before NumPy's.
     """
 
     def decorate(definition: Function) -> Function:
+        bound = functools.partial(definition, *using) if using else definition
         for function in functions:
-            register(function, table_entry(function, definition, exact, c_order, never_scalar))
+            register(function, table_entry(function, bound, exact, c_order, never_scalar))
+        return definition
+
+    return decorate
+
+
+def implements_each(*functions: Any, **options: bool) -> Callable[[Function], Function]:
+    """Like `implements`, for a definition whose first argument is the function that was called."""
+
+    def decorate(definition: Function) -> Function:
+        for function in functions:
+            implements(function, using=(function,), **options)(definition)
         return definition
 
     return decorate

@@ -1,6 +1,7 @@
 """Calling a ufunc on tensors: promotion, its keyword arguments, and the table of definitions."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -25,20 +26,24 @@ from fxforms.tensor.layout import elementwise_layout, packed, unknown_unless_fla
 from fxforms.tensor.tensor import Tensor
 
 
-def implements_ufunc(*ufuncs: np.ufunc | str) -> Callable[[Function], Function]:
+def implements_ufunc(
+    *ufuncs: np.ufunc | str, using: tuple[Any, ...] = ()
+) -> Callable[[Function], Function]:
     """Register what these ufuncs do. One of SciPy's is given as a name: "scipy.special.erf".
 
     The definition gets tensors that already have the dtypes of NumPy's loop, and its results are
     converted to that loop's. `out`, `where`, `dtype` and `casting` are dealt with for it. A
     generalised ufunc's definition also gets `axes`, `axis` and `keepdims` if it declares them.
+    `using` is as for `implements`.
     """
 
     def decorate(definition: Function) -> Function:
+        bound = functools.partial(definition, *using) if using else definition
         for ufunc in ufuncs:
             if isinstance(ufunc, str):
-                register(ufunc, definition, _BY_PATH)
+                register(ufunc, bound, _BY_PATH)
             else:
-                register(ufunc, promoting(ufunc, definition))
+                register(ufunc, promoting(ufunc, bound))
         return definition
 
     return decorate

@@ -20,19 +20,11 @@ def _plotting_position(alpha: float, beta: float) -> Callable[[Any, Any], Any]:
     return lambda n, q: n * q + (alpha + q * (1 - alpha - beta)) - 1
 
 
-def _averaged_inverted_cdf(n: Any, q: Any) -> Any:
-    return (np.ceil(n * q - 1) + np.floor(n * q)) / 2
-
-
-def _closest_observation(n: Any, q: Any) -> Any:
-    return np.rint(n * q) - 1
-
-
 # Where the quantile `q` lies among `n` sorted values. A fraction lies between two of them.
 _POSITIONS: dict[str, Callable[[Any, Any], Any]] = {
     "linear": lambda n, q: (n - 1) * q,
     "midpoint": lambda n, q: (np.floor((n - 1) * q) + np.ceil((n - 1) * q)) / 2,
-    "averaged_inverted_cdf": _averaged_inverted_cdf,
+    "averaged_inverted_cdf": lambda n, q: (np.ceil(n * q - 1) + np.floor(n * q)) / 2,
     "interpolated_inverted_cdf": _plotting_position(0, 1),
     "hazen": _plotting_position(0.5, 0.5),
     "weibull": _plotting_position(0, 0),
@@ -44,7 +36,7 @@ _WHOLE_POSITIONS: dict[str, Callable[[Any, Any], Any]] = {
     "higher": lambda n, q: np.ceil((n - 1) * q),
     "nearest": lambda n, q: np.rint((n - 1) * q),
     "inverted_cdf": lambda n, q: np.ceil(n * q - 1),
-    "closest_observation": _closest_observation,
+    "closest_observation": lambda n, q: np.rint(n * q) - 1,
 }
 
 
@@ -85,26 +77,22 @@ class _SortedRows:
         return np.moveaxis(found, -1, 0).reshape((*front, *self.shape))
 
 
-def _median(skip_nan: bool) -> Any:
-    def median(
-        a: ArrayLike,
-        axis: AxisLike = None,
-        out: None = None,
-        overwrite_input: bool = False,  # a permission, which is not needed
-        keepdims: bool = False,
-    ) -> Any:
-        rows = _SortedRows(a, axis, keepdims, skip_nan)
-        if not rows.sorted.shape[-1]:
-            return rows.result(rows.sorted.mean(-1, keepdims=True), ())
-        low, high = rows.at((rows.count - 1) // 2), rows.at(rows.count // 2)
-        middle = np.stack([low, high]).mean(0)
-        return rows.result(np.where(rows.count % 2 == 1, low, middle), ())
-
-    return median
-
-
-implements(np.median, c_order=False)(_median(skip_nan=False))
-implements(np.nanmedian, c_order=False)(_median(skip_nan=True))
+@implements(np.median, using=(False,), c_order=False)
+@implements(np.nanmedian, using=(True,), c_order=False)
+def median(
+    skip_nan: bool,
+    a: ArrayLike,
+    axis: AxisLike = None,
+    out: None = None,
+    overwrite_input: bool = False,  # a permission, which is not needed
+    keepdims: bool = False,
+) -> Any:
+    rows = _SortedRows(a, axis, keepdims, skip_nan)
+    if not rows.sorted.shape[-1]:
+        return rows.result(rows.sorted.mean(-1, keepdims=True), ())
+    low, high = rows.at((rows.count - 1) // 2), rows.at(rows.count // 2)
+    middle = np.stack([low, high]).mean(0)
+    return rows.result(np.where(rows.count % 2 == 1, low, middle), ())
 
 
 def _weighted_positions(rows: _SortedRows, weights: Any, q: Any, skip_nan: bool) -> Any:
@@ -133,48 +121,47 @@ def _interpolated(rows: _SortedRows, q: Any, method: str, dtype: DTypeArg) -> An
     return np.where(fraction < 0.5, low + gap * fraction, high - gap * (1 - fraction))
 
 
-def _quantile(function: Any, whole: int, skip_nan: bool) -> None:
-    @implements(function, c_order=False)
-    def quantile(
-        a: ArrayLike,
-        q: Any,
-        axis: AxisLike = None,
-        out: None = None,
-        overwrite_input: bool = False,  # a permission, which is not needed
-        method: str = "linear",
-        keepdims: bool = False,
-        *,
-        weights: ArrayLike | None = None,
-    ) -> Any:
-        x, q = array_of(a), as_tensor(q) if contains_tensor(q) else q
-        if x.dtype.kind == "c":
-            raise TypeError("a must be an array of real numbers")
-        if weights is not None:
-            weights = aligned_weights(weights, x, axis)
-        # NumPy checks the arguments and picks the dtype, in which its versions differ.
-        options = {"method": method, "keepdims": keepdims, "weights": stand_in(weights, 1)}
-        model = function(stand_in(x, 1), stand_in(q), axis, **options)
-        if not x.size and skip_nan:
-            return np.nanmean(x, axis, keepdims=keepdims)
-        if contains_tensor(q):
-            q = checked(q, (q >= 0) & (q <= whole), f"q must be in the range [0, {whole}]")
-        levels = np.ravel(q) / whole if whole > 1 else np.ravel(q)
-        rows = _SortedRows(x, axis, keepdims, skip_nan)
-        if np.ndim(rows.count) and levels.dtype.kind == "f":
-            rows.count = rows.count.astype(levels.dtype)  # positions round in the precision of q
-        if weights is not None:
-            found = rows.at(
-                np.minimum(_weighted_positions(rows, weights, levels, skip_nan), rows.count - 1)
-            )
-        elif method in _WHOLE_POSITIONS or (method == "linear" and levels.dtype.kind != "f"):
-            position = (_WHOLE_POSITIONS | _POSITIONS)[method](rows.count, levels)
-            found = rows.at(np.maximum(position, 0))
-        else:
-            found = _interpolated(rows, levels, method, model.dtype)
-        return rows.result(found, np.shape(q)).astype(model.dtype)
-
-
-_quantile(np.quantile, 1, skip_nan=False)
-_quantile(np.percentile, 100, skip_nan=False)
-_quantile(np.nanquantile, 1, skip_nan=True)
-_quantile(np.nanpercentile, 100, skip_nan=True)
+@implements(np.quantile, using=(np.quantile, 1, False), c_order=False)
+@implements(np.percentile, using=(np.percentile, 100, False), c_order=False)
+@implements(np.nanquantile, using=(np.nanquantile, 1, True), c_order=False)
+@implements(np.nanpercentile, using=(np.nanpercentile, 100, True), c_order=False)
+def quantile(
+    function: Any,
+    whole: int,
+    skip_nan: bool,
+    a: ArrayLike,
+    q: Any,
+    axis: AxisLike = None,
+    out: None = None,
+    overwrite_input: bool = False,  # a permission, which is not needed
+    method: str = "linear",
+    keepdims: bool = False,
+    *,
+    weights: ArrayLike | None = None,
+) -> Any:
+    x, q = array_of(a), as_tensor(q) if contains_tensor(q) else q
+    if x.dtype.kind == "c":
+        raise TypeError("a must be an array of real numbers")
+    if weights is not None:
+        weights = aligned_weights(weights, x, axis)
+    # NumPy checks the arguments and picks the dtype, in which its versions differ.
+    options = {"method": method, "keepdims": keepdims, "weights": stand_in(weights, 1)}
+    model = function(stand_in(x, 1), stand_in(q), axis, **options)
+    if not x.size and skip_nan:
+        return np.nanmean(x, axis, keepdims=keepdims)
+    if contains_tensor(q):
+        q = checked(q, (q >= 0) & (q <= whole), f"q must be in the range [0, {whole}]")
+    levels = np.ravel(q) / whole if whole > 1 else np.ravel(q)
+    rows = _SortedRows(x, axis, keepdims, skip_nan)
+    if np.ndim(rows.count) and levels.dtype.kind == "f":
+        rows.count = rows.count.astype(levels.dtype)  # positions round in the precision of q
+    if weights is not None:
+        found = rows.at(
+            np.minimum(_weighted_positions(rows, weights, levels, skip_nan), rows.count - 1)
+        )
+    elif method in _WHOLE_POSITIONS or (method == "linear" and levels.dtype.kind != "f"):
+        position = (_WHOLE_POSITIONS | _POSITIONS)[method](rows.count, levels)
+        found = rows.at(np.maximum(position, 0))
+    else:
+        found = _interpolated(rows, levels, method, model.dtype)
+    return rows.result(found, np.shape(q)).astype(model.dtype)
