@@ -3,8 +3,7 @@
 from fxforms.nn import functional, init
 from fxforms.nn._attention import MultiheadAttention
 from fxforms.nn._containers import ModuleDict, ModuleList, Sequential
-from fxforms.nn._convolution import Conv1d, Conv2d, ConvTranspose2d
-from fxforms.nn._dense import Embedding, Linear
+from fxforms.nn._linear import Conv1d, Conv2d, ConvTranspose2d, Embedding, Linear
 from fxforms.nn._losses import BCEWithLogitsLoss, CrossEntropyLoss, L1Loss, MSELoss, NLLLoss
 from fxforms.nn._module import Module, Parameter
 from fxforms.nn._normalization import (

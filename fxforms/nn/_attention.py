@@ -7,12 +7,12 @@ import numpy as np
 from fxforms import ops
 from fxforms.core.types import DType, Shape, Value
 from fxforms.nn import init
-from fxforms.nn._dense import Linear
 from fxforms.nn._layers import new_parameter
+from fxforms.nn._linear import Linear
 from fxforms.nn._module import Module
+from fxforms.nn.functional._activations import check_probability
 from fxforms.nn.functional._attention import additive_mask, attend
 from fxforms.nn.functional._dense import affine
-from fxforms.nn.functional._dropout import check_probability
 from fxforms.nn.functional._values import check_shapes, chunk, floats, returned
 from fxforms.ops.families import add_terms
 from fxforms.tensor.tensor import ArrayLike, DTypeArg

@@ -2,31 +2,43 @@
 
 import dataclasses
 import inspect
+import itertools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 import numpy as np
 
 from fxforms.core.types import Array, Shape
 from fxforms.nn import init
 from fxforms.nn._module import Module, Parameter
-from fxforms.tensor.tensor import DTypeArg
+from fxforms.tensor.tensor import ArrayLike, DTypeArg
 
 Layer = TypeVar("Layer", bound=Module)
 
 
-class FunctionLayer(Module):
+class Applying(Module):
     """A layer that `applies` a function, whose settings are its attributes of the same names."""
+
+    _applied: ClassVar[Any]
+    _applied_settings: ClassVar[list[str]]
 
     def __init_subclass__(cls, applies: Callable[..., Any] | None = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if applies is not None:
             names = inspect.signature(applies).parameters
             cls._applied = staticmethod(applies)
-            cls._applied_settings = [
-                name for name in names if name not in ("input", "target", "key")
-            ]
+            cls._applied_settings = [n for n in names if n not in ("input", "target", "key")]
+
+
+class FunctionLayer(Applying):
+    """The usual kind, with one input. A loss has a target too."""
+
+    def __init__(self) -> None:
+        pass
+
+    def forward(self, input: ArrayLike) -> Any:
+        return self._applied(input, *map(getattr, itertools.repeat(self), self._applied_settings))
 
 
 @dataclass_transform(eq_default=False)

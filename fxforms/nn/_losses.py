@@ -3,11 +3,11 @@
 from typing import Any
 
 from fxforms.nn import functional as F
-from fxforms.nn._layers import FunctionLayer
+from fxforms.nn._layers import Applying
 from fxforms.tensor.tensor import ArrayLike
 
 
-class _Loss(FunctionLayer):
+class _Loss(Applying):
     def __init__(self, *, reduction: str = "mean") -> None:
         self.reduction = reduction
 

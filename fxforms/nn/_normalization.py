@@ -6,14 +6,14 @@ import numpy as np
 
 from fxforms.core.types import Shape
 from fxforms.nn import functional as F
-from fxforms.nn._layers import new_parameter
+from fxforms.nn._layers import FunctionLayer, new_parameter
 from fxforms.nn._module import Module
 from fxforms.nn.functional._normalization import check_groups
 from fxforms.nn.functional._values import Size
 from fxforms.tensor.tensor import ArrayLike, DTypeArg
 
 
-class _Normalization(Module):
+class _Normalization(FunctionLayer):
     def _make_weights(self, shape: Shape, scale: bool, shift: bool, dtype: DTypeArg) -> None:
         self.register_parameter("weight", new_parameter(shape, dtype, 1) if scale else None)
         self.register_parameter("bias", new_parameter(shape, dtype) if shift else None)
@@ -36,13 +36,10 @@ class _BatchNorm(_Normalization):
         self.affine, self.track_running_stats = affine, track_running_stats
         self._make_weights((num_features,), affine, affine, dtype)
         zeros = np.zeros(num_features, np.float32 if dtype is None else dtype)
-        starts = {
-            "running_mean": zeros,
-            "running_var": zeros + 1,
-            "num_batches_tracked": np.zeros((), np.int64),
-        }
-        for name, start in starts.items():
-            self.register_buffer(name, start if track_running_stats else None)
+        tracks = track_running_stats
+        self.register_buffer("running_mean", zeros if tracks else None)
+        self.register_buffer("running_var", zeros + 1 if tracks else None)
+        self.register_buffer("num_batches_tracked", np.zeros((), np.int64) if tracks else None)
 
     def forward(self, input: ArrayLike) -> Any:
         if np.ndim(input) not in self._layouts:
@@ -79,7 +76,7 @@ class BatchNorm2d(_BatchNorm):
     _layouts: ClassVar = {4: "(N, C, H, W)"}
 
 
-class GroupNorm(_Normalization):
+class GroupNorm(_Normalization, applies=F.group_norm):
     """Applies `functional.group_norm`. Samples do not affect each other."""
 
     def __init__(
@@ -96,11 +93,8 @@ class GroupNorm(_Normalization):
         self.eps, self.affine = eps, affine
         self._make_weights((num_channels,), affine, affine, dtype)
 
-    def forward(self, input: ArrayLike) -> Any:
-        return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
 
-
-class LayerNorm(_Normalization):
+class LayerNorm(_Normalization, applies=F.layer_norm):
     """Applies `functional.layer_norm`."""
 
     def __init__(
@@ -116,9 +110,6 @@ class LayerNorm(_Normalization):
         self.eps, self.elementwise_affine = eps, elementwise_affine
         scale = elementwise_affine
         self._make_weights(self.normalized_shape, scale, scale and bias, dtype)
-
-    def forward(self, input: ArrayLike) -> Any:
-        return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
 
 
 def batch_norm_to_group_norm(module: Module, num_groups: int = 32) -> Module:

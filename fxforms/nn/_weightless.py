@@ -1,6 +1,5 @@
 """Layers with no weights: activations, pooling, dropout and reshaping."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
@@ -12,21 +11,13 @@ from numpy.lib.array_utils import normalize_axis_index
 from fxforms.nn import functional as F
 from fxforms.nn._layers import FunctionLayer, from_settings
 from fxforms.nn._module import Module
-from fxforms.nn.functional._dropout import check_probability
+from fxforms.nn.functional._activations import check_probability
 from fxforms.nn.functional._values import Size
 from fxforms.tensor.tensor import ArrayLike
 
 
-class _Layer(FunctionLayer):
-    def __init__(self) -> None:
-        pass
-
-    def forward(self, input: ArrayLike) -> Any:
-        return self._applied(input, *map(getattr, itertools.repeat(self), self._applied_settings))
-
-
 @from_settings
-class _MayOverwrite(_Layer):
+class _MayOverwrite(FunctionLayer):
     inplace: bool = False
 
 
@@ -39,7 +30,7 @@ class ReLU6(_MayOverwrite, applies=F.relu6):
 
 
 @from_settings
-class LeakyReLU(_Layer, applies=F.leaky_relu):
+class LeakyReLU(FunctionLayer, applies=F.leaky_relu):
     """Applies `functional.leaky_relu`."""
 
     negative_slope: float = 0.01
@@ -47,7 +38,7 @@ class LeakyReLU(_Layer, applies=F.leaky_relu):
 
 
 @from_settings
-class Hardtanh(_Layer, applies=F.hardtanh):
+class Hardtanh(FunctionLayer, applies=F.hardtanh):
     """Applies `functional.hardtanh`."""
 
     min_val: float = -1.0
@@ -56,7 +47,7 @@ class Hardtanh(_Layer, applies=F.hardtanh):
 
 
 @from_settings
-class ELU(_Layer, applies=F.elu):
+class ELU(FunctionLayer, applies=F.elu):
     """Applies `functional.elu`."""
 
     alpha: float = 1.0
@@ -68,7 +59,7 @@ class SELU(_MayOverwrite, applies=F.selu):
 
 
 @from_settings
-class GELU(_Layer, applies=F.gelu):
+class GELU(FunctionLayer, applies=F.gelu):
     """Applies `functional.gelu`."""
 
     approximate: str = "none"
@@ -83,26 +74,26 @@ class Mish(_MayOverwrite, applies=F.mish):
 
 
 @from_settings
-class GLU(_Layer, applies=F.glu):
+class GLU(FunctionLayer, applies=F.glu):
     """Applies `functional.glu`."""
 
     dim: int = -1
 
 
-class Sigmoid(_Layer, applies=F.sigmoid):
+class Sigmoid(FunctionLayer, applies=F.sigmoid):
     """Applies `functional.sigmoid`."""
 
 
-class LogSigmoid(_Layer, applies=F.logsigmoid):
+class LogSigmoid(FunctionLayer, applies=F.logsigmoid):
     """Applies `functional.logsigmoid`."""
 
 
-class Tanh(_Layer, applies=F.tanh):
+class Tanh(FunctionLayer, applies=F.tanh):
     """Applies `functional.tanh`."""
 
 
 @from_settings
-class Softplus(_Layer, applies=F.softplus):
+class Softplus(FunctionLayer, applies=F.softplus):
     """Applies `functional.softplus`."""
 
     beta: float = 1.0
@@ -110,21 +101,21 @@ class Softplus(_Layer, applies=F.softplus):
 
 
 @from_settings
-class Softmax(_Layer, applies=F.softmax):
+class Softmax(FunctionLayer, applies=F.softmax):
     """Applies `functional.softmax`."""
 
     dim: int
 
 
 @from_settings
-class LogSoftmax(_Layer, applies=F.log_softmax):
+class LogSoftmax(FunctionLayer, applies=F.log_softmax):
     """Applies `functional.log_softmax`."""
 
     dim: int
 
 
 @from_settings
-class _Pool(_Layer):
+class _Pool(FunctionLayer):
     kernel_size: Size
     stride: Size | None = None
     padding: Size = 0
@@ -163,21 +154,21 @@ class AvgPool2d(_AvgPool, applies=F.avg_pool2d):
 
 
 @from_settings
-class AdaptiveAvgPool1d(_Layer, applies=F.adaptive_avg_pool1d):
+class AdaptiveAvgPool1d(FunctionLayer, applies=F.adaptive_avg_pool1d):
     """Applies `functional.adaptive_avg_pool1d`."""
 
     output_size: Size
 
 
 @from_settings
-class AdaptiveAvgPool2d(_Layer, applies=F.adaptive_avg_pool2d):
+class AdaptiveAvgPool2d(FunctionLayer, applies=F.adaptive_avg_pool2d):
     """Applies `functional.adaptive_avg_pool2d`."""
 
     output_size: int | Sequence[int | None]
 
 
 @from_settings
-class _AnyDropout(_Layer):
+class _AnyDropout(FunctionLayer):
     p: float = 0.5
     inplace: bool = False
 

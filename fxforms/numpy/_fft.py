@@ -1,5 +1,6 @@
 """The functions of `numpy.fft`."""
 
+import functools
 import operator
 from typing import Any
 
@@ -11,7 +12,6 @@ from fxforms.core.types import Value
 from fxforms.numpy._shared.registry import implements
 from fxforms.ops import fft as transforms
 from fxforms.tensor.convert import as_tensor, result_tensor, value_of
-from fxforms.tensor.dispatch import Implementation
 from fxforms.tensor.tensor import ArrayLike, Tensor
 
 
@@ -41,18 +41,15 @@ def _as_complex(x: Value) -> Value:
     return ops.astype(x, np.result_type(x.dtype, 1j))
 
 
-def _complex_transform(inverse: bool) -> Implementation:
-    def transform(a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: None = None) -> Any:
-        x = _as_complex(value_of(a, saved=False))
-        axis = normalize_axis_index(axis, x.ndim)
-        x = _fitted(x, axis, _points(n, x.shape[axis]))
-        return result_tensor(transforms.fft(x, axis=axis, inverse=inverse, norm=_norm(norm)))
-
-    return transform
-
-
-fft = implements(np.fft.fft)(_complex_transform(inverse=False))
-ifft = implements(np.fft.ifft)(_complex_transform(inverse=True))
+@implements(np.fft.fft, using=(False,))
+@implements(np.fft.ifft, using=(True,))
+def complex_fft(
+    inverse: bool, a: ArrayLike, n: Any = None, axis: int = -1, norm: Any = None, out: None = None
+) -> Tensor:
+    x = _as_complex(value_of(a, saved=False))
+    axis = normalize_axis_index(axis, x.ndim)
+    x = _fitted(x, axis, _points(n, x.shape[axis]))
+    return result_tensor(transforms.fft(x, axis=axis, inverse=inverse, norm=_norm(norm)))
 
 
 @implements(np.fft.rfft)
@@ -114,6 +111,7 @@ def _over_axes(function: Any, along_last: Any, along_others: Any, default_axes: 
         return x
 
 
+fft, ifft = functools.partial(complex_fft, False), functools.partial(complex_fft, True)
 for _name, _last, _others in [
     ("fft", fft, fft),
     ("ifft", ifft, ifft),

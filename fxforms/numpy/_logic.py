@@ -1,4 +1,4 @@
-"""Logic functions: comparisons, logical operations, `where`, and tests of an array's contents."""
+"""Comparisons, logical operations, `where`, tests of an array's contents, and packing of bits."""
 
 import operator
 from collections.abc import Callable
@@ -9,8 +9,7 @@ import numpy as np
 from fxforms import ops
 from fxforms.core.primitive import Primitive
 from fxforms.numpy._shared.arguments import NO_VALUE
-from fxforms.numpy._shared.registry import implements
-from fxforms.numpy._shared.ufuncs import implements_ufunc
+from fxforms.numpy._shared.registry import implements, implements_ufunc
 from fxforms.tensor.concrete import static, tensor_from_numpy
 from fxforms.tensor.convert import (
     apply,
@@ -25,7 +24,7 @@ from fxforms.tensor.convert import (
 )
 from fxforms.tensor.dispatch import register
 from fxforms.tensor.promotion import elementwise_function
-from fxforms.tensor.tensor import ArrayLike, Tensor
+from fxforms.tensor.tensor import AnyArray, ArrayLike, Tensor
 
 _BOOL = np.dtype(bool)
 _select = elementwise_function(ops.where)
@@ -123,14 +122,10 @@ def array_equiv(a1: ArrayLike, a2: ArrayLike) -> Any:
     return all(m == n or 1 in (m, n) for m, n in sizes) and _all_hold(x == y)
 
 
-@implements(np.iscomplex)
-def iscomplex(x: ArrayLike) -> Any:
-    return np.imag(x) != 0
-
-
-@implements(np.isreal)
-def isreal(x: ArrayLike) -> Any:
-    return np.imag(x) == 0
+@implements(np.iscomplex, using=(operator.ne,))
+@implements(np.isreal, using=(operator.eq,))
+def compare_imag_with_zero(compare: Callable[[Any, int], Any], x: ArrayLike) -> Any:
+    return compare(np.imag(x), 0)
 
 
 @implements(np.isposinf, using=(1,))
@@ -140,3 +135,33 @@ def is_infinity(sign: int, x: ArrayLike, out: None = None) -> Any:
     if x.dtype.kind == "c":
         raise TypeError(f"This operation is not supported for {x.dtype} values: it is ambiguous")
     return x == sign * np.inf
+
+
+def _bit_shifts(bitorder: str) -> AnyArray:
+    np.packbits([0], bitorder=bitorder)  # type: ignore[call-overload]
+    return np.arange(8, dtype=np.uint8)[:: -1 if bitorder.startswith("b") else 1]
+
+
+@implements(np.packbits)
+def packbits(a: ArrayLike, /, axis: int | None = None, bitorder: str = "big") -> Any:
+    x = np.atleast_1d(as_tensor(a))
+    if x.dtype.kind not in "biu":
+        raise TypeError("Expected an input array of integer or boolean data type")
+    bits = np.moveaxis(x.flatten() if axis is None else x, axis or 0, -1) != 0
+    bits = np.pad(bits, [(0, 0)] * (bits.ndim - 1) + [(0, -bits.shape[-1] % 8)])
+    octets = bits.reshape(*bits.shape[:-1], bits.shape[-1] // 8, 8)
+    return np.moveaxis((octets << _bit_shifts(bitorder)).sum(-1, np.uint8), -1, axis or 0)
+
+
+@implements(np.unpackbits)
+def unpackbits(a: ArrayLike, /, axis: Any = None, count: Any = None, bitorder: str = "big") -> Any:
+    x = np.atleast_1d(as_tensor(a))
+    if x.dtype != np.uint8:
+        raise TypeError("Expected an input array of unsigned byte data type")
+    octets = np.moveaxis(x.flatten() if axis is None else x, axis or 0, -1)
+    size = 8 * octets.shape[-1]
+    if count is not None and count < -size:
+        raise ValueError("-count larger than number of elements")
+    bits = ((octets[..., None] >> _bit_shifts(bitorder)) & 1).reshape(*octets.shape[:-1], size)
+    bits = np.pad(bits, [(0, 0)] * (bits.ndim - 1) + [(0, max((count or 0) - size, 0))])
+    return np.moveaxis(bits[..., :count], -1, axis or 0)

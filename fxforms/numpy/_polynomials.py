@@ -1,24 +1,95 @@
-"""Polynomials as vectors of coefficients, highest power first: arithmetic, calculus and fits."""
+"""Polynomials as vectors of coefficients, highest power first, and `trim_zeros`.
+
+NumPy shortens some results by dropping elements that happen to be zero. The slightest change to one
+would change the result's shape, so the derivative with respect to it is undefined. But the result
+is a view that remembers its leading zeros. A function that reads it as a polynomial puts them back,
+and so gets the true derivative.
+"""
 
 import warnings
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from fxforms import ops
 from fxforms.core.errors import ConcretizationError, UnsupportedError
 from fxforms.core.types import Array, Value
 from fxforms.custom_rules.functions import custom_jvp
 from fxforms.numpy._linalg.decompositions import eigenpairs
-from fxforms.numpy._manipulation.trimming import shortened, with_leading_zeros
 from fxforms.numpy._shared.arguments import new_array, with_rank
 from fxforms.numpy._shared.registry import implements
 from fxforms.ops.undefined import undefined_in
 from fxforms.tensor.concrete import checked, known, static
-from fxforms.tensor.convert import array_of, is_traced, result_tensor, value_of
+from fxforms.tensor.convert import array_of, as_tensor, is_traced, result_tensor, value_of
+from fxforms.tensor.layout import Strides
 from fxforms.tensor.tensor import AnyArray, ArrayLike, Tensor
+from fxforms.tensor.views import Slice, ViewStep
 
 
-def coefficients(p: ArrayLike) -> Any:
+@dataclass(slots=True)
+class _Trim(ViewStep):
+    """A slice whose extent depends on `zeros` being zero."""
+
+    part: Slice
+    zeros: Value
+    write_count: int  # after another write, the omitted zeros no longer belong with the rest
+
+    def read(self, source: Value) -> Value:
+        return undefined_in(self.part.read(source), self.zeros, (0,))
+
+    def write(self, source: Value, new: Value, donate: bool) -> Value:
+        return self.part.write(source, new, donate)
+
+    def strides(self, source: Strides) -> Strides:
+        return self.part.strides(source)
+
+
+def _trimmed(x: Tensor, key: tuple[slice, ...], zeros: Tensor | None = None) -> Tensor:
+    """`x[key]`, where `zeros` decide the key. By default they are the elements that it omits."""
+    x = as_tensor(x)
+    window = ops.Window(range(size)[part] for size, part in zip(x.shape, key, strict=True))
+    if window.shape == x.shape or x.dtype.kind not in "fc" or not is_traced(x):
+        return as_tensor(x[key])
+    if zeros is None:
+        omitted = np.ones(x.shape, bool)
+        omitted[key] = False
+        zeros = x[omitted]
+    return x._view([_Trim(Slice(window), value_of(zeros), x._write_count())])
+
+
+def _shortened(p: Any, length: int, zeros: Any = None) -> Tensor:
+    """A new polynomial of the `length` that NumPy gives it. What `p` has beyond that is zero."""
+    p = new_array(p)
+    return p if len(p) == length else _trimmed(p, (slice(len(p) - length, None),), zeros)
+
+
+def _with_leading_zeros(p: Tensor) -> Tensor:
+    """The polynomial `p`, with any leading zeros that were trimmed from it."""
+    step = p._last_step() if type(p) is Tensor and p.ndim == 1 else None
+    if type(step) is not _Trim or step.write_count != p._write_count():
+        return p
+    whole = Tensor(p._read_before_last_step())
+    return whole if step.part.window == (range(len(whole) - len(p), len(whole)),) else p
+
+
+@implements(np.trim_zeros, exact=True)
+def trim_zeros(filt: Any, trim: str = "fb", *args: Any, **kwargs: Any) -> Any:
+    values = np.asarray(static(filt, "np.trim_zeros"))
+    # Each nonzero element is replaced by its number, so what is left shows where it lay.
+    numbers = np.arange(1, values.size + 1).reshape(values.shape)
+    kept = np.trim_zeros(numbers * (values != 0), trim, *args, **kwargs)  # type: ignore[arg-type]
+    if not values.ndim:
+        return filt
+    starts: Any = [0] * values.ndim
+    if kept.any():
+        inner = np.argwhere(kept)[0]
+        starts = np.unravel_index(kept[tuple(inner)] - 1, values.shape) - inner
+    key = tuple(slice(start, start + size) for start, size in zip(starts, kept.shape, strict=True))
+    return _trimmed(filt, key) if type(filt) is Tensor else filt[key if len(key) > 1 else key[0]]
+
+
+def _coefficients(p: ArrayLike) -> Any:
     if isinstance(p, np.poly1d):
         raise UnsupportedError(
             "an np.poly1d cannot hold tensors, so it cannot be the result here. Pass its .coeffs."
@@ -30,7 +101,7 @@ def coefficients(p: ArrayLike) -> Any:
 def polyval(p: Any, x: Any) -> Any:
     x = array_of(x)
     total = np.zeros_like(x)
-    for coefficient in with_leading_zeros(array_of(p)):
+    for coefficient in _with_leading_zeros(array_of(p)):
         total = total * x + coefficient
     return total
 
@@ -38,16 +109,16 @@ def polyval(p: Any, x: Any) -> Any:
 @implements(np.polyadd, using=(np.add,), exact=True)
 @implements(np.polysub, using=(np.subtract,), exact=True)
 def termwise(op: np.ufunc, a1: Any, a2: Any) -> Tensor:
-    given = coefficients(a1), coefficients(a2)
-    pair = [with_leading_zeros(p) for p in given]
+    given = _coefficients(a1), _coefficients(a2)
+    pair = [_with_leading_zeros(p) for p in given]
     length = max(map(len, pair))
     total = op(*(p if len(p) == length else np.pad(p, (length - len(p), 0)) for p in pair))
-    return shortened(total, max(map(len, given)))
+    return _shortened(total, max(map(len, given)))
 
 
 def _factor(a: Any) -> tuple[Any, int]:
     """A factor's coefficients, and how many of them are leading zeros that NumPy drops."""
-    p = with_leading_zeros(coefficients(a))
+    p = _with_leading_zeros(_coefficients(a))
     if p.ndim > 1:
         raise ValueError("Polynomial must be 1d only.")
     if not len(p):
@@ -74,7 +145,7 @@ def polymul(a1: ArrayLike, a2: ArrayLike) -> Tensor:
         if len(zeros):
             terms = np.convolve(zeros, np.where(np.isfinite(other), other, other.dtype.type(0)))
             whole = whole + np.pad(terms, (0, len(whole) - len(terms)))
-    return shortened(whole, len(product), np.concatenate([p[:m], q[:n]]))
+    return _shortened(whole, len(product), np.concatenate([p[:m], q[:n]]))
 
 
 def _order(m: Any) -> int:
@@ -87,9 +158,9 @@ def _order(m: Any) -> int:
 def polyder(p: Any, m: int = 1) -> Tensor:
     p = given = array_of(p)
     for _ in range(_order(m)):
-        p = with_leading_zeros(p)
+        p = _with_leading_zeros(p)
         p = np.arange(len(p) - 1, 0, -1) * p[:-1]
-    return p if p is given else shortened(p, max(len(given) - _order(m), 0))
+    return p if p is given else _shortened(p, max(len(given) - _order(m), 0))
 
 
 @implements(np.polyint, exact=True)
@@ -100,11 +171,11 @@ def polyint(p: Any, m: int = 1, k: Any = None) -> AnyArray:
         raise ValueError("k must be a scalar or a rank-1 array of length 1 or >m.")
     if len(constants) < count:
         constants = constants * np.ones(count)
-    p = given = coefficients(p) if isinstance(p, np.poly1d) else array_of(p)
+    p = given = _coefficients(p) if isinstance(p, np.poly1d) else array_of(p)
     for constant in constants[:count]:
-        p = with_leading_zeros(p)
+        p = _with_leading_zeros(p)
         p = np.concatenate([p / np.arange(len(p), 0, -1), constant[None]])
-    return p if p is given else shortened(p, len(given) + count)
+    return p if p is given else _shortened(p, len(given) + count)
 
 
 @implements(np.poly)
@@ -174,9 +245,9 @@ def polyfit(
 
 @implements(np.polydiv, exact=True)
 def polydiv(u: Any, v: ArrayLike) -> Any:
-    given, v = coefficients(u), coefficients(v) + 0.0
+    given, v = _coefficients(u), _coefficients(v) + 0.0
     lengths = [*map(len, np.polydiv(*static((given, v), "the remainder of np.polydiv")))]
-    u = with_leading_zeros(given) + 0.0
+    u = _with_leading_zeros(given) + 0.0
     remainder, scale = u.astype((u[0] + v[0]).dtype), 1.0 / v[0]
     quotient = np.zeros_like(remainder, shape=max(len(u) - len(v) + 1, 1))
     for power in range(len(u) - len(v) + 1):
@@ -187,18 +258,20 @@ def polydiv(u: Any, v: ArrayLike) -> Any:
     # NumPy also drops leading coefficients that are merely close to zero.
     dropped = remainder[: len(remainder) - lengths[1]]
     dropped -= static(dropped, "")
-    return shortened(quotient, lengths[0]), shortened(remainder, lengths[1])
+    return _shortened(quotient, lengths[0]), _shortened(remainder, lengths[1])
 
 
 @implements(np.roots)
 def roots(p: Any) -> AnyArray:
-    p = with_leading_zeros(with_rank(p, 1))
+    p = _with_leading_zeros(with_rank(p, 1))
     if p.ndim != 1:
         raise ValueError("Input must be a rank-1 array.")
     values = static(p, "np.roots")
     if len(p) > 1 and values[0] and values[-1]:
+        p = p * 1.0
+        companion = np.vstack([-p[1:] / p[0], np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype)])
         # Unlike those of `eigvals`, these are real if they can be in every version of NumPy.
-        return result_tensor(eigenpairs(_companion(p * 1.0), False, real_if_possible=True)[0])
+        return result_tensor(eigenpairs(companion, False, real_if_possible=True)[0])
     # NumPy takes zeros off both ends before it finds the roots, but the roots do depend on them.
     found = np.roots(values)
     return _as_roots_of(p, found) if found.size and p.dtype.kind in "fc" else found
@@ -222,8 +295,3 @@ def _as_roots_of(p: Tensor, found: Array) -> Any:
         if (places := chosen & is_repeated).any():
             result[places] = Tensor(undefined_in(found[places], value_of(causes), (0,)))
     return result
-
-
-def _companion(p: Any) -> AnyArray:
-    shift = np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype)
-    return np.vstack([-p[1:] / p[0], shift])

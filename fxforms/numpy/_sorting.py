@@ -1,5 +1,6 @@
-"""Sorting, searching and counting."""
+"""Sorting, searching, counting and set routines."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from fxforms.core.primitive import Primitive
 from fxforms.numpy._shared.arguments import flat_unless_axis, stand_in, with_rank
-from fxforms.numpy._shared.registry import implements
+from fxforms.numpy._shared.registry import implements, implements_each, on_actual_values
 from fxforms.ops import sorting
 from fxforms.tensor.concrete import checked, static
 from fxforms.tensor.convert import apply, array_of, promoted
@@ -125,3 +126,47 @@ def isin(
 @implements(np.count_nonzero)
 def count_nonzero(a: ArrayLike, axis: AxisLike = None, *, keepdims: bool = False) -> Any:
     return array_of(a).astype(bool).sum(axis, np.intp, keepdims=keepdims)
+
+
+# The shapes that set routines give depend on data, so `vmap` and `jit` refuse them. NumPy finds the
+# answer on the actual values, and its elements are then picked from the tensors. A value that
+# occurs several times passes its derivative to its first occurrence.
+
+
+def _picked(found: Any, *sources: Any) -> Any:
+    """The plain array `found`, or the first of several, as the elements of `sources` in it."""
+    if isinstance(found, tuple):
+        parts = [_picked(found[0], *sources), *found[1:]]
+        return type(found)(*parts) if hasattr(found, "_fields") else tuple(parts)
+    pool = np.concatenate(sources, axis=None)
+    values = static(pool, "")
+    order = np.argsort(values, stable=True)
+    return pool[order[np.searchsorted(values[order], found)]].astype(found.dtype)
+
+
+@implements_each(np.unique_all, np.unique_counts, np.unique_inverse, np.unique_values)
+def unique_elements(function: Callable[..., Any], x: ArrayLike) -> Any:
+    return _picked(on_actual_values(function, x := array_of(x)), x)
+
+
+@implements_each(np.union1d, np.intersect1d, np.setdiff1d, np.setxor1d)
+def combine_sets(function: Any, ar1: ArrayLike, ar2: ArrayLike, *args: Any, **kwargs: Any) -> Any:
+    sets = array_of(ar1), array_of(ar2)
+    return _picked(on_actual_values(function, *sets, *args, **kwargs), *sets)
+
+
+@implements(np.unique, c_order=False)
+def unique(
+    ar: ArrayLike,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    **kwargs: Any,
+) -> Any:
+    x = array_of(ar)
+    _, first, *others = on_actual_values(
+        np.unique, x, True, return_inverse, return_counts, axis, **kwargs
+    )
+    parts = (np.take(x, first, axis), *[first] * bool(return_index), *others)
+    return parts if len(parts) > 1 else parts[0]

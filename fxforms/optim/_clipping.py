@@ -15,7 +15,7 @@ from fxforms.core.pytree import Tree, tree_leaves, tree_map
 from fxforms.core.types import DType
 from fxforms.numpy._shared.arguments import root_of_squares
 from fxforms.ops.families import add_terms
-from fxforms.optim._values import checked_setting, is_half, widened
+from fxforms.optim._optimizers import checked_setting, is_half, widened
 from fxforms.tensor.convert import as_tensor, is_abstract, result_dtype
 from fxforms.tensor.tensor import AnyArray, Tensor
 from fxforms.transforms.cond import cond

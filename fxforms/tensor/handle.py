@@ -21,7 +21,7 @@ from fxforms.core.levels import Tracer, inherited_interpreters, live_interpreter
 from fxforms.core.types import Array, DType, Shape, Value
 from fxforms.tensor.layout import UNKNOWN, Layout, Strides, c_strides, strided
 from fxforms.tensor.snapshots import may_change, snapshot
-from fxforms.tensor.views import ViewStep, chain, moves_only, read_through, write_through
+from fxforms.tensor.views import SwapBytes, ViewStep, chain, read_through, write_through
 
 
 class Kind(enum.Enum):
@@ -305,8 +305,8 @@ class Handle:
         if root._value.dtype.kind == "c":
             numbers = numbers + 1j * (numbers + numbers.size)
         for tensor in tensors:
-            is_view = tensor._root is root
-            found = read_through(numbers, moves_only(tensor._steps)) if is_view else None
+            moves = [step for step in tensor._steps if not isinstance(step, SwapBytes)]
+            found = read_through(numbers, moves) if tensor._root is root else None
             if isinstance(found, np.ndarray | np.generic):
                 parts = (found.real, found.imag) if found.dtype.kind == "c" else (found,)
                 yield np.concatenate(parts, axis=None).astype(np.intp, copy=False)

@@ -82,13 +82,10 @@ def _in_place(function: Any, ufunc: np.ufunc) -> Callable[[Tensor, Any], Any]:
     return call
 
 
-def _is_strong_number(x: Tensor) -> bool:
-    return x._kind is not _WEAK and x.dtype.kind != "b"
-
-
 def _power(x: Any, y: Any) -> Any:
     # ndarray's ** takes these short cuts too, and they differ from power at -0.0 and -inf.
-    if type(y) is int and y == 2 and (x._kind is Kind.ARRAY or _is_strong_number(x)):
+    squares = type(y) is int and y == 2
+    if squares and (x._kind is Kind.ARRAY or (x._kind is not _WEAK and x.dtype.kind != "b")):
         return FUNCTIONS[np.square](x)
     if type(y) is float and y == 0.5 and x._kind is Kind.ARRAY and x.dtype.kind in "fc":
         return FUNCTIONS[np.sqrt](x)

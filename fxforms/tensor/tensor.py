@@ -38,7 +38,7 @@ def _as_one_argument(arguments: tuple[Any, ...]) -> Any:
     return arguments[0] if len(arguments) == 1 else arguments
 
 
-class Tensor(Handle):
+class Tensor(unwrapping.Unwrappable):
     """What a transformed function gets in place of an ndarray, a NumPy scalar or a float.
 
     It has ndarray's attributes, operators and methods, and NumPy's functions accept it. Under
@@ -96,20 +96,6 @@ class Tensor(Handle):
     __array_priority__ = 100.0
     __pandas_priority__ = 5000
 
-    __array__ = unwrapping.to_array
-    __bool__ = unwrapping.to_bool
-    __int__ = unwrapping.to_int
-    __index__ = unwrapping.to_index
-    __float__ = unwrapping.to_float
-    __complex__ = unwrapping.to_complex
-    __format__ = unwrapping.formatted
-    __repr__ = unwrapping.described
-    __str__ = unwrapping.to_text
-    __hash__ = unwrapping.to_hash
-    item = unwrapping.item
-    tolist = unwrapping.to_list
-    tobytes = unwrapping.to_bytes
-
     def __reduce__(self) -> Any:
         return np.array, (unwrapping.untraced_array(self, "pickling"),)
 
@@ -133,8 +119,6 @@ class Tensor(Handle):
     def __ceil__(self) -> int:
         return int(np.ceil(self))
 
-    __trunc__ = unwrapping.to_int
-
     __add__, __radd__, __iadd__ = _operators(operator.add, operator.iadd)
     __sub__, __rsub__, __isub__ = _operators(operator.sub, operator.isub)
     __mul__, __rmul__, __imul__ = _operators(operator.mul, operator.imul)
@@ -152,6 +136,7 @@ class Tensor(Handle):
     __lt__, __le__ = _method(operator.lt), _method(operator.le)
     __gt__, __ge__ = _method(operator.gt), _method(operator.ge)
     __eq__, __ne__ = _method(operator.eq), _method(operator.ne)
+    __hash__ = unwrapping.Unwrappable.__hash__  # which defining __eq__ would take away
     __neg__, __pos__ = _method(operator.neg), _method(operator.pos)
     __abs__, __invert__ = _method(operator.abs), _method(operator.invert)
 

@@ -4,23 +4,25 @@ import operator
 import sys
 import warnings
 import weakref
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from fxforms.core.errors import ConcretizationError, TransformError, UnsupportedError
 from fxforms.core.levels import Tracer, abstract_level, concrete, observe, without_dead_levels
-from fxforms.core.types import Array, DType, Value, type_of
-from fxforms.tensor.as_strided import within_base
+from fxforms.core.types import Array, DType, Shape, Value, type_of
 from fxforms.tensor.byte_order import check_order_is_known
 from fxforms.tensor.dispatch import FUNCTIONS
 from fxforms.tensor.handle import READ_ONLY, Handle, Kind
-from fxforms.tensor.layout import is_f_contiguous, strided
+from fxforms.tensor.layout import axis_order, c_strides, is_f_contiguous, strided
+from fxforms.tensor.views import ComplexPart, SwapBytes, read_through
 
 # An object array costs microseconds per element and op, and as many nodes in a trace.
 _SLOW_OBJECT_ARRAY_SIZE = 1000
 
-_AS_STRIDED = np.lib.stride_tricks.as_strided.__code__
+_AS_STRIDED = as_strided.__code__
 
 _STORING_ADVICE = (
     "To store a tensor in an array, make that array with np.zeros_like(t, shape=n), or "
@@ -57,86 +59,6 @@ def untraced_array(tensor: Handle, use: str) -> Array:
     )
 
 
-def to_float(tensor: Handle) -> float:
-    return float(untraced_array(tensor, "float()"))
-
-
-def to_complex(tensor: Handle) -> complex:
-    return complex(untraced_array(tensor, "complex()"))
-
-
-def item(tensor: Handle, *args: Any) -> Any:
-    return untraced_array(tensor, "item()").item(*args)
-
-
-def to_list(tensor: Handle) -> Any:
-    return untraced_array(tensor, "tolist()").tolist()
-
-
-def to_bytes(tensor: Handle) -> bytes:
-    check_order_is_known(tensor, "tobytes()")
-    return untraced_array(tensor, "tobytes()").tobytes()
-
-
-def to_hash(tensor: Handle) -> int:
-    """That of an untraced scalar. A table keyed by a traced value would drop its derivative."""
-    if tensor._kind is Kind.ARRAY or isinstance(value := _current(tensor), Tracer):
-        raise TypeError("unhashable type: 'Tensor' (only a scalar that is not traced has a hash)")
-    return hash(value[()])
-
-
-def to_text(tensor: Handle) -> str:
-    """An untraced scalar reads as NumPy's does, since code builds names such as f"w{i}"."""
-    is_plain = tensor._kind is not Kind.ARRAY and not isinstance(tensor._value, Tracer)
-    return str(tensor._value) if is_plain else described(tensor)
-
-
-def to_bool(tensor: Handle) -> bool:
-    advice = (
-        "Use np.where(test, a, b) or fxforms.cond in place of `if`, fxforms.while_loop in place of "
-        "`while`, and & or | in place of `and` or `or`."
-    )
-    return bool(concrete(_current(tensor), "Python's `if`, `while` or bool()", advice))
-
-
-def to_int(tensor: Handle) -> int:
-    return int(concrete(_current(tensor), "int()", "Use t.astype(int). " + _STORING_ADVICE))
-
-
-def to_index(tensor: Handle) -> int:
-    if tensor.dtype.kind not in "iu" or tensor.shape:
-        raise TypeError("only integer scalar arrays can be converted to a scalar index")
-    advice = _INDEXING_ADVICE + " To loop that many times, use fxforms.fori_loop."
-    return operator.index(concrete(_current(tensor), "using it as a Python int", advice))
-
-
-def to_array(tensor: Handle, dtype: Any = None, copy: bool | None = None) -> Array:
-    """A plain array if the tensor is untraced, and otherwise an object array of scalar tensors."""
-    caller = sys._getframe().f_back
-    if caller is not None and caller.f_code is _AS_STRIDED:
-        given = caller.f_locals
-        return within_base(tensor, given["shape"], given["strides"], to_array)
-    value = _current(tensor)
-    if not isinstance(value, Tracer):
-        array = np.array(value, tensor.dtype if dtype is None else dtype, copy=copy or None)
-    elif not tensor.size:
-        array = np.empty(tensor.shape, dtype or tensor.dtype)
-    elif tensor.dtype.kind not in "fc":
-        array = concrete(
-            value, "making a plain array of it", f"{_INDEXING_ADVICE} {_STORING_ADVICE}"
-        )
-    elif dtype is not None and dtype != np.dtype(object):
-        array = untraced_array(tensor, f"making a plain {np.dtype(dtype)} array")
-    else:
-        array = _object_array(tensor)
-    if copy:
-        return array
-    # Read-only, as a write to it would not reach the tensor. Its views all keep it alive.
-    array = np.lib.stride_tricks.as_strided(array, writeable=False)
-    tensor._root._exported = weakref.ref(array)
-    return array
-
-
 def warn_if_complex(dtype: DType) -> None:
     """For the dtype of the tensors in an object array."""
     if dtype.kind == "c":
@@ -165,26 +87,101 @@ def _object_array(tensor: Handle) -> Array:
     return array
 
 
-def formatted(tensor: Handle, specification: str) -> str:
-    value = _current(tensor)
-    if specification and abstract_level(value) is None:
-        return format(concrete(value, "format()", ""), specification)
-    return str(tensor)
+class Unwrappable(Handle):
+    """The methods of a tensor that give something other than a tensor."""
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        """A plain array if this is untraced, and otherwise an object array of scalar tensors."""
+        caller = sys._getframe().f_back
+        if caller is not None and caller.f_code is _AS_STRIDED:
+            given = caller.f_locals
+            return _for_as_strided(self, given["shape"], given["strides"])
+        value = _current(self)
+        if not isinstance(value, Tracer):
+            array = np.array(value, self.dtype if dtype is None else dtype, copy=copy or None)
+        elif not self.size:
+            array = np.empty(self.shape, dtype or self.dtype)
+        elif self.dtype.kind not in "fc":
+            array = concrete(
+                value, "making a plain array of it", f"{_INDEXING_ADVICE} {_STORING_ADVICE}"
+            )
+        elif dtype is not None and dtype != np.dtype(object):
+            array = untraced_array(self, f"making a plain {np.dtype(dtype)} array")
+        else:
+            array = _object_array(self)
+        if copy:
+            return array
+        # Read-only, as a write to it would not reach the tensor. Its views all keep it alive.
+        array = as_strided(array, writeable=False)
+        self._root._exported = weakref.ref(array)
+        return array
 
-def described(tensor: Handle) -> str:
-    """The value if there is one (all samples of a batch), the type, and the levels."""
-    try:
-        value = _current(tensor)
-    except TransformError as error:
-        return f"Tensor({type_of(tensor._value)}, unusable: {type(error).__name__})"
-    levels = []
-    while isinstance(value, Tracer):
-        levels.append(value.interpreter.name)
-        value = value.wrapped()  # type: ignore[assignment]
-    parts = [] if value is None else [np.array2string(np.asarray(value), prefix="Tensor(")]
-    parts += [f"shape={tensor.shape}", f"dtype={tensor.dtype}", f"levels=[{', '.join(levels)}]"]
-    return f"Tensor({', '.join(parts)})"
+    def __bool__(self) -> bool:
+        advice = (
+            "Use np.where(test, a, b) or fxforms.cond in place of `if`, fxforms.while_loop in "
+            "place of `while`, and & or | in place of `and` or `or`."
+        )
+        return bool(concrete(_current(self), "Python's `if`, `while` or bool()", advice))
+
+    def __int__(self) -> int:
+        return int(concrete(_current(self), "int()", "Use t.astype(int). " + _STORING_ADVICE))
+
+    def __index__(self) -> int:
+        if self.dtype.kind not in "iu" or self.shape:
+            raise TypeError("only integer scalar arrays can be converted to a scalar index")
+        advice = _INDEXING_ADVICE + " To loop that many times, use fxforms.fori_loop."
+        return operator.index(concrete(_current(self), "using it as a Python int", advice))
+
+    def __float__(self) -> float:
+        return float(untraced_array(self, "float()"))
+
+    def __complex__(self) -> complex:
+        return complex(untraced_array(self, "complex()"))
+
+    def __format__(self, specification: str) -> str:
+        value = _current(self)
+        if specification and abstract_level(value) is None:
+            return format(concrete(value, "format()", ""), specification)
+        return str(self)
+
+    def __repr__(self) -> str:
+        """The value if there is one (all samples of a batch), the type, and the levels."""
+        try:
+            value = _current(self)
+        except TransformError as error:
+            return f"Tensor({type_of(self._value)}, unusable: {type(error).__name__})"
+        levels = []
+        while isinstance(value, Tracer):
+            levels.append(value.interpreter.name)
+            value = value.wrapped()  # type: ignore[assignment]
+        parts = [] if value is None else [np.array2string(np.asarray(value), prefix="Tensor(")]
+        parts += [f"shape={self.shape}", f"dtype={self.dtype}", f"levels=[{', '.join(levels)}]"]
+        return f"Tensor({', '.join(parts)})"
+
+    def __str__(self) -> str:
+        """An untraced scalar reads as NumPy's does, since code builds names such as f"w{i}"."""
+        is_plain = self._kind is not Kind.ARRAY and not isinstance(self._value, Tracer)
+        return str(self._value) if is_plain else repr(self)
+
+    def __hash__(self) -> int:
+        """That of an untraced scalar. A table keyed by a traced value would drop its derivative."""
+        if self._kind is Kind.ARRAY or isinstance(value := _current(self), Tracer):
+            raise TypeError(
+                "unhashable type: 'Tensor' (only a scalar that is not traced has a hash)"
+            )
+        return hash(value[()])
+
+    def item(self, *args: Any) -> Any:
+        return untraced_array(self, "item()").item(*args)
+
+    def tolist(self) -> Any:
+        return untraced_array(self, "tolist()").tolist()
+
+    def tobytes(self) -> bytes:
+        check_order_is_known(self, "tobytes()")
+        return untraced_array(self, "tobytes()").tobytes()
+
+    __trunc__ = __int__
 
 
 class Flags:
@@ -227,3 +224,63 @@ class Flags:
 
     def __setitem__(self, name: str, value: bool) -> None:
         setattr(self, name.lower(), value)
+
+
+def _for_as_strided(
+    tensor: Unwrappable, shape: Iterable[int] | None, strides: Iterable[int] | None
+) -> Array:
+    """`tensor` as a view into a plain copy of its base, which these strides do not leave.
+
+    NumPy's `as_strided` has no hook. It makes a plain array of its argument, and reads from that
+    array's address by whatever strides it was told, which may lead beyond a view into the rest of
+    its base. So the array has to lie in memory that is laid out as the base would be.
+    """
+    base: Any = tensor._root
+    order = axis_order(base.strides)
+    start = _start(tensor, base, order)
+    sizes = tensor.shape if shape is None else tuple(map(operator.index, shape))
+    if strides is None:  # NumPy then keeps the array's, unless it is contiguous
+        is_contiguous = strided(tensor.shape, tensor._known_strides(".flags")) is None
+        contiguous = [int(step) * base.itemsize for step in c_strides(sizes)]
+        strides = contiguous if is_contiguous else tensor.strides
+    if 0 not in sizes:
+        _check_reach(base, start, sizes, [*map(operator.index, strides)])
+    memory = np.ravel(Unwrappable.__array__(base).transpose(order))
+    if memory.itemsize != base.itemsize:  # it holds a pointer to each element
+        raise _bad_strides(
+            f"a traced {base.dtype} tensor has no memory for strides to step through"
+        )
+    return as_strided(memory[start:], tensor.shape, tensor.strides, writeable=False)
+
+
+def _start(tensor: Handle, base: Handle, order: list[int]) -> int:
+    """Where `tensor` starts among the elements of its base, whose axes lie in memory in `order`."""
+    in_memory = tuple(base.shape[axis] for axis in order)
+    has_gaps = strided(in_memory, [base.strides[axis] / base.itemsize for axis in order])
+    if has_gaps or any(isinstance(step, ComplexPart | SwapBytes) for step in tensor._steps):
+        raise _bad_strides(
+            "the memory around this tensor's elements is not known. Call .copy() first"
+        )
+    offsets = np.arange(base.size).reshape(in_memory).transpose(np.argsort(order).tolist())
+    covered = read_through(offsets, tensor._steps)
+    if not isinstance(covered, np.ndarray | np.generic):
+        raise _bad_strides("a traced index decides where this tensor lies in memory")
+    return int(covered.flat[0]) if covered.size else base.size
+
+
+def _check_reach(base: Handle, start: int, sizes: Shape, strides: list[int]) -> None:
+    moves = [(size - 1, step) for size, step in zip(sizes, strides, strict=True) if size > 1]
+    if any(step % base.itemsize for _, step in moves):
+        raise _bad_strides("these strides lead into the middle of an element")
+    reaches = [count * step // base.itemsize for count, step in moves]
+    first = start + sum(reach for reach in reaches if reach < 0)
+    last = start + sum(reach for reach in reaches if reach > 0)
+    if first < 0 or last >= base.size:
+        raise _bad_strides("these strides lead outside the array that the function was given")
+
+
+def _bad_strides(reason: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"as_strided: {reason}. Use np.lib.stride_tricks.sliding_window_view, or index with "
+        f"arrays, as in x[np.arange(rows)[:, None] + np.arange(columns)]."
+    )

@@ -206,11 +206,6 @@ class SwapBytes(ViewStep):
         return [Slice(window), self]
 
 
-def moves_only(steps: Sequence[ViewStep]) -> list[ViewStep]:
-    """The steps that say where elements lie, without those that change what they hold."""
-    return [step for step in steps if not isinstance(step, SwapBytes)]
-
-
 def chain(outer: Sequence[ViewStep], inner: Sequence[ViewStep]) -> tuple[ViewStep, ...]:
     """`outer`, then `inner`. Slices go first, so that using a small part costs only its size."""
     first = inner[0] if outer and inner else None

@@ -5,6 +5,8 @@ import inspect
 import re
 from pathlib import Path
 
+from fxforms import nn
+
 RECORD = Path(__file__).with_name("public_interface.txt")
 MODULES = "fxforms .graph .random .scipy .optim .nn .nn.functional .nn.init .testing"
 
@@ -17,8 +19,8 @@ def signature_of(function):
 
 
 def own_members(cls):
-    """What a class defines, or gets from a private base."""
-    bases = [base for base in cls.__mro__[::-1] if base is cls or base.__name__[0] == "_"]
+    """What a class defines or inherits, without what all modules have."""
+    bases = [base for base in cls.__mro__[::-1] if base is cls or base not in nn.Module.__mro__]
     return {name: member for base in bases for name, member in vars(base).items()}
 
 

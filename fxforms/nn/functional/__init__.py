@@ -1,6 +1,8 @@
 """The layers as functions, with torch's names and layouts. They take arrays or tensors."""
 
 from fxforms.nn.functional._activations import (
+    dropout,
+    dropout2d,
     elu,
     gelu,
     glu,
@@ -21,7 +23,6 @@ from fxforms.nn.functional._activations import (
 from fxforms.nn.functional._attention import scaled_dot_product_attention
 from fxforms.nn.functional._convolution import conv1d, conv2d, conv_transpose2d, pad
 from fxforms.nn.functional._dense import embedding, linear, one_hot
-from fxforms.nn.functional._dropout import dropout, dropout2d
 from fxforms.nn.functional._losses import (
     binary_cross_entropy_with_logits,
     cross_entropy,

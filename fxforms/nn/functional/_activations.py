@@ -1,13 +1,20 @@
-"""Activation functions. Values and derivatives keep their relative accuracy in the tails."""
+"""Activation functions and dropout.
+
+Values and derivatives keep their relative accuracy in the tails. Dropout draws from the keyless
+stream of `fxforms.random` unless it is given a key.
+"""
 
 import math
 from typing import Any
 
-from fxforms import ops
+from numpy.lib.array_utils import normalize_axis_index
+
+from fxforms import ops, random
 from fxforms.core.primitive import Primitive
-from fxforms.core.types import Value
-from fxforms.nn.functional._values import axis_of, chunk, floats, returned, returned_in
+from fxforms.core.types import Shape, Value
+from fxforms.nn.functional._values import chunk, floats, returned, returned_in
 from fxforms.ops import networks, special
+from fxforms.tensor.convert import value_of
 from fxforms.tensor.tensor import ArrayLike
 
 
@@ -104,7 +111,7 @@ def gelu(input: ArrayLike, approximate: str = "none") -> Any:
 def glu(input: ArrayLike, dim: int = -1) -> Any:
     """The first half along `dim`, times the sigmoid of the second."""
     (x,) = floats("glu", input)
-    axis = axis_of("glu", x, dim)
+    axis = normalize_axis_index(dim, x.ndim, "glu")
     if x.shape[axis] % 2:
         raise ValueError(f"glu: axis {dim} must have an even size, but the shape is {x.shape}")
     return returned(chunk(x, axis, 0, 2) * ops.logistic(chunk(x, axis, 1, 2)))
@@ -112,7 +119,7 @@ def glu(input: ArrayLike, dim: int = -1) -> Any:
 
 def _normalized(primitive: Primitive, input: ArrayLike, dim: int) -> Any:
     (x,) = floats(primitive.name, input)
-    axis = axis_of(primitive.name, x, dim)
+    axis = normalize_axis_index(dim, x.ndim, primitive.name)
     return returned(primitive(x, axis=axis) if x.shape[axis] else ops.copy(x))
 
 
@@ -124,3 +131,47 @@ def softmax(input: ArrayLike, dim: int) -> Any:
 def log_softmax(input: ArrayLike, dim: int) -> Any:
     """The logarithm of `softmax`, which stays finite where that underflows."""
     return _normalized(networks.log_softmax, input, dim)
+
+
+def dropout(
+    input: ArrayLike,
+    p: float = 0.5,
+    training: bool = True,
+    inplace: bool = False,
+    *,
+    key: ArrayLike | None = None,
+) -> Any:
+    """In training, zero each element with probability `p` and divide the rest by `1 - p`."""
+    if not check_probability("dropout", p) or not training:
+        return input
+    (x,) = floats("dropout", input)
+    return returned_in(input, dropped(x, p, x.shape, key), inplace)
+
+
+def dropout2d(
+    input: ArrayLike,
+    p: float = 0.5,
+    training: bool = True,
+    inplace: bool = False,
+    *,
+    key: ArrayLike | None = None,
+) -> Any:
+    """Like `dropout`, for whole channels of `(N, C, H, W)`."""
+    if not check_probability("dropout2d", p) or not training:
+        return input
+    (x,) = floats("dropout2d", input)
+    if x.ndim != 4:
+        raise ValueError(f"dropout2d: expected an input (N, C, H, W), but its shape is {x.shape}")
+    return returned_in(input, dropped(x, p, (*x.shape[:2], 1, 1), key), inplace)
+
+
+def check_probability(name: str, p: float) -> float:
+    if not 0 <= p <= 1:
+        raise ValueError(f"{name}: the dropout probability must lie in [0, 1], but got {p}")
+    return float(p)
+
+
+def dropped(x: Value, p: float, shape: Shape, key: ArrayLike | None = None) -> Value:
+    keep = 1 - float(p)
+    kept = value_of(random.bernoulli(key, keep, shape), saved=False)
+    return x * (ops.astype(kept, x.dtype) * (1 / keep if keep else 0.0))

@@ -7,7 +7,7 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.core.types import DType, Value
-from fxforms.nn.functional._dropout import check_probability, dropped
+from fxforms.nn.functional._activations import check_probability, dropped
 from fxforms.nn.functional._values import before_axes, floats, returned
 from fxforms.ops import networks
 from fxforms.tensor.convert import value_of

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from fxforms import ops
 from fxforms.core.levels import Tracer, live_interpreters, without_dead_levels
@@ -77,10 +76,6 @@ def per_axis(name: str, what: str, size: Size, rank: int) -> Shape:
     if len(sizes) not in (1, rank) or not all(isinstance(n, int | np.integer) for n in sizes):
         raise ValueError(f"{name}: {what} must be an int or {rank} of them, but got {size!r}")
     return tuple(map(operator.index, sizes)) * (rank // len(sizes))
-
-
-def axis_of(name: str, x: Value, dim: int) -> int:
-    return int(normalize_axis_index(dim, x.ndim, name))
 
 
 def check_shapes(name: str, shape: Shape, **arrays: Tensor | Value | None) -> None:

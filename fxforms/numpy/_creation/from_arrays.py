@@ -1,5 +1,7 @@
-"""New arrays modelled on others: `np.array`, copies, conversions and the `*_like` functions."""
+"""New arrays made from others: copies, conversions, `*_like`, diagonals and triangles."""
 
+import functools
+import operator
 from typing import Any
 
 import numpy as np
@@ -30,7 +32,7 @@ from fxforms.tensor.layout import (
     packed,
     unknown_unless_flat,
 )
-from fxforms.tensor.tensor import ArrayLike, DTypeArg, Tensor
+from fxforms.tensor.tensor import AnyArray, ArrayLike, DTypeArg, Tensor
 
 
 def numeric_dtype(dtype: DTypeArg) -> DType:
@@ -162,9 +164,7 @@ def _asarray(
     return _array(a, dtype, copy=copy, order=order).to_device(device or "cpu")
 
 
-@implements(np.ascontiguousarray, using=("C",), exact=True)
-@implements(np.asfortranarray, using=("F",), exact=True)
-def in_order(order: str, a: ArrayLike, dtype: DTypeArg = None, *, like: Any = None) -> Any:
+def _in_order(order: str, a: ArrayLike, dtype: DTypeArg = None, *, like: Any = None) -> Any:
     return _array(a, dtype, copy=None, order=order, ndmin=1)
 
 
@@ -177,6 +177,8 @@ def _full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", **kw
 register(np.array, _array)
 register(np.asarray, _asarray)
 register(np.asanyarray, _asarray)
+register(np.ascontiguousarray, functools.partial(_in_order, "C"))
+register(np.asfortranarray, functools.partial(_in_order, "F"))
 register(np.full, _full)
 
 
@@ -197,3 +199,41 @@ def require(a: ArrayLike, dtype: Any = None, requirements: Any = None, *, like: 
     if ("W" in letters and not x.flags.writeable) or ("O" in letters and x.base is not None):
         return x.copy(order or "A")
     return x
+
+
+@implements(np.diagflat)
+def diagflat(v: ArrayLike, k: int = 0) -> Any:
+    x, k = array_of(v).flatten(), operator.index(k)
+    size = x.size + abs(k)
+    flat = np.zeros_like(x, shape=size * size)
+    flat[k if k >= 0 else -k * size :: size + 1][: x.size] = x
+    return flat.reshape(size, size)
+
+
+@implements(np.diag, exact=True)
+def diag(v: ArrayLike, k: int = 0) -> AnyArray:
+    x = array_of(v)
+    if x.ndim not in (1, 2):
+        raise ValueError("Input must be 1- or 2-d.")
+    return np.diagflat(x, k) if x.ndim == 1 else np.diagonal(x, k)
+
+
+@implements(np.tril, using=(True,))
+@implements(np.triu, using=(False,))
+def triangle(lower: bool, m: ArrayLike, k: Any = 0) -> Any:
+    x = array_of(m)
+    if not x.ndim:
+        raise TypeError("a triangle needs an array with at least one axis")
+    (rows, columns), zero = (x.shape * 2)[-2:], x.dtype.type(0)
+    below = np.arange(rows)[:, None] + (k if lower else k - 1) >= np.arange(columns)
+    return np.where(below, x, zero) if lower else np.where(below, zero, x)
+
+
+@implements(np.vander)
+def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> AnyArray:
+    x = array_of(x)
+    if x.ndim != 1:
+        raise ValueError("x must be a one-dimensional array or sequence.")
+    count = len(x) if N is None else operator.index(N)
+    factors = np.where(np.indices([count])[0] > 0, x[:, None], np.int_(1))
+    return np.cumprod(factors, 1)[:, :: 1 if increasing else -1]

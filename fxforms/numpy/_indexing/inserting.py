@@ -77,23 +77,21 @@ def put_along_axis(arr: AnyArray, indices: ArrayLike, values: ArrayLike, axis: i
         target[index_along_axis(target.shape, as_tensor(indices), axis or 0)] = values
 
 
-def _mask_for(x: Tensor, mask: Any, name: str) -> Any:
-    mask = array_of(mask)
-    if mask.size != x.size:
+def _mask_and_values(x: Tensor, mask: Any, values: Any, name: str) -> tuple[Any, Any]:
+    """The mask in the shape of `x`, and the values as a vector of its dtype."""
+    if (mask := array_of(mask)).size != x.size:
         raise ValueError(f"{name}: mask and data must be the same size")
-    return mask.astype(bool).reshape(x.shape)
-
-
-def _values_for(x: Tensor, values: Any) -> Any:
     if kind_of(values) is Kind.ARRAY and hasattr(values, "dtype"):
-        return array_of(values).astype(x.dtype, casting="safe").flatten()
-    return Tensor(assigned(values, array_of(values).shape, x.dtype)).flatten()
+        values = array_of(values).astype(x.dtype, casting="safe")
+    else:
+        values = Tensor(assigned(values, array_of(values).shape, x.dtype))
+    return mask.astype(bool).reshape(x.shape), values.flatten()
 
 
 @implements(np.putmask, exact=True)
 def putmask(a: AnyArray, /, mask: ArrayLike, values: ArrayLike) -> None:
     with write_target(a, np.putmask) as x:
-        mask, values = _mask_for(x, mask, "putmask"), _values_for(x, values)
+        mask, values = _mask_and_values(x, mask, values, "putmask")
         if values.size:
             x[...] = np.where(mask, np.resize(values, x.shape), x)
 
@@ -101,7 +99,7 @@ def putmask(a: AnyArray, /, mask: ArrayLike, values: ArrayLike) -> None:
 @implements(np.place, exact=True)
 def place(arr: AnyArray, mask: ArrayLike, vals: ArrayLike) -> None:
     with write_target(arr, np.place) as x:
-        mask, values = _mask_for(x, mask, "place"), _values_for(x, vals)
+        mask, values = _mask_and_values(x, mask, vals, "place")
         if values.size:
             turns = (np.cumsum(mask).reshape(x.shape) - 1) % values.size
             x[...] = np.where(mask, values[turns], x)

@@ -11,8 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from fxforms import ops
 from fxforms.core.types import Shape, Value
 from fxforms.numpy._shared.arguments import in_this_numpy, with_rank
-from fxforms.numpy._shared.registry import implements
-from fxforms.numpy._shared.ufuncs import implements_ufunc, promoting
+from fxforms.numpy._shared.registry import implements, implements_ufunc, promoting
 from fxforms.tensor.convert import array_of, as_tensor, result_tensor, value_as
 from fxforms.tensor.dispatch import register
 from fxforms.tensor.promotion import with_product_short_cut

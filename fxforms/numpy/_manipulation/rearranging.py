@@ -113,14 +113,10 @@ def flip(m: ArrayLike, axis: AxisLike = None) -> Any:
     return x[tuple(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim))]
 
 
-@implements(np.flipud, exact=True)
-def flipud(m: ArrayLike) -> Any:
-    return require_rank(m, 1, "flipud")[::-1]
-
-
-@implements(np.fliplr, exact=True)
-def fliplr(m: ArrayLike) -> Any:
-    return require_rank(m, 2, "fliplr")[:, ::-1]
+@implements(np.flipud, using=("flipud", 0), exact=True)
+@implements(np.fliplr, using=("fliplr", 1), exact=True)
+def flip_along(name: str, axis: int, m: ArrayLike) -> Any:
+    return along(require_rank(m, axis + 1, name), axis, slice(None, None, -1))
 
 
 @implements(np.rot90, exact=True)

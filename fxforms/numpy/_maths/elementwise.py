@@ -3,7 +3,6 @@
 import functools
 import math
 import operator
-from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -11,8 +10,12 @@ import numpy as np
 from fxforms import ops
 from fxforms.numpy._logic import where
 from fxforms.numpy._shared.arguments import NO_VALUE
-from fxforms.numpy._shared.registry import implements, on_actual_values
-from fxforms.numpy._shared.ufuncs import implements_ufunc
+from fxforms.numpy._shared.registry import (
+    implements,
+    implements_each,
+    implements_ufunc,
+    on_actual_values,
+)
 from fxforms.ops import bits, special
 from fxforms.ops.special import UFUNCS
 from fxforms.tensor.byte_order import native
@@ -226,16 +229,14 @@ def real_if_close(a: ArrayLike, tol: Any = 100) -> Any:
     return x.real if static(np.all(abs(x.imag) < limit), "the dtype of np.real_if_close") else x
 
 
-def _complex_if_need_be(function: Any, formula: Callable[..., Any]) -> None:
-    @implements(function)
-    def definition(*args: Any) -> Any:
-        dtype = on_actual_values(function, *args).dtype
-        return formula(*(array_of(x).astype(dtype) for x in args))
-
-
-for _name in ("sqrt", "log", "log2", "log10", "power", "arccos", "arcsin", "arctanh"):
-    _complex_if_need_be(getattr(np.emath, _name), getattr(np, _name))
-_complex_if_need_be(np.emath.logn, lambda n, x: np.log(x) / np.log(n))
+@implements_each(np.emath.sqrt, np.emath.power, np.emath.arccos, np.emath.arcsin, np.emath.arctanh)
+@implements_each(np.emath.log, np.emath.log2, np.emath.log10, np.emath.logn)
+def complex_if_need_be(function: Any, *args: Any) -> Any:
+    dtype = on_actual_values(function, *args).dtype
+    operands = [array_of(x).astype(dtype) for x in args]
+    if function is np.emath.logn:
+        return np.log(operands[1]) / np.log(operands[0])
+    return getattr(np, function.__name__)(*operands)
 
 
 for _name, _primitive in UFUNCS.items():

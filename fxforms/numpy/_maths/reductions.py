@@ -141,56 +141,100 @@ def _divided(total: Tensor, count: Any) -> Any:
     return result_tensor(value_as(total / count, total.dtype))
 
 
-@implements(np.mean)
-def mean(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
+def _counted(x: Tensor, dtype: DTypeArg, where: ArrayLike) -> Any:
+    """The elements that go into a moment that skips NaN."""
+    if dtype is not None and np.dtype(dtype).kind not in "fc":
+        raise TypeError("If a is inexact, then dtype must be inexact")
+    return ~np.isnan(x) if where is True or where is NO_VALUE else ~np.isnan(x) & where
+
+
+def _ratio(total: Any, count: Any) -> AnyArray:
+    """`total / count`. It is NaN where the count is not positive, but its derivative never is."""
+    some = count > 0
+    return np.where(some, total / np.where(some, count, 1), np.nan).astype(total.dtype)
+
+
+@implements(np.mean, using=(False,))
+@implements(np.nanmean, using=(True,))
+def mean_of(
+    skip_nan: bool,
+    a: ArrayLike,
+    axis: AxisLike = None,
+    dtype: DTypeArg = None,
     out: None = None,
-    keepdims: Any = False,
+    keepdims: bool = False,
     *,
-    where: Any = True,
+    where: ArrayLike = True,
 ) -> Any:
-    a = as_tensor(a)
-    if dtype is None and a.dtype == np.float16:
-        return mean(a, axis, np.float32, keepdims=keepdims, where=where).astype(np.float16)
-    if dtype is None and a.dtype.kind not in "fc":
+    x = as_tensor(a)
+    if skip_nan and x.dtype.kind in "fc":
+        counted = _counted(x, dtype, where)
+        count = counted.sum(axis, keepdims=keepdims)
+        warn_if(count == 0, "Mean of empty slice")
+        return _ratio(x.sum(axis, dtype, keepdims=keepdims, where=counted), count)
+    if dtype is None and x.dtype == np.float16:
+        return mean_of(False, x, axis, np.float32, None, keepdims, where=where).astype(np.float16)
+    if dtype is None and x.dtype.kind not in "fc":
         dtype = float
-    count = _count(a, axis, keepdims, where)
+    count = _count(x, axis, keepdims, where)
     if type(count) is int and count == 0:
         warnings.warn("Mean of empty slice", RuntimeWarning, stacklevel=4)
-    return _divided(sum_(a, axis, dtype, keepdims=keepdims, where=where), count)
+    return _divided(sum_(x, axis, dtype, keepdims=keepdims, where=where), count)
 
 
-_mean = mean
-
-
-@implements(np.var)
+@implements(np.var, using=(False,))
+@implements(np.nanvar, using=(True,))
 def var(
+    skip_nan: bool,
     a: ArrayLike,
-    axis: int | None = None,
-    dtype: Any = None,
+    axis: AxisLike = None,
+    dtype: DTypeArg = None,
     out: None = None,
     ddof: float = 0,
     keepdims: bool = False,
     *,
-    where: Any = True,
+    where: ArrayLike = True,
     mean: Any = NO_VALUE,
     correction: Any = NO_VALUE,
 ) -> Any:
-    a = as_tensor(a)
     if correction is not NO_VALUE and ddof != 0:
         raise ValueError("ddof and correction can't be provided simultaneously.")
+    x, ddof = as_tensor(a), _or_default(correction, ddof)
+    if skip_nan and x.dtype.kind in "fc":
+        x, counted = array_of(x), _counted(x, dtype, where)
+        if mean is NO_VALUE:
+            total = x.sum(axis, dtype, keepdims=True, where=counted)
+            mean = _ratio(total, counted.sum(axis, keepdims=True))
+        deviation = np.where(counted, x - mean, 0).astype(x.dtype)
+        squares = (deviation * deviation.conj()).real
+        freedom = counted.sum(axis, keepdims=keepdims) - ddof
+        warn_if(freedom <= 0, "Degrees of freedom <= 0 for slice.")
+        return _ratio(squares.sum(axis, dtype, keepdims=keepdims), freedom)
     if _or_default(mean, None) is None:
-        mean = _mean(a, axis, dtype, keepdims=True, where=where)
-    deviation = a - mean
+        mean = mean_of(False, x, axis, dtype, keepdims=True, where=where)
+    deviation = x - mean
     if deviation.dtype.kind == "c":
         squares = np.square(deviation.real) + np.square(deviation.imag)
     else:
         squares = np.square(deviation)
-    freedom = _count(a, axis, keepdims, where) - _or_default(correction, ddof)
+    freedom = _count(x, axis, keepdims, where) - ddof
     freedom = max(freedom, 0) if type(freedom) in (int, float) else np.maximum(freedom, 0)
     return _divided(sum_(squares, axis, dtype, keepdims=keepdims, where=where), freedom)
+
+
+@implements(np.std, using=(False,))
+@implements(np.nanstd, using=(True,))
+def std(
+    skip_nan: bool,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: None = None,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    variance = var(skip_nan, a, axis, dtype, out, *args, **kwargs)
+    return root_of_squares(variance).astype(variance.dtype, copy=False)
 
 
 @implements(np.argmax, using=(ops.argmax,))
@@ -220,10 +264,8 @@ def accumulate(
     return result_tensor(ops.moveaxis(primitive(ops.moveaxis(x, axis, -1)), -1, axis))
 
 
-# The versions that skip NaN replace it with `where`, so it gets no derivative either.
-
-
 def _replaced(a: ArrayLike, number: Any) -> Any:
+    """`a` with `number` in place of NaN, which so gets no derivative either."""
     x = array_of(a)
     return np.where(np.isnan(x), number, x) if x.dtype.kind in "fc" else x
 
@@ -282,87 +324,3 @@ def nan_position(
     if x.dtype.kind not in "fc":
         return found
     return checked(found, ~np.isnan(x).all(axis), "All-NaN slice encountered")
-
-
-def _counted(x: Any, where: ArrayLike) -> Any:
-    return ~np.isnan(x) if where is True or where is NO_VALUE else ~np.isnan(x) & where
-
-
-def _ratio(total: Any, count: Any) -> AnyArray:
-    """`total / count`. It is NaN where the count is not positive, but its derivative never is."""
-    some = count > 0
-    return np.where(some, total / np.where(some, count, 1), np.nan).astype(total.dtype)
-
-
-@implements(np.nanmean)
-def nanmean(
-    a: ArrayLike,
-    axis: AxisLike = None,
-    dtype: DTypeArg = None,
-    out: None = None,
-    keepdims: bool = False,
-    *,
-    where: ArrayLike = True,
-) -> Any:
-    x = array_of(a)
-    if x.dtype.kind not in "fc":
-        return x.mean(axis, dtype, keepdims=keepdims, where=where)
-    _check_dtype(dtype)
-    counted = _counted(x, where)
-    count = counted.sum(axis, keepdims=keepdims)
-    warn_if(count == 0, "Mean of empty slice")
-    return _ratio(x.sum(axis, dtype, keepdims=keepdims, where=counted), count)
-
-
-def _check_dtype(dtype: DTypeArg) -> None:
-    if dtype is not None and np.dtype(dtype).kind not in "fc":
-        raise TypeError("If a is inexact, then dtype must be inexact")
-
-
-@implements(np.nanvar)
-def nanvar(
-    a: ArrayLike,
-    axis: AxisLike = None,
-    dtype: DTypeArg = None,
-    out: None = None,
-    ddof: float = 0,
-    keepdims: bool = False,
-    *,
-    where: ArrayLike = True,
-    mean: Any = NO_VALUE,
-    correction: Any = NO_VALUE,
-) -> Any:
-    x = array_of(a)
-    if x.dtype.kind not in "fc":
-        return x.var(
-            axis, dtype, None, ddof, keepdims, where=where, mean=mean, correction=correction
-        )
-    _check_dtype(dtype)
-    if correction is not NO_VALUE and ddof != 0:
-        raise ValueError("ddof and correction can't be provided simultaneously.")
-    counted = _counted(x, where)
-    if mean is NO_VALUE:
-        total = x.sum(axis, dtype, keepdims=True, where=counted)
-        mean = _ratio(total, counted.sum(axis, keepdims=True))
-    deviations = np.where(counted, x - mean, 0).astype(x.dtype)
-    squares = (deviations * deviations.conj()).real
-    freedom = counted.sum(axis, keepdims=keepdims) - (
-        ddof if correction is NO_VALUE else correction
-    )
-    warn_if(freedom <= 0, "Degrees of freedom <= 0 for slice.")
-    return _ratio(squares.sum(axis, dtype, keepdims=keepdims), freedom)
-
-
-@implements(np.std, using=(var,))
-@implements(np.nanstd, using=(nanvar,))
-def std(
-    variance_of: Any,
-    a: ArrayLike,
-    axis: Any = None,
-    dtype: Any = None,
-    out: None = None,
-    *args: Any,
-    **kwargs: Any,
-) -> Any:
-    variance = variance_of(a, axis, dtype, out, *args, **kwargs)
-    return root_of_squares(variance).astype(variance.dtype, copy=False)

@@ -1,19 +1,51 @@
-"""Convolutions as layers."""
+"""Layers that are linear in their weight: dense maps, look-up tables and convolutions."""
 
 import math
 from typing import Any, ClassVar
 
 from fxforms.nn import functional as F
-from fxforms.nn._layers import uniform_parameter
-from fxforms.nn._module import Module
+from fxforms.nn import init
+from fxforms.nn._layers import FunctionLayer, new_parameter, uniform_parameter
 from fxforms.nn.functional._convolution import convolve, padding_amounts
+from fxforms.nn.functional._dense import padding_row
 from fxforms.nn.functional._values import Size, per_axis
 from fxforms.tensor.tensor import ArrayLike, DTypeArg
+
+
+class Linear(FunctionLayer, applies=F.linear):
+    """`input @ weight.T + bias`, with a weight `(out_features, in_features)`."""
+
+    def __init__(
+        self, in_features: int, out_features: int, bias: bool = True, *, dtype: DTypeArg = None
+    ) -> None:
+        self.in_features, self.out_features = in_features, out_features
+        self.weight = uniform_parameter((out_features, in_features), dtype, in_features)
+        offsets = uniform_parameter((out_features,), dtype, in_features) if bias else None
+        self.register_parameter("bias", offsets)
+
+
+class Embedding(FunctionLayer, applies=F.embedding):
+    """A table of vectors, looked up by index. Row `padding_idx` is zero and gets no gradient."""
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        *,
+        dtype: DTypeArg = None,
+    ) -> None:
+        self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
+        self.padding_idx = None if padding_idx is None else padding_row(padding_idx, num_embeddings)
+        self.weight = init.normal_(new_parameter((num_embeddings, embedding_dim), dtype))
+        if self.padding_idx is not None:
+            self.weight[self.padding_idx] = 0
+
 
 _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
 
-class _AnyConvolution(Module):
+class _AnyConvolution(FunctionLayer):
     _rank: ClassVar[int]
 
     def _per_axis(self, what: str, size: Size) -> tuple[int, ...]:
@@ -78,7 +110,7 @@ class Conv2d(_Convolution):
     _rank = 2
 
 
-class ConvTranspose2d(_AnyConvolution):
+class ConvTranspose2d(_AnyConvolution, applies=F.conv_transpose2d):
     """Applies `functional.conv_transpose2d`, with a weight `(in, out / groups, KH, KW)`."""
 
     _rank = 2
@@ -105,7 +137,3 @@ class ConvTranspose2d(_AnyConvolution):
         self.groups = groups
         self.dilation = self._per_axis("dilation", dilation)
         self._make_weights(in_channels, out_channels, bias, dtype)
-
-    def forward(self, input: ArrayLike) -> Any:
-        geometry = self.stride, self.padding, self.output_padding, self.groups, self.dilation
-        return F.conv_transpose2d(input, self.weight, self.bias, *geometry)
