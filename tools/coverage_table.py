@@ -7,7 +7,6 @@ import numpy.fft
 import numpy.linalg
 from numpy.testing import overrides
 
-from fxforms.numpy import _sets
 from fxforms.tensor.dispatch import FUNCTIONS
 
 PAGE = Path(__file__).parent.parent / "docs/reference/numpy-coverage.md"
@@ -18,10 +17,12 @@ EVERYWHERE = "Under every transform"
 NEEDS_VALUES = "Under `grad`, `vjp` and `jvp`"
 UNTRACED = "On untraced values only"
 
-# Besides the set routines, the functions whose result has a shape or dtype that depends on data.
+# The functions whose result has a shape or dtype that depends on data.
 _DATA_DEPENDENT = (
-    "argwhere compress extract flatnonzero nonzero polydiv real_if_close roots trim_zeros".split()
-)
+    "argwhere compress extract flatnonzero nonzero polydiv real_if_close roots trim_zeros "
+    "unique unique_all unique_counts unique_inverse unique_values "
+    "union1d intersect1d setdiff1d setxor1d"
+).split()
 
 
 def overridable_functions():
@@ -40,8 +41,7 @@ def overridable_functions():
 def support(function):
     if function not in FUNCTIONS:
         return UNTRACED
-    is_set_routine = FUNCTIONS[function].__module__ == _sets.__name__
-    return NEEDS_VALUES if is_set_routine or function.__name__ in _DATA_DEPENDENT else EVERYWHERE
+    return NEEDS_VALUES if function.__name__ in _DATA_DEPENDENT else EVERYWHERE
 
 
 def _family(function, names):

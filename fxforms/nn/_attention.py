@@ -94,18 +94,8 @@ class MultiheadAttention(Module):
         packed, bias, *rest = floats(
             _NAME, self.in_proj_weight, self.in_proj_bias, query, key, value, *separate
         )
-        inputs, separate = rest[:3], rest[3:]
-        length_axis = int(self.batch_first and inputs[0].ndim == 3)
-        self._check_inputs(length_axis, *inputs)
-        heads = []
-        for index, x in enumerate(inputs):
-            weight = separate[index] if packed is None else chunk(packed, 0, index, 3)
-            x = affine(_NAME, x, weight, None if bias is None else chunk(bias, 0, index, 3))
-            x = ops.reshape_to(x, (*x.shape[:-1], self.num_heads, self.head_dim))
-            heads.append(ops.moveaxis(x, length_axis, x.ndim - 2))
-        return heads
-
-    def _check_inputs(self, length_axis: int, q: Value, k: Value, v: Value) -> None:
+        q, k, v, *separate = rest
+        length_axis = int(self.batch_first and q.ndim == 3)
         fits = q.ndim in (2, 3) and k.ndim == q.ndim and k.shape[:-1] == v.shape[:-1]
         if not fits or (q.ndim == 3 and q.shape[1 - length_axis] != k.shape[1 - length_axis]):
             layout = "(N, length, E)" if self.batch_first else "(length, N, E)"
@@ -113,6 +103,13 @@ class MultiheadAttention(Module):
                 f"{_NAME}: expected inputs {layout} or (length, E), with one length for key and "
                 f"value, but got shapes {q.shape}, {k.shape} and {v.shape}"
             )
+        heads = []
+        for index, x in enumerate((q, k, v)):
+            weight = separate[index] if packed is None else chunk(packed, 0, index, 3)
+            x = affine(_NAME, x, weight, None if bias is None else chunk(bias, 0, index, 3))
+            x = ops.reshape_to(x, (*x.shape[:-1], self.num_heads, self.head_dim))
+            heads.append(ops.moveaxis(x, length_axis, x.ndim - 2))
+        return heads
 
 
 def _combined_mask(

@@ -33,7 +33,13 @@ def functional_call(
         originals[original._identity], acting = original, original._acting()
         arrays = (acting._parameters | acting._buffers).items()
         own.update({dotted(path, name): array for name, array in arrays if array is not None})
-    given = [item for part in _parts(state) for item in part.items()]
+    parts: Any = state if isinstance(state, tuple | list) else [state]
+    if not all(isinstance(part, Mapping) for part in parts):
+        raise TypeError(
+            "functional_call: state must be a dict from names to arrays, or a tuple of such, as "
+            "dict(module.named_parameters()) is. For a tuple of arrays, use make_functional."
+        )
+    given = [item for part in parts for item in part.items()]
     if unknown := [name for name, _ in given if name not in own]:
         raise ValueError(
             f"functional_call: the {type(module).__name__} has no parameter or buffer named "
@@ -52,16 +58,6 @@ def functional_call(
     check_ties_survive("functional_call", module, lambda array: id(array) in replacements)
     args = args if isinstance(args, tuple) else (args,)
     return _call_stand_in(module, replacements, args, kwargs, originals)
-
-
-def _parts(state: Any) -> Sequence[State]:
-    parts = state if isinstance(state, tuple | list) else [state]
-    if not all(isinstance(part, Mapping) for part in parts):
-        raise TypeError(
-            "functional_call: state must be a dict from names to arrays, or a tuple of such, as "
-            "dict(module.named_parameters()) is. For a tuple of arrays, use make_functional."
-        )
-    return parts
 
 
 def _check_shape(caller: str, name: str, shape: tuple[int, ...], value: Any) -> None:

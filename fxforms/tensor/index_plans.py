@@ -104,12 +104,6 @@ def _position(index: int, size: int, axis: int) -> int:
     return index % size
 
 
-def _mask_indices(mask: BooleanIndex) -> tuple[Value, ...]:
-    advice = "Use np.where(mask, x, 0), which keeps the shape."
-    values = concrete(mask.value, "a boolean index beside other index arrays", advice)
-    return np.nonzero(np.atleast_1d(values))
-
-
 def plan(entries: list[Any], has_ellipsis: bool, shape: Shape) -> IndexPlan:
     window: list[int | range] = []
     sizes: list[int] = []  # after slicing and adding new axes
@@ -128,7 +122,9 @@ def plan(entries: list[Any], has_ellipsis: bool, shape: Shape) -> IndexPlan:
             covered = shape[axis : axis + axes_used(entry)]
             if type(entry) is BooleanIndex:
                 check_mask(entry, shape, axis)
-                indices = _mask_indices(entry)
+                advice = "Use np.where(mask, x, 0), which keeps the shape."
+                mask = concrete(entry.value, "a boolean index beside other index arrays", advice)
+                indices: tuple[Value, ...] = np.nonzero(np.atleast_1d(mask))
             else:
                 _check_bounds(entry.value, shape[axis], axis)
                 indices = (ops.astype(entry.value, _INTP),)

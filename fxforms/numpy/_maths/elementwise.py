@@ -62,7 +62,7 @@ def ignoring_nan(extreme: np.ufunc, x: Tensor, y: Tensor) -> Any:
 
 # These differ only in the dtypes of their loops.
 implements_ufunc(np.float_power)(np.power)
-implements_ufunc(np.fabs)(np.absolute)
+implements_ufunc(np.fabs, using=(ops.absolute,))(apply)
 
 
 @implements_ufunc(np.heaviside)
