@@ -4,7 +4,7 @@ import functools
 import importlib
 import pkgutil
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias
 
 from fxforms.compiler import kernels
 from fxforms.compiler.llvm.builder import Function, Reg
@@ -54,7 +54,6 @@ class LibraryKernel(NamedTuple):
 
 # `lowering(request, **params)` gives `None` if it has no kernel for that request.
 Lowering: TypeAlias = Callable[..., LibraryKernel | None]
-_L = TypeVar("_L", bound=Lowering)
 
 
 class Registration(NamedTuple):
@@ -65,15 +64,17 @@ class Registration(NamedTuple):
 _REGISTRY: dict[AnyPrimitive, Registration] = {}
 
 
-def library_kernel(*primitives: AnyPrimitive, contiguous: bool = False) -> Callable[[_L], _L]:
+def library_kernel(
+    primitive: AnyPrimitive, contiguous: bool = False
+) -> Callable[[Lowering], Lowering]:
     """Register a lowering. With `contiguous`, its operands are first copied to C order if need be.
 
     It is asked only about ops whose results hold at least one element. If it declines strided
     operands, it is asked again with contiguous ones.
     """
 
-    def register(lowering: _L) -> _L:
-        _REGISTRY.update(dict.fromkeys(primitives, Registration(lowering, contiguous)))
+    def register(lowering: Lowering) -> Lowering:
+        _REGISTRY[primitive] = Registration(lowering, contiguous)
         return lowering
 
     return register

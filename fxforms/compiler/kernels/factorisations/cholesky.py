@@ -28,7 +28,7 @@ def _factor_diagonal_block(f: Function, strip: Strip, start: Reg, stop: Reg, fai
 @library_kernel(cholesky)
 def lower_cholesky(request: KernelRequest, *, check: bool) -> LibraryKernel | None:
     operands, results, target = request
-    if not stacks.is_supported(operands[0]):
+    if operands[0].dtype.char not in "fd":
         return None
     *stack, size, _ = results[0].shape
     shape = StripShape.for_factoring(size, target)

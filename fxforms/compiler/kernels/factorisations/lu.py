@@ -42,7 +42,7 @@ def _clear_below(f: Function, strip: Strip, pivot_row: Reg, lane: Reg) -> None:
 @library_kernel(lu)
 def lower_lu(request: KernelRequest) -> LibraryKernel | None:
     operands, results, target = request
-    if not stacks.is_supported(operands[0]):
+    if operands[0].dtype.char not in "fd":
         return None
     *stack, size, _ = results[0].shape
     shape = StripShape.for_factoring(max(size, 2), target)._replace(size=size)

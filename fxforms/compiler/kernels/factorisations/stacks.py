@@ -17,16 +17,7 @@ from fxforms.compiler.llvm.indices import dense_strides
 from fxforms.compiler.runtime.services import fail
 from fxforms.core.types import ArrayType
 
-_ELEMENTS = {
-    np.dtype(np.float32): "float",
-    np.dtype(np.float64): "double",
-    np.dtype(np.int64): "i64",
-}
 _WORK_PER_TASK = 200_000
-
-
-def is_supported(operand: StridedArray) -> bool:
-    return operand.dtype in _ELEMENTS
 
 
 @dataclass(frozen=True)
@@ -97,7 +88,7 @@ def item(
         position = f.binary("urem", index, shape[axis]) if axis else index
         offset = f.plus(offset, f.binary("mul", position, strides[axis]))
         index = f.binary("udiv", index, shape[axis])
-    element = _ELEMENTS[array.dtype]
+    element = vectors.element_type(array.dtype)
     row_stride, column_stride = (0, 0, *strides[depth:])[-2:]
     start = vectors.advance(f, pointer, offset, element)
     return Matrix(f, start, (row_stride, column_stride), element)

@@ -31,7 +31,7 @@ def lower_triangular_solve(
     request: KernelRequest, *, lower: bool, unit_diagonal: bool, transpose: bool, check: bool
 ) -> LibraryKernel | None:
     operands, results, target = request
-    if not stacks.is_supported(operands[0]):
+    if operands[0].dtype.char not in "fd":
         return None
     *stack, size, columns = results[0].shape
     shape = StripShape(size, min(widest(target), 1 << columns.bit_length() - 1))

@@ -1,4 +1,4 @@
-"""Emitting a planned product: the loops over blocks and tiles round the shared functions."""
+"""`contract` and other planned products: the loops over their blocks and tiles."""
 
 import functools
 import hashlib
@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fxforms import ops
 from fxforms.compiler.kernels.jobs import run_jobs
-from fxforms.compiler.kernels.library import CallSite
+from fxforms.compiler.kernels.library import CallSite, KernelRequest, LibraryKernel, library_kernel
 from fxforms.compiler.kernels.products import instructions as ins
 from fxforms.compiler.kernels.products.packing import Move, move_function
 from fxforms.compiler.kernels.products.planning import (
@@ -19,13 +20,14 @@ from fxforms.compiler.kernels.products.planning import (
     C,
     ProductAxis,
     ProductPlan,
+    labelled_axes,
     merged,
     plan_product,
     run_length,
 )
 from fxforms.compiler.kernels.products.tiles import Tile, call_tile
 from fxforms.compiler.llvm.builder import Function, Index, LlvmModule, Reg, i64, literal
-from fxforms.compiler.llvm.indices import dot, repeat, unravel
+from fxforms.compiler.llvm.indices import dense_strides, dot, repeat, unravel
 from fxforms.compiler.llvm.target import Target
 from fxforms.compiler.llvm.vectors import advance, end_streaming
 
@@ -60,6 +62,21 @@ class TiledProduct:
             one = _constant(f.module, str(literal(element, 1)))
             rest = advance(f, scratch, plan.parts * self._span, element)
             self._total.emit(f, site._replace(operands=[one, scratch], scratch=rest))
+
+
+@library_kernel(ops.contract)
+def lower_contract(request: KernelRequest, *, subscripts: str) -> LibraryKernel | None:
+    (x, y), (out,) = request.operands, request.results
+    if not ins.is_supported(out.dtype) or 0 in x.shape:
+        return None
+    left, right, result = ops.parse_subscripts(subscripts)
+    axes = labelled_axes(
+        (left, x.shape, x.strides),
+        (right, y.shape, y.strides),
+        (result, out.shape, dense_strides(out.shape)),
+    )
+    product = TiledProduct(axes, out.dtype.itemsize, request.target)
+    return LibraryKernel(product.emit, product.work, product.scratch_bytes, product.worker_bytes)
 
 
 def _constant(module: LlvmModule, value: str) -> Reg:

@@ -16,6 +16,7 @@ from fxforms.compiler.kernels.products.packing import SPARE_ROWS, Move, cheapest
 from fxforms.compiler.kernels.products.tiles import tallest_tile, tile_cycles
 from fxforms.compiler.llvm.indices import round_up
 from fxforms.compiler.llvm.target import Target
+from fxforms.core.types import Shape
 
 A, B, C = 1, 2, 3  # where a `ProductAxis` keeps each operand's stride
 
@@ -42,6 +43,13 @@ class ProductAxis(NamedTuple):
 
 
 ProductAxes = tuple[ProductAxis, ...]  # outermost first
+
+
+def labelled_axes(*views: tuple[str, Shape, Shape]) -> list[ProductAxis]:
+    """One axis for each label of `a`, `b` and `c`, given as `(labels, shape, strides)`."""
+    sizes = {k: n for labels, shape, _ in views for k, n in zip(labels, shape, strict=False)}
+    steps = [dict(zip(labels, strides, strict=False)) for labels, _, strides in views]
+    return [ProductAxis(size, *(step.get(k, 0) for step in steps)) for k, size in sizes.items()]
 
 
 def extent(axes: ProductAxes) -> int:
