@@ -22,7 +22,7 @@ from fxforms.core.errors import TransformError
 from fxforms.core.pytree import LEAF, Tree, flatten_like
 from fxforms.core.types import Value, type_of
 from fxforms.interpreters.forward import push_forward
-from fxforms.interpreters.reverse import record
+from fxforms.interpreters.reverse import Reverse, record
 from fxforms.ops.cotangents import Cotangent, dense
 from fxforms.tensor.convert import own_array, value_as, value_of
 from fxforms.tensor.snapshots import may_change
@@ -122,7 +122,7 @@ class DifferentiatedCall(FlatCall):
             # Or the function could overwrite it behind the tape's back.
             if self.needed[position] and type(value) is np.ndarray and may_change(value, lasting):
                 values[position] = value.copy("K")
-        outs, tape = record(self, values, self.needed, self.name, lasting)
+        outs, tape = record(self, values, self.needed, Reverse(self.name, lasting))
         unused = [None] * (len(outs) - len(self.result.slots))
 
         # The tape transposes. Conjugating on both sides makes that the adjoint.

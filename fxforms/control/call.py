@@ -68,6 +68,7 @@ def _call_primitive(
         decompose=lambda *args, program, **params: replay(program, args),
         family="call",
         narrow=narrowed_call,
+        is_plain_call=True,
     )
     return primitive
 

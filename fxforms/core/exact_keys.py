@@ -2,14 +2,7 @@
 
 import dataclasses
 import random
-from collections.abc import (
-    Callable,
-    Hashable,
-    Iterator,
-    MutableMapping,
-    MutableSequence,
-    MutableSet,
-)
+from collections import abc
 from typing import Any
 
 import numpy as np
@@ -32,7 +25,7 @@ class _Unhashed:
 
 
 _PLAIN_VALUES = frozenset({int, bool, str, bytes, type(None)})
-_MUTABLE_COLLECTIONS = MutableMapping, MutableSequence, MutableSet
+_MUTABLE_COLLECTIONS = abc.MutableMapping, abc.MutableSequence, abc.MutableSet
 
 
 def changes_in_place(value: object) -> bool:
@@ -44,7 +37,7 @@ def changes_in_place(value: object) -> bool:
 
 def _is_stream(value: object) -> bool:
     generators = np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random
-    return isinstance(value, (Iterator, np.random.SeedSequence, *generators))
+    return isinstance(value, (abc.Iterator, np.random.SeedSequence, *generators))
 
 
 def _present_state(value: Any) -> object:
@@ -55,7 +48,9 @@ def _present_state(value: Any) -> object:
         array = offered_array(value)
         contents = array.shape, array.dtype, array.tobytes()
     else:
-        contents = exact_key(list(value.items() if isinstance(value, MutableMapping) else value))
+        contents = exact_key(
+            list(value.items() if isinstance(value, abc.MutableMapping) else value)
+        )
     return type(value), value, contents
 
 
@@ -107,16 +102,16 @@ def _has_hash(value: Any) -> bool:
     return True
 
 
-def _exactly(scalar: Any) -> Hashable:
+def _exactly(scalar: Any) -> abc.Hashable:
     """Not `repr`, which follows the print options, nor a long double's bytes, which are padded."""
     if scalar.dtype.kind in "fc":
         return tuple(np.format_float_scientific(part[()]) for part in (scalar.real, scalar.imag))
     return repr(scalar.item()) if scalar.dtype.hasobject else bytes(scalar.tobytes())
 
 
-def structure_key(spec: TreeSpec) -> Hashable:
+def structure_key(spec: TreeSpec) -> abc.Hashable:
     """An exact key for a structure. optree's own equality ignores the order and type of keys."""
-    walk: Callable[..., Hashable] = spec.walk
+    walk: abc.Callable[..., abc.Hashable] = spec.walk
     return walk(
         [None] * spec.num_leaves,
         lambda node_type, metadata, children: (node_type, exact_key(metadata), children),

@@ -6,12 +6,22 @@
 import enum
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, Generic, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import (
+    Any,
+    ClassVar,
+    Generic,
+    Literal,
+    NamedTuple,
+    Protocol,
+    TypeAlias,
+    TypeVar,
+)
 
-from fxforms.core.levels import Interpreter, Tracer, live_interpreters, without_dead_levels
+from fxforms.core.levels import Tracer, live_interpreters, without_dead_levels
 from fxforms.core.masking import STOPS, Masking
 from fxforms.core.types import ArrayType, DType, Operand, Params, Value
 
+First = TypeVar("First", contravariant=True)
 Out = TypeVar("Out", covariant=True)
 Family: TypeAlias = Literal["elementwise", "rearrange", "reduction", "update", "call", "other"]
 
@@ -41,6 +51,10 @@ class Batch(NamedTuple):
     randomness: str
 
 
+class _RuleOf(Protocol[First, Out]):
+    def __call__(self, first: First, /, *args: Any, **params: Any) -> Out: ...
+
+
 Tangents: TypeAlias = Sequence[Value | None]  # `None` stands for zero
 BatchResults: TypeAlias = tuple[Sequence[Value], Sequence[bool]]
 JvpResults: TypeAlias = tuple[Sequence[Value], Tangents]
@@ -52,36 +66,13 @@ MultiRule: TypeAlias = Callable[..., Sequence[Value]]
 InferRule: TypeAlias = Callable[..., ArrayType]
 MultiInferRule: TypeAlias = Callable[..., Sequence[ArrayType]]
 Resolver: TypeAlias = Callable[..., tuple[DType, ...]]
-
-
-class BatchRule(Protocol):
-    def __call__(self, batch: Batch, /, *args: Any, **params: Any) -> Value: ...
-
-
-class MultiBatchRule(Protocol):
-    def __call__(self, batch: Batch, /, *args: Any, **params: Any) -> BatchResults: ...
-
-
-class JvpRule(Protocol):
-    """It takes `Tangents`, or values if only one operand has a derivative: not all are zero."""
-
-    def __call__(self, tangents: Any, out: Value, /, *args: Any, **params: Any) -> Value | None: ...
-
-
-class MultiJvpRule(Protocol):
-    def __call__(self, tangents: Any, /, *args: Any, **params: Any) -> JvpResults: ...
-
-
-class VjpRule(Protocol):
-    def __call__(
-        self, position: int, out: Value, /, *args: Any, **params: Any
-    ) -> Callable[..., Any] | None: ...
-
-
-class MultiVjpRule(Protocol):
-    def __call__(
-        self, needed: tuple[int, ...], /, *args: Any, **params: Any
-    ) -> tuple[Sequence[Value], Callable[..., Any]]: ...
+BatchRule: TypeAlias = _RuleOf[Batch, Value]
+MultiBatchRule: TypeAlias = _RuleOf[Batch, BatchResults]
+# These take `Tangents`, or values if only one operand has a derivative: not all are zero.
+JvpRule: TypeAlias = _RuleOf[Any, Value | None]
+MultiJvpRule: TypeAlias = _RuleOf[Any, JvpResults]
+VjpRule: TypeAlias = _RuleOf[int, Callable[..., Any] | None]
+MultiVjpRule: TypeAlias = _RuleOf[tuple[int, ...], tuple[Sequence[Value], Callable[..., Any]]]
 
 
 @dataclass(eq=False, repr=False)
@@ -208,20 +199,16 @@ class MultiPrimitive(BasePrimitive[list[Value]]):
         if not self.has_side_effects(params):
             return super().__call__(*args, **params)
         values = [without_dead_levels(arg) for arg in args]
-        top = _innermost(values)
-        if top is None:
+        interpreters = [value.interpreter for value in values if isinstance(value, Tracer)]
+        interpreters += live_interpreters()[-1:]
+        if not interpreters:
             return super().__call__(*values, **params)
+        top = max(interpreters, key=lambda interpreter: interpreter.level)
         return top.run_below(top.monitor or type(top).process, top, self, values, params)
 
 
 # Testing `multiple` tells a type checker which of the two it is.
 AnyPrimitive: TypeAlias = Primitive | MultiPrimitive
-
-
-def _innermost(values: Sequence[Operand]) -> Interpreter | None:
-    candidates = [value.interpreter for value in values if isinstance(value, Tracer)]
-    candidates += live_interpreters()[-1:]
-    return max(candidates, key=lambda interpreter: interpreter.level, default=None)
 
 
 def primitive_named(name: str) -> AnyPrimitive:

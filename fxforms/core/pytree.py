@@ -2,10 +2,7 @@
 
 import dataclasses
 from collections import OrderedDict
-from collections.abc import (
-    Callable,
-    Sequence,
-)
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np

@@ -3,10 +3,10 @@
 import functools
 import os
 import sys
+import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -58,8 +58,9 @@ def _check_op(
         raise AnomalyError(f"{interpreter.name}: {primitive.name} made a NaN, {where}")
     if isinstance(interpreter, Reverse) and len(tape) > recorded:
         message = f"{interpreter.name}: the backward pass of {primitive.name} made a NaN"
-        check = functools.partial(_check_pull, tape[-1], f"{message}, for the op {where}")
-        interpreter.pull_monitors[tape[-1]] = check
+        for entry in tape[recorded:]:  # the ops that correct a squared length have their own checks
+            check = functools.partial(_check_pull, entry, f"{message}, for the op {where}")
+            interpreter.pull_monitors.setdefault(entry, check)
     return out
 
 
@@ -87,12 +88,10 @@ def _any_nan(values: Iterable[Operand | None]) -> bool:
 
 
 def _users_line() -> str:
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_code.co_filename.startswith(_LIBRARIES):
-        frame = frame.f_back
-    if frame is None:
-        return "an unknown line"
-    return f"{frame.f_code.co_filename}, line {frame.f_lineno}, in {frame.f_code.co_name}"
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        if not frame.f_code.co_filename.startswith(_LIBRARIES):
+            return f"{frame.f_code.co_filename}, line {line}, in {frame.f_code.co_name}"
+    return "an unknown line"
 
 
 class _PlainTracer(OperatorTracer):

@@ -19,7 +19,7 @@ from fxforms import ops
 from fxforms.core.levels import Interpreter, Tracer
 from fxforms.core.primitive import AnyPrimitive, MultiPrimitive, Primitive
 from fxforms.core.types import Params, Value, is_complex
-from fxforms.ir.program import Atom, Program
+from fxforms.ir.program import Atom, Program, ProgramPrimitive
 from fxforms.ir.structure import per_program
 from fxforms.ops.tracer_operators import OperatorTracer
 
@@ -72,41 +72,45 @@ class Differentiated(OperatorTracer):
         return self.value
 
 
+class _Op:
+    """One call of a primitive, and which of its operands are lengths at this level."""
+
+    def __init__(self, primitive: Any, args: _Args, params: Params, level: Interpreter) -> None:
+        self.primitive, self.args, self.params = primitive, args, params
+        self.lengths: list[Length | None] = [
+            getattr(arg, "length", None) if getattr(arg, "interpreter", None) is level else None
+            for arg in args
+        ]
+        # How far its result is from the op that made the length.
+        self.steps = max((length.steps + 1 for length in self.lengths if length), default=0)
+
+
 def follow(primitive: Primitive, args: _Args, params: Params, out: Differentiated) -> Value:
     """`out`, the result of this op: marked if it is a length, and corrected if it is the square."""
     if not isinstance(out.value, Tracer):
         return out  # no level below could take a second derivative
-    lengths, steps = _lengths_among(args, out.interpreter)
-    value = out.value
-    if steps:
+    op, value = _Op(primitive, args, params, out.interpreter), out.value
+    if op.steps:
         with np.errstate(all="ignore"):
-            correction = _correction(primitive, args, params, lengths, value)
+            correction = _correction(op, value)
         if correction is not None:
             out = out + ops.astype(correction, out.dtype)  # type: ignore[assignment]
             out.value = value  # which the levels below have corrected for themselves
-        elif steps <= _MOST_STEPS:
-            out.length = _moved_or_scaled(primitive, args, params, lengths, steps)
+        elif op.steps <= _MOST_STEPS:
+            out.length = _moved_or_scaled(op)
     if primitive in _SQUARES:
         square = functools.partial(_SQUARES[primitive], *args)
-        _mark_as_length(out, lambda: ops.where(ops.equal(value, 0), square(), 0), args)
+        op = _Op(primitive, args, params, out.interpreter)  # correcting may have cut a chain
+        _mark_as_length(out, lambda: ops.where(ops.equal(value, 0), square(), 0), op)
     return out
 
 
-def _lengths_among(args: _Args, level: Interpreter) -> tuple[list[Length | None], int]:
-    """What each operand is at this level, and how many steps their result is from its origin."""
-    lengths = [
-        getattr(arg, "length", None) if getattr(arg, "interpreter", None) is level else None
-        for arg in args
-    ]
-    return lengths, max((length.steps + 1 for length in lengths if length), default=0)
-
-
-def _mark_as_length(out: Differentiated, square: Callable[[], Value], args: _Args) -> None:
-    """Make `out` a length. If its operands end a long chain of lengths, that is cut."""
-    lengths, steps = _lengths_among(args, out.interpreter)
+def _mark_as_length(out: Differentiated, square: Callable[[], Value], op: _Op) -> None:
+    """Make `out` a length. If the op's operands end a long chain of lengths, that is cut."""
+    steps = op.steps
     if steps > _MOST_STEPS:
         steps = 0
-        for arg in itertools.compress(args, lengths):
+        for arg in itertools.compress(op.args, op.lengths):
             arg.length = None
     out.length, out.interpreter.followed = Length(square, (), steps), _USES
 
@@ -119,15 +123,15 @@ def follow_call(
     If a program's length is squared, the program is run again op by op to find the smooth square.
     """
     if primitive is ops.concatenation and isinstance(outs[0], Differentiated):
-        lengths, steps = _lengths_among(args, outs[0].interpreter)
+        op = _Op(primitive, args, params, outs[0].interpreter)
 
         def joined() -> Value:
-            pairs = zip(map(_square_of, lengths), args, strict=True)
+            pairs = zip(map(_square_of, op.lengths), args, strict=True)
             parts = (ops.broadcast_to(ops.astype(x, arg.dtype), arg.shape) for x, arg in pairs)
             return ops.concatenate(*parts, **params)
 
-        outs[0].length = Length(joined, (), steps) if 0 < steps <= _MOST_STEPS else None
-    program, decompose = _called(params), primitive.decompose
+        outs[0].length = Length(joined, (), op.steps) if 0 < op.steps <= _MOST_STEPS else None
+    program, decompose = _called(primitive, params), primitive.decompose
     if program is None or decompose is None or program.has_side_effects:
         return outs
 
@@ -139,13 +143,18 @@ def follow_call(
         if not (isinstance(out, Differentiated) and isinstance(out.value, Tracer)):
             continue  # no level below could take a second derivative
         if program.outputs[position] in _lengths_in(program):
-            _mark_as_length(out, functools.partial(square, position), args)
+            op = _Op(primitive, args, params, out.interpreter)
+            _mark_as_length(out, functools.partial(square, position), op)
     return outs
 
 
-def _called(params: Params) -> Program | None:
+def _called(primitive: AnyPrimitive, params: Params) -> Program | None:
     """The program that an op runs once, and whose derivatives it has, if there is one."""
-    return None if "rule" in params else params.get("program")
+    return (
+        params["program"]
+        if type(primitive) is ProgramPrimitive and primitive.is_plain_call
+        else None
+    )
 
 
 @per_program
@@ -153,7 +162,7 @@ def _lengths_in(program: Program) -> set[Atom]:
     """The variables that may be lengths."""
     found: set[Atom] = set()
     for node in program.nodes:
-        if inner := _called(node.params):
+        if inner := _called(node.primitive, node.params):
             pairs = zip(node.outputs, inner.outputs, strict=True)
             found.update(var for var, out in pairs if out in _lengths_in(inner))
         elif node.primitive in _SQUARES or (
@@ -172,15 +181,9 @@ def _square_of(length: Length | None) -> Any:
     return _product(length, length) if length else np.False_  # a zero that widens no dtype
 
 
-def _correction(
-    primitive: Primitive,
-    args: _Args,
-    params: Params,
-    lengths: Sequence[Length | None],
-    value: Value,
-) -> Value | None:
+def _correction(op: _Op, value: Value) -> Value | None:
     """What the op's derivatives lack, if it multiplies a length by itself."""
-    first, last = lengths[0], lengths[-1]
+    primitive, args, first, last = op.primitive, op.args, op.lengths[0], op.lengths[-1]
     if primitive is ops.hypot:
         squares: Value = _square_of(first) + _square_of(last)
         return squares / ops.where(ops.equal(value, 0), np.inf, 2 * value)
@@ -194,7 +197,7 @@ def _correction(
     if last is None or primitive not in (ops.multiply, ops.square, ops.contract):
         return None
     if primitive is ops.contract:
-        left, right, _ = ops.parse_subscripts(params["subscripts"])
+        left, right, _ = ops.parse_subscripts(op.params["subscripts"])
         if left != right or args[0].shape != args[1].shape:
             return None
     terms = _product(first, last)
@@ -205,17 +208,13 @@ def _correction(
     if primitive is not ops.contract:
         return terms
     terms = ops.broadcast_to(ops.astype(terms, args[0].dtype), args[0].shape)
-    return primitive(terms, ops.full(terms.shape, 1, terms.dtype), **params)
+    return ops.contract(terms, ops.full(terms.shape, 1, terms.dtype), **op.params)
 
 
-def _moved_or_scaled(
-    primitive: Primitive,
-    args: _Args,
-    params: Params,
-    lengths: Sequence[Length | None],
-    steps: int,
-) -> Length | None:
+def _moved_or_scaled(op: _Op) -> Length | None:
     """The length that the op's result is, if it only moves or scales one."""
+    primitive: Primitive = op.primitive
+    args, params, lengths, steps = op.args, op.params, op.lengths, op.steps
     position, length = next((i, length) for i, length in enumerate(lengths) if length)
     others = [*args[:position], *args[position + 1 :]]
     if primitive in _MOVES:

@@ -1,6 +1,7 @@
 """Reverse mode: record a pullback for each op on a tape, then walk the tape backwards."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from numpy import ndarray
@@ -8,7 +9,7 @@ from numpy import ndarray
 from fxforms.core.buffers import keep_freed_memory
 from fxforms.core.levels import Interpreter, Tracer, live_results
 from fxforms.core.masking import Masking, Need
-from fxforms.core.primitive import AnyPrimitive, MultiPrimitive, MultiVjpRule, Pointwise, Primitive
+from fxforms.core.primitive import AnyPrimitive, MultiPrimitive, Pointwise, Primitive
 from fxforms.core.types import FlatFunction, Operand, Params, Value, is_inexact
 from fxforms.interpreters import lengths
 from fxforms.ops.cotangents import (
@@ -27,6 +28,9 @@ from fxforms.ops.cotangents import (
 
 # The cotangents that have reached a node, and are yet to be handed on.
 Pending: TypeAlias = dict["TapeNode", NonzeroCotangent]
+Edges: TypeAlias = Sequence[tuple["TapeNode", Pullback]]
+# The operands that are being differentiated, each after its position.
+Sources: TypeAlias = Sequence[tuple[int, "TapeNode"]]
 
 
 class TapeNode:
@@ -57,13 +61,7 @@ class SingleEntry(TapeNode):
 
     __slots__ = ("edges", "masking", "primitive")
 
-    def __init__(
-        self,
-        value: Value,
-        primitive: Primitive,
-        masking: Masking,
-        edges: Sequence[tuple[TapeNode, Pullback]],
-    ) -> None:
+    def __init__(self, value: Value, primitive: Primitive, masking: Masking, edges: Edges) -> None:
         self.shape = value.shape
         self.dtype = value.dtype
         self.primitive = primitive
@@ -112,22 +110,13 @@ class SingleEntry(TapeNode):
             source.receive(share, pending)
 
 
+@dataclass(slots=True, eq=False)
 class MultiEntry:
     """The tape's entry for an op with several results, which has one pullback for them all."""
 
-    __slots__ = ("primitive", "pullback", "results", "sources")
-
-    def __init__(
-        self,
-        primitive: MultiPrimitive,
-        sources: Sequence[tuple[int, TapeNode]],
-        results: Sequence[TapeNode],
-        pullback: MultiPullback,
-    ) -> None:
-        self.primitive = primitive
-        self.sources = sources
-        self.results = results
-        self.pullback = pullback
+    sources: Sources
+    results: Sequence[TapeNode]
+    pullback: MultiPullback
 
     def pull(self, pending: Pending) -> None:
         cotangents = [settled(pending.pop(result, None)) for result in self.results]
@@ -154,7 +143,7 @@ class ReverseTracer(lengths.Differentiated):
 
 
 class Reverse(lengths.Differentiating):
-    def __init__(self, name: str, lasting: bool) -> None:
+    def __init__(self, name: str, lasting: bool = False) -> None:
         Interpreter.__init__(self, name)
         self.tape: list[Entry] = []
         self.pull_monitors: PullMonitors = {}
@@ -175,7 +164,7 @@ class Reverse(lengths.Differentiating):
         if primitive.vjp is None or not sources:
             return primitive(*values, **params)
         if primitive.multiple:
-            outs = self._process_multiple(primitive, primitive.vjp, values, sources, params)
+            outs = self._process_multiple(primitive, values, sources, params)
             return outs if is_lowest else lengths.follow_call(primitive, args, params, outs)
         out = (primitive.impl if is_lowest else primitive.__call__)(*values, **params)
         if out.dtype.kind not in "fc":
@@ -215,9 +204,8 @@ class Reverse(lengths.Differentiating):
         if x_source and (pullback := rule(0, out, x, y)):
             edges.append((x_source, pullback))
         refine = primitive.refine_masking
-        node = SingleEntry(
-            out, primitive, refine(left, right) if refine else primitive.masking, edges
-        )
+        masking = refine(left, right) if refine else primitive.masking
+        node = SingleEntry(out, primitive, masking, edges)
         self.tape.append(node)
         tracer = ReverseTracer(self, out, node)
         if primitive in self.followed:
@@ -225,40 +213,30 @@ class Reverse(lengths.Differentiating):
         return tracer
 
     def _process_multiple(
-        self,
-        primitive: MultiPrimitive,
-        rule: MultiVjpRule,
-        values: Sequence[Operand],
-        sources: Sequence[tuple[int, TapeNode]],
-        params: Params,
+        self, primitive: MultiPrimitive, values: Sequence[Operand], sources: Sources, params: Params
     ) -> list[Value]:
+        assert primitive.vjp
         needed: list[int] = [Need.NOTHING] * len(values)
         for position, source in sources:
             needed[position] = source.need
-        outs, pullback = rule(tuple(needed), *values, **params)
+        outs, pullback = primitive.vjp(tuple(needed), *values, **params)
         need = max(primitive.masking.needs, min(max(needed), primitive.masking.inherits))
         results = [*map(TapeNode, outs, getattr(pullback, "connected", None) or [need] * len(outs))]
-        self.tape.append(MultiEntry(primitive, sources, results, pullback))
+        self.tape.append(MultiEntry(sources, results, pullback))
         return [
             ReverseTracer(self, out, node) if node.need and is_inexact(out) else out
             for out, node in zip(outs, results, strict=True)
         ]
 
 
+@dataclass(eq=False, repr=False)
 class Tape:
     """The pullback of one run of a flat function."""
 
-    def __init__(
-        self,
-        entries: list[Entry],
-        inputs: Sequence[TapeNode | None],
-        outputs: Sequence[TapeNode | None],
-        monitors: PullMonitors,
-    ) -> None:
-        self._monitors = monitors
-        self._entries = entries
-        self._inputs = inputs
-        self._outputs = outputs
+    _entries: list[Entry]
+    _inputs: Sequence[TapeNode | None]
+    _outputs: Sequence[TapeNode | None]
+    _monitors: PullMonitors
 
     @property
     def connected(self) -> list[int]:
@@ -291,8 +269,6 @@ def record(
     f: FlatFunction,
     args: Sequence[Value],
     needed: Sequence[int],
-    name: str = "vjp",
-    lasting: bool = False,
     interpreter: Reverse | None = None,
 ) -> tuple[list[Value], Tape]:
     """Run `f`, and return its outputs and their pullback to the arguments that have a `Need`."""
@@ -300,7 +276,7 @@ def record(
     inputs: list[TapeNode | None] = []
     outputs: list[TapeNode | None] = []
     outs, tracers = [], []
-    interpreter = interpreter or Reverse(name, lasting)
+    interpreter = interpreter or Reverse("vjp")
     for position, arg in enumerate(args):
         inputs.append(node := TapeNode(arg, needed[position]) if needed[position] else None)
         tracers.append(ReverseTracer(interpreter, arg, node) if node else arg)

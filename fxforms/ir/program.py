@@ -163,6 +163,8 @@ class ProgramPrimitive(MultiPrimitive):
     """
 
     narrow: Callable[[Node, Flags], Node] = field(kw_only=True)
+    # Whether it runs its parameter `program` once, and has that program's derivatives.
+    is_plain_call: bool = field(default=False, kw_only=True)
 
     def has_side_effects(self, params: Params) -> bool:
         for value in params.values():  # noqa: SIM110 (a generator would slow each call of a jit)

@@ -19,7 +19,7 @@ from fxforms.custom_rules.functions import custom_jvp
 from fxforms.numpy._linalg.decompositions import eigenpairs
 from fxforms.numpy._shared.arguments import new_array, with_rank
 from fxforms.numpy._shared.registry import implements
-from fxforms.ops.undefined import undefined_in
+from fxforms.ops.checks import undefined_in
 from fxforms.tensor.concrete import checked, known, static
 from fxforms.tensor.convert import array_of, as_tensor, is_traced, result_tensor, value_of
 from fxforms.tensor.layout import Strides

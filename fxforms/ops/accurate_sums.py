@@ -81,7 +81,6 @@ def _sums_of_blocks(x: Array, axis: Axis) -> Array:
     blocks = x[(*lead, slice(size - left))].reshape(*before, block, count, *after)
     sums: Array = np.add.reduce(blocks, axis)
     if left:
-        sums[(*lead, slice(1))] += np.add.reduce(
-            x[(*lead, slice(-left, None))], axis, keepdims=True
-        )
+        rest = x[(*lead, slice(-left, None))]
+        sums[(*lead, slice(1))] += np.add.reduce(rest, axis, keepdims=True)
     return sums

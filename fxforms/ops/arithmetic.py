@@ -20,7 +20,7 @@ from fxforms.core.types import (
     shape_of,
 )
 from fxforms.ops.cotangents import Cotangent, Masked, MaybeMasked
-from fxforms.ops.families import common_dtype, elementwise, resolve_floating
+from fxforms.ops.families import common_dtype, elementwise, over_stacks, resolve_floating
 
 _REAL_NUMBERS = frozenset({float, np.float32, np.float64})
 
@@ -67,7 +67,17 @@ rint = elementwise(np.rint)
 floor_divide = elementwise(np.floor_divide)
 remainder = elementwise(np.remainder, lambda g: g, lambda g, x, y: -g * floor_divide(x, y))
 fmod = elementwise(np.fmod, lambda g: g, lambda g, out, x, y: -g * rint((x - out) / y))
+gcd = elementwise(np.gcd)
+lcm = elementwise(np.lcm)
+
 nextafter = elementwise(np.nextafter, lambda g: g, None)
+spacing = elementwise(np.spacing)
+ldexp: Primitive = elementwise(np.ldexp, lambda g, y: ldexp(g, y), None)
+binary_exponent = elementwise(
+    lambda x: np.frexp(x)[1],
+    name="binary_exponent",
+    resolve=lambda dtype: np.frexp.resolve_dtypes((dtype, None, None))[::2],
+)
 
 # For real operands only: the sign of a complex number has a derivative.
 sign = elementwise(np.sign)
@@ -160,11 +170,10 @@ def _cast(x: Array, *, dtype: DType) -> Array:
     return (x.real if x.dtype.kind == "c" and dtype.kind not in "cb" else x).astype(dtype)
 
 
-cast: Primitive = Primitive(
+cast = over_stacks(
     "cast",
     _cast,
     infer=lambda x, *, dtype: ArrayType(x.shape, dtype),
-    batch=lambda batch, x, *, dtype: cast(x, dtype=dtype),
     jvp=lambda tangents, out, x, *, dtype: tangents[0],
     vjp=lambda position, out, x, *, dtype: lambda g: g,
     family="elementwise",

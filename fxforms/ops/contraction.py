@@ -221,17 +221,15 @@ def _batched_subscripts(subscripts: str, mapped: tuple[bool, ...]) -> str:
     return f"{label * mapped[0]}{left},{label * mapped[1]}{right}->{label}{out}"
 
 
-def _batch(batch: Batch, x: Value, y: Value, *, subscripts: str) -> Value:
-    return contract(x, y, subscripts=_batched_subscripts(subscripts, batch.mapped))
-
-
 # Like `einsum` for two operands of one dtype. A label is in at least two of the three terms, at
 # most once in each, and has one size.
 contract: Primitive = bilinear(
     "contract",
     lambda x, y, *, subscripts: _plan(subscripts, x.shape, y.shape)(x, y),
     _infer,
-    _batch,
+    lambda batch, x, y, *, subscripts: contract(
+        x, y, subscripts=_batched_subscripts(subscripts, batch.mapped)
+    ),
     _vjp,
     masking=USES_ROWS,
     refine_masking=lambda x, y, *, subscripts: _masking(subscripts),

@@ -3,13 +3,13 @@
 Three arrays take part: the image, the kernel and the response. Each primitive computes one from
 the other two, so together they are closed under differentiation. `labels` names the axes in front
 of each array's spatial ones, by the rules of `contract`: a plain layer is `("nc", "oc", "no")`.
-Groups and `vmap` only add labels.
+Groups and `vmap` only add labels. `np.convolve` has a primitive of its own, at the end.
 """
 
-import functools
 import math
 import string
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,10 +17,10 @@ from numpy.lib.stride_tricks import as_strided
 
 from fxforms import ops
 from fxforms.core import buffers
-from fxforms.core.primitive import Batch, Primitive, Rule
+from fxforms.core.primitive import Batch, Primitive, Rule, Tangents
 from fxforms.core.types import Array, ArrayType, DType, HasType, Shape, Value
 from fxforms.ops.cotangents import Pullback
-from fxforms.ops.families import bilinear, check_one_dtype
+from fxforms.ops.families import add_terms, bilinear, check_one_dtype, over_stacks
 from fxforms.ops.windows import (
     Padding,
     SlidingWindow,
@@ -123,10 +123,8 @@ def _apply_in_groups(
     if group:
         x = ops.reshape(x, shape=(*front, groups, x.shape[len(front)] // groups, *spatial))
         weight = ops.reshape(weight, shape=(groups, weight.shape[0] // groups, *weight.shape[1:]))
-    params = {
-        "labels": (f"{samples}{group}c", f"{group}oc", f"{samples}{group}o"),
-        "window": window,
-    }
+    labels = f"{samples}{group}c", f"{group}oc", f"{samples}{group}o"
+    params = {"labels": labels, "window": window}
     out = convolve_to_image(weight, x, **params) if transposed else convolve(x, weight, **params)
     channels = math.prod(out.shape[len(front) : -len(window)])
     return ops.reshape_to(out, (*front, channels, *out.shape[-len(window) :]))
@@ -137,10 +135,8 @@ def _unused_labels(labels: Labels) -> str:
 
 
 def _label_sizes(labels: Sequence[str], *arrays: HasType) -> dict[str, int]:
-    sizes: dict[str, int] = {}
-    for term, array in zip(labels, arrays, strict=True):
-        sizes.update(zip(term, array.shape, strict=False))
-    return sizes
+    pairs = zip(labels, arrays, strict=True)
+    return {label: n for term, x in pairs for label, n in zip(term, x.shape, strict=False)}
 
 
 def _extent(labels: Iterable[str], sizes: dict[str, int]) -> int:
@@ -189,41 +185,28 @@ def _unfold(image: Array, term: str, window: SlidingWindow, patches: _Patches) -
         interior = [slice(s.before, s.before + s.length) for s in window]
         padded[(slice(None),) * len(term) + tuple(interior)] = image
         image = padded
-    steps = list(zip(window, image.strides[len(term) :], strict=True))
-    view = as_strided(
-        image,
-        (*front, *kernel_shape(window), *response_shape(window)),
-        (
-            *image.strides[: len(term)],
-            *(slide.dilation * step for slide, step in steps),
-            *(slide.stride * step for slide, step in steps),
-        ),
-    )
+    outer, inner = image.strides[: len(term)], image.strides[len(term) :]
+    taps = [slide.dilation * step for slide, step in zip(window, inner, strict=True)]
+    positions = [slide.stride * step for slide, step in zip(window, inner, strict=True)]
+    shape = (*front, *kernel_shape(window), *response_shape(window))
+    view = as_strided(image, shape, (*outer, *taps, *positions))
     axes = term + patches.taps + patches.positions
     return view.transpose([axes.index(label) for label in patches.order]).copy()
 
 
-def _response(image: Array, kernel: Array, *, labels: Labels, window: SlidingWindow) -> Value:
-    patches = _patches(labels, window, _label_sizes(labels[:2], image, kernel))
-    subscripts = f"{patches.order},{labels[1]}{patches.taps}->{labels[2]}{patches.positions}"
-    unfolded = _unfold(image, labels[0], window, patches)
-    return _multiply(unfolded, kernel, subscripts)
-
-
-def _multiply(unfolded: Array, other: Array, subscripts: str) -> Array:
-    """`contract`, with `other` put in the patches' order so that they are never copied again."""
-    order, term, out = ops.parse_subscripts(subscripts)
-    arranged, result = ("".join(sorted(labels, key=order.find)) for labels in (term, out))
+def _from_image(
+    role: int, image: Array, other: Array, *, labels: Labels, window: SlidingWindow
+) -> Value:
+    """The response from the kernel (`other` has role 1), or the kernel from the response (2)."""
+    patches = _patches(labels, window, _label_sizes((labels[0], labels[role]), image, other))
+    kernel, response = labels[1] + patches.taps, labels[2] + patches.positions
+    term, out = (kernel, response) if role == 1 else (response, kernel)
+    unfolded, order = _unfold(image, labels[0], window, patches), patches.order
+    # `other` is put in the patches' order, so that they are never copied again.
+    arranged, result = ("".join(sorted(axes, key=order.find)) for axes in (term, out))
     other = other.transpose([term.index(label) for label in arranged])
     product = np.asarray(ops.contract(other, unfolded, subscripts=f"{arranged},{order}->{result}"))
     return product.transpose([result.index(label) for label in out])
-
-
-def _kernel(image: Array, response: Array, *, labels: Labels, window: SlidingWindow) -> Value:
-    patches = _patches(labels, window, _label_sizes(labels[::2], image, response))
-    subscripts = f"{patches.order},{labels[2]}{patches.positions}->{labels[1]}{patches.taps}"
-    unfolded = _unfold(image, labels[0], window, patches)
-    return _multiply(unfolded, response, subscripts)
 
 
 def _image(kernel: Array, response: Array, *, labels: Labels, window: SlidingWindow) -> Value:
@@ -241,7 +224,7 @@ def _image(kernel: Array, response: Array, *, labels: Labels, window: SlidingWin
     return image
 
 
-@functools.lru_cache(maxsize=4096)
+@lru_cache(maxsize=4096)
 def _batched_labels(labels: Labels, unmapped: tuple[int, ...]) -> Labels:
     label = _unused_labels(labels)[-1]
     image, kernel, response = (label * (i not in unmapped) + t for i, t in enumerate(labels))
@@ -327,5 +310,45 @@ def _primitive_for(result: int, name: str, impl: Rule) -> Primitive:
 
 
 convolve_to_image: Primitive = _primitive_for(0, "convolve_to_image", _image)
-convolve_to_kernel: Primitive = _primitive_for(1, "convolve_to_kernel", _kernel)
-convolve: Primitive = _primitive_for(2, "convolve", _response)
+convolve_to_kernel: Primitive = _primitive_for(1, "convolve_to_kernel", partial(_from_image, 2))
+convolve: Primitive = _primitive_for(2, "convolve", partial(_from_image, 1))
+
+
+def _one_pair(x: Array, y: Array, start: int, size: int) -> Array:
+    shorter, longer = sorted((len(x), len(y)))
+    if (start, size) == (shorter - 1, longer - shorter + 1):
+        return np.convolve(x, y, "valid")
+    if 2 * size < shorter:  # the derivative by a short filter: most of the sums are not wanted
+        ends = (len(y) - 1 - start, start + size - len(x))
+        return np.convolve(np.pad(x, ends), y, "valid")
+    return np.convolve(x, y)[start : start + size]
+
+
+def _convolve_vectors(x: Array, y: Array, *, start: int, size: int) -> Array:
+    out = np.empty((*x.shape[:-1], size), x.dtype)
+    for row in np.ndindex(x.shape[:-1]):
+        out[row] = _one_pair(x[row], y[row], start, size)
+    return out
+
+
+def _vectors_jvp(tangents: Tangents, out: Value, *operands: Value, **params: int) -> Value:
+    pairs = zip(tangents, operands[::-1], strict=True)
+    return add_terms([convolve_vectors(t, other, **params) for t, other in pairs if t is not None])
+
+
+def _vectors_vjp(position: int, out: Value, *operands: Value, start: int, size: int) -> Pullback:
+    length, other = operands[position].shape[-1], operands[1 - position]
+    first = other.shape[-1] - 1 - start
+    return lambda g: convolve_vectors(g, ops.flip(other), start=first, size=length)
+
+
+# `size` elements of `np.convolve` along the last axis, from `start` on. The operands agree in dtype
+# and in their other axes, and both lengths lie above `start` and within `start + size`. Unlike
+# `convolve`, it pads neither operand, so a NaN spoils only the sums that it is in.
+convolve_vectors: Primitive = over_stacks(
+    "convolve_vectors",
+    _convolve_vectors,
+    lambda x, y, *, start, size: ArrayType((*x.shape[:-1], size), x.dtype),
+    jvp=_vectors_jvp,
+    vjp=_vectors_vjp,
+)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias, final
 
 import numpy as np
@@ -57,6 +58,7 @@ class Masked(NamedTuple):
 
 
 @final
+@dataclass(slots=True, eq=False)
 class SparseSum:
     """A sum of mostly small parts, added into one array so that each costs only its own size.
 
@@ -64,30 +66,12 @@ class SparseSum:
     `reads` is the mask, summed in the same way. It is `None` if all elements count.
     """
 
-    __slots__ = ("array", "owned", "parts", "reads", "type", "waiting")
-
-    def __init__(
-        self,
-        type: ArrayType,
-        array: Value | None = None,
-        owned: bool = False,
-        reads: SparseSum | None = None,
-    ) -> None:
-        self.type = type
-        self.array = array
-        self.owned = owned  # nothing else holds the array, so it may be donated
-        self.reads = reads
-        self.parts: list[Part] = []
-        self.waiting = 0
-
-    @classmethod
-    def of_part(
-        cls, type: ArrayType, size: int, part: Part, reads: SparseSum | None = None
-    ) -> SparseSum:
-        total = cls(type, reads=reads)
-        total.parts.append(part)
-        total.waiting = size
-        return total
+    type: ArrayType
+    array: Value | None = None
+    owned: bool = False  # nothing else holds the array, so it may be donated
+    reads: SparseSum | None = None
+    parts: list[Part] = field(default_factory=list)
+    waiting: int = 0  # how many elements the parts hold
 
     @classmethod
     def of(cls, cotangent: NonzeroCotangent) -> SparseSum:
@@ -204,10 +188,10 @@ def mask_of_rows(cotangent: Cotangent, axes: Axes) -> Value | None:
 
 def with_mask(cotangent: Cotangent) -> Masked | SparseSum:
     """`cotangent` with a mask for a pullback to narrow, even if all of its elements count."""
+    if type(cotangent) is Masked:
+        return cotangent
     if type(cotangent) is not SparseSum:
-        return (
-            cotangent if type(cotangent) is Masked else Masked(EVERYWHERE, dense(cotangent), True)
-        )
+        return Masked(EVERYWHERE, dense(cotangent), True)
     if cotangent.reads is None:
         cotangent.reads = SparseSum.of(ops.reshape_to(EVERYWHERE, (1,) * cotangent.type.ndim))
     return cotangent

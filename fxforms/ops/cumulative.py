@@ -7,7 +7,7 @@ from fxforms.core.masking import USES
 from fxforms.core.primitive import Primitive, Tangents
 from fxforms.core.types import Array, ArrayType, Value
 from fxforms.ops.cotangents import Cotangent, Masked, MaybeMasked
-from fxforms.ops.families import add_terms, all_with_batch, linear, per_argument
+from fxforms.ops.families import add_terms, linear, over_stacks, per_argument
 
 # The gradient of a running sum with more terms than this is added up in more precision.
 _PLAIN_TERMS, _PLAIN_HALF_TERMS = 1 << 12, 8
@@ -75,11 +75,10 @@ def _recurrence_jvp(tangents: Tangents, out: Value, factors: Value, terms: Value
 
 # out[i] = factors[i] * out[i - 1] + terms[i], from out[0] = terms[0], for operands of one type.
 # It gives `cumprod` derivatives of every order without dividing, so zeros do no harm.
-recurrence: Primitive = Primitive(
+recurrence: Primitive = over_stacks(
     "recurrence",
     _recurrence,
     infer=_infer_recurrence,
-    batch=lambda batch, *args: recurrence(*all_with_batch(batch, args)),
     jvp=_recurrence_jvp,
     vjp=per_argument(
         lambda g, out, factors, terms: _run_backwards(factors, g) * shift_in(out, 0),
@@ -96,11 +95,10 @@ def _cumprod_pullback(g: MaybeMasked, out: Value, x: Value) -> Cotangent:
         return Masked(mask, _run_backwards(ops.where(mask, x, 0), g.dense()) * shift_in(out, 1))
 
 
-cumprod: Primitive = Primitive(
+cumprod = over_stacks(
     "cumprod",
     lambda x: np.multiply.accumulate(x, -1, x.dtype.type),
     infer=lambda x: x,
-    batch=lambda batch, x: cumprod(x),
     jvp=lambda tangents, out, x: recurrence(x, tangents[0] * shift_in(out, 1)),
     vjp=per_argument(_cumprod_pullback),
     masking=USES,

@@ -36,7 +36,6 @@ def elementwise(
     name: str | None = None,
     resolve: Resolver | None = None,
     jvp: JvpRule | None = None,
-    decompose: Rule | None = None,
     masking: Masking = SCALES,
     **fields: Any,
 ) -> Primitive:
@@ -45,7 +44,7 @@ def elementwise(
     There is one partial per operand, or none at all. It multiplies its first parameter, a tangent
     or a cotangent, by the derivative, or returns `None` for zero. Its other parameters are named
     from `out`, `x`, `y` and `z` (the result and the operands), and only those are saved for it.
-    `fields` are further fields of the `Primitive`.
+    `fields` are further fields of the `Primitive`, such as `decompose`.
     """
     resolver = functools.cache(resolve or functools.partial(_resolve_ufunc, impl))
     prepared: list[tuple[Any, Any]] = [
@@ -77,7 +76,6 @@ def elementwise(
         batch=lambda batch, *args: primitive(*align_ranks(batch, args)),
         jvp=jvp or (sum_of_partials if partials else None),
         vjp=vjp if partials else None,
-        decompose=decompose,
         family="elementwise",
         resolve=resolver,
         masking=masking,
@@ -135,16 +133,11 @@ def linear(
 
         return pullback
 
-    primitive: Primitive = Primitive(
-        name,
-        impl,
-        infer,
-        batch,
-        jvp=lambda tangents, out, x, **params: primitive(tangents[0], **params),
-        vjp=vjp,
-        family=family,
-        masking=masking or (PASSES if transpose_masked else STOPS),
-    )
+    def jvp(tangents: Sequence[Value], out: Value, x: Value, **params: Any) -> Value:
+        return primitive(tangents[0], **params)
+
+    masking = masking or (PASSES if transpose_masked else STOPS)
+    primitive = Primitive(name, impl, infer, batch, jvp, vjp, family=family, masking=masking)
     return primitive
 
 
@@ -159,6 +152,16 @@ def bilinear(
         return add_terms([from_x, None if dy is None else primitive(x, dy, **params)])
 
     primitive = Primitive(name, impl, infer, batch, jvp, vjp, **fields)
+    return primitive
+
+
+def over_stacks(name: str, impl: Rule, infer: InferRule, **fields: Any) -> Primitive:
+    """An op on the last axes of its operands. They share the others, and a batch is one more."""
+
+    def batch(batch: Batch, *args: Value, **params: Any) -> Value:
+        return primitive(*(args if all(batch.mapped) else all_with_batch(batch, args)), **params)
+
+    primitive = Primitive(name, impl, infer, batch, **fields)
     return primitive
 
 

@@ -67,7 +67,7 @@ def _slice_transpose(g: Value, x: ArrayType, *, window: Window) -> SparseSum:
     def add_part(array: Value, donate: bool) -> Value:
         return update_slice(array, g, window=window, mode="add", donate=donate)
 
-    return SparseSum.of_part(x, g.size, add_part)
+    return SparseSum(x, parts=[add_part], waiting=g.size)
 
 
 def _slice_transpose_masked(g: Masked, x: ArrayType, *, window: Window) -> SparseSum:
@@ -86,7 +86,7 @@ def _slice_transpose_masked(g: Masked, x: ArrayType, *, window: Window) -> Spars
         return update_slice(marks, new, window=fitted, mode="add", donate=donate)
 
     total = _slice_transpose(g.dense(), x, window=window)
-    total.reads = SparseSum.of_part(ArrayType(shape, BOOL), mask.size, mark)
+    total.reads = SparseSum(ArrayType(shape, BOOL), parts=[mark], waiting=mask.size)
     return total
 
 
@@ -125,21 +125,12 @@ def _update_slice(
 def _update_slice_batch(
     batch: Batch, x: Value, new: Value, *, window: Window, mode: Mode, donate: bool = False
 ) -> Value:
-    return update_slice(
-        *all_with_batch(batch, (x, new)),
-        window=Window((range(batch.size), *window)),
-        mode=mode,
-        donate=donate and batch.mapped[0],
-    )
+    window, donate = Window((range(batch.size), *window)), donate and batch.mapped[0]
+    return update_slice(*all_with_batch(batch, (x, new)), window=window, mode=mode, donate=donate)
 
 
 def _update(
-    name: str,
-    impl: Rule,
-    infer_part: InferRule,
-    batch: BatchRule,
-    read_back: Rule,
-    effects: Effect = Effect.NONE,
+    name: str, impl: Rule, infer_part: InferRule, batch: BatchRule, read_back: Rule, **fields: Any
 ) -> Primitive:
     """An op `(x, new, *where)` that sets part of `x` to `new`, or adds `new` to it.
 
@@ -157,15 +148,8 @@ def _update(
     def jvp(tangents: Tangents, out: Value, x: Value, new: Value, *where: Value, **p: Any) -> Value:
         return primitive(*map(ops.or_zeros, tangents, (x, new)), *where, **p)
 
-    def vjp(
-        position: int,
-        out: Value,
-        x: Value,
-        new: Value,
-        *where: Value,
-        donate: bool = False,
-        **p: Any,
-    ) -> Pullback:
+    def vjp(position: int, out: Value, *args: Value, donate: bool = False, **p: Any) -> Pullback:
+        _, new, *where = args
         if position == 1:
             return lambda g: read_part(SparseSum.of(g), *where, **p)
         if p["mode"] == "add":
@@ -187,7 +171,7 @@ def _update(
         return SparseSum(g.type, cleared, owned=True, reads=reads)
 
     primitive = Primitive(
-        name, impl, infer, batch, jvp, vjp, family="update", masking=INDEXES, effects=effects
+        name, impl, infer, batch, jvp, vjp, family="update", masking=INDEXES, **fields
     )
     return primitive
 
@@ -231,7 +215,8 @@ def _gather_vjp(position: int, out: Value, x: Value, *indices: Value) -> Pullbac
     def pullback(g: MaybeMasked) -> SparseSum:
         value = dense(g)
         reads = _gathered_places(g.aligned_mask(), whole, indices) if type(g) is Masked else None
-        return SparseSum.of_part(whole, value.size, partial(_add_gathered, value, indices), reads)
+        part = partial(_add_gathered, value, indices)
+        return SparseSum(whole, reads=reads, parts=[part], waiting=value.size)
 
     return pullback
 
@@ -269,7 +254,7 @@ def _gathered_places(mask: Value, x: ArrayType, indices: Sequence[Value]) -> Spa
         return scatter(marks, new, *indices, mode=mode, donate=donate)
 
     shape = x.shape[:count] + mask.shape[len(reads) :]
-    return SparseSum.of_part(ArrayType(shape, BOOL), math.prod(reads), mark)
+    return SparseSum(ArrayType(shape, BOOL), parts=[mark], waiting=math.prod(reads))
 
 
 def _batch_indices(
@@ -318,10 +303,8 @@ def _scatter_batch(
     batch: Batch, x: Value, new: Value, *indices: Value, mode: Mode, donate: bool = False
 ) -> Value:
     samples, aligned = _batch_indices(batch.size, indices, batch.mapped[2:])
-    x, new = (
-        with_batch(x, batch.mapped[0], batch.size),
-        with_batch(new, batch.mapped[1], batch.size),
-    )
+    x = with_batch(x, batch.mapped[0], batch.size)
+    new = with_batch(new, batch.mapped[1], batch.size)
     return scatter(x, new, samples, *aligned, mode=mode, donate=donate and batch.mapped[0])
 
 
@@ -339,5 +322,10 @@ def _read_back_scattered(g: Value, *indices: Value, mode: Mode) -> Value:
 
 
 scatter = _update(
-    "scatter", _scatter, _infer_gather, _scatter_batch, _read_back_scattered, Effect.CAN_FAIL
+    "scatter",
+    _scatter,
+    _infer_gather,
+    _scatter_batch,
+    _read_back_scattered,
+    effects=Effect.CAN_FAIL,
 )

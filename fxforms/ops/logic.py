@@ -29,6 +29,7 @@ bitwise_xor = elementwise(np.bitwise_xor)
 invert = elementwise(np.invert)
 left_shift = elementwise(np.left_shift)
 right_shift = elementwise(np.right_shift)
+bitwise_count = elementwise(np.bitwise_count)
 
 
 def _resolve_where(condition: PromotionKind, *branches: PromotionKind) -> tuple[DType, ...]:

@@ -231,10 +231,7 @@ standardize: MultiPrimitive = MultiPrimitive(
     "standardize",
     _standardize,
     _standardize_infer,
-    batch=lambda batch, x, *, axes, eps: (
-        standardize(x, axes=tuple(axis + 1 for axis in axes), eps=eps),
-        [True] * 3,
-    ),
+    lambda batch, x, *, axes, eps: (standardize(x, axes=ops.past_batch(axes), eps=eps), [True] * 3),
     jvp=_standardize_jvp,
     vjp=_standardize_vjp,
     decompose=_standardize,

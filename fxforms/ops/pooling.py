@@ -14,7 +14,7 @@ from fxforms.core.masking import SELECTS
 from fxforms.core.primitive import InferRule, Primitive, Rule, Tangents
 from fxforms.core.types import Array, ArrayType, HasType, Shape, Value
 from fxforms.ops.cotangents import Cotangent, Masked, MaybeMasked, Pullback, dense
-from fxforms.ops.families import all_with_batch, linear, per_argument
+from fxforms.ops.families import linear, over_stacks, per_argument
 from fxforms.ops.windows import (
     Padding,
     SlidingWindow,
@@ -109,22 +109,16 @@ def _unpooled_shape(x: HasType, window: SlidingWindow) -> Shape:
     return x.shape[: -len(window)] + image_shape(window)
 
 
-def _infer_pooled(x: ArrayType, *selecting: ArrayType, window: SlidingWindow) -> ArrayType:
-    return _checked_types(x, selecting, window, is_pooled=False)[1]
-
-
-def _infer_unpooled(x: ArrayType, *selecting: ArrayType, window: SlidingWindow) -> ArrayType:
-    return _checked_types(x, selecting, window, is_pooled=True)[0]
-
-
-def _checked_types(
-    x: ArrayType, selecting: Sequence[ArrayType], window: SlidingWindow, is_pooled: bool
-) -> list[ArrayType]:
-    """The types of the image and of its pool, one of which is `x`. Those two may also select."""
-    types = [ArrayType(shape(x, window), x.dtype) for shape in (_unpooled_shape, _pooled_shape)]
-    if x != types[is_pooled] or list(selecting) not in ([], types):
+def _infer(x: ArrayType, *selecting: ArrayType, window: SlidingWindow, pools: bool) -> ArrayType:
+    """The type of a pool from that of its image, or the reverse. Those two may also select."""
+    image, pool = (ArrayType(f(x, window), x.dtype) for f in (_unpooled_shape, _pooled_shape))
+    if x != (image if pools else pool) or selecting not in ((), (image, pool)):
         raise ValueError(f"pooling: {', '.join(map(str, (x, *selecting)))} do not fit {window}")
-    return types
+    return pool if pools else image
+
+
+_infer_pooled = functools.partial(_infer, pools=True)
+_infer_unpooled = functools.partial(_infer, pools=False)
 
 
 def _combine(ufunc: np.ufunc, parts: Iterable[Array], out: Array, window: SlidingWindow) -> Array:
@@ -193,39 +187,24 @@ def _share_among_maxima(g: Array, x: Array, peak: Array, *, window: SlidingWindo
     return _spread(map(_selector(g), masks, _at_positions(g / ties, window)), g, window)
 
 
-def _at_maxima(name: str, impl: Rule, infer: InferRule, transpose: Rule) -> Primitive:
-    """An op that is linear in its first operand. The others, `x` and its pool, only select."""
+def _at_maxima(name: str, impl: Rule, infer: InferRule) -> Primitive:
+    """One of two ops that are each other's transposes. The operands `x` and `peak` only select."""
 
     def jvp(tangents: Tangents, out: Value, *args: Value, window: SlidingWindow) -> Value | None:
         return None if tangents[0] is None else primitive(tangents[0], *args[1:], window=window)
 
-    def vjp(
-        position: int, out: Value, first: Value, x: Value, peak: Value, *, window: SlidingWindow
-    ) -> Pullback | None:
-        return None if position else lambda g: transpose(g, x, peak, window)
+    def vjp(position: int, out: Value, *args: Value, window: SlidingWindow) -> Pullback | None:
+        _, x, peak = args
+        transpose = share_among_maxima if primitive is mean_at_maxima else mean_at_maxima
+        return None if position else lambda g: transpose(g, x, peak, window=window)
 
-    primitive: Primitive = Primitive(
-        name,
-        impl,
-        infer,
-        lambda batch, *args, window: primitive(*all_with_batch(batch, args), window=window),
-        jvp,
-        vjp,
-    )
+    primitive = over_stacks(name, impl, infer, jvp=jvp, vjp=vjp)
     return primitive
 
 
-mean_at_maxima: Primitive = _at_maxima(
-    "mean_at_maxima",
-    _mean_at_maxima,
-    _infer_pooled,
-    lambda g, x, peak, window: share_among_maxima(g, x, peak, window=window),
-)
+mean_at_maxima: Primitive = _at_maxima("mean_at_maxima", _mean_at_maxima, _infer_pooled)
 share_among_maxima: Primitive = _at_maxima(
-    "share_among_maxima",
-    _share_among_maxima,
-    _infer_unpooled,
-    lambda t, x, peak, window: mean_at_maxima(t, x, peak, window=window),
+    "share_among_maxima", _share_among_maxima, _infer_unpooled
 )
 
 
@@ -237,11 +216,10 @@ def _to_maxima(g: MaybeMasked, out: Value, x: Value, *, window: SlidingWindow) -
     return Masked(share_among_maxima(read, x, out, window=window) > 0, share, True)
 
 
-window_max: Primitive = Primitive(
+window_max = over_stacks(
     "window_max",
     _window_max,
     _infer_pooled,
-    batch=lambda batch, x, *, window: window_max(x, window=window),
     jvp=lambda tangents, out, x, *, window: mean_at_maxima(tangents[0], x, out, window=window),
     vjp=per_argument(_to_maxima),
     masking=SELECTS,

@@ -9,11 +9,11 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.core.masking import PASSES, SELECTS, USES, Masking
-from fxforms.core.primitive import InferRule, Primitive, Rule
+from fxforms.core.primitive import Primitive, Rule
 from fxforms.core.types import ArrayType, Axes, Shape, Value
 from fxforms.ops.accurate_sums import accurate_sum
 from fxforms.ops.cotangents import Cotangent, Masked, MaybeMasked, Pullback
-from fxforms.ops.families import per_argument
+from fxforms.ops.families import over_stacks, per_argument
 
 
 @functools.lru_cache(maxsize=1024)
@@ -36,7 +36,13 @@ def _restore_masked(g: Masked, shape: Shape, axes: Axes) -> Masked:
     return Masked(mask, _restore_axes(g.value, shape, axes), g.clean)
 
 
-def _infer(ufunc: np.ufunc) -> InferRule:
+@functools.cache
+def past_batch(axes: Axes) -> Axes:
+    """The axes of a sample, as axes of the batch."""
+    return tuple(axis + 1 for axis in axes)
+
+
+def _reduction(name: str, ufunc: np.ufunc, impl: Rule | None = None, **fields: Any) -> Primitive:
     def infer(x: ArrayType, *, axes: Axes) -> ArrayType:
         if list(axes) != [axis for axis in range(x.ndim) if axis in axes]:
             raise ValueError(f"a reduction of {x} takes sorted axes from 0 up, but got {axes}")
@@ -46,20 +52,11 @@ def _infer(ufunc: np.ufunc) -> InferRule:
             )
         return ArrayType(tuple(n for axis, n in enumerate(x.shape) if axis not in axes), x.dtype)
 
-    return infer
-
-
-@functools.cache
-def _past_batch(axes: Axes) -> Axes:
-    return tuple(axis + 1 for axis in axes)
-
-
-def _reduction(name: str, ufunc: np.ufunc, impl: Rule | None = None, **fields: Any) -> Primitive:
     primitive: Primitive = Primitive(
         name,
         impl or (lambda x, *, axes: ufunc.reduce(x, axes, x.dtype.type)),
-        _infer(ufunc),
-        batch=lambda batch, x, *, axes: primitive(x, axes=_past_batch(axes)),
+        infer,
+        batch=lambda batch, x, *, axes: primitive(x, axes=past_batch(axes)),
         family="reduction",
         **fields,
     )
@@ -75,9 +72,8 @@ def _nonlinear_reduction(
         return reduce_sum(scale(tangents[0], out, x, axes), axes=axes)
 
     def pullback(g: MaybeMasked, out: Value, x: Value, *, axes: Axes) -> Any:
-        if type(g) is Masked:
-            return scale(_restore_masked(g, x.shape, axes), out, x, axes)
-        return scale(_restore_axes(g, x.shape, axes), out, x, axes)
+        restore: Any = _restore_masked if type(g) is Masked else _restore_axes
+        return scale(restore(g, x.shape, axes), out, x, axes)
 
     return _reduction(name, ufunc, jvp=jvp, vjp=per_argument(pullback), masking=masking)
 
@@ -138,10 +134,7 @@ def _position_of_extreme(name: str) -> Primitive:
             raise ValueError(f"attempt to get {name} of an empty sequence")
         return ArrayType(x.shape[:-1], np.dtype(np.intp))
 
-    primitive: Primitive = Primitive(
-        name, lambda x: getattr(x, name)(-1), infer, batch=lambda batch, x: primitive(x)
-    )
-    return primitive
+    return over_stacks(name, lambda x: getattr(x, name)(-1), infer)
 
 
 argmax = _position_of_extreme("argmax")

@@ -11,10 +11,16 @@ import numpy as np
 from fxforms import ops
 from fxforms.core.levels import Tracer
 from fxforms.core.masking import KEEPS_ZEROS, PASSES, Need
-from fxforms.core.primitive import Batch, BatchResults, MultiPrimitive, Primitive
+from fxforms.core.primitive import MultiPrimitive, Primitive
 from fxforms.core.types import Array, ArrayType, Axes, Axis, DType, HasType, Shape, Value, type_of
 from fxforms.ops.cotangents import Cotangent, Masked, VjpResults, dense, masked, support
-from fxforms.ops.families import all_with_batch, check_one_dtype, linear, pad_sample_rank
+from fxforms.ops.families import (
+    all_with_batch,
+    check_one_dtype,
+    linear,
+    over_stacks,
+    pad_sample_rank,
+)
 
 
 def _infer_reshape(x: ArrayType, *, shape: Shape) -> ArrayType:
@@ -195,15 +201,11 @@ def _split_vjp(needed: Sequence[int], x: Value, **params: Any) -> VjpResults:
     return split(x, **params), pullback
 
 
-def _split_batch(batch: Batch, x: Value, *, sizes: Shape, axis: Axis) -> BatchResults:
-    return split(x, sizes=sizes, axis=axis + 1), [True] * len(sizes)
-
-
 split: MultiPrimitive = MultiPrimitive(
     "split",
     _split,
     _infer_split,
-    _split_batch,
+    lambda batch, x, *, sizes, axis: (split(x, sizes=sizes, axis=axis + 1), [True] * len(sizes)),
     jvp=lambda tangents, x, **params: (split(x, **params), split(tangents[0], **params)),
     vjp=_split_vjp,
     masking=PASSES,
@@ -211,11 +213,10 @@ split: MultiPrimitive = MultiPrimitive(
 
 # Rows of the identity matrix, as the Jacobian transforms feed them in. A primitive of its own tells
 # the compiler that these zeros are structural, so that it may skip them.
-unit_rows: Primitive = Primitive(
+unit_rows = over_stacks(
     "unit_rows",
     lambda rows, *, size, dtype: np.equal.outer(rows, np.arange(size)).astype(dtype),
     infer=lambda rows, *, size, dtype: ArrayType((*rows.shape, size), dtype),
-    batch=lambda batch, rows, **params: unit_rows(rows, **params),
 )
 
 

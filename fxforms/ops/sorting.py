@@ -10,7 +10,7 @@ from fxforms.core.masking import PASSES
 from fxforms.core.primitive import Batch, Primitive, Rule
 from fxforms.core.types import Array, ArrayType, Value
 from fxforms.ops.cotangents import Cotangent, Masked, MaybeMasked, Pullback, mask_of_rows
-from fxforms.ops.families import all_with_batch
+from fxforms.ops.families import all_with_batch, over_stacks
 
 Side: TypeAlias = Literal["left", "right"]
 
@@ -31,19 +31,13 @@ def place_in_rows(x: Value, order: Value) -> Value:
     return ops.scatter(ops.zeros(x), x, *_row_key(order), mode="set")
 
 
-def _ordering(function: Rule) -> Primitive:
-    """An op that gives positions. Its parameter goes to NumPy, so ties fall as they do there."""
-    primitive: Primitive = Primitive(
-        function.__name__,
-        lambda x, **params: function(x, **params),
-        infer=lambda x, **params: ArrayType(x.shape, _INTP),
-        batch=lambda batch, x, **params: primitive(x, **params),
-    )
-    return primitive
+def _infer_positions(x: ArrayType, **params: Any) -> ArrayType:
+    return ArrayType(x.shape, _INTP)
 
 
-argsort = _ordering(np.argsort)  # takes `kind`
-argpartition = _ordering(np.argpartition)  # takes `kth`, a tuple
+# The parameter, `kind` or a tuple `kth`, goes to NumPy, so ties fall as they do there.
+argsort = over_stacks("argsort", np.argsort, _infer_positions)
+argpartition = over_stacks("argpartition", np.argpartition, _infer_positions)
 
 
 def _permuting(function: Rule, sources: Callable[[Value, Value], Value]) -> Primitive:
@@ -64,16 +58,9 @@ def _permuting(function: Rule, sources: Callable[[Value, Value], Value]) -> Prim
 
         return pullback
 
-    primitive: Primitive = Primitive(
-        function.__name__,
-        lambda x, **params: function(x, **params),
-        infer=lambda x, **params: x,
-        batch=lambda batch, x, **params: primitive(x, **params),
-        jvp=jvp,
-        vjp=vjp,
-        masking=PASSES,
+    return over_stacks(
+        function.__name__, function, lambda x, **params: x, jvp=jvp, vjp=vjp, masking=PASSES
     )
-    return primitive
 
 
 def _stable_order(x: Value) -> Value:

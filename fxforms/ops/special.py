@@ -15,14 +15,7 @@ import numpy as np
 from fxforms import ops
 from fxforms.core.errors import UnsupportedError
 from fxforms.core.primitive import Primitive, Rule
-from fxforms.core.types import (
-    Array,
-    DType,
-    Operand,
-    Value,
-    is_complex,
-    promotion_kind,
-)
+from fxforms.core.types import Array, DType, Operand, Value, is_complex, promotion_kind
 from fxforms.ops.cotangents import PullRule
 from fxforms.ops.families import elementwise, resolve_floating
 

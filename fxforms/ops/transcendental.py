@@ -49,6 +49,18 @@ logaddexp = elementwise(
     lambda g, x, y: g * logistic(excess(y, x)),
 )
 
+
+def _logaddexp2(x: Value, y: Value) -> Value:
+    return ops.maximum(x, y) + log1p(exp2(-ops.absolute(excess(x, y)))) / math.log(2)
+
+
+logaddexp2 = elementwise(
+    np.logaddexp2,
+    lambda g, x, y: g * logistic(excess(x, y) * math.log(2)),
+    lambda g, x, y: g * logistic(excess(y, x) * math.log(2)),
+    decompose=_logaddexp2,
+)
+
 sin = elementwise(np.sin, lambda g, x: g * cos(x))
 cos: Primitive = elementwise(np.cos, lambda g, x: -g * sin(x))
 tan = elementwise(np.tan, lambda g, x: g / ops.square(cos(x)))
@@ -69,7 +81,7 @@ def _over_squared_length(numerator: Value, x: Value, y: Value) -> Value:
     return numerator / length / length
 
 
-def _over_nonzero(numerator: Value, length: Value) -> Value:
+def over_nonzero(numerator: Value, length: Value) -> Value:
     return numerator / ops.where(ops.equal(length, 0), 1, length)
 
 
@@ -80,8 +92,8 @@ arctan2 = elementwise(
 )
 hypot = elementwise(
     np.hypot,
-    lambda g, out, x: g * _over_nonzero(x, out),
-    lambda g, out, y: g * _over_nonzero(y, out),
+    lambda g, out, x: g * over_nonzero(x, out),
+    lambda g, out, y: g * over_nonzero(y, out),
 )
 
 sinh = elementwise(np.sinh, lambda g, x: g * cosh(x))

@@ -12,7 +12,7 @@ import numpy as np
 from fxforms import ops
 from fxforms.core.types import Shape, Value
 from fxforms.numpy._shared.arguments import reduced_axes
-from fxforms.ops.undefined import undefined_in
+from fxforms.ops.checks import undefined_in
 from fxforms.tensor.convert import promoted, released, result_tensor
 from fxforms.tensor.tensor import ArrayLike, AxisLike
 

@@ -12,7 +12,7 @@ from fxforms.boundary.trees import Exporter
 from fxforms.core.errors import TransformError
 from fxforms.core.pytree import Tree
 from fxforms.core.types import is_inexact
-from fxforms.interpreters.reverse import record
+from fxforms.interpreters.reverse import Reverse, record
 from fxforms.ops.cotangents import dense
 from fxforms.transforms.grad import grad
 
@@ -52,7 +52,7 @@ def linearize(f: Function, *primals: Tree) -> tuple[Tree, Function]:
     # The pullback is linear, so its own pullback, taken anywhere, is the JVP.
     with np.errstate(all="ignore"):
         origin = list(map(ops.zeros, types))
-        _, tape = record(pull_back, origin, list(map(is_inexact, origin)), call.name)
+        _, tape = record(pull_back, origin, list(map(is_inexact, origin)), Reverse(call.name))
 
     def jvp_fn(*tangents: Tree) -> Tree:
         seeds = call.tangent_values(tangents)

@@ -48,3 +48,11 @@ def test_a_nan_that_was_given_or_is_masked_is_not_reported():
     with fx.detect_anomaly():
         assert fx.grad(np.sum)(np.array([np.nan])) == 1
         assert fx.grad(lambda x: np.where(x > 0, np.sqrt(x) * 0, x))(0.0) == 1
+
+
+def test_the_square_of_a_length_is_checked_under_another_transform():
+    gradient = fx.vmap(fx.grad(lambda x: np.exp(-np.square(np.abs(x)))))
+    with fx.detect_anomaly():
+        assert np.isfinite(gradient(np.array([0.0, 1.0]))).all()
+        with pytest.raises(FloatingPointError, match="the backward pass of square made a NaN"):
+            gradient(np.array([np.inf, 1.0]))

@@ -1,6 +1,6 @@
 import numpy as np
 
-from fxforms.ops.undefined import undefined_slope
+from fxforms.ops.checks import undefined_slope
 from fxforms.tensor.convert import apply
 from tests.samples import Arg, Sample, between, bools, complexes, ints, positive, real
 from tests.samples.assembly import if_present

@@ -22,7 +22,7 @@ from fxforms.compiler.llvm.maths import (
 from fxforms.compiler.llvm.maths.lanes import BOOL, Lanes, register_type
 from fxforms.core.primitive import AnyPrimitive
 from fxforms.core.types import Array, DType
-from fxforms.ops import bits, random, special
+from fxforms.ops import random, special
 
 # Long ops are inlined until their costs use up a function's budget, and are called after
 # that, so that an unrolled Python loop compiles quickly.
@@ -71,7 +71,7 @@ _LOWERINGS: dict[AnyPrimitive, _Lowering] = {
     ops.bitwise_or: _Lowering(operator.or_),
     ops.bitwise_xor: _Lowering(operator.xor),
     ops.invert: _Lowering(operator.invert),
-    bits.bitwise_count: _Lowering(exact.bitwise_count, 4),
+    ops.bitwise_count: _Lowering(exact.bitwise_count, 4),
     ops.left_shift: _Lowering(exact.left_shift),
     ops.right_shift: _Lowering(exact.right_shift),
     ops.where: _Lowering(lanes.where),

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from fxforms.numpy._shared.arguments import NO_VALUE, along, in_this_numpy, with_rank
 from fxforms.numpy._shared.registry import implements
-from fxforms.ops.vector_convolution import convolve_vectors
+from fxforms.ops.convolution import convolve_vectors
 from fxforms.tensor.concrete import checked, is_known_true
 from fxforms.tensor.convert import apply, array_of, contains_tensor, is_abstract, promoted
 from fxforms.tensor.tensor import AnyArray, ArrayLike, AxisLike, DTypeArg

@@ -16,7 +16,7 @@ from fxforms.numpy._shared.registry import (
     implements_ufunc,
     on_actual_values,
 )
-from fxforms.ops import bits, special
+from fxforms.ops import special
 from fxforms.ops.special import UFUNCS
 from fxforms.tensor.byte_order import native
 from fxforms.tensor.concrete import static
@@ -37,15 +37,13 @@ from fxforms.tensor.views import ComplexPart
 
 # Each of these ufuncs is the primitive of its name, applied to promoted operands.
 for _name in (
-    "absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and bitwise_or "
-    "bitwise_xor cbrt ceil conjugate copysign cos cosh divide exp exp2 expm1 floor floor_divide "
-    "fmod hypot invert isfinite isinf isnan left_shift log log10 log1p log2 logaddexp maximum "
-    "minimum multiply negative nextafter power reciprocal remainder right_shift rint signbit sin "
-    "sinh sqrt square subtract tan tanh trunc"
+    "absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and bitwise_count "
+    "bitwise_or bitwise_xor cbrt ceil conjugate copysign cos cosh divide exp exp2 expm1 floor "
+    "floor_divide fmod gcd hypot invert isfinite isinf isnan lcm ldexp left_shift log log10 log1p "
+    "log2 logaddexp logaddexp2 maximum minimum multiply negative nextafter power reciprocal "
+    "remainder right_shift rint signbit sin sinh spacing sqrt square subtract tan tanh trunc"
 ).split():
     register(getattr(np, _name), elementwise_function(getattr(ops, _name)))
-for _name in ("bitwise_count", "gcd", "lcm", "ldexp", "logaddexp2", "spacing"):
-    register(getattr(np, _name), elementwise_function(getattr(bits, _name)))
 
 
 @implements_ufunc(np.deg2rad, np.radians, using=(math.pi / 180,))
@@ -77,7 +75,7 @@ def modf(x: Tensor) -> tuple[Any, Any]:
 
 @implements_ufunc(np.frexp)
 def frexp(x: Tensor) -> tuple[Any, Any]:
-    exponent = apply(bits.binary_exponent, x)
+    exponent = apply(ops.binary_exponent, x)
     return np.ldexp(x, -exponent), exponent
 
 

@@ -1,23 +1,37 @@
-"""Which eigenvalues or singular values repeat, up to rounding."""
+"""Which eigenvalues or singular values repeat, up to the noise that rounding left in each.
+
+A few steps at the size of the largest value bound the noise for any matrix. The small values of a
+diagonal or badly scaled one can be far more accurate than that. So the error is measured: from the
+sizes of the entries that a value's vectors meet, and from the residual that LAPACK left there.
+"""
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 
 from fxforms import ops
-from fxforms.core.primitive import Primitive
 from fxforms.core.types import Array, ArrayType, DType, Value
-from fxforms.ops.families import all_with_batch
+from fxforms.ops.families import over_stacks
 from fxforms.ops.linalg.higher_order import may_hold
-from fxforms.ops.linalg.matrices import as_column, as_row, largest_size, reciprocal_where
+from fxforms.ops.linalg.matrices import (
+    adjoint,
+    as_column,
+    as_row,
+    largest_size,
+    real_dtype,
+    reciprocal_where,
+    triangle_mask,
+)
+from fxforms.ops.linalg.solvers import inv
 
-NOISE_STEPS = 16
+_NOISE_STEPS = 16
 
 
 def noise_floor(w: Value) -> Value:
     """How far rounding may move any of the values: a few steps at the size of the largest."""
-    return largest_size(w) * (NOISE_STEPS * float(np.finfo(w.dtype).eps))
+    return largest_size(w) * (_NOISE_STEPS * float(np.finfo(w.dtype).eps))
 
 
 def relative_tolerance(dtype: DType) -> float:
@@ -49,11 +63,8 @@ def _label(w: Array, reach: Array) -> Array:
 
 
 # For each value, the first position that a chain of values within reach of each other leads to.
-cluster_labels: Primitive = Primitive(
-    "cluster_labels",
-    _label,
-    lambda w, reach: ArrayType(w.shape, np.dtype(np.intp)),
-    lambda batch, *args: cluster_labels(*all_with_batch(batch, args)),
+cluster_labels = over_stacks(
+    "cluster_labels", _label, lambda w, reach: ArrayType(w.shape, np.dtype(np.intp))
 )
 
 
@@ -93,3 +104,51 @@ class Clusters:
     def inverse_gaps(self, w: Value) -> Value:
         """1 / (w[j] - w[i]) at [i, j], and zero within a cluster."""
         return reciprocal_where(~self.same, as_row(w) - as_column(w))
+
+
+def _error_bound(a: Any, w: Array, right: Array, image: Array, left: Array) -> Array:
+    """A first-order bound for each value, where `a @ right` should be `image * w`."""
+    rounding = abs(a) @ (abs(right) * np.finfo(w.dtype).eps)
+    residual = abs(a @ right - image * w[..., None, :])
+    noise = _NOISE_STEPS * np.sum(abs(left) * (rounding + residual), axis=-2)
+    return np.asarray(np.fmin(noise, np.inf))  # NaN means that there is no bound
+
+
+def _with_neighbours(w: Array, noise: Array) -> Array:
+    """A value that lies within the noise of another is no better separated than that one."""
+    reaches = abs(w[..., None] - w[..., None, :]) <= noise[..., None, :]
+    return np.asarray(np.where(reaches, noise[..., None, :], noise[..., None]).max(axis=-1))
+
+
+def _eigh_noise(a: Array, w: Array, v: Array, *, lower: bool) -> Array:
+    floor: Array = np.broadcast_to(noise_floor(w), w.shape)
+    if not np.any(np.diff(w) <= floor[..., 1:]):
+        return floor.copy()
+    whole = np.where(triangle_mask(a.shape[-1], lower, False), a, adjoint(a))
+    return _with_neighbours(w, np.minimum(floor, _error_bound(whole, w, v, v, v)))
+
+
+def _svd_noise(a: Array, s: Array, u: Array, v: Array, *, complete: bool) -> Array:
+    floor: Array = np.broadcast_to(noise_floor(s), s.shape)
+    if not np.any(-np.diff(s, append=0) <= floor):
+        return floor.copy()
+    u, v = u[..., : s.shape[-1]], v[..., : s.shape[-1]]
+    both_sides = _error_bound(a, s, v, u, u) + _error_bound(adjoint(a), s, u, v, v)
+    return _with_neighbours(s, np.minimum(floor, both_sides))
+
+
+def _eig_noise(a: Array, w: Array, v: Array) -> Array:
+    """It can be above the floor, since an ill-conditioned value magnifies rounding."""
+    return _with_neighbours(w, _error_bound(a, w, v, v, np.asarray(inv(v, check=False)).mT))
+
+
+def _noise(a: Array, *factors: Array, kind: str, **options: bool) -> Array:
+    measure: Any = {"eigh": _eigh_noise, "svd": _svd_noise, "eig": _eig_noise}[kind]
+    with np.errstate(all="ignore"):
+        return np.asarray(measure(a, *factors, **options))
+
+
+# (a, values, *vectors): a real bound for each value.
+value_noise = over_stacks(
+    "value_noise", _noise, lambda a, w, *vectors, **params: ArrayType(w.shape, real_dtype(w.dtype))
+)

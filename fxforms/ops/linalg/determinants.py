@@ -12,8 +12,8 @@ from fxforms.core.primitive import JvpResults, MultiPrimitive, Primitive
 from fxforms.core.types import Array, ArrayType, Value
 from fxforms.ops.cotangents import Cotangent, VjpResults, dense
 from fxforms.ops.families import add_terms, align_ranks
-from fxforms.ops.linalg.lu_factors import det_by_lu, slogdet_by_lu
 from fxforms.ops.linalg.matrices import (
+    diagonal,
     matrix_function,
     only_where_read,
     per_matrix,
@@ -22,7 +22,7 @@ from fxforms.ops.linalg.matrices import (
     sum_entries,
     transposed,
 )
-from fxforms.ops.linalg.solve_inv import inv
+from fxforms.ops.linalg.solvers import as_double, inv, lu
 
 
 def _products_of_others(values: Array, count: int) -> Array:
@@ -111,9 +111,8 @@ def _cofactors(a: Value) -> Value:
     def shifted(rows: int, columns: int) -> Value:
         x = a
         for axis, shift in ((a.ndim - 2, rows), (a.ndim - 1, columns)):
-            x = ops.concatenate(
-                *ops.split(x, sizes=(shift, size - shift), axis=axis)[::-1], axis=axis
-            )
+            front, back = ops.split(x, sizes=(shift, size - shift), axis=axis)
+            x = ops.concatenate(back, front, axis=axis)
         return x
 
     if size == 2:
@@ -123,13 +122,31 @@ def _cofactors(a: Value) -> Value:
     return det_gradient(a)
 
 
+def _sign_and_log(a: Value) -> tuple[Value, Value]:
+    factors, _, sign = lu(as_double(a))
+    pivots, last = diagonal(factors), (a.ndim - 2,)
+    sizes = ops.absolute(pivots)
+    signs = ops.over_nonzero(pivots, sizes) if a.dtype.kind == "c" else ops.sign(pivots)
+    return sign * ops.reduce_prod(signs, axes=last), ops.reduce_sum(ops.log(sizes), axes=last)
+
+
+def _slogdet_by_lu(a: Value) -> list[Value]:
+    sign, log = _sign_and_log(a)
+    return [ops.astype(sign, a.dtype), ops.astype(log, real_dtype(a.dtype))]
+
+
+def _det_by_lu(a: Value) -> Value:
+    sign, log = _sign_and_log(a)
+    return ops.astype(sign * ops.exp(log), a.dtype)
+
+
 det = matrix_function(
     "det",
     np.linalg.det,
     lambda a: ArrayType(a.shape[:-2], a.dtype),
     jvp=lambda tangents, out, a: sum_entries(_cofactors(a) * tangents[0]),
     vjp=lambda position, out, a: lambda g: per_matrix(g) * _cofactors(a),
-    decompose=det_by_lu,
+    decompose=_det_by_lu,
 )
 
 
@@ -166,6 +183,6 @@ slogdet: MultiPrimitive = MultiPrimitive(
     batch=lambda batch, a: (slogdet(a), [True, True]),
     jvp=_slogdet_jvp,
     vjp=_slogdet_vjp,
-    decompose=slogdet_by_lu,
+    decompose=_slogdet_by_lu,
     masking=USES,
 )

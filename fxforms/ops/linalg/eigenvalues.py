@@ -22,11 +22,7 @@ from fxforms.ops.linalg.clusters import (
     within_reach,
 )
 from fxforms.ops.linalg.factorisation_rules import factorisation
-from fxforms.ops.linalg.higher_order import (
-    may_hold,
-    solve_sylvester,
-    with_derivative_of,
-)
+from fxforms.ops.linalg.higher_order import may_hold, solve_sylvester, with_derivative_of
 from fxforms.ops.linalg.matrices import (
     Phases,
     adjoint,
@@ -46,7 +42,7 @@ from fxforms.ops.linalg.matrices import (
     transposed,
     triangle_mask,
 )
-from fxforms.ops.linalg.solve_inv import inv, solve
+from fxforms.ops.linalg.solvers import inv, solve
 from fxforms.ops.linalg.spectral_hessians import Spectrum
 
 _PARALLEL = 1 - 1e-6  # the cosine of an angle between two eigenvectors
@@ -142,14 +138,6 @@ class _GeneralEigen(Spectrum, kind="eig"):
         return self._invertible(self.factors[1])
 
     @functools.cached_property
-    def _conditions(self) -> Value:
-        """By how much each value magnifies a change of the matrix, and so its rounding."""
-        return ops.reshape_to(
-            largest_size(inv(self._invertible(self.constants[1]), check=False)),
-            self.constants[0].shape,
-        )
-
-    @functools.cached_property
     def clusters(self) -> Clusters:
         w, _, noise = self.constants
         # First-order bounds are far too large near a defective matrix.
@@ -159,15 +147,17 @@ class _GeneralEigen(Spectrum, kind="eig"):
     @functools.cached_property
     def _nearly_defective(self) -> Value:
         """For each matrix, whether rounding may be all that gives a repeated value its vectors."""
-        limit = float(np.finfo(self.constants[0].dtype).eps) ** -0.25
-        fragile = self.tied & ops.greater(self._conditions, limit)
+        (w, v, _), tied = self.constants, self.tied
+        # By how much each value magnifies a change of the matrix, and so its rounding.
+        conditions = ops.reshape_to(largest_size(inv(self._invertible(v), check=False)), w.shape)
+        fragile = tied & ops.greater(conditions, float(np.finfo(w.dtype).eps) ** -0.25)
         return self._defective | any_entry(as_row(fragile))
 
     @functools.cached_property
     def _sides(self) -> tuple[Value, Value] | None:
         if not self.is_moving:
             return None
-        blocks = ops.where(self.clusters.same, self._rotated(self.a), 0)
+        blocks = self.block(self.a)
         return blocks, blocks
 
     def _rotated(self, a: Value) -> Value:

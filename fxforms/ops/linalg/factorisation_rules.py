@@ -3,7 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeAlias
 
+import numpy as np
+
 from fxforms import ops
+from fxforms.core.errors import UnsupportedError
 from fxforms.core.masking import USES
 from fxforms.core.primitive import (
     Batch,
@@ -17,10 +20,26 @@ from fxforms.core.primitive import (
     MultiVjpRule,
 )
 from fxforms.core.types import ArrayType, Params, Value, type_of
+from fxforms.ops.checks import check
 from fxforms.ops.cotangents import Cotangent, OrZero, VjpResults, dense, support
 from fxforms.ops.families import all_with_batch
-from fxforms.ops.linalg.higher_order import may_be_differentiated, may_hold, with_nan_slope
-from fxforms.ops.linalg.matrices import only_where_read
+from fxforms.ops.linalg.higher_order import (
+    NEAR_REPEATS,
+    may_be_differentiated,
+    may_hold,
+    with_nan_slope,
+)
+from fxforms.ops.linalg.matrices import (
+    adjoint,
+    as_column,
+    as_row,
+    join_columns,
+    only_where_read,
+    product,
+    split_columns,
+    sum_rows,
+    transposed,
+)
 
 Transpose: TypeAlias = Callable[[Sequence[OrZero]], Value]
 
@@ -85,35 +104,29 @@ class Factors:
         return self.factors, self.transpose
 
 
-def batch_as_stack(
-    primitive: MultiPrimitive, batch: Batch, *args: Value, **params: Any
-) -> BatchResults:
-    outs = primitive(*all_with_batch(batch, args), **params)
-    return outs, [True] * len(outs)
+def _on_stacks(name: str, impl: MultiRule, infer: MultiInferRule, **fields: Any) -> MultiPrimitive:
+    """An op with several results for each matrix, for which a batch is just a longer stack."""
+
+    def batch(batch: Batch, *args: Value, **params: Any) -> BatchResults:
+        outs = primitive(*all_with_batch(batch, args), **params)
+        return outs, [True] * len(outs)
+
+    primitive = MultiPrimitive(
+        name, impl, infer, batch, masking=USES, effects=Effect.CAN_FAIL, **fields
+    )
+    return primitive
 
 
 def derivative_carrier(
-    name: str, values: MultiRule, jvp: MultiJvpRule, vjp: MultiVjpRule, cause: str
+    name: str, values: MultiRule, jvp: MultiJvpRule, vjp: MultiVjpRule, cause: str = NEAR_REPEATS
 ) -> MultiPrimitive:
     """An op on stacks that computes nothing: `values` picks its results from its operands."""
 
     def infer(*types: ArrayType, **params: Any) -> list[ArrayType]:
         return [type_of(out) for out in values(*map(ops.zeros, types), **params)]
 
-    primitive: MultiPrimitive = MultiPrimitive(
-        name,
-        values,
-        infer,
-        lambda batch, *args, **params: batch_as_stack(primitive, batch, *args, **params),
-        jvp,
-        vjp,
-        decompose=values,
-        masking=USES,
-        decompose_drops_derivatives=True,
-        nan_cause=cause,
-        effects=Effect.CAN_FAIL,
-    )
-    return primitive
+    fields = {"decompose": values, "decompose_drops_derivatives": True, "nan_cause": cause}
+    return _on_stacks(name, values, infer, jvp=jvp, vjp=vjp, **fields)
 
 
 def _known_jvp(
@@ -204,15 +217,53 @@ def factorisation(
 
         return outs[:wanted], pullback
 
-    primitive: MultiPrimitive = MultiPrimitive(
-        name,
-        impl,
-        infer,
-        lambda batch, a, **params: batch_as_stack(primitive, batch, a, **params),
-        jvp,
-        vjp,
-        masking=USES,
-        nan_cause=nan_cause,
-        effects=Effect.CAN_FAIL,
-    )
+    primitive = _on_stacks(name, impl, infer, jvp=jvp, vjp=vjp, nan_cause=nan_cause)
     return primitive
+
+
+_ARBITRARY_BASIS = (
+    "the result depends on the columns that svd(full_matrices=True) or qr(mode='complete') adds to "
+    "make a factor square. They are an arbitrary basis and have no derivative. Use "
+    "full_matrices=False or mode='reduced'; the projector onto them is I - Q @ Q.conj().T."
+)
+
+
+class Basis:
+    """The tall factor of `qr` or `svd`, parted from the columns that `complete` adds to it.
+
+    Those are any basis of what the others leave out, so they have no derivative unless there is
+    just one, and it is real.
+    """
+
+    def __init__(self, columns: Value, count: int) -> None:
+        complete = columns.shape[-1] > count
+        parts: Sequence[Any] = split_columns(columns, count) if complete else (columns, None)
+        self.thin: Value = parts[0]
+        self._added: Value | None = parts[1]
+        self._unique = columns.shape[-1] == count + 1 and columns.dtype.kind == "f"
+
+    def complete_mask(self, thin: Value, added: Value) -> Value:
+        """A row of flags for all columns, from those of the thin ones and one for the added."""
+        if self._added is None:
+            return as_row(thin)
+        shape = (*thin.shape[:-1], self._added.shape[-1])
+        return as_row(join_columns(thin, ops.broadcast_to(added, shape)))
+
+    def complete_tangent(self, tangent: Value) -> Value:
+        if self._added is None:
+            return tangent
+        if self._unique:
+            turn = -product(self.thin, product(adjoint(tangent), self._added))
+            return join_columns(tangent, turn)
+        return join_columns(tangent, ops.full(self._added.shape, np.nan, tangent.dtype))
+
+    def thin_cotangent(self, g: Value) -> Value:
+        if self._added is None:
+            return g
+        g, to_added = split_columns(g, self.thin.shape[-1])
+        if self._unique:
+            return g - product(self._added, product(adjoint(to_added), self.thin))
+        unused = ops.equal(to_added, 0)
+        zeros = check(to_added, unused, error=UnsupportedError, message=_ARBITRARY_BASIS)
+        # A second derivative must see these zeros too, since theirs may not be zero.
+        return g + as_column(sum_rows(transposed(zeros)))

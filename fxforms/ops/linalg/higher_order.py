@@ -8,9 +8,9 @@ import numpy as np
 from fxforms import ops
 from fxforms.core.levels import Tracer
 from fxforms.core.primitive import Primitive, Tangents
-from fxforms.core.types import ArrayType, DType, PromotionKind, Value, shape_of
+from fxforms.core.types import Value, shape_of
 from fxforms.ops.cotangents import Pullback
-from fxforms.ops.families import add_terms, all_with_batch, common_dtype, elementwise
+from fxforms.ops.families import add_terms, common_dtype, elementwise, over_stacks
 from fxforms.ops.linalg.matrices import (
     adjoint,
     join_rows,
@@ -56,10 +56,6 @@ def _first_operand(*operands: Value) -> Value:
     return ops.broadcast_to(operands[0], np.broadcast_shapes(*map(shape_of, operands)))
 
 
-def _resolve_each(*dtypes: PromotionKind) -> tuple[DType, ...]:
-    return tuple(map(common_dtype, (*dtypes, dtypes[0])))
-
-
 # The value of x, with the derivative of x + slope * y. Where the slope is zero, y does not count.
 with_slope = elementwise(
     _first_operand,
@@ -67,7 +63,7 @@ with_slope = elementwise(
     lambda g, z: ops.where(ops.equal(z, 0), 0, g * z),
     None,
     name="with_slope",
-    resolve=_resolve_each,
+    resolve=lambda *dtypes: tuple(map(common_dtype, (*dtypes, dtypes[0]))),
     decompose=_first_operand,
     decompose_drops_derivatives=True,
     nan_cause=NEAR_REPEATS,
@@ -96,12 +92,8 @@ def _sylvester_jvp(
     tangents: Tangents, y: Value, x: Value, *operator: Value, dilated: bool
 ) -> Value | None:
     dx, _, d_left, d_right = tangents
-    terms = [
-        dx,
-        None if d_left is None else _left_product(d_left, y, dilated),
-        None if d_right is None else -product(y, d_right),
-    ]
-    change = add_terms(terms)
+    from_left = None if d_left is None else _left_product(d_left, y, dilated)
+    change = add_terms([dx, from_left, None if d_right is None else -product(y, d_right)])
     return None if change is None else _sylvester(change, *operator, dilated=dilated)
 
 
@@ -125,17 +117,12 @@ def _scaled(x: Value, scale: Value, left: Value, right: Value, *, dilated: bool)
     return x * scale
 
 
-def _infer_sylvester(x: ArrayType, *operator: ArrayType, dilated: bool) -> ArrayType:
-    return x
-
-
-_sylvester: Primitive = Primitive(
+_sylvester: Primitive = over_stacks(
     "diagonal_sylvester",
     _scaled,
-    _infer_sylvester,
-    lambda batch, *args, dilated: _sylvester(*all_with_batch(batch, args), dilated=dilated),
-    _sylvester_jvp,
-    _sylvester_vjp,
+    lambda x, *operator, dilated: x,
+    jvp=_sylvester_jvp,
+    vjp=_sylvester_vjp,
     decompose=_scaled,
     decompose_drops_derivatives=True,
 )

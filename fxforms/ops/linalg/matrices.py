@@ -9,9 +9,10 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.core.masking import STOPS, USES, Masking
-from fxforms.core.primitive import Effect, InferRule, Primitive, Rule, VjpRule
+from fxforms.core.primitive import Effect, InferRule, Primitive, Rule
 from fxforms.core.types import Array, ArrayType, DType, Value
 from fxforms.ops.cotangents import Cotangent, Masked, Pullback, dense, support
+from fxforms.ops.families import over_stacks
 
 
 def require_square(a: ArrayType) -> ArrayType:
@@ -119,10 +120,6 @@ def diagonal_matrix(x: Value) -> Value:
     return ops.where(diagonal_mask(x.shape[-1]), as_row(x), 0)
 
 
-def identity_like(a: Value) -> Value:
-    return ops.broadcast_to(np.eye(a.shape[-1], dtype=a.dtype), a.shape)
-
-
 def reciprocal_where(mask: Value, x: Value) -> Value:
     """1 / x inside the mask, and zero with no warning outside it."""
     return ops.where(mask, 1 / ops.where(mask, x, 1), 0)
@@ -175,34 +172,22 @@ def only_where_read(gs: Sequence[Cotangent], stack: int, share: Value) -> Cotang
     return Masked(per_matrix(read), share)
 
 
-def matrix_by_matrix(vjp: Callable[..., Callable[[Value], Value]]) -> VjpRule:
-    """A VJP rule for masked cotangents, from one for plain ones whose first operand is a stack."""
+def masks_by_matrix(vjp: Callable[..., Callable[[Value], Value]]) -> dict[str, Any]:
+    """The fields of an op whose first operand is a stack, from a VJP rule that knows no masks."""
 
     def rule(position: int, out: Value, a: Value, *others: Value, **params: Any) -> Pullback:
         pullback, stack = vjp(position, out, a, *others, **params), a.ndim - 2
         return lambda g: only_where_read([g], stack, pullback(dense(g)))
 
-    return rule
+    def refine(a: Value, *others: Value, **params: Any) -> Masking:
+        # A lone matrix counts as soon as any of its result is read, so it needs no mask.
+        return USES if a.ndim > 2 else STOPS
 
-
-def masking_of_stacks(a: Value, *others: Value, **params: Any) -> Masking:
-    """A lone matrix counts as soon as any of its result is read, so it needs no mask."""
-    return USES if a.ndim > 2 else STOPS
+    return {"vjp": rule, "masking": USES, "refine_masking": refine}
 
 
 def matrix_function(
     name: str, impl: Rule, infer: InferRule, *, vjp: Callable[..., Any], **rules: Any
 ) -> Primitive:
-    """An op with one operand and one result, for which a batch is just a longer stack."""
-    primitive: Primitive = Primitive(
-        name,
-        impl,
-        infer,
-        lambda batch, a, **params: primitive(a, **params),
-        vjp=matrix_by_matrix(vjp),
-        masking=USES,
-        refine_masking=masking_of_stacks,
-        **rules,
-        effects=Effect.CAN_FAIL,
-    )
-    return primitive
+    """An op with one result, on each matrix of one stack."""
+    return over_stacks(name, impl, infer, **rules, **masks_by_matrix(vjp), effects=Effect.CAN_FAIL)

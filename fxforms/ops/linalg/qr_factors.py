@@ -13,9 +13,8 @@ from fxforms import ops
 from fxforms.core.types import ArrayType, Value
 from fxforms.ops.cotangents import OrZero
 from fxforms.ops.families import add_terms
-from fxforms.ops.linalg.basis_completion import Basis
 from fxforms.ops.linalg.clusters import relative_tolerance
-from fxforms.ops.linalg.factorisation_rules import Factors, factorisation
+from fxforms.ops.linalg.factorisation_rules import Basis, Factors, factorisation
 from fxforms.ops.linalg.higher_order import may_hold, with_derivative_of
 from fxforms.ops.linalg.matrices import (
     adjoint,
@@ -31,7 +30,7 @@ from fxforms.ops.linalg.matrices import (
     triangle,
     triangle_mask,
 )
-from fxforms.ops.linalg.triangular import divide_by_triangle
+from fxforms.ops.linalg.solvers import divide_by_triangle
 
 
 def _corner(x: Value, rows: int, columns: int) -> Value:

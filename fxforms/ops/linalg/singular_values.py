@@ -1,4 +1,4 @@
-"""The singular value decomposition.
+"""The singular value decomposition, and the pseudo-inverse that is made from it.
 
 As for eigenvectors, the derivatives are those of bases in which the matrix stays block diagonal:
 a @ v = u @ b + z. Each cluster of repeated values has a Hermitian block in b, except that of the
@@ -14,8 +14,9 @@ from fxforms import ops
 from fxforms.core.types import Array, ArrayType, Value
 from fxforms.ops.cotangents import OrZero
 from fxforms.ops.families import add_terms
-from fxforms.ops.linalg.basis_completion import Basis
-from fxforms.ops.linalg.factorisation_rules import factorisation
+from fxforms.ops.linalg.clusters import Clusters
+from fxforms.ops.linalg.eigenvalues import HermitianEigen
+from fxforms.ops.linalg.factorisation_rules import Basis, Factors, factorisation, known_factors
 from fxforms.ops.linalg.higher_order import may_hold, solve_sylvester
 from fxforms.ops.linalg.matrices import (
     Phases,
@@ -25,6 +26,7 @@ from fxforms.ops.linalg.matrices import (
     as_row,
     hermitian_part,
     join_rows,
+    largest_size,
     product,
     real_dtype,
     real_part,
@@ -207,3 +209,55 @@ svd = factorisation(
     "only the vectors of distinct values, or use a function of the whole matrix, such as pinv.",
     vectors=True,
 )
+
+
+def _pinv_tangent(a: Value, inverse: Value, da: Value) -> Value:
+    """Golub and Pereyra's formula, grouped so that no product is larger than `a`."""
+    if a.shape[-2] < a.shape[-1]:
+        return adjoint(_pinv_tangent(adjoint(a), adjoint(inverse), adjoint(da)))
+    projector, moved = product(inverse, a), product(inverse, da)
+    outside_range = adjoint(da) - product(adjoint(da), a, inverse)
+    outside_rows = adjoint(moved) - product(projector, adjoint(moved))
+    from_range = product(inverse, adjoint(inverse), outside_range)
+    return from_range + product(outside_rows - moved, inverse)
+
+
+class _PseudoInverse(Factors, kind="pinv"):
+    """The pseudo-inverse of a matrix whose rank stays as it is."""
+
+    def pushforward(self, da: Value, wanted: int) -> list[Value]:
+        return [_pinv_tangent(self.a, self.factors[0], da)]
+
+    def adjoint(self, gs: Sequence[OrZero]) -> Value:
+        return _pinv_tangent(adjoint(self.a), adjoint(self.factors[0]), gs[0])
+
+
+class _TwoEigenspaces(HermitianEigen, kind="eigenspaces"):
+    """Eigenvectors in just two clusters, whose labels take the place of the noise."""
+
+    @functools.cached_property
+    def clusters(self) -> Clusters:
+        return Clusters(self.constants[2])
+
+
+def pinv(a: Value, cutoff: Value) -> Value:
+    """The pseudo-inverse without the singular values up to `cutoff` times the largest.
+
+    Its derivatives need only the space of the vectors that are dropped, which is smooth whatever
+    values repeat on either side of the cutoff.
+    """
+    if not a.size:
+        return adjoint(a)
+    if a.shape[-2] < a.shape[-1]:
+        return adjoint(pinv(adjoint(a), cutoff))
+    s, u, v = svd(ops.stop_gradient(a), complete=False, vectors=True)
+    largest = largest_size(s)
+    kept = ops.greater(s, as_column(cutoff) * largest)
+    inverse = product(v * as_row(reciprocal_where(kept, s)), adjoint(u))
+    if may_hold(~kept):
+        unit = reciprocal_where(ops.greater(largest, 0), largest)  # the squares might overflow
+        scaled = a * as_row(unit)
+        gram, squares = product(adjoint(scaled), scaled), ops.square(s * unit)
+        _, v, _ = known_factors(gram, squares, v, kept, kind=_TwoEigenspaces.kind, lower=True)
+        a = a - product(a, ops.where(as_row(kept), 0, v), adjoint(v))
+    return known_factors(a, inverse, kind=_PseudoInverse.kind)[0]

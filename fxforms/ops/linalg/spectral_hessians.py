@@ -26,12 +26,18 @@ import numpy as np
 from fxforms import ops
 from fxforms.core.primitive import JvpResults
 from fxforms.core.types import Array, Value
+from fxforms.ops.checks import undefined_in
 from fxforms.ops.cotangents import Cotangent, OrZero, VjpResults, dense
 from fxforms.ops.families import add_terms
-from fxforms.ops.linalg.clusters import Clusters, noise_floor, relative_tolerance, within_reach
+from fxforms.ops.linalg.clusters import (
+    Clusters,
+    noise_floor,
+    relative_tolerance,
+    value_noise,
+    within_reach,
+)
 from fxforms.ops.linalg.factorisation_rules import Factors, Transpose, derivative_carrier
 from fxforms.ops.linalg.higher_order import (
-    NEAR_REPEATS,
     is_differentiated,
     may_hold,
     with_nan_slope,
@@ -45,8 +51,6 @@ from fxforms.ops.linalg.matrices import (
     reciprocal_where,
     sum_rows,
 )
-from fxforms.ops.linalg.noise import value_noise
-from fxforms.ops.undefined import undefined_in
 
 
 class Spectrum(Factors):
@@ -119,25 +123,20 @@ class Spectrum(Factors):
         return undefined_in(g, ops.where(lost, differences, 0), (g.ndim,))
 
     def reverse(self) -> tuple[Sequence[Value], Transpose]:
-        outs, transpose = self._probed_reverse()
         if not self.is_moving:
-            return outs, transpose
-        return outs, lambda gs: transpose(
-            [gs[0] if gs[0] is None else self.resolving(gs[0]), *gs[1:]]
-        )
-
-    def _probed_reverse(self) -> tuple[Sequence[Value], Transpose]:
-        if not (self.is_moving and may_hold(self.tied)):
             return super().reverse()
-        w, channel = probed_values(self.a, self.factors[0], *self.constants, kind=self.kind)
+        (w, *vectors), channel = self.factors, None
+        if may_hold(self.tied):
+            w, channel = probed_values(self.a, w, *self.constants, kind=self.kind)
 
         def transpose(gs: Sequence[OrZero]) -> Value:
-            gradient = self.transpose(gs)
-            if gs[0] is None:
+            g = None if gs[0] is None else self.resolving(gs[0])
+            gradient = self.transpose([g, *gs[1:]])
+            if g is None or channel is None:
                 return gradient
-            return probed_gradient(gradient, gs[0], channel, w, *self.constants, kind=self.kind)[0]
+            return probed_gradient(gradient, g, channel, w, *self.constants, kind=self.kind)[0]
 
-        return [w, *self.factors[1:]], transpose
+        return [w, *vectors], transpose
 
     @staticmethod
     def block_rows(*constants: Value) -> int:
@@ -220,9 +219,8 @@ class _Probe(NamedTuple):
         is_probed = clusters.any(as_row(ops.not_equal(weights, 0)))
         slope = clusters.total(weights * response)
         steepest = clusters.total(ops.absolute(weights)) * clusters.total(ops.absolute(response))
-        allowed = (largest_size(g) + steepest * ops.absolute(offsets)) * np.finfo(
-            w.dtype
-        ).eps ** 0.5
+        root_eps = np.finfo(w.dtype).eps ** 0.5
+        allowed = (largest_size(g) + steepest * ops.absolute(offsets)) * root_eps
         allowed = allowed + steepest * ops.absolute(w) * relative_tolerance(w.dtype)
         uneven = ops.greater(ops.absolute(spectrum.centred(g) - slope * offsets), allowed)
         slope = ops.where(is_probed, ops.where(clusters.any(as_row(uneven)), np.nan, slope), 0)
@@ -274,9 +272,7 @@ def _values_vjp(
 
 
 # (a, w, *constants): w, and the channel to `probed_gradient`.
-probed_values = derivative_carrier(
-    "probed_values", _values_and_channel, _values_jvp, _values_vjp, NEAR_REPEATS
-)
+probed_values = derivative_carrier("probed_values", _values_and_channel, _values_jvp, _values_vjp)
 
 
 def _gradient_jvp(
@@ -311,11 +307,7 @@ def _gradient_vjp(
 
 # (gradient, g, channel, w, *constants): the gradient in the matrix, where g is that in the values.
 probed_gradient = derivative_carrier(
-    "probed_gradient",
-    lambda gradient, *others, kind: [gradient],
-    _gradient_jvp,
-    _gradient_vjp,
-    NEAR_REPEATS,
+    "probed_gradient", lambda gradient, *others, kind: [gradient], _gradient_jvp, _gradient_vjp
 )
 
 
@@ -348,9 +340,5 @@ def _tangent_vjp(
 
 # (a, w, dw, packed probe, *constants): w and its tangent dw, which already has the probe's shift.
 probed_tangent = derivative_carrier(
-    "probed_tangent",
-    lambda a, w, dw, *others, kind: [w, dw],
-    _tangent_jvp,
-    _tangent_vjp,
-    NEAR_REPEATS,
+    "probed_tangent", lambda a, w, dw, *others, kind: [w, dw], _tangent_jvp, _tangent_vjp
 )
