@@ -25,8 +25,7 @@ from fxforms.ops.tracer_operators import OperatorTracer
 
 # How many ops may lie between a length and its square. Each keeps its operands alive.
 _MOST_STEPS = 8
-# Operands, of which the primitive and `lengths` tell which are tracers.
-_Args: TypeAlias = Sequence[Any]
+_Args: TypeAlias = Sequence[Any]  # operands: the primitive and `lengths` tell which are tracers
 
 
 def _squared_size(x: Value) -> Value:
@@ -183,7 +182,8 @@ def _square_of(length: Length | None) -> Any:
 
 def _correction(op: _Op, value: Value) -> Value | None:
     """What the op's derivatives lack, if it multiplies a length by itself."""
-    primitive, args, first, last = op.primitive, op.args, op.lengths[0], op.lengths[-1]
+    primitive: Primitive = op.primitive
+    args, first, last = op.args, op.lengths[0], op.lengths[-1]
     if primitive is ops.hypot:
         squares: Value = _square_of(first) + _square_of(last)
         return squares / ops.where(ops.equal(value, 0), np.inf, 2 * value)
@@ -208,7 +208,7 @@ def _correction(op: _Op, value: Value) -> Value | None:
     if primitive is not ops.contract:
         return terms
     terms = ops.broadcast_to(ops.astype(terms, args[0].dtype), args[0].shape)
-    return ops.contract(terms, ops.full(terms.shape, 1, terms.dtype), **op.params)
+    return primitive(terms, ops.full(terms.shape, 1, terms.dtype), **op.params)
 
 
 def _moved_or_scaled(op: _Op) -> Length | None:
