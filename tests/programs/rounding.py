@@ -77,7 +77,7 @@ class _Noise:
 
 
 def _unregistered(kind):
-    return type("Noisy", (kind,), {"__post_init__": lambda self: None})
+    return type("Noisy", (kind,), {"__post_init__": lambda self: None, "_has_side_effects": False})
 
 
 _NOISY_KINDS = {False: _unregistered(Primitive), True: _unregistered(MultiPrimitive)}

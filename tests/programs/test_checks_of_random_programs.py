@@ -3,12 +3,12 @@
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import fxforms as fx
+from tests.processes import ROOT
 from tests.programs.laws import Derivative, Jit, Vmap, check_against, check_stack
 from tests.programs.listing import Input
 
@@ -116,6 +116,6 @@ def test_the_long_run_checks_programs_in_worker_processes():
         "--programs=3",
         "--workers=1",
     ]
-    run = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
     assert re.search(r"^[123] passed", run.stdout, re.MULTILINE)
