@@ -117,6 +117,9 @@ def _draw_call(rng, primitive):
         forms[rng.integers(len(forms))] = "tensor"
         operands = [_draw_operand(rng, *both, shape) for both in zip(forms, dtypes, strict=True)]
         if _is_in_domain(functools.partial(primitive, **params), operands):
+            # The integer that NumPy casts a NaN to depends on where in the array it lies.
+            if params.get("dtype", np.dtype(float)).kind in "iu":
+                return operands, params
             return [_sometimes_with_nans(rng, x) for x in operands], params
     raise AssertionError(f"no range of values lies in the domain of {primitive.name}")
 

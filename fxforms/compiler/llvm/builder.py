@@ -12,6 +12,7 @@ from fxforms.compiler.llvm.target import Target
 # Where a lane is a constant zero in both operands, LLVM 22 takes that lane of the result for zero,
 # and deletes a `select` that would have cleared it. These two give NaN there, so they are fenced.
 _NAN_FROM_ZEROS = ("fdiv", "frem")
+_INLINE_BUDGET = 800  # how much of long ops one function inlines, in additions
 
 
 class Reg(NamedTuple):
@@ -136,7 +137,7 @@ class Function:
         self._lines: list[str] = []
         self._count = 0
         self.block = "entry"
-        self.inline_budget = 800  # how much more of long ops to inline, in additions
+        self.inline_budget = _INLINE_BUDGET  # what is left of it
 
     def fresh(self, prefix: str) -> str:
         self._count += 1
