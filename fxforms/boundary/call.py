@@ -24,7 +24,7 @@ from fxforms.tensor.convert import (
     own_array,
     value_of,
 )
-from fxforms.tensor.handle import READ_ONLY, Kind, Refusal, append_written, mark_borrowed
+from fxforms.tensor.handle import READ_ONLY, Kind, Refusal, append_written
 from fxforms.tensor.layout import layout_of
 from fxforms.tensor.snapshots import live_tapes
 from fxforms.tensor.tensor import Tensor
@@ -60,7 +60,9 @@ class Input(Slot):
             self.swapped = is_swapped(leaf) or None
         self.leaf = leaf  # `given`, or the ndarray that another library's array offers
         if type(leaf) is Tensor:
-            value = without_dead_levels(leaf._read())
+            value = leaf._read()
+            if isinstance(value, Tracer) and not value.interpreter.live:
+                value = without_dead_levels(value)
             self.kind, self.layout, self.swapped, self.refusal = leaf._traits()
         elif isinstance(leaf, np.ndarray):
             # An enclosing tape sees the ops on this value, and may save it.
@@ -76,7 +78,7 @@ class Input(Slot):
 
 
 def take_array(leaf: object, values: list[Value]) -> Input | None:
-    return Input(leaf, values) if is_array(leaf) else None
+    return Input(leaf, values) if type(leaf) is Tensor or is_array(leaf) else None
 
 
 class FlatCall:
@@ -126,7 +128,9 @@ class FlatCall:
         tensors: list[Tensor] = []
         containers: dict[Key, list[Any]] = {}  # the leaves of each that holds an input
         for position, input in enumerate(self.inputs):
-            tensors.append(tensor := input.tensor(values[position], input.refusal))
+            tensors.append(tensor := input.tensor(value := values[position], input.refusal))
+            if type(value) is np.ndarray:
+                tensor._mark_borrowed()
             key = input.key
             if key in containers:
                 containers[key][input.position] = tensor
@@ -135,7 +139,6 @@ class FlatCall:
             else:
                 containers[key] = self.trees[key].leaves.copy()
                 containers[key][input.position] = tensor
-        mark_borrowed(tensors)
         given: Any
         for key in containers:
             given = args if type(key) is int else kwargs

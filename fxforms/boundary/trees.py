@@ -236,11 +236,12 @@ class Exporter:
     way they are C-contiguous, so that a reshape of one is a view in both cases.
     """
 
-    __slots__ = ("_nested", "_taken")
+    __slots__ = ("_nested", "_shared", "_taken")
 
-    def __init__(self, shared: Iterable[Value] = ()) -> None:
+    def __init__(self, shared: Sequence[Value] = ()) -> None:
         self._nested = bool(inherited_interpreters() and live_interpreters())
-        self._taken = set(map(id, map(_owner, shared)))
+        self._shared = shared
+        self._taken: set[int] | None = None  # found when an array is first claimed
 
     def leaf(self, value: Value, kind: Kind = Kind.SCALAR, copy: bool = False) -> Any:
         """`kind` matters for a value with no axes. `copy` is for one that something else keeps."""
@@ -268,6 +269,8 @@ class Exporter:
 
     def _claim(self, array: Any) -> bool:
         """Whether `array` is all of a writable allocation, in C order, that nothing else has."""
+        if self._taken is None:
+            self._taken = set(map(id, map(_owner, self._shared)))
         base, flags = array.base, array.flags
         owner = array if base is None else _owner(base)
         if id(owner) in self._taken or not (flags.writeable and flags.c_contiguous):

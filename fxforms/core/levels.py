@@ -61,7 +61,8 @@ class Interpreter:
         self.live = False
         self.monitor: Monitor | None = None
         self.direct = False  # live and not monitored: the one test that ordinary dispatch makes
-        self.outer = outer = live_interpreters()
+        outer = _live.get()
+        self.outer = outer = outer if not outer or outer[-1].live else live_interpreters()
         # The innermost interpreter, this one included, that isolates, and the same that captures.
         self.barrier: Interpreter | None = outer[-1].barrier if outer else None
         self.capturer: Interpreter | None = outer[-1].capturer if outer else None

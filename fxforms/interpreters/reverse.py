@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from numpy import ndarray
+from numpy import float64
 
 from fxforms.core.buffers import keep_freed_memory
 from fxforms.core.levels import Interpreter, Tracer, live_results
@@ -25,12 +25,16 @@ from fxforms.ops.cotangents import (
     settled,
     with_mask,
 )
+from fxforms.ops.tracer_operators import ON_SCALARS
 
 # The cotangents that have reached a node, and are yet to be handed on.
 Pending: TypeAlias = dict["TapeNode", NonzeroCotangent]
 Edges: TypeAlias = Sequence[tuple["TapeNode", Pullback]]
 # The operands that are being differentiated, each after its position.
 Sources: TypeAlias = Sequence[tuple[int, "TapeNode"]]
+
+
+_NOT_DENSE = STRUCTURED | {type(None)}
 
 
 class TapeNode:
@@ -85,7 +89,7 @@ class SingleEntry(TapeNode):
             return
         for source, pullback in self.edges:
             share: Any = pullback(cotangent)
-            fits = type(share) is ndarray and share.dtype is source.dtype
+            fits = type(share) not in _NOT_DENSE and share.dtype is source.dtype
             if fits and share.shape == source.shape and source not in pending:
                 pending[source] = share  # what `receive` most often does, without the call
             else:
@@ -193,6 +197,8 @@ class Reverse(lengths.Differentiating):
             y_source, y = y.node, y.value
         if isinstance(x, Tracer) or isinstance(y, Tracer):
             out = primitive.__call__(x, y)
+        elif type(x) is float64 and type(y) is float64:
+            out = ON_SCALARS.get(primitive, primitive.impl)(x, y)
         else:
             out = primitive.impl(x) if y is None else primitive.impl(x, y)
         rule = primitive.vjp

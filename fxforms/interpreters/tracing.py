@@ -8,7 +8,13 @@ import numpy as np
 from fxforms import ops
 from fxforms.core import settings
 from fxforms.core.errors import TransformError
-from fxforms.core.levels import Interpreter, Tracer, live_interpreters, without_dead_levels
+from fxforms.core.levels import (
+    Interpreter,
+    Tracer,
+    inherited_interpreters,
+    live_interpreters,
+    without_dead_levels,
+)
 from fxforms.core.primitive import AnyPrimitive, Resolver
 from fxforms.core.types import (
     PYTHON_SCALARS,
@@ -137,7 +143,7 @@ def trace(
 
 def as_traced(value: Value) -> Value:
     """`value`, such that ops on it join the innermost trace, if one is running."""
-    for interpreter in reversed(live_interpreters()):
-        if isinstance(interpreter, Tracing):
+    for interpreter in inherited_interpreters()[::-1]:
+        if interpreter.live and isinstance(interpreter, Tracing):
             return ProgramTracer(interpreter, interpreter.atom(value))
     return value

@@ -1,39 +1,28 @@
 """Running a program on arrays many times over, as one generated Python function."""
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from fxforms import ops
-from fxforms.core.primitive import AnyPrimitive, MultiRule, Rule
+from fxforms.core.primitive import MultiRule, Rule
 from fxforms.core.types import Value
 from fxforms.ir.flags import Flags
 from fxforms.ir.program import Atom, Const, Node, Program, Var
 from fxforms.ir.structure import invariant_nodes, per_program
+from fxforms.ops.tracer_operators import ON_SCALARS
 
 ArrayFunction: TypeAlias = Callable[..., list[Value]]
 
 # A smaller value is not worth a statement to free it early.
 _FREED_BYTES = 4096
 
-# On NumPy's scalars, an operator is several times faster than its ufunc.
-_OPERATORS: dict[AnyPrimitive, Rule] = {
-    ops.add: operator.add,
-    ops.subtract: operator.sub,
-    ops.multiply: operator.mul,
-    ops.less: operator.lt,
-    ops.less_equal: operator.le,
-    ops.greater: operator.gt,
-    ops.greater_equal: operator.ge,
-}
-
 
 def _implementation(node: Node) -> Rule | MultiRule:
     # Narrower integers are left to the ufuncs, which wrap round without a warning.
     if all(not a.shape and a.dtype in (np.float64, np.float32, np.int64) for a in node.inputs):
-        return _OPERATORS.get(node.primitive, node.primitive.impl)
+        return ON_SCALARS.get(node.primitive, node.primitive.impl)
     return node.primitive.impl
 
 

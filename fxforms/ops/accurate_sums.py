@@ -46,7 +46,7 @@ def _sequential_axes(shape: Shape, strides: Shape, axes: Axes, dtype: DType) -> 
 def accurate_sum(x: Array, *, axes: Axes) -> Array:
     """`x` summed over sorted `axes`, in its own dtype."""
     if x.ndim < 2 or not (sequential := _sequential_axes(x.shape, x.strides, axes, x.dtype)):
-        total: Array = np.add.reduce(x, axes, x.dtype.type)
+        total: Array = np.add.reduce(x, axes, None if x.dtype.kind == "f" else x.dtype.type)
         return total
     if x.dtype == np.float16:
         rounded: Array = np.add.reduce(x, axes, np.float64).astype(np.float16)

@@ -115,11 +115,11 @@ def _packed(x: Array) -> Array:
 
 
 def _vjp(position: int, out: Value, x: Value, y: Value, *, subscripts: str) -> Pullback:
-    other, size = (x, y.size) if position else (y, x.size)
+    other, shape = (x, y.shape) if position else (y, x.shape)
 
     def pullback(g: MaybeMasked) -> Cotangent:
         if type(g) is Masked:
-            return _pull_masked(g, other, size, position, subscripts)
+            return _pull_masked(g, other, math.prod(shape), position, subscripts)
         return _transposed_product(g, other, position, subscripts)
 
     return pullback

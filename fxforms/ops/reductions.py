@@ -104,7 +104,7 @@ def _sum_vjp(position: int, out: Value, x: Value, *, axes: Axes) -> Pullback:
 
     def pullback(g: MaybeMasked) -> Cotangent:
         if type(g) is not Masked:
-            return ops.broadcast_to(_restore_axes(g, shape, axes), shape)
+            return ops.broadcast_to(_restore_axes(g, shape, axes) if g.shape else g, shape)
         g = _restore_masked(g.cleaned(), shape, axes)
         return Masked(g.mask, ops.broadcast_to(g.value, shape), True)
 

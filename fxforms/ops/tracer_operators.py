@@ -1,8 +1,10 @@
-"""Python's operators on tracers, with which a rule reads the same for tracers as for arrays."""
+"""Python's operators on tracers, so that a rule reads the same for arrays, and on NumPy scalars."""
+
+import operator
 
 from fxforms import ops
 from fxforms.core.levels import Tracer
-from fxforms.core.primitive import Primitive, Rule
+from fxforms.core.primitive import AnyPrimitive, Primitive, Rule
 
 
 def _method(primitive: Primitive) -> Rule:
@@ -30,3 +32,16 @@ class OperatorTracer(Tracer):
     __lt__, __le__ = _method(ops.less), _method(ops.less_equal)
     __gt__, __ge__ = _method(ops.greater), _method(ops.greater_equal)
     __neg__, __invert__ = _method(ops.negative), _method(ops.invert)
+
+
+# On NumPy's scalars, an operator is several times faster than its ufunc.
+ON_SCALARS: dict[AnyPrimitive, Rule] = {
+    ops.add: operator.add,
+    ops.subtract: operator.sub,
+    ops.multiply: operator.mul,
+    ops.divide: operator.truediv,
+    ops.less: operator.lt,
+    ops.less_equal: operator.le,
+    ops.greater: operator.gt,
+    ops.greater_equal: operator.ge,
+}

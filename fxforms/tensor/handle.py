@@ -133,6 +133,10 @@ class Handle:
         """What user code can tell besides shape and dtype: kind, layout, byte order, refusal."""
         return self._kind, self._layout, self._swapped, self._refusal
 
+    def _mark_borrowed(self) -> None:
+        """Note that this new argument lies in a plain array that the caller still holds."""
+        self._memory = Memory.BORROWED
+
     def _set_layout(self, layout: Layout) -> None:
         self._layout = layout
 
@@ -312,13 +316,6 @@ class Handle:
                 yield np.concatenate(parts, axis=None).astype(np.intp, copy=False)
             else:
                 yield None
-
-
-def mark_borrowed(arguments: Iterable[Handle]) -> None:
-    """Note which of a function's new arguments lie in plain arrays that the caller still holds."""
-    for tensor in arguments:
-        if type(tensor._value) is np.ndarray:
-            tensor._memory = Memory.BORROWED
 
 
 def append_written(arguments: Iterable[Handle], values: list[Value]) -> list[int]:

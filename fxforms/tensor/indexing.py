@@ -7,7 +7,7 @@ import numpy as np
 
 from fxforms import ops
 from fxforms.core.errors import ConcretizationError
-from fxforms.core.levels import Tracer, abstract_level, live_interpreters
+from fxforms.core.levels import Tracer, abstract_level
 from fxforms.core.types import Value
 from fxforms.tensor import index_plans as plans
 from fxforms.tensor.assignment import assigned
@@ -41,7 +41,7 @@ def getitem(x: Tensor, key: Any) -> Any:
             value = x._read_part(steps)
         plain = len(steps) == 1 and is_c_ordered(x.shape, x._layout) and len(shape) <= x.ndim
         result = Tensor(value, layout=None if plain else unknown_unless_flat(shape))
-    return result if live_interpreters() else released(result)
+    return result if result._made_in else released(result)
 
 
 def setitem(x: Tensor, key: Any, value: Any) -> None:

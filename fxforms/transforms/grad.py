@@ -56,8 +56,12 @@ def _gradient(
         exporter = Exporter(call.values)
         # A plain seed would run the first pullbacks while tracing, and leave large constants.
         seed = as_traced(out.dtype.type(1))
-        gradients = call.export_gradients(exporter, pull_back([seed], last_use=True))
-        result = gradients if isinstance(argnums, tuple) else gradients[0]
+        found = pull_back([seed], True)
+        if type(argnums) is int and call.trees[argnums].spec is LEAF and found[0].shape:
+            result = exporter.leaf(found[0])  # the usual case, with no containers to build
+        else:
+            gradients = call.export_gradients(exporter, found)
+            result = gradients if isinstance(argnums, tuple) else gradients[0]
         if arrange is not None:
             value = exporter.leaf(out, call.result.slots[0].kind)
             result = arrange(result, (value, call.export_aux(exporter, outs)) if has_aux else value)

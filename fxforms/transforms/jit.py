@@ -21,7 +21,7 @@ from fxforms.control.call import compiled
 from fxforms.core import forking
 from fxforms.core.errors import TransformError
 from fxforms.core.foreign import is_foreign_array
-from fxforms.core.levels import active_monitor, live_interpreters
+from fxforms.core.levels import active_monitor, inherited_interpreters, live_interpreters
 from fxforms.core.pytree import Tree, flatten
 from fxforms.interpreters.anomalies import run_monitored
 from fxforms.ir.program import Program
@@ -134,7 +134,7 @@ class Jitted(Wrapper):
         if active_monitor.get() is not None:
             call = self.traced_call(args, kwargs)
             return call.finish(run_monitored(call, call.values, self._name))
-        if not live_interpreters():
+        if not inherited_interpreters():
             for shortcut in self._shortcuts:
                 if (result := shortcut(args, kwargs)) is not NotImplemented:
                     return result

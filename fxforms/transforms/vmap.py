@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fxforms import ops
-from fxforms.boundary.call import FlatCall, Input, is_array, take_array
+from fxforms.boundary.call import FlatCall, Input, Key, is_array, take_array
 from fxforms.boundary.chunking import check_chunk_size, run_in_chunks
 from fxforms.boundary.errors import leaf_advice
 from fxforms.boundary.naming import Function, argument_name, label
@@ -82,47 +82,52 @@ def _take_mapped(leaf: object, values: list[Value]) -> Input | None:
     return Input(leaf, values) if is_array(leaf) or is_array(own_array(leaf)) else None
 
 
+def _taker_of_each(dims: Sequence[int | None]) -> Taker:
+    """For an argument whose leaves have these dims, in order."""
+    takers = (take_array if dim is None else _take_mapped for dim in dims)
+    return lambda leaf, values: next(takers)(leaf, values)
+
+
 class MappedCall(FlatCall):
     """A call whose inputs have an axis each, or `None`, and look like a sample to the function."""
 
     def __init__(
         self, name: str, f: Function, args: Sequence[Tree], kwargs: Any, in_dims: Tree
     ) -> None:
-        is_shared = in_dims is None or isinstance(in_dims, int | np.integer)
-        if not is_shared and (not isinstance(in_dims, tuple | list) or len(in_dims) != len(args)):
+        if type(in_dims) is not tuple and (
+            in_dims is None or isinstance(in_dims, int | np.integer)
+        ):
+            in_dims = (in_dims,) * len(args)
+        elif not isinstance(in_dims, (tuple, list)) or len(in_dims) != len(args):
             raise TransformError(
                 f"{name}: in_dims must be an int, or a tuple with one entry for each of the "
                 f"{len(args)} positional arguments, but got {in_dims!r}."
             )
-        prefixes = dict(enumerate((in_dims,) * len(args) if is_shared else in_dims))
-        by_leaf = {
-            key: broadcast_prefix(
-                prefix, flatten(args[key])[1], f"{name}: in_dims[{key}]", argument_name(f, key)
-            )
-            for key, prefix in prefixes.items()
-            if not (prefix is None or type(prefix) is int)
-        }
-
-        def dim_of(key: Any, position: int) -> int | None:
-            return by_leaf[key][position] if key in by_leaf else prefixes.get(key)
-
-        def taker_for(key: Any) -> Taker:
-            if key not in by_leaf:
-                return take_array if prefixes.get(key) is None else _take_mapped
-            takers = (take_array if dim is None else _take_mapped for dim in by_leaf[key])
-            return lambda leaf, values: next(takers)(leaf, values)
-
-        super().__init__(name, f, args, kwargs, taker_for)
-        self.axes = [self._axis(i, dim_of(i.key, i.position)) for i in self.inputs]
-        for key, tree in self.trees.items():
-            for position, leaf in tree.others.items() if len(tree.slots) < len(tree.leaves) else ():
-                if dim_of(key, position) is not None:
+        # For each positional argument, the dim of all its leaves, or a list of one for each.
+        dims: dict[Key, Any] = {}
+        takers: dict[Key, Taker] = dict.fromkeys(kwargs, take_array)
+        for key, dim in enumerate(in_dims):
+            if dim is None or type(dim) is int:
+                dims[key], takers[key] = dim, take_array if dim is None else _take_mapped
+            else:
+                what, like = f"{name}: in_dims[{key}]", argument_name(f, key)
+                dims[key] = broadcast_prefix(dim, flatten(args[key])[1], what, like)
+                takers[key] = _taker_of_each(dims[key])
+        FlatCall.__init__(self, name, f, args, kwargs, takers.get)
+        self.axes: list[int | None] = []
+        for argument, tree in self.trees.items():
+            dim = dims.get(argument)
+            each = dim if type(dim) is list else [dim] * len(tree.leaves)
+            for position, leaf in enumerate(tree.leaves):
+                if leaf is None:
+                    self.axes.append(self._axis(self.inputs[len(self.axes)], each[position]))
+                elif each[position] is not None:
                     raise TransformError(
                         f"{name}: only arrays of numbers can be mapped, but "
-                        f"{self.leaf_name(key, position)} is a {type(leaf).__name__}. "
+                        f"{self.leaf_name(argument, position)} is a {type(leaf).__name__}. "
                         + leaf_advice(tree.spec, position, leaf, _SHARING_ADVICE)
                     )
-        self.mapped = tuple(axis is not None for axis in self.axes)
+        self.mapped = tuple([axis is not None for axis in self.axes])
         self.size = self._batch_size()
         self.batches = list(map(self._as_batch, self.inputs, self.axes))
 
@@ -190,11 +195,11 @@ class MappedCall(FlatCall):
         return self.finish(placed)
 
     def _placed(self, out: Value, has_batch: bool, dim: int | None, position: int) -> Value:
-        if dim is None and not has_batch:
+        if (dim == 0 and has_batch) or (dim is None and not has_batch):
             return out
         out = with_batch(out, has_batch, self.size)
         if dim is not None and -out.ndim <= dim < out.ndim:
-            return ops.moveaxis(out, 0, dim) if dim else out
+            return ops.moveaxis(out, 0, dim)
         which = f"result{self.result.path(position)}"
         if dim is None:
             raise TransformError(
