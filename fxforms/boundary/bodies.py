@@ -12,8 +12,9 @@ from fxforms import ops
 from fxforms.boundary.trees import FlatTree, Slot, is_numeric
 from fxforms.core.errors import MutationError, TransformError
 from fxforms.core.levels import Interpreter
+from fxforms.core.primitive import AnyPrimitive
 from fxforms.core.pytree import Tree
-from fxforms.core.types import ArrayType, Value, type_of
+from fxforms.core.types import ArrayType, Operand, Params, Value, type_of
 from fxforms.ir.program import Program
 from fxforms.program_transforms.retrace import program_of, replay
 from fxforms.tensor.convert import value_of
@@ -24,6 +25,10 @@ class Isolated(Interpreter):
     """Runs a body as plain Python, but refuses writes to its closure, as tracing it would."""
 
     isolates = True
+
+    def process(self, primitive: AnyPrimitive, args: Sequence[Operand], params: Params) -> object:
+        """It has no tracers, so only ops with side effects come here."""
+        return primitive(*args, **params)
 
 
 def no_writes(name: str, what: str = "an argument") -> Refusal:
