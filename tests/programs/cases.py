@@ -57,7 +57,7 @@ class Case:
     target: str
 
     def check(self):
-        """Whether it was checked to the end, rather than refused for an unknown layout."""
+        """Whether it was checked to the end, rather than rightly refused."""
         with unless_refused(), compiling_for(_TARGETS[self.target]), _silenced(), _own_cache():
             check_stack(self.program, list(self.program.inputs.values()), self.stack)
             return True

@@ -31,11 +31,17 @@ class Rejected(Exception):
     """A step that NumPy refuses, or whose results would spoil those of later steps."""
 
 
+class OutsideDomain(Exception):
+    """The loop raises for some sample of a batch, as `vmap` did."""
+
+
 @contextlib.contextmanager
 def unless_refused():
-    """Ends the block quietly at the one refusal that a valid program may meet."""
+    """Ends the block quietly at the refusals that a valid program may meet."""
     try:
         yield
+    except OutsideDomain:
+        pass
     except fx.TransformError as error:
         if "layout" not in str(error):
             raise

@@ -19,7 +19,7 @@ def check(seed):
     case = None
     try:
         case = draw_case(seed)
-        return "passed" if case.check() else "refused for an unknown layout", ""
+        return "passed" if case.check() else "set aside", ""
     except Exception:
         return "failed", f"seed {seed}:\n{traceback.format_exc(-4)}{case and shrunk(case)}\n"
 

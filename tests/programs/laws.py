@@ -13,6 +13,7 @@ import numpy as np
 import fxforms as fx
 import fxforms.numpy as fnp
 from fxforms.compiler import executable
+from tests.programs.draft import OutsideDomain
 from tests.programs.listing import Input
 from tests.programs.rounding import assert_agree, distance, is_floating, noisy_runs, tolerance
 
@@ -112,11 +113,24 @@ class Vmap:
 
         return fx.vmap(on_sample, dims), batches
 
+    def _require_domain(self, f, xs, dims):
+        """A program is drawn for one sample. NumPy may refuse another, as it does 2 ** -1."""
+        for i in range(self.size):
+            pairs = zip(xs, dims, strict=True)
+            try:
+                f(*(np.array(x if dim is None else np.take(x, i, dim)) for x, dim in pairs))
+            except ValueError:
+                raise OutsideDomain from None
+
     def check(self, f, wrapped, inputs):
         dims = self.in_dims(inputs)
         chosen = np.linspace(0, self.size - 1, min(self.size, _LOOPED_SAMPLES)).astype(int)
         xs = arrays_of(inputs)
-        outs = wrapped(*xs)
+        try:
+            outs = wrapped(*xs)
+        except ValueError:
+            self._require_domain(f, arrays_of(inputs), dims)
+            raise
         written = [np.moveaxis(x, d, 0) for x, d in zip(xs, dims, strict=True) if d is not None]
 
         def looped(*batches, i):
@@ -183,6 +197,11 @@ def check_tangents(f, inputs):
         error = np.where(np.isfinite(slope), 10 * (doubt + rounding) / _STEP, np.inf)
         expected.append(slope)
         slack.append(error + 1e4 * tolerance(slope.astype(np.result_type(slope, float))))
+
+    if any(np.isinf(out).any() for out in at(0)):
+        # An overflow has an infinite slope, which times a later slope of zero is rightly NaN.
+        pairs = zip(found, expected, strict=True)
+        expected = [np.where(np.isnan(tangent), tangent, slope) for tangent, slope in pairs]
 
     def others():
         """Where noise in the function or its tangents shows, the differences can't be trusted."""
