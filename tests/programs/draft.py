@@ -32,7 +32,7 @@ class Rejected(Exception):
 
 
 class OutsideDomain(Exception):
-    """The loop raises for some sample of a batch, as `vmap` did."""
+    """The plain call raises for some sample of a batch."""
 
 
 @contextlib.contextmanager

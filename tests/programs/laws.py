@@ -123,14 +123,17 @@ class Vmap:
                 raise OutsideDomain from None
 
     def check(self, f, wrapped, inputs):
+        try:
+            self._compare_with_loop(f, wrapped, inputs)
+        except ValueError:
+            self._require_domain(f, arrays_of(inputs), self.in_dims(inputs))
+            raise
+
+    def _compare_with_loop(self, f, wrapped, inputs):
         dims = self.in_dims(inputs)
         chosen = np.linspace(0, self.size - 1, min(self.size, _LOOPED_SAMPLES)).astype(int)
         xs = arrays_of(inputs)
-        try:
-            outs = wrapped(*xs)
-        except ValueError:
-            self._require_domain(f, arrays_of(inputs), dims)
-            raise
+        outs = wrapped(*xs)
         written = [np.moveaxis(x, d, 0) for x, d in zip(xs, dims, strict=True) if d is not None]
 
         def looped(*batches, i):
